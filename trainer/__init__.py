@@ -1,0 +1,1 @@
+"""Train a neural network from one YAML file."""

@@ -1,0 +1,97 @@
+"""Plain values to Cap'n Proto messages, and messages to Specs."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from trainer.config.nodes import from_python
+from trainer.config.schema import Box, Enum, List, Map, Struct, Type, find_struct, message_type, snake_case
+from trainer.config.spec import Route, Spec
+from trainer.config.walker import Walker
+from trainer.errors import ConfigError, Place
+
+
+def make_message(struct_name: str, values: Any) -> Any:
+    """Check plain values against a struct named as "file.Struct", fill in defaults, and build the message."""
+    place = Place(struct_name)
+    walker = Walker(place, finite_only=False)
+    contents = walker.walk(find_struct(struct_name), from_python(values, place), struct_name)
+    if walker.faults:
+        raise ConfigError(*walker.faults)
+    return build_message(struct_name, contents)
+
+
+def make_spec(struct_name: str, values: Any) -> Spec:
+    """The Spec of plain values: `make_spec("layers.Layer", {"linear": {"output_size": 3}})`."""
+    return read_spec(struct_name, make_message(struct_name, values), {(): Place(struct_name)})
+
+
+def build_message(struct_name: str, contents: dict[str, Any]) -> Any:
+    """Build a message from what a Walker returned."""
+    message = message_type(struct_name).new_message()
+    _fill(message, contents)
+    return message
+
+
+def _fill(builder: Any, contents: dict[str, Any]) -> None:
+    for name, value in contents.items():
+        if isinstance(value, dict):
+            _fill(builder.init(name), value)
+        elif isinstance(value, list):
+            _fill_list(builder.init(name, len(value)), value)
+        else:
+            setattr(builder, name, value)
+
+
+def _fill_list(builder: Any, items: list[Any]) -> None:
+    for index, item in enumerate(items):
+        if isinstance(item, dict):
+            _fill(builder[index], item)
+        elif isinstance(item, list):
+            _fill_list(builder.init(index, len(item)), item)
+        else:
+            builder[index] = item
+
+
+def read_spec(struct_name: str, message: Any, places: Mapping[Route, Place]) -> Spec:
+    """View a message. `places` must hold at least the place of the empty route."""
+    spec: Spec = _read(find_struct(struct_name), message, (), places)
+    return spec
+
+
+def _read(type: Type, value: Any, route: Route, places: Mapping[Route, Place]) -> Any:
+    match type:
+        case Struct():
+            return _read_struct(type, value, route, places)
+        case Box():
+            return _read(type.content, value.value, route, places)
+        case List():
+            return tuple(
+                _read(type.element, item, (*route, index), places) for index, item in enumerate(value)
+            )
+        case Map():
+            pairs = (
+                (getattr(item, type.key.stored_name), getattr(item, type.value.stored_name)) for item in value
+            )
+            return MappingProxyType(
+                {key: _read(type.value.type, item, (*route, key), places) for key, item in pairs}
+            )
+        case Enum():
+            return snake_case(str(value))
+    return value
+
+
+def _read_struct(struct: Struct, reader: Any, route: Route, places: Mapping[Route, Place]) -> Spec:
+    values: dict[str, Any] = {}
+    for name, field in struct.fields.items():
+        if field.is_pointer and not reader._has(field.stored_name):
+            values[name] = None
+        else:
+            values[name] = _read(field.type, getattr(reader, field.stored_name), (*route, name), places)
+    if struct.kinds:
+        member = struct.kinds[snake_case(str(reader.which()))]
+        values["kind"] = member.name
+        values["options"] = _read(
+            member.type, getattr(reader, member.stored_name), (*route, member.name), places
+        )
+    return Spec(struct, values, route, places)
