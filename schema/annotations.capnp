@@ -39,6 +39,9 @@ annotation map @0xe1f0a7c2b3d4950c (field) :Void;
 annotation box @0xe1f0a7c2b3d4950d (struct) :Void;
 # A struct that stands for its one field, `value`. Unlike a plain scalar, it can be absent.
 
+annotation inline @0xe1f0a7c2b3d4950e (field) :Void;
+# A struct whose fields are written and read as if they were the enclosing struct's own. One level only.
+
 struct OptionalInt $box {
   value @0 :Int64;
 }

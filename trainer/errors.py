@@ -29,6 +29,14 @@ class TrainingError(TrainerError):
     """A run that had started failed."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped a run, after its checkpoint was saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__("Stopped, and saved a checkpoint. Continue with --resume.")
+        self.exit_status = 128 + signal_number
+
+
 @dataclass(frozen=True, order=True)
 class Place:
     """A position in a config. Line and column count from 1, and are 0 where there is no file."""

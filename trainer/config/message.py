@@ -84,10 +84,11 @@ def _read(type: Type, value: Any, route: Route, places: Mapping[Route, Place]) -
 def _read_struct(struct: Struct, reader: Any, route: Route, places: Mapping[Route, Place]) -> Spec:
     values: dict[str, Any] = {}
     for name, field in struct.fields.items():
-        if field.is_pointer and not reader._has(field.stored_name):
+        holder = getattr(reader, field.inlined_in) if field.inlined_in else reader
+        if field.is_pointer and not holder._has(field.stored_name):
             values[name] = None
         else:
-            values[name] = _read(field.type, getattr(reader, field.stored_name), (*route, name), places)
+            values[name] = _read(field.type, getattr(holder, field.stored_name), (*route, name), places)
     if struct.kinds:
         member = struct.kinds[snake_case(str(reader.which()))]
         values["kind"] = member.name

@@ -3,7 +3,7 @@
 import functools
 import re
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,8 @@ class Field:
     stored_name: str
     type: Type
     annotations: dict[str, Any]
+    inlined_in: str | None = None
+    """The stored name of the `$inline` field that really holds this one."""
 
     @property
     def doc(self) -> str:
@@ -149,7 +151,11 @@ def _struct(schema: Any) -> Struct:
         for member in sorted(schema.fields_list, key=lambda member: member.proto.codeOrder):
             described = _field(member)
             group = struct.kinds if described.stored_name in schema.union_fields else struct.fields
-            group[described.name] = described
+            if isinstance(described.type, Struct) and "inline" in described.annotations:
+                for inner in described.type.fields.values():
+                    group[inner.name] = replace(inner, inlined_in=described.stored_name)
+            else:
+                group[described.name] = described
     return _structs[node.id]
 
 

@@ -230,6 +230,9 @@ class Walker:
                 result[field.stored_name] = defaults._value(
                     field.type, field, default_node(field.default), ()
                 )
+        for field in struct.fields.values():
+            if field.inlined_in and field.stored_name in result:
+                result.setdefault(field.inlined_in, {})[field.stored_name] = result.pop(field.stored_name)
         return result
 
     def _union(self, struct: Struct, node: Node, route: Route, name: str) -> dict[str, Any]:

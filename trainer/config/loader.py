@@ -1,0 +1,101 @@
+"""A whole config, from a YAML file or a dict to a Spec, and back to YAML."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainer.config.message import build_message, read_spec
+from trainer.config.nodes import MAX_BYTES, Entries, Entry, Items, Leaf, Node, from_python, from_yaml, is_null
+from trainer.config.overrides import Overrides, apply_overrides
+from trainer.config.schema import Struct, find_struct
+from trainer.config.spec import Route, Spec
+from trainer.config.walker import Walker, match_name
+from trainer.errors import ConfigError, Fault, Place
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+CONFIG = "config.Config"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What could be read of a config, so that its sound parts can be checked further in the same pass."""
+
+    spec: Spec
+    faults: tuple[Fault, ...]
+    faulty_routes: frozenset[Route]
+
+    def is_sound(self, *sections: str) -> bool:
+        return not any(route == () or route[0] in sections for route in self.faulty_routes)
+
+
+def read_config(source: ConfigSource, overrides: Overrides = ()) -> Reading:
+    """Read a config, and return its faults instead of raising them, unless it cannot be parsed at all."""
+    struct = find_struct(CONFIG)
+    root = from_python(source, Place("config")) if isinstance(source, Mapping) else _read_file(Path(source))
+    if not isinstance(root, Entries):
+        raise ConfigError(Fault(root.place, "A config is a mapping with at least 'data' and 'layers'."))
+    root = apply_overrides(_with_loss_lifted(root, struct), struct, overrides)
+    walker = Walker(Place(root.place.source))
+    message = build_message(CONFIG, walker.walk(struct, _with_loss_lifted(root, struct), "the config"))
+    spec = read_spec(CONFIG, message, walker.places)
+    return Reading(spec, tuple(walker.faults), frozenset(walker.faulty_routes))
+
+
+def load_config(source: ConfigSource, overrides: Overrides = ()) -> Spec:
+    """Read a config, and raise ConfigError if it breaks the schema."""
+    reading = read_config(source, overrides)
+    if reading.faults:
+        raise ConfigError(*reading.faults)
+    return reading.spec
+
+
+def _read_file(path: Path) -> Node:
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(Fault(Place(str(path)), f"Cannot be read: {error.strerror}.")) from None
+    return from_yaml(text, str(path), path.parent.resolve())
+
+
+def _with_loss_lifted(root: Node, struct: Struct) -> Node:
+    """Move a loss that is written as the last layer to the `loss` key."""
+    assert isinstance(root, Entries)
+    losses = struct.fields["loss"].type
+    assert isinstance(losses, Struct)
+    layers = next((entry for entry in root.entries if match_name(entry.key, ["layers"])), None)
+    if layers is None or not isinstance(layers.value, Items) or not layers.value.items:
+        return root
+    *earlier, last = layers.value.items
+    if isinstance(last, Entries):
+        words = [entry.key for entry in last.entries]
+    else:
+        words = [str(last.value)] if isinstance(last, Leaf) else []
+    if not any(match_name(word, losses.kinds) for word in words):
+        return root
+    others = [entry for entry in root.entries if entry is not layers and not is_null(entry.value)]
+    shortened = Entry(layers.key, layers.place, Items(earlier, layers.value.place))
+    return Entries(root.place, [*others, shortened, Entry("loss", last.place, last)])
+
+
+def to_yaml(spec: Spec) -> str:
+    """YAML that loads to an equal Spec."""
+    return yaml.safe_dump(
+        spec.plain(), sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
+    )
+
+
+def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The dotted path and both values wherever two plain configs differ."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() & new.keys():
+        for key in old | new:
+            yield from differences(old.get(key), new.get(key), f"{path}.{key}" if path else key)
+    elif old != new:
+        yield path, old, new

@@ -1,0 +1,83 @@
+"""Changing one value of a config by its dotted path, as `--set` does."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from trainer.config.nodes import Entries, Entry, Items, Leaf, Node, from_python, from_yaml, is_null
+from trainer.config.schema import List, Struct, Type
+from trainer.config.walker import default_node, match_name
+from trainer.errors import ConfigError, Fault, Place
+
+Overrides = Mapping[str, Any] | Iterable[str]
+"""Python values by dotted path, or "a.b=VALUE" strings whose values are YAML."""
+
+_MAX_KEYS = 32
+
+
+def apply_overrides(root: Node, struct: Struct, overrides: Overrides) -> Node:
+    for path, value in _parsed(overrides):
+        keys = path.strip().replace("[", ".").replace("]", "").split(".")
+        if "" in keys or len(keys) > _MAX_KEYS:
+            raise ConfigError(Fault(value.place, "This is not a path such as training.epochs."))
+        root = _with_value(root, struct, keys, value)
+    return root
+
+
+def _parsed(overrides: Overrides) -> Iterator[tuple[str, Node]]:
+    if isinstance(overrides, Mapping):
+        for path, value in overrides.items():
+            yield path, from_python(value, Place(f"override {path}"))
+        return
+    for setting in overrides:
+        path, equals, text = setting.partition("=")
+        if not equals:
+            raise ConfigError(Fault(Place(f"--set {path}"), "Write PATH=VALUE, such as training.epochs=5."))
+        yield path, from_yaml(text, f"--set {path}", lines=False)
+
+
+def _with_value(node: Node, type: Type | None, keys: list[str], value: Node) -> Node:
+    """A copy of `node` with `value` at `keys`. Unknown keys are added, for the walker to report."""
+    if not keys:
+        return value
+    if isinstance(type, List):
+        items = list(node.items) if isinstance(node, Items) else [] if is_null(node) else [node]
+        if keys[0] not in map(str, range(len(items))):
+            message = f"'{keys[0]}' is not a position in this list. Its {len(items)} entries count from 0."
+            raise ConfigError(Fault(value.place, message))
+        items[int(keys[0])] = _with_value(items[int(keys[0])], type.element, keys[1:], value)
+        return Items(items, node.place)
+    entries = _entries(node, type)
+    key, child_type = keys[0], None
+    child: Node = Leaf(None, value.place, is_null=True)
+    if isinstance(type, Struct):
+        members = type.fields | type.kinds
+        kind = next((entry.key for entry in entries if match_name(entry.key, type.kinds)), None)
+        if kind and not match_name(key, members):
+            # optimizer.learning_rate means the learning rate of whichever optimizer is chosen.
+            return _with_value(node, type, [kind, *keys], value)
+        key = match_name(key, members) or key
+        if key in type.kinds and kind and match_name(kind, type.kinds) != key:
+            entries = [entry for entry in entries if entry.key != kind]
+        if key in members:
+            child_type = members[key].type
+            if default := members[key].default:
+                child = default_node(default)
+    place = value.place
+    for entry in entries:
+        if entry.key == key or match_name(entry.key, [key]):
+            entries.remove(entry)
+            child = entry.value
+            place = entry.place if keys[1:] else place
+            break
+    return Entries(node.place, [*entries, Entry(key, place, _with_value(child, child_type, keys[1:], value))])
+
+
+def _entries(node: Node, type: Type | None) -> list[Entry]:
+    """The node written out as a mapping: `adam` as `adam: {}`, and a shorthand under its field's name."""
+    if isinstance(node, Entries):
+        return list(node.entries)
+    if not isinstance(type, Struct) or is_null(node):
+        return []
+    if isinstance(node, Leaf) and match_name(str(node.value), type.kinds):
+        return [Entry(str(node.value), node.place, Leaf(None, node.place, is_null=True))]
+    return [Entry(type.shorthand.name, node.place, node)] if type.shorthand else []

@@ -1,0 +1,51 @@
+"""Writing files so that they appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trainer.errors import TrainerError
+
+PARTIAL_PATTERN = ".*.partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path beside `path` to write to. It is synced and renamed if the block succeeds."""
+    try:
+        if path.exists() and not path.is_file():
+            # Renaming would replace a pipe or a device instead of writing to it.
+            yield path
+            return
+        target = path.resolve()
+        partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+        try:
+            partial.touch()
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield partial
+            _sync(partial)
+            partial.replace(target)
+            _sync(target.parent)
+        finally:
+            partial.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise TrainerError(f"{path}: cannot be written: {error.strerror or error}.") from error
+
+
+def write_whole(path: Path, contents: bytes | bytearray | str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
