@@ -1,0 +1,252 @@
+@0xee5f762d38c09b00;
+
+using import "annotations.capnp".OptionalInt;
+using import "annotations.capnp".above;
+using import "annotations.capnp".below;
+using import "annotations.capnp".default;
+using import "annotations.capnp".doc;
+using import "annotations.capnp".max;
+using import "annotations.capnp".maxLength;
+using import "annotations.capnp".min;
+using import "annotations.capnp".minLength;
+using import "annotations.capnp".optional;
+using import "annotations.capnp".shorthand;
+
+# A layer with no options is an empty struct, not Void, so that it can gain some and old files still open.
+
+struct Layer $doc("One layer. Shapes leave out the batch and put channels last.") {
+  name @0 :Text $optional
+    $doc("What other layers and the model file call this one. Left out, it is numbered: linear_1.");
+  inputs @1 :List(Text) $optional $minLength(1)
+    $doc("Names of the earlier layers to read; `input` is the data. Left out, it is the layer before.");
+  frozen @2 :Bool $default("false") $doc("Keep the weights and running statistics as they are.");
+  share @3 :Text $optional $doc("Use the weights of the earlier layer or block with this name.");
+  initializer @4 :Initializer $optional
+    $doc("How the weights start. Left out, each kind of layer has its own. A block passes it on.");
+  biasInitializer @5 :Initializer $optional $doc("How the biases start. A block passes it on.");
+
+  union {
+    linear @6 :LinearConfig;
+    convolution @7 :ConvolutionConfig;
+    maxPool @8 :MaxPoolConfig;
+    averagePool @9 :AveragePoolConfig;
+    globalPool @10 :GlobalPoolConfig;
+    relu @11 :ReluConfig;
+    leakyRelu @12 :LeakyReluConfig;
+    clippedRelu @13 :ClippedReluConfig;
+    tanh @14 :TanhConfig;
+    sigmoid @15 :SigmoidConfig;
+    gelu @16 :GeluConfig;
+    silu @17 :SiluConfig;
+    softmax @18 :SoftmaxConfig;
+    logSoftmax @19 :LogSoftmaxConfig;
+    dropout @20 :DropoutConfig;
+    flatten @21 :FlattenConfig;
+    reshape @22 :ReshapeConfig;
+    permute @23 :PermuteConfig;
+    batchNorm @24 :BatchNormConfig;
+    layerNorm @25 :LayerNormConfig;
+    embedding @26 :EmbeddingConfig;
+    positionalEmbedding @27 :PositionalEmbeddingConfig;
+    lstm @28 :RecurrentConfig $doc("Long short-term memory over (steps, features).");
+    gru @29 :RecurrentConfig $doc("Gated recurrent units over (steps, features).");
+    rnn @30 :RecurrentConfig $doc("A plain recurrent layer with tanh, over (steps, features).");
+    attention @31 :AttentionConfig;
+    upsample @32 :UpsampleConfig;
+    pixelShuffle @33 :PixelShuffleConfig;
+    add @34 :AddConfig;
+    multiply @35 :MultiplyConfig;
+    concat @36 :ConcatConfig;
+    sequential @37 :SequentialConfig;
+    residual @38 :ResidualConfig;
+  }
+}
+
+struct LinearConfig $doc("An affine map of the last axis.") {
+  outputSize @0 :OptionalInt $optional $shorthand $min(1) $max(1e9)
+    $doc("The size of the last axis afterwards. In the last layer with weights, the target can set it.");
+  bias @1 :Bool $default("true") $doc("Add a learned offset.");
+}
+
+struct Padding $doc("What is added round the edges.") {
+  union {
+    sizes @0 :List(Int32) $shorthand $min(0) $max(65536) $minLength(1) $maxLength(4)
+      $doc("One size, one for each axis, or a before and an after for each: [top, bottom, left, right].");
+    same @1 :Void $doc("Enough to give the input's size over the stride, rounded up. An odd one goes after.");
+    valid @2 :Void $doc("None.");
+  }
+}
+
+struct ConvolutionConfig $doc("A convolution of (steps, channels) or (height, width, channels).") {
+  channels @0 :OptionalInt $optional $min(1) $max(1e9)
+    $doc("Output channels. In the last layer with weights, the target can set them.");
+  kernel @1 :List(Int32) $default("3") $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("The kernel's size: one number, or one for each axis.");
+  stride @2 :List(Int32) $default("1") $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("How far the kernel moves at a time.");
+  padding @3 :Padding $default("0") $doc("Zeros round the edges: a number, a list or `same`.");
+  dilation @4 :List(Int32) $default("1") $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("The distance between the kernel's taps.");
+  groups @5 :Int32 $default("1") $min(1) $doc("Split the channels into groups that do not mix.");
+  bias @6 :Bool $default("true") $doc("Add a learned offset to each channel.");
+}
+
+struct MaxPoolConfig $doc("The largest value of each window, in 1-D or 2-D.") {
+  kernel @0 :List(Int32) $default("2") $shorthand $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("The window's size: one number, or one for each axis.");
+  stride @1 :List(Int32) $optional $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("How far the window moves at a time. Left out, it is the kernel.");
+  padding @2 :Padding $default("0") $doc("A number, a list or `same`. Padding never wins.");
+}
+
+struct AveragePoolConfig $doc("The mean of each window, in 1-D or 2-D.") {
+  kernel @0 :List(Int32) $default("2") $shorthand $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("The window's size: one number, or one for each axis.");
+  stride @1 :List(Int32) $optional $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("How far the window moves at a time. Left out, it is the kernel.");
+  padding @2 :Padding $default("0") $doc("A number, a list or `same`. Padding is left out of the mean.");
+}
+
+enum PoolMode {
+  average @0;
+  max @1;
+  sum @2;
+  min @3;
+}
+
+struct GlobalPoolConfig $doc("Reduces every axis but the last.") {
+  mode @0 :PoolMode $default("average") $shorthand $doc("The reduction.");
+}
+
+struct ReluConfig $doc("max(x, 0).") {}
+
+struct LeakyReluConfig $doc("x above zero, and alpha * x elsewhere.") {
+  alpha @0 :Float64 $default("0.01") $shorthand $doc("The slope below zero.");
+}
+
+struct ClippedReluConfig $doc("x, held between zero and a ceiling.") {
+  ceiling @0 :Float64 $default("1") $shorthand $above(0) $doc("The largest output.");
+}
+
+struct TanhConfig $doc("The hyperbolic tangent.") {}
+
+struct SigmoidConfig $doc("1 / (1 + exp(-alpha * x)).") {
+  alpha @0 :Float64 $default("1") $shorthand $above(0) $doc("The slope's factor.");
+}
+
+struct GeluConfig $doc("x times the standard normal distribution function of x, in its exact form.") {}
+
+struct SiluConfig $doc("x * sigmoid(x).") {}
+
+struct SoftmaxConfig $doc("Probabilities along the last axis.") {}
+
+struct LogSoftmaxConfig $doc("Log probabilities along the last axis.") {}
+
+struct DropoutConfig $doc("Zeroes values at random in training, and scales the others up to keep the mean.") {
+  probability @0 :Float64 $default("0.5") $shorthand $min(0) $below(1)
+    $doc("Share of values zeroed in training.");
+}
+
+struct FlattenConfig $doc("Joins all axes into one.") {}
+
+struct ReshapeConfig $doc("Regroups the values, in the same order.") {
+  shape @0 :List(Int32) $shorthand $min(-1) $minLength(1) $maxLength(6)
+    $doc("The new shape. One size may be -1, for whatever is left.");
+}
+
+struct PermuteConfig $doc("Reorders the axes.") {
+  axes @0 :List(Int32) $shorthand $min(0) $minLength(1) $maxLength(6)
+    $doc("The old axes in their new order, counted from 0 without the batch: [1, 0] transposes.");
+}
+
+struct BatchNormConfig $doc("Normalizes each channel over the batch, and by running statistics in prediction.") {
+  epsilon @0 :Float64 $default("1e-5") $min(1e-30) $doc("Added to the variance.");
+  momentum @1 :Float64 $default("0.1") $above(0) $max(1)
+    $doc("The newest batch's share of the running statistics.");
+}
+
+struct LayerNormConfig $doc("Normalizes the last axis.") {
+  epsilon @0 :Float64 $default("1e-5") $min(1e-30) $doc("Added to the variance.");
+}
+
+struct EmbeddingConfig $doc("A learned vector for each whole-number token of the input.") {
+  vocabularySize @0 :OptionalInt $optional $min(1) $max(1e9)
+    $doc("Tokens run from 0 to one less than this. Left out, the data sets it.");
+  outputSize @1 :Int32 $shorthand $min(1) $doc("The length of each vector.");
+}
+
+struct PositionalEmbeddingConfig $doc("Adds a learned vector to each step, so that attention can tell their order.") {}
+
+struct RecurrentConfig {
+  hiddenSize @0 :Int32 $shorthand $min(1) $doc("The size of the state, in each direction.");
+  numLayers @1 :Int32 $default("1") $min(1) $max(16) $doc("How many are stacked.");
+  bidirectional @2 :Bool $default("false") $doc("Also run backwards, and join both results.");
+  dropout @3 :Float64 $default("0") $min(0) $below(1) $doc("Share of values zeroed between stacked layers.");
+  returnSequence @4 :Bool $default("false") $doc("Give the state at every step, not only the final one.");
+}
+
+struct AttentionConfig $doc("Multi-head self-attention over (steps, features), with its output projection.") {
+  heads @0 :Int32 $default("1") $shorthand $min(1) $doc("How many heads the features are divided among.");
+  causal @1 :Bool $default("false") $doc("Hide later steps from each step.");
+}
+
+enum UpsampleMode {
+  nearest @0;
+  linear @1;
+}
+
+struct UpsampleConfig $doc("Enlarges (steps, channels) or (height, width, channels).") {
+  factor @0 :List(Int32) $default("2") $shorthand $min(1) $max(1024) $minLength(1) $maxLength(2)
+    $doc("One number, or one for each axis.");
+  mode @1 :UpsampleMode $default("nearest") $doc("Repeat each value, or interpolate between pixel centres.");
+}
+
+struct PixelShuffleConfig $doc("Turns each run of factor * factor channels into a square of pixels.") {
+  factor @0 :Int32 $default("2") $shorthand $min(1) $max(1024) $doc("How much height and width grow.");
+}
+
+struct AddConfig $doc("The sum of its `inputs`. A smaller one, such as (channels), repeats to fit the largest.") {}
+
+struct MultiplyConfig $doc("The product of its `inputs`. A smaller one repeats to fit the largest.") {}
+
+struct ConcatConfig $doc("Joins its `inputs`.") {
+  axis @0 :Int32 $default("-1") $doc("The axis to join, counted from 0 without the batch; -1 is the last.");
+}
+
+struct SequentialConfig $doc("A block of layers.") {
+  layers @0 :List(Layer) $shorthand $minLength(1) $doc("The block's layers.");
+  repeat @1 :Int32 $default("1") $min(1) $max(1000) $doc("How many copies follow one another, each with its own weights.");
+}
+
+struct ResidualConfig $doc("A block of layers whose input is added to its output.") {
+  layers @0 :List(Layer) $shorthand $minLength(1) $doc("The block's layers.");
+  repeat @1 :Int32 $default("1") $min(1) $max(1000) $doc("How many copies follow one another, each with its own weights.");
+  projection @2 :Bool $default("false")
+    $doc("Where the block changes the shape, pass its input through a strided 1x1 convolution to match.");
+}
+
+struct Initializer $doc("How values are drawn before training.") {
+  union {
+    glorotUniform @0 :Void $doc("Uniform, with variance 2 / (fan in + fan out).");
+    glorotNormal @1 :Void $doc("Normal, with variance 2 / (fan in + fan out).");
+    heUniform @2 :Void $doc("Uniform, with variance 2 / fan in.");
+    heNormal @3 :Void $doc("Normal, with variance 2 / fan in.");
+    normal @4 :NormalConfig;
+    uniform @5 :UniformConfig;
+    constant @6 :ConstantConfig;
+  }
+}
+
+struct NormalConfig $doc("A normal distribution.") {
+  mean @0 :Float64 $default("0") $doc("Its mean.");
+  deviation @1 :Float64 $default("0.05") $shorthand $min(0) $doc("Its standard deviation.");
+}
+
+struct UniformConfig $doc("A uniform distribution.") {
+  low @0 :Float64 $default("-0.05") $doc("Its lower end.");
+  high @1 :Float64 $default("0.05") $doc("Its upper end.");
+}
+
+struct ConstantConfig $doc("One value everywhere.") {
+  value @0 :Float64 $default("0") $shorthand $doc("The value.");
+}

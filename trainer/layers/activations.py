@@ -1,0 +1,83 @@
+"""Activations and dropout: layers that keep the shape and have no weights."""
+
+import math
+
+from trainer import graph
+from trainer.config import Spec
+from trainer.graph import Tensor
+from trainer.layers.scope import Scope
+
+
+def relu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return graph.maximum(x, 0)
+
+
+def leaky_relu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return graph.where(x > 0, x, x * config.alpha)
+
+
+def clipped_relu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return graph.clip(x, 0, config.ceiling)
+
+
+def tanh(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return graph.tanh(x)
+
+
+def sigmoid(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return graph.sigmoid(x * config.alpha)
+
+
+def gelu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return x * (graph.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+
+
+def silu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return x * graph.sigmoid(x)
+
+
+def softmax(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return softmax_of(_with_choices(x, scope))
+
+
+def log_softmax(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    shifted, _, total = exponentials(_with_choices(x, scope))
+    return graph.with_gradient(
+        shifted - graph.log(total),
+        [x],
+        lambda upstream, result: [upstream - graph.exp(result) * upstream.sum(-1, keepdims=True)],
+    )
+
+
+def dropout(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return dropped(x, config.probability, scope)
+
+
+def dropped(x: Tensor, probability: float, scope: Scope) -> Tensor:
+    """In training, zero a share of the values and scale the others up."""
+    if not scope.training or not probability:
+        return x
+    return graph.where(scope.uniform(x.shape) >= probability, x * (1 / (1 - probability)), 0)
+
+
+def exponentials(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits less their largest, the exponentials of those, and their sum along the last axis."""
+    shifted = logits - logits.max(-1, keepdims=True)
+    powers = graph.exp(shifted)
+    return shifted, powers, powers.sum(-1, keepdims=True)
+
+
+def softmax_of(logits: Tensor) -> Tensor:
+    _, powers, total = exponentials(logits)
+    return graph.with_gradient(
+        powers * (1 / total),
+        [logits],
+        lambda upstream, result: [result * (upstream - (upstream * result).sum(-1, keepdims=True))],
+    )
+
+
+def _with_choices(x: Tensor, scope: Scope) -> Tensor:
+    """Over a single value a softmax is constant, and nothing before it could learn."""
+    if x.shape[-1] == 1:
+        raise scope.needs("two or more values in the last axis", "For one yes/no output, use sigmoid.")
+    return x

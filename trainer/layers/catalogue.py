@@ -1,0 +1,57 @@
+"""The function behind each member of the schema's Layer union."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from trainer.config import Spec
+from trainer.errors import Fault
+from trainer.graph import Tensor
+from trainer.layers import activations, dense, normalization, recurrent, shapes, spatial
+from trainer.layers.scope import Scope
+
+LAYERS: dict[str, Callable[[Spec, Tensor, Scope], Tensor]] = {
+    "linear": dense.linear,
+    "convolution": spatial.convolution,
+    "max_pool": spatial.max_pool,
+    "average_pool": spatial.average_pool,
+    "global_pool": spatial.global_pool,
+    "relu": activations.relu,
+    "leaky_relu": activations.leaky_relu,
+    "clipped_relu": activations.clipped_relu,
+    "tanh": activations.tanh,
+    "sigmoid": activations.sigmoid,
+    "gelu": activations.gelu,
+    "silu": activations.silu,
+    "softmax": activations.softmax,
+    "log_softmax": activations.log_softmax,
+    "dropout": activations.dropout,
+    "flatten": shapes.flatten,
+    "reshape": shapes.reshape,
+    "permute": shapes.permute,
+    "batch_norm": normalization.batch_norm,
+    "layer_norm": normalization.layer_norm,
+    "embedding": dense.embedding,
+    "positional_embedding": dense.positional_embedding,
+    "lstm": recurrent.recurrent,
+    "gru": recurrent.recurrent,
+    "rnn": recurrent.recurrent,
+    "attention": dense.attention,
+    "upsample": spatial.upsample,
+    "pixel_shuffle": spatial.pixel_shuffle,
+}
+
+JOINS: dict[str, Callable[[Spec, Sequence[Tensor], Scope], Tensor]] = {
+    "add": shapes.add,
+    "multiply": shapes.multiply,
+    "concat": shapes.concat,
+    "residual": shapes.residual,
+}
+
+# Rules among a layer's options. They need no shape, so they run even without data or after another fault.
+CHECKS: dict[str, Callable[[Spec], Iterable[Fault]]] = {
+    "convolution": spatial.check_convolution,
+    "reshape": shapes.check_reshape,
+    "permute": shapes.check_permute,
+}
+
+# The option that the target sets, if the last of these layers leaves it out.
+OUTPUT_SIZES = {"linear": "output_size", "convolution": "channels"}

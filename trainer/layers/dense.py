@@ -1,0 +1,54 @@
+"""Layers made of matrix products and tables: linear, embeddings and attention."""
+
+from trainer import graph
+from trainer.config import Spec
+from trainer.graph import BATCH, Tensor
+from trainer.layers.activations import softmax_of
+from trainer.layers.initializers import glorot_uniform, unit_rows, zeros
+from trainer.layers.scope import Scope
+
+# Its exponential is zero. Not every backend can hold an infinite constant.
+_HIDDEN_SCORE = -1e30
+
+
+def affine(x: Tensor, size: int, scope: Scope, prefix: str = "", bias: bool = True) -> Tensor:
+    """A learned map of the last axis."""
+    y = x @ scope.parameter(f"{prefix}weight", (x.size(-1), size), glorot_uniform)
+    return y + scope.parameter(f"{prefix}bias", (size,), zeros) if bias else y
+
+
+def require_sequence(x: Tensor, scope: Scope) -> None:
+    if x.ndim != 3:
+        fix = "Add a reshape, or set return_sequence on a recurrent layer before it."
+        raise scope.needs("(steps, features)", fix)
+
+
+def linear(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return affine(x, config.output_size, scope, bias=config.bias)
+
+
+def embedding(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    if x.dtype != "int":
+        raise scope.error(
+            "embedding needs whole-number tokens straight from the data. Make it the first layer."
+        )
+    return graph.take(scope.parameter("weight", (config.vocabulary_size, config.output_size), unit_rows), x)
+
+
+def positional_embedding(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    require_sequence(x, scope)
+    return x + scope.parameter("weight", (x.size(1), x.size(2)), unit_rows)
+
+
+def attention(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    require_sequence(x, scope)
+    steps, features = x.size(1), x.size(2)
+    if features % config.heads:
+        raise scope.needs(f"features that divide among {config.heads} heads")
+    parts = graph.split(affine(x, 3 * features, scope, "input_"), 3)
+    query, key, value = (part.reshape(BATCH, steps, config.heads, -1) for part in parts)
+    scores = graph.contract("bqhd,bkhd->bhqk", query, key) * query.size(-1) ** -0.5
+    if config.causal:
+        scores = graph.where(graph.arange(steps) <= graph.arange(steps)[:, None], scores, _HIDDEN_SCORE)
+    mixed = graph.contract("bhqk,bkhd->bqhd", softmax_of(scores), value)
+    return affine(mixed.reshape(x.shape), features, scope, "output_")

@@ -1,0 +1,168 @@
+"""Losses, each with its slope in closed form, so that one piece of code can scale, clamp and weight them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer import graph
+from trainer.config import Spec
+from trainer.graph import BATCH, Tensor
+from trainer.layers.activations import exponentials, softmax_of
+
+# Keeps the logarithm of a probability, and a quotient by a total weight, finite.
+_TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class RowLosses:
+    """Each row's loss, and its weight in a mean over rows. None stands for a weight of one."""
+
+    values: Tensor
+    weights: Tensor | None
+
+    def total(self) -> Tensor:
+        return (self.values if self.weights is None else self.values * self.weights).sum()
+
+    def total_weight(self) -> Tensor:
+        return graph.row_count().cast("float") if self.weights is None else self.weights.sum()
+
+    def mean(self) -> Tensor:
+        """What a training step minimizes."""
+        return self.total() * (1 / graph.maximum(self.total_weight(), _TINY))
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """The terms that a row's loss averages, and the derivative of their sum with respect to `source`."""
+
+    values: Tensor
+    source: Tensor
+    slope: Tensor
+    weights: Tensor | None = None
+    """What each term counts for in the average, if class weights are already multiplied into it."""
+
+
+def row_losses(loss: Spec, output: Tensor, target: Tensor, weights: Tensor | None = None) -> RowLosses:
+    """The loss of each row. `balanced` class weights must have been listed by `complete_loss`.
+
+    The target is floats in the shape of the output, or int32 class indexes that lack its last axis.
+    """
+    if target.dtype == "int" and target.shape == (*output.shape[:-1], 1):
+        target = target.reshape(output.shape[:-1])
+    if target.shape != (output.shape[:-1] if target.dtype == "int" else output.shape):
+        raise ValueError(f"{loss.kind} cannot compare {output} with {target}")
+    terms = _LOSSES[loss.kind](loss.options, output, target)
+    within_row = range(1, terms.values.ndim)
+    factor = loss.scale / terms.values.count(within_row)
+    if terms.weights is not None:
+        class_weight = terms.weights.mean(within_row)
+        factor = factor / class_weight
+        weights = class_weight if weights is None else weights * class_weight
+
+    def spread(per_row: Tensor | float) -> Tensor | float:
+        return per_row.reshape(BATCH, *[1] * (output.ndim - 1)) if isinstance(per_row, Tensor) else per_row
+
+    def gradient(upstream: Tensor, result: Tensor) -> Sequence[Tensor]:
+        slope = terms.slope * spread(factor)
+        if loss.max_gradient is not None:
+            slope = graph.clip(slope, -loss.max_gradient, loss.max_gradient)
+        return [slope * spread(upstream)]
+
+    values = terms.values.sum(within_row) * factor
+    return RowLosses(graph.with_gradient(values, [terms.source], gradient), weights)
+
+
+def probabilities(loss: Spec, output: Tensor) -> Tensor:
+    """The class or yes probabilities that an output stands for. A regression's output passes unchanged."""
+    if loss.kind == "negative_log_likelihood":
+        return graph.exp(output)
+    return softmax_of(output) if loss.kind == "cross_entropy" else output
+
+
+def _negative_log_likelihood(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+    shares, weights = _class_shares(config, target, output.size(-1))
+    return _Terms(-_masked_product(shares, output).sum(-1, keepdims=True), output, -shares, weights)
+
+
+def _cross_entropy(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+    shares, weights = _class_shares(config, target, output.size(-1))
+    sums_to_one = target.dtype == "int" and config.class_weights is None
+    mass = 1.0 if sums_to_one else shares.sum(-1, keepdims=True)
+    shifted, powers, total = exponentials(output)
+    values = graph.log(total) * mass - _masked_product(shares, shifted).sum(-1, keepdims=True)
+    return _Terms(values, output, powers * (mass / total) - shares, weights)
+
+
+def _class_shares(config: Spec, target: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:
+    """What multiplies each log probability, and the weight of each label's own class."""
+    is_index = target.dtype == "int"
+    shares = _smoothed(graph.one_hot(target, classes).cast("float") if is_index else target, config, classes)
+    if config.class_weights is None:
+        return shares, None
+    weights = graph.constant(config.class_weights.options, "float")
+    return shares * weights, graph.take(weights, target)[..., None] if is_index else None
+
+
+def _binary_cross_entropy(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+    yes = _smoothed(target, config, 2)
+    no = 1 - yes
+    if config.class_weights is not None:
+        pairs = np.reshape(config.class_weights.options, (-1, 2))
+        no, yes = no * graph.constant(pairs[:, 0], "float"), yes * graph.constant(pairs[:, 1], "float")
+    logits = _logits(output)
+    if logits is None:
+        of_yes, of_no = graph.maximum(output, _TINY), graph.maximum(1 - output, _TINY)
+        return _Terms(-(yes * graph.log(of_yes) + no * graph.log(of_no)), output, no / of_no - yes / of_yes)
+    # A sigmoid rounds to 0 or 1 long before its logit stops mattering.
+    tail = graph.log1p(graph.exp(-graph.absolute(logits)))
+    values = (yes + no) * tail + no * graph.maximum(logits, 0) - yes * graph.minimum(logits, 0)
+    return _Terms(values, logits, (yes + no) * output - yes)
+
+
+def _logits(output: Tensor) -> Tensor | None:
+    """What went into the sigmoid that gave `output`, in the same arrangement."""
+    if output.op in ("reshape", "permute"):
+        inner = _logits(output.inputs[0])
+        return None if inner is None else output.with_inputs([inner])
+    return output.inputs[0] if output.op == "sigmoid" else None
+
+
+def _mean_squared_error(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+    error = output - target
+    return _Terms(error * error, output, error * 2)
+
+
+def _mean_absolute_error(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+    error = output - target
+    return _Terms(graph.absolute(error), output, sign(error))
+
+
+def _huber(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+    error = output - target
+    slope = graph.clip(error, -config.delta, config.delta)
+    return _Terms(slope * (error - slope * 0.5), output, slope)
+
+
+def sign(x: Tensor) -> Tensor:
+    return (x > 0).cast("float") - (x < 0).cast("float")
+
+
+def _smoothed(labels: Tensor, config: Spec, classes: int) -> Tensor:
+    smoothing: float = config.label_smoothing
+    return labels * (1 - smoothing) + smoothing / classes if smoothing else labels
+
+
+def _masked_product(shares: Tensor, logarithms: Tensor) -> Tensor:
+    """Zero where the share is zero, even against a logit that was masked with minus infinity."""
+    return shares * graph.where(graph.equal(shares, 0), 0, logarithms)
+
+
+_LOSSES: dict[str, Callable[[Spec, Tensor, Tensor], _Terms]] = {
+    "negative_log_likelihood": _negative_log_likelihood,
+    "cross_entropy": _cross_entropy,
+    "binary_cross_entropy": _binary_cross_entropy,
+    "mean_squared_error": _mean_squared_error,
+    "mean_absolute_error": _mean_absolute_error,
+    "huber": _huber,
+}

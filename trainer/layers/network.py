@@ -1,0 +1,223 @@
+"""A network: layer specs, their weights, and the graph from an input to the output."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from trainer import graph
+from trainer.config import Spec
+from trainer.data.preprocessing import Target
+from trainer.errors import ConfigError, Fault
+from trainer.graph import Tensor
+from trainer.layers.catalogue import CHECKS, JOINS, LAYERS, OUTPUT_SIZES
+from trainer.layers.initializers import unit_rows
+from trainer.layers.scope import Build, Scope, Weight, shown
+from trainer.layers.wiring import BLOCKS, INPUT, Node, Wiring, written_layers
+
+MAX_AXES = 6
+MAX_VALUES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Forward:
+    """A network's output, and the new running statistics if it was built for training."""
+
+    output: Tensor
+    updates: dict[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    """One line of a network's table. The shape and count are None where they depend on absent data."""
+
+    name: str
+    kind: str
+    shape: tuple[int, ...] | None
+    parameters: int | None
+    """Shared parameters count once, at their first layer. Running statistics do not count."""
+    frozen: bool
+
+
+class Network:
+    """Builds any number of graphs over one set of weights, and allocates none of them.
+
+    `target` and `vocabulary_size` set the sizes that the specs leave out, and the output must fit `target`.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[Spec],
+        seed: int = 0,
+        target: Target | None = None,
+        vocabulary_size: int = 0,
+        batch_size: int | None = None,
+    ) -> None:
+        self.weights: dict[str, Weight] = {}
+        self._layers = tuple(layers)
+        self._seed = seed
+        self._target = target
+        self._vocabulary_size = vocabulary_size
+        self._batch_size = batch_size
+        self._wiring = Wiring(layers)
+        sized = [node for node in self._wiring.nodes if node.kind in OUTPUT_SIZES]
+        self._last_sized = sized[-1] if sized else None
+        # By the identity of each spec, because equal specs at two places may be completed differently.
+        self._completed: dict[int, Spec] = {}
+
+    @property
+    def trainable(self) -> list[Tensor]:
+        """The variables for an optimizer to change. They exist once a graph or summary has been made."""
+        return [weight.variable for weight in self.weights.values() if weight.trainable]
+
+    @property
+    def layers(self) -> tuple[Spec, ...]:
+        """The specs, with the sizes that have been inferred so far filled in."""
+        return tuple(map(self._filled, self._layers))
+
+    def parameter(self, name: str, shape: Sequence[int]) -> Tensor:
+        """A learned table of vectors that is used before the first layer."""
+        name = f"{INPUT}.{name}"
+        return self.weights.setdefault(
+            name, Weight(graph.variable(name, shape), unit_rows, self._seed)
+        ).variable
+
+    def build(self, x: Tensor, step: Tensor | None = None) -> Forward:
+        """The graph for prediction or, given the int32 step counter, for training. Raises every fault."""
+        build = Build(self.weights, self._seed, step, self._batch_size)
+        output, _ = self._run(x, build)
+        if output is None:
+            raise self._layers[-1].error("With no data to infer them from, every size must be given.")
+        return Forward(output, build.updates)
+
+    def summary(self, x: Tensor | None) -> list[LayerSummary]:
+        """A line for each layer. Raises every fault that can be found, even if the input is not known."""
+        return self._run(x, Build(self.weights, self._seed, None, self._batch_size))[1]
+
+    def _run(self, x: Tensor | None, build: Build) -> tuple[Tensor | None, list[LayerSummary]]:
+        faults = [*self._wiring.faults, *self._initializer_faults()]
+        # A layer whose output is not known is absent, and what follows it is checked as far as it can be.
+        outputs = {} if x is None else {INPUT: x}
+        lines = []
+        for node in self._wiring.nodes:
+            shape = count = None
+            found = list(self._option_faults(node))
+            faults += found
+            if not found and all(name in outputs for name in (*node.inputs, *{node.owner} - {node.name})):
+                scope = Scope(build, node, [outputs[name] for name in node.inputs])
+                try:
+                    if (y := self._apply(node, scope)) is not None:
+                        outputs[node.name] = y
+                        shape, count = graph.concrete(y.shape[1:], 0), _parameter_count(scope)
+                except ConfigError as error:
+                    faults += error.faults
+            lines.append(LayerSummary(node.name, node.kind, shape, count, node.frozen))
+        output = outputs.get(lines[-1].name) if lines else x
+        if output is not None and lines:
+            faults += self._output_faults(output)
+        if faults:
+            # The copies of a repeated layer would each say much the same at one place.
+            raise ConfigError(*{(fault.place, fault.message[:24]): fault for fault in faults[::-1]}.values())
+        return output, lines
+
+    def _apply(self, node: Node, scope: Scope) -> Tensor | None:
+        options = self._complete(node, scope.inputs[0])
+        if options is None:
+            return None
+        if not all(1 <= x.ndim - 1 <= MAX_AXES for x in scope.inputs) and node.kind not in _ANY_RANK:
+            raise scope.needs(f"1 to {MAX_AXES} axes", "Add a reshape.")
+        inputs = [x if node.kind == "embedding" else x.cast("float") for x in scope.inputs]
+        if node.kind in JOINS:
+            y = JOINS[node.kind](options, inputs, scope)
+        else:
+            y = LAYERS[node.kind](options, inputs[0], scope)
+        for tensor in (*(weight.variable for weight in scope.used), y):
+            if graph.fixed_size(tensor.shape) > MAX_VALUES:
+                message = f"needs more memory than one tensor can have: {shown(tensor.shape)}"
+                raise scope.error(f"{node.kind} {message} is over {MAX_VALUES:,} values.")
+        if (
+            not scope.used
+            and (node.spec.initializer or node.spec.bias_initializer)
+            and node.kind not in BLOCKS
+        ):
+            raise scope.error(f"{node.kind} has no weights to initialize.")
+        return y
+
+    def _option_faults(self, node: Node) -> Iterator[Fault]:
+        options = node.spec.options
+        if node.kind in CHECKS:
+            yield from CHECKS[node.kind](options)
+        key = OUTPUT_SIZES.get(node.kind)
+        if key and getattr(options, key) is None and node is not self._last_sized and node.owner == node.name:
+            yield node.spec.fault(
+                f"{node.kind} needs '{key}'. Only the last size is inferred from the target."
+            )
+
+    def _initializer_faults(self) -> Iterator[Fault]:
+        for spec in written_layers(self._layers):
+            for asked in (spec.initializer, spec.bias_initializer):
+                if asked and asked.kind == "uniform" and asked.options.low > asked.options.high:
+                    yield asked.options.fault(f"low is {asked.options.low:g}, which is above high.", "low")
+
+    def _complete(self, node: Node, x: Tensor) -> Spec | None:
+        """The node's options with any missing size filled in, or None if nothing tells that size."""
+        options: Spec = node.spec.options
+        key = "vocabulary_size" if node.kind == "embedding" else OUTPUT_SIZES.get(node.kind)
+        if key is None or getattr(options, key) is not None:
+            return options
+        if node.owner != node.name:
+            size = self.weights[f"{node.owner}.weight"].variable.size(0 if node.kind == "embedding" else -1)
+        elif node.kind == "embedding":
+            size = self._vocabulary_size or int(x.dtype != "int")
+        else:
+            size = self._last_size(node, x)
+        if not size:
+            return None
+        options = self._completed[id(node.spec)] = options.replace(**{key: size})
+        if faults := list(CHECKS.get(node.kind, lambda options: ())(options)):
+            raise ConfigError(*faults)
+        return options
+
+    def _last_size(self, node: Node, x: Tensor) -> int:
+        """The size that, after the layers that follow, gives the target's shape."""
+        if self._target is None:
+            return 0
+        shape = self._target.output_shape
+        later = self._wiring.nodes[self._wiring.nodes.index(node) + 1 :]
+        if node.kind == "linear" and any(each.kind in ("reshape", "flatten") for each in later):
+            return max(math.prod(shape) // graph.fixed_size(x.shape[:-1]), 1)
+        factors = [each.spec.options.factor for each in later if each.kind == "pixel_shuffle"]
+        return int(math.prod(shape[-1:]) * math.prod(factors) ** 2)
+
+    def _output_faults(self, output: Tensor) -> Iterator[Fault]:
+        if self._target is None or output.shape[1:] == (wanted := self._target.output_shape):
+            return
+        target, culprit, fix = self._target, self._wiring.nodes[-1].spec, ""
+        if output.ndim - 1 > len(wanted):
+            fix = " Add a flatten or a global_pool before the last linear layer."
+        elif output.ndim - 1 < len(wanted):
+            fix = " Add a reshape, or set return_sequence on a recurrent layer."
+        elif output.shape[1:-1] == wanted[:-1]:
+            fix = " End with a linear layer, whose size is then inferred."
+            if self._last_sized and id(self._last_sized.spec) not in self._completed:
+                key, spec = OUTPUT_SIZES[self._last_sized.kind], self._last_sized.spec
+                if getattr(spec.options, key) == output.shape[-1]:
+                    culprit, fix = spec, f" Leave out {key} to have it inferred."
+        reason = f"has {len(target.classes)} classes and " if target.kind == "classes" else ""
+        gives = f"The network gives {shown(output.shape)}"
+        yield culprit.fault(f"{gives}, but the target {reason}needs {shown(wanted)}.{fix}")
+
+    def _filled(self, spec: Spec) -> Spec:
+        if spec.kind in BLOCKS:
+            return spec.replace(
+                options=spec.options.replace(layers=tuple(map(self._filled, spec.options.layers)))
+            )
+        return spec.replace(options=self._completed.get(id(spec), spec.options))
+
+
+_ANY_RANK = ("flatten", "reshape", "embedding")
+
+
+def _parameter_count(scope: Scope) -> int:
+    if scope.node.owner != scope.node.name:
+        return 0
+    return sum(graph.fixed_size(weight.variable.shape) for weight in scope.used if not weight.is_statistic)

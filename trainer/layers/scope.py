@@ -1,0 +1,109 @@
+"""What a layer's function can ask for besides its input: weights, random numbers and a way to refuse."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trainer import graph
+from trainer.errors import ConfigError
+from trainer.graph import BATCH, Size, Tensor
+from trainer.layers import initializers
+from trainer.layers.initializers import Array, Initializer
+from trainer.layers.wiring import INPUT, Node
+
+
+@dataclass
+class Weight:
+    """A variable that a model saves: a parameter, or a running statistic."""
+
+    variable: Tensor
+    initializer: Initializer
+    seed: int
+    is_statistic: bool = False
+    frozen: bool = False
+
+    @property
+    def trainable(self) -> bool:
+        return not self.is_statistic and not self.frozen
+
+    def initial_values(self) -> Array:
+        """Drawn from the seed and the name alone, so that other layers do not change them."""
+        random = np.random.default_rng([self.seed % 2**64, zlib.crc32(self.variable.name.encode())])
+        return self.initializer(graph.concrete(self.variable.shape, 0), random)
+
+
+@dataclass
+class Build:
+    """What all layers share while a network's graph is made. `step` is None for prediction."""
+
+    weights: dict[str, Weight]
+    seed: int
+    step: Tensor | None
+    batch_size: int | None
+    updates: dict[Tensor, Tensor] = field(default_factory=dict)
+    draws: int = 0
+
+
+def shown(shape: Sequence[Size]) -> str:
+    """A shape as users see it, without the batch."""
+    return f"({', '.join(str(size) for size in shape if size is not BATCH)})"
+
+
+class Scope:
+    """One layer's view of a build."""
+
+    def __init__(self, build: Build, node: Node, inputs: Sequence[Tensor]) -> None:
+        self.build = build
+        self.node = node
+        self.inputs = inputs
+        self.used: list[Weight] = []
+
+    @property
+    def training(self) -> bool:
+        return self.build.step is not None
+
+    def parameter(self, name: str, shape: Sequence[int], default: Initializer) -> Tensor:
+        """A learned tensor. One whose name ends in "bias" follows the config's `bias_initializer`."""
+        asked = self.node.bias_initializer if name.endswith("bias") else self.node.initializer
+        return self._weight(name, shape, initializers.chosen(asked, default), is_statistic=False)
+
+    def statistic(self, name: str, shape: Sequence[int], initializer: Initializer) -> Tensor:
+        """A saved tensor that the layer itself changes, through `build.updates`."""
+        return self._weight(name, shape, initializer, is_statistic=True)
+
+    def _weight(
+        self, name: str, shape: Sequence[int], initializer: Initializer, is_statistic: bool
+    ) -> Tensor:
+        owner, weights = self.node.owner, self.build.weights
+        full_name = f"{owner}.{name}"
+        if full_name not in weights:
+            if owner != self.node.name:
+                raise self.error(f"'{owner}' has no {name} to share.", "share")
+            variable = graph.variable(full_name, shape)
+            weights[full_name] = Weight(variable, initializer, self.build.seed, is_statistic)
+        weight = weights[full_name]
+        if weight.variable.shape != tuple(shape):
+            found = shown(weight.variable.shape)
+            raise self.error(f"This {name} is {shown(shape)}, but that of '{owner}' is {found}.", "share")
+        weight.frozen |= self.node.frozen
+        self.used.append(weight)
+        return weight.variable
+
+    def uniform(self, shape: Sequence[Size]) -> Tensor:
+        """Random floats in [0, 1), new at each training step."""
+        assert self.build.step is not None
+        self.build.draws += 1
+        return graph.uniform(graph.random_key(self.build.seed, self.build.step, self.build.draws), shape)
+
+    def error(self, message: str, *keys: str | int) -> ConfigError:
+        return self.node.spec.error(message, *keys)
+
+    def needs(self, wanted: str, fix: str = "") -> ConfigError:
+        """The error for inputs of the wrong shape."""
+        given = " and ".join(
+            f"{'the data' if name == INPUT else repr(name)} gives {shown(x.shape)}"
+            for name, x in zip(self.node.inputs, self.inputs, strict=True)
+        )
+        return self.error(f"{self.node.kind} needs {wanted}, but {given}. {fix}".rstrip())

@@ -1,0 +1,85 @@
+"""Layers that rearrange one input or join several."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+
+from trainer import graph
+from trainer.config import Spec
+from trainer.errors import Fault
+from trainer.graph import BATCH, Tensor
+from trainer.layers.dense import affine
+from trainer.layers.scope import Scope, shown
+
+
+def flatten(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    return x.reshape(BATCH, -1)
+
+
+def reshape(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    size, wanted = graph.fixed_size(x.shape), math.prod(config.shape)
+    if size % wanted if wanted < 0 else size != wanted:
+        count = f"a multiple of {-wanted}" if wanted < 0 else wanted
+        raise scope.needs(f"{count} values for {shown(config.shape)}", f"That is {size} values.")
+    return x.reshape(BATCH, *config.shape)
+
+
+def check_reshape(config: Spec) -> Iterator[Fault]:
+    if 0 in config.shape or config.shape.count(-1) > 1:
+        yield config.fault("Each size in shape must be at least 1, except that one may be -1.", "shape")
+
+
+def permute(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+    if len(config.axes) != x.ndim - 1:
+        raise scope.needs(f"{len(config.axes)} axes")
+    return x.permute(0, *(axis + 1 for axis in config.axes))
+
+
+def check_permute(config: Spec) -> Iterator[Fault]:
+    if sorted(config.axes) != list(range(len(config.axes))):
+        message = f"axes must hold each of 0 to {len(config.axes) - 1} once. The batch is not counted."
+        yield config.fault(message, "axes")
+
+
+def add(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+    return functools.reduce(operator.add, _aligned(inputs, scope))
+
+
+def multiply(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+    return functools.reduce(operator.mul, _aligned(inputs, scope))
+
+
+def concat(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+    rank = inputs[0].ndim - 1
+    if not -rank <= config.axis < rank:
+        raise scope.needs(f"inputs with an axis {config.axis}", "Axes count from 0, without the batch.")
+    axis = config.axis % rank + 1
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in inputs}) > 1:
+        raise scope.needs("shapes that differ only in the joined axis")
+    return graph.concat(inputs, axis)
+
+
+def residual(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+    """The sum that ends one copy of a residual block."""
+    shortcut, y = inputs
+    if shortcut.shape == y.shape:
+        return y + shortcut
+    if config.projection and shortcut.ndim == y.ndim:
+        for axis in range(1, y.ndim - 1):
+            stride = math.ceil(shortcut.size(axis) / y.size(axis))
+            shortcut = shortcut.slice(axis, 0, math.ceil(shortcut.size(axis) / stride), stride)
+        if shortcut.shape[:-1] == y.shape[:-1]:
+            return y + affine(shortcut, y.size(-1), scope, "projection_", bias=False)
+    fix = "Pad with `same`" + ("." if config.projection else ", or set projection: true.")
+    raise scope.needs("its layers to keep the shape", fix)
+
+
+def _aligned(inputs: Sequence[Tensor], scope: Scope) -> list[Tensor]:
+    """The inputs at one rank. Each must fit the largest, so that no two widen each other by mistake."""
+    rank = max(x.ndim for x in inputs)
+    aligned = [x.reshape(BATCH, *[1] * (rank - x.ndim), *x.shape[1:]) for x in inputs]
+    largest = max((x.shape for x in aligned), key=graph.fixed_size)
+    if any(size not in (1, full) for x in aligned for size, full in zip(x.shape, largest, strict=True)):
+        raise scope.needs("inputs of one shape")
+    return aligned

@@ -1,0 +1,176 @@
+"""Nested layer specs to a flat list of nodes, each with a unique name and the names of what it reads."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from trainer.config import Spec
+from trainer.errors import ConfigError, Fault, suggestion
+
+INPUT = "input"
+MAX_LAYERS = 2000
+BLOCKS = ("sequential", "residual")
+MERGES = ("add", "multiply", "concat")
+
+# Stands for an input that could not be found. No layer can have this name.
+_MISSING = ""
+
+
+@dataclass
+class Node:
+    """One use of a layer. A residual block leaves a node for its sum, and a sequential block leaves none."""
+
+    name: str
+    spec: Spec
+    inputs: tuple[str, ...]
+    owner: str
+    """The node whose weights this one uses."""
+    frozen: bool
+    initializer: Spec | None
+    bias_initializer: Spec | None
+
+    @property
+    def kind(self) -> str:
+        return str(self.spec.kind)
+
+
+def written_layers(layers: Sequence[Spec]) -> Iterator[Spec]:
+    """Every entry once, with blocks before what they hold."""
+    for spec in layers:
+        yield spec
+        if spec.kind in BLOCKS:
+            yield from written_layers(spec.options.layers)
+
+
+class Wiring:
+    """The nodes of a network in running order, and what is wrong with their names and connections."""
+
+    def __init__(self, layers: Sequence[Spec]) -> None:
+        self.nodes: list[Node] = []
+        self.faults: list[Fault] = []
+        self._written = self._declared_names(layers)
+        # What each name so far stands for: one node, or all those of a block, ending in its output.
+        self._named: dict[str, list[Node]] = {}
+        self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._chain(layers, INPUT, (), "")
+        if not self.faults:
+            self._report_unused()
+
+    def _declared_names(self, layers: Sequence[Spec]) -> dict[str, Spec]:
+        names: dict[str, Spec] = {}
+        for spec in written_layers(layers):
+            if spec.name is None:
+                continue
+            if spec.name in names:
+                line = names[spec.name].fault("", "name").place.line
+                where = f" on line {line}" if line else ""
+                self._fault(spec, f"The layer{where} is already called '{spec.name}'.", "name")
+            elif spec.name == INPUT:
+                self._fault(spec, f"'{INPUT}' is the name of the data. Choose another.", "name")
+            elif not spec.name or "." in spec.name:
+                self._fault(spec, "A layer's name cannot be empty or hold a dot.", "name")
+            else:
+                names[spec.name] = spec
+        return names
+
+    def _fault(self, spec: Spec, message: str, *keys: str | int) -> None:
+        self.faults.append(spec.fault(message, *keys))
+
+    def _chain(self, layers: Sequence[Spec], previous: str, blocks: tuple[Spec, ...], copy: str) -> str:
+        """Add layers that follow `previous`, and return the last one's name. `copy` tells repeats apart."""
+        for spec in layers:
+            first = len(self.nodes)
+            inputs = self._inputs(spec, previous)
+            original = None if spec.share is None else self._find(spec, spec.share, "share")
+            if spec.kind in BLOCKS:
+                self._block(spec, inputs[0], blocks, copy)
+            else:
+                self._add(spec, inputs, blocks, copy)
+            added = self.nodes[first:]
+            if original:
+                self._share(spec, added, original)
+            if added:
+                previous = added[-1].name
+            if spec.name:
+                self._named[spec.name] = added
+        return previous
+
+    def _block(self, spec: Spec, previous: str, blocks: tuple[Spec, ...], copy: str) -> None:
+        for number in range(1, spec.options.repeat + 1):
+            inner_copy = f"{copy}.{number}" if spec.options.repeat > 1 else copy
+            output = self._chain(spec.options.layers, previous, (spec, *blocks), inner_copy)
+            if output == previous:
+                return
+            if spec.kind == "residual":
+                self._add(spec, (previous, output), blocks, inner_copy)
+            previous = self.nodes[-1].name
+
+    def _add(self, spec: Spec, inputs: tuple[str, ...], blocks: tuple[Spec, ...], copy: str) -> None:
+        levels = (spec, *blocks)
+        if len(self.nodes) == MAX_LAYERS:
+            message = f"A network can have at most {MAX_LAYERS} layers, counting repeats."
+            raise ConfigError(*self.faults, levels[-1].fault(message))
+        numbered = (f"{spec.kind}_{number}" for number in self._numbers[spec.kind])
+        name = spec.name + copy if spec.name else next(each for each in numbered if each not in self._written)
+        node = Node(
+            name,
+            spec,
+            inputs,
+            owner=name,
+            frozen=any(level.frozen for level in levels),
+            initializer=next((level.initializer for level in levels if level.initializer), None),
+            bias_initializer=next(
+                (level.bias_initializer for level in levels if level.bias_initializer), None
+            ),
+        )
+        self.nodes.append(node)
+        self._named[name] = [node]
+
+    def _inputs(self, spec: Spec, previous: str) -> tuple[str, ...]:
+        names = []
+        for index, name in enumerate(spec.inputs or ()):
+            found = None if name == INPUT else self._find(spec, name, "inputs", index)
+            names.append(found[-1].name if found else INPUT if name == INPUT else _MISSING)
+        if spec.kind in MERGES and len(names) < 2:
+            self._fault(
+                spec, f"{spec.kind} needs two or more layers by name: inputs: [one, other].", "inputs"
+            )
+        elif spec.kind not in MERGES and len(names) > 1:
+            message = f"{spec.kind} takes one input, but is given {len(names)}. Join them with concat or add."
+            self._fault(spec, message, "inputs")
+        else:
+            return tuple(names) or (previous,)
+        return (_MISSING,)
+
+    def _find(self, spec: Spec, name: str, *keys: str | int) -> list[Node] | None:
+        if name in self._named:
+            return self._named[name]
+        if name in self._written:
+            message = (
+                f"'{name}' does not come before this layer. Name an earlier one: layers run in the order"
+                " written, and cannot form a cycle."
+            )
+        else:
+            message = f"No layer is called '{name}'.{suggestion(name, [INPUT, *self._written, *self._named])}"
+        self._fault(spec, message, *keys)
+        return None
+
+    def _share(self, spec: Spec, added: list[Node], original: list[Node]) -> None:
+        kinds, original_kinds = ([node.kind for node in nodes] for nodes in (added, original))
+        if kinds != original_kinds:
+            listed = ", ".join(original_kinds[:8]) + (", ..." if len(original_kinds) > 8 else "")
+            message = f"{spec.kind} cannot share the weights of '{spec.share}', which is made of: {listed}."
+            self._fault(spec, message, "share")
+            return
+        for node, source in zip(added, original, strict=True):
+            node.owner = source.owner
+
+    def _report_unused(self) -> None:
+        read = {name for node in self.nodes for name in node.inputs}
+        for node in self.nodes[:-1]:
+            if node.name not in read:
+                message = (
+                    f"Nothing reads '{node.spec.name or node.kind}'. Name it in some inputs, or remove it."
+                )
+                self._fault(node.spec, message)

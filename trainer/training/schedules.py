@@ -1,0 +1,86 @@
+"""Learning-rate schedules, as graph functions of the step counter."""
+
+import math
+from collections.abc import Callable
+
+from trainer import graph
+from trainer.backends import Backend
+from trainer.config import Spec
+from trainer.graph import Tensor
+
+_LAST_STEP = 2**31 - 1
+
+
+class Schedule:
+    """The factor on the learning rate at each step. `state` starts as zeros and belongs in a checkpoint."""
+
+    def __init__(self, spec: Spec, step: Tensor, steps_per_epoch: int, epochs: int) -> None:
+        self._spec = spec
+        self._step = step
+        self._steps_per_epoch = steps_per_epoch
+        self._epochs = epochs
+        self._warmup_steps = round(spec.warmup_epochs * steps_per_epoch)
+        self.state: list[Tensor] = []
+        kinds: dict[str, Callable[[Spec], Tensor]] = {
+            "constant": lambda config: graph.constant(1.0),
+            "step": lambda config: self._drops(config.factor, config.every),
+            "exponential": lambda config: self._drops(config.factor, 1),
+            "polynomial": self._polynomial,
+            "cosine": self._cosine,
+            "reduce_on_plateau": self._plateau,
+        }
+        self.factor = kinds[spec.kind](spec.options)
+        if self._warmup_steps:
+            self.factor *= graph.minimum((step.cast("float") + 1) / float(self._warmup_steps), 1)
+
+    def end_epoch(self, backend: Backend, loss: float) -> None:
+        """Tell the schedule an epoch's validation loss, or its training loss if there is none."""
+        if self._spec.kind != "reduce_on_plateau":
+            return
+        config = self._spec.options
+        drops, best, waited, started = (backend.read(variable).item() for variable in self.state)
+        if not started or loss < best * (1 - config.threshold):
+            best, waited = loss, 0
+        elif waited < config.patience:
+            waited += 1
+        else:
+            drops, waited = drops + 1, 0
+        for variable, value in zip(self.state, (drops, best, waited, 1), strict=True):
+            backend.write(variable, value)
+
+    def _drops(self, factor: float, epochs: int) -> Tensor:
+        count = self._step // min(epochs * self._steps_per_epoch, _LAST_STEP)
+        return graph.exp(count.cast("float") * math.log(factor))
+
+    def _polynomial(self, config: Spec) -> Tensor:
+        left = self._share_left(config)
+        power = graph.exp(graph.log(graph.maximum(left, 1e-30)) * config.power)
+        return _down_to(config.final_factor, graph.where(left > 0, power, 0))
+
+    def _cosine(self, config: Spec) -> Tensor:
+        # (1 + cos(pi * done)) / 2, in a form that keeps its precision as it nears zero.
+        sine = _sine(self._share_left(config) * (math.pi / 2))
+        return _down_to(config.final_factor, sine * sine)
+
+    def _plateau(self, config: Spec) -> Tensor:
+        self.state = [graph.variable(f"schedule.{name}") for name in ("drops", "best", "waited", "started")]
+        return graph.maximum(graph.exp(self.state[0] * math.log(config.factor)), config.final_factor)
+
+    def _share_left(self, config: Spec) -> Tensor:
+        """Falls from one at the end of the warm-up to zero at the end of the schedule."""
+        end = min(round((config.epochs or self._epochs) * self._steps_per_epoch), _LAST_STEP)
+        if end <= self._warmup_steps:
+            return (self._step.cast("float") < float(self._warmup_steps)).cast("float")
+        return graph.clip((end - self._step).cast("float") / float(end - self._warmup_steps), 0, 1)
+
+
+def _down_to(final_factor: float, falling: Tensor) -> Tensor:
+    return falling * (1 - final_factor) + final_factor
+
+
+def _sine(angle: Tensor) -> Tensor:
+    """The Taylor series, which up to a right angle is exact to 1e-11. The graph has no sine of its own."""
+    square, series = angle * angle, graph.constant(1.0)
+    for power in range(15, 1, -2):
+        series = 1 - series * square * (1 / (power * (power - 1)))
+    return angle * series
