@@ -1,0 +1,186 @@
+@0xc7e2b9a4d15f8a33;
+# Where the data is, how it is split, and how it becomes the network's input.
+
+using import "annotations.capnp".below;
+using import "annotations.capnp".default;
+using import "annotations.capnp".doc;
+using import "annotations.capnp".inline;
+using import "annotations.capnp".map;
+using import "annotations.capnp".max;
+using import "annotations.capnp".maxLength;
+using import "annotations.capnp".min;
+using import "annotations.capnp".minLength;
+using import "annotations.capnp".optional;
+using import "annotations.capnp".OptionalInt;
+using file = import "annotations.capnp".path;
+
+struct DataConfig $doc("The data to train on.") {
+  union {
+    table @0 :TableConfig $doc("A table with one row an example.");
+    arrays @1 :ArraysConfig $doc("Arrays of inputs and targets.");
+    images @2 :ImagesConfig $doc("Image files, in one folder a class.");
+    series @3 :SeriesConfig $doc("A table with one row a time step.");
+  }
+}
+
+struct SplitConfig $doc("Which rows are held out. A series is always split by time.") {
+  validation @0 :Float64 $default("0.1") $min(0) $below(1)
+    $doc("Share of rows that choose the best weights.");
+  test @1 :Float64 $default("0.1") $min(0) $below(1)
+    $doc("Share of rows that give the final score.");
+  stratify @2 :Bool $default("true")
+    $doc("Whether a random split keeps each class's share.");
+  group @3 :Text $optional
+    $doc("A table's column whose equal values stay in one split, such as a patient.");
+  time @4 :Text $optional
+    $doc("A table's column by which the latest rows are held out.");
+}
+
+struct TableConfig $doc("A table with one row an example.") {
+  path @0 :Text $file
+    $doc("A CSV or TSV file (gzipped or not), a Parquet file or an xlsx workbook.");
+  testPath @1 :Text $file $optional
+    $doc("A file of test rows. It replaces `split.test`.");
+  target @2 :List(Text) $minLength(1)
+    $doc("The column to predict, or several.");
+  ignore @3 :List(Text) $default("[]")
+    $doc("Columns to leave out.");
+  columns @4 :List(Text) $default("[]")
+    $doc("The names of all columns, for a file with no header row.");
+  types @5 :List(TypeEntry) $map $default("{}")
+    $doc("Types of columns, such as `{zip: category}`. The others are inferred.");
+  missing @6 :List(Text) $default("[]")
+    $doc("Further markers of a missing value. Numbers match by value.");
+  encoding @7 :Text $default("utf-8")
+    $doc("The text encoding of a CSV or TSV file.");
+  sheet @8 :Text $optional
+    $doc("The sheet of a workbook. Left out, the first that has the target.");
+  decimal @9 :DecimalMark $default("auto")
+    $doc("The decimal mark, for a file whose numbers do not settle it.");
+  dateOrder @10 :DateOrder $default("auto")
+    $doc("How to read 01/02/2024, for a column whose dates do not settle it.");
+  weights @11 :Text $optional
+    $doc("A column that says how much each row counts in training.");
+  features @12 :FeaturesConfig $default("{}")
+    $doc("How columns become the network's input.");
+}
+
+struct SeriesConfig $doc("A table with one row a time step.") {
+  table @0 :TableConfig $inline
+    $doc("The keys of a table.");
+  time @1 :List(Text) $maxLength(6) $default("[]")
+    $doc("A date or number column, or year, month, day, hour... columns. Left out, the file's order.");
+  group @2 :Text $optional
+    $doc("The column that tells several series apart.");
+  window @3 :UInt32 $default("24") $min(1) $max(100000)
+    $doc("How many rows the network sees.");
+  horizon @4 :UInt32 $default("1") $min(1) $max(100000)
+    $doc("How many following rows it forecasts.");
+}
+
+struct ArraysConfig $doc("Arrays from IDX (gzipped or not), `.npy` or `file.npz:key`.") {
+  inputs @0 :Text $file
+    $doc("One example along the first axis. uint8 with three or more axes is images.");
+  targets @1 :Text $file
+    $doc("Class labels, soft labels, zeros and ones, or values.");
+  testInputs @2 :Text $file $optional
+    $doc("Test inputs. They replace `split.test`.");
+  testTargets @3 :Text $file $optional
+    $doc("The targets of the test inputs.");
+  weights @4 :Text $file $optional
+    $doc("How much each example counts in training.");
+  augment @5 :AugmentConfig $default("{}")
+    $doc("Random changes to training images.");
+}
+
+struct ImagesConfig $doc("Image files, in one folder a class.") {
+  path @0 :Text $file
+    $doc("The folder that holds the class folders.");
+  testPath @1 :Text $file $optional
+    $doc("A like folder of test images. It replaces `split.test`.");
+  size @2 :List(UInt32) $optional $minLength(1) $maxLength(2) $min(1) $max(4096)
+    $doc("Height and width, or one number for both. Left out, the usual size, scaled down to 128.");
+  channels @3 :OptionalInt $optional $min(1) $max(3)
+    $doc("1 for grey or 3 for colour. Left out, 1 if every training image is grey.");
+  augment @4 :AugmentConfig $default("{}")
+    $doc("Random changes to training images.");
+}
+
+struct AugmentConfig $doc("Random changes to each training image, drawn anew at every step.") {
+  flip @0 :Bool $default("false")
+    $doc("Mirrors half of the images left to right.");
+  shift @1 :UInt32 $default("0") $max(4096)
+    $doc("Moves an image by up to this many pixels each way, filling with black.");
+  brightness @2 :Float64 $default("0") $min(0) $max(1)
+    $doc("Multiplies an image by a factor within this distance of 1.");
+  cutout @3 :UInt32 $default("0") $max(4096)
+    $doc("Blacks out a square with this side.");
+}
+
+struct FeaturesConfig $doc("How a table's columns become the network's input.") {
+  numbers @0 :NumberEncoding $default("standard")
+    $doc("The encoding of number columns.");
+  categories @1 :CategoryEncoding $default("one_hot")
+    $doc("The encoding of category columns.");
+  columns @2 :List(EncodingEntry) $map $default("{}")
+    $doc("Encodings of single columns, such as `{income: log}`.");
+  bins @3 :UInt32 $default("128") $min(1) $max(4096)
+    $doc("The most bins of a quantile or piecewise-linear column.");
+  embeddingSize @4 :UInt32 $default("16") $min(1) $max(4096)
+    $doc("The width of an embedded column.");
+  minCount @5 :UInt32 $default("2") $min(1)
+    $doc("Categories in fewer training rows than this are pooled.");
+  maxCategories @6 :UInt32 $default("256") $min(1) $max(100000)
+    $doc("A one-hot column keeps this many of its commonest categories and pools the rest.");
+}
+
+struct TypeEntry {
+  column @0 :Text $doc("The column's name.");
+  type @1 :ColumnType $doc("Its type.");
+}
+
+struct EncodingEntry {
+  column @0 :Text $doc("The column's name.");
+  encoding @1 :ColumnEncoding $doc("Its encoding.");
+}
+
+enum ColumnType {
+  number @0;
+  category @1;
+  boolean @2;
+  date @3;
+}
+
+enum NumberEncoding {
+  standard @0;
+  quantile @1;
+  log @2;
+  piecewiseLinear @3;
+}
+
+enum CategoryEncoding {
+  oneHot @0;
+  embedding @1;
+}
+
+enum ColumnEncoding {
+  standard @0;
+  quantile @1;
+  log @2;
+  piecewiseLinear @3;
+  oneHot @4;
+  embedding @5;
+}
+
+enum DecimalMark {
+  auto @0;
+  point @1;
+  comma @2;
+}
+
+enum DateOrder {
+  auto @0;
+  dayFirst @1;
+  monthFirst @2;
+  yearFirst @3;
+}

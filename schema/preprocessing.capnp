@@ -1,0 +1,85 @@
+@0xb84f61d0a29c7e15;
+# What a model remembers of its training data.
+#
+# A table reaches the graph as `numbers` (float32, NaN for missing) and `categories` (int32, 0 for a rare or
+# unseen value), each holding its columns in the order of `columns`.
+
+using import "annotations.capnp".doc;
+
+struct Preprocessing {
+  kind @0 :DataKind $doc("What the model was trained on.");
+  target @1 :Target $doc("What it predicts.");
+  columns @2 :List(Column) $doc("The input columns of a table or series.");
+  tableFormat @3 :TableFormat $doc("How the training table was written.");
+  series @4 :Series $doc("How the rows of a series become windows.");
+  arrayShape @5 :List(UInt32) $doc("The shape of one array or image.");
+  arrayDtype @6 :Text $doc("float32; uint8 for images, which are divided by 255; int32 for tokens.");
+  vocabularySize @7 :UInt32 $doc("One more than the largest token allowed.");
+}
+
+enum DataKind {
+  table @0;
+  arrays @1;
+  images @2;
+  series @3;
+}
+
+struct Target {
+  kind @0 :TargetKind $doc("The task.");
+  names @1 :List(Text) $doc("The target columns; `label` for arrays, images and soft labels.");
+  shape @2 :List(UInt32) $doc("The shape of one example's target; empty for a single class.");
+  dtype @3 :Text $doc("float32; int32 for classes; uint8 for images.");
+  classes @4 :List(Text) $doc("Class labels as written. For a single yes/no target: no, then yes.");
+  offsets @5 :List(Float64) $doc("Values are stored as (value - offset) / unit.");
+  units @6 :List(Float64) $doc("See offsets.");
+  means @7 :List(Float64) $doc("The network learns (stored - mean) / deviation.");
+  deviations @8 :List(Float64) $doc("See means.");
+  relative @9 :Bool $doc("Whether a window's last value takes the place of the mean.");
+}
+
+enum TargetKind {
+  classes @0;
+  softLabels @1;
+  yesNo @2;
+  values @3;
+}
+
+struct Column {
+  name @0 :Text $doc("The column's name.");
+  type @1 :Text $doc("number, category, boolean or date.");
+  dateOrder @2 :Text $doc("day_first, month_first, year_first, or empty where no date needed one.");
+  numbers @3 :List(Number) $doc("One for a number or boolean, and one for each calendar feature of a date.");
+  categories @4 :List(Text) $doc("The known categories, whose indexes count from 1.");
+  embeddingSize @5 :UInt32 $doc("The width of the embedding; 0 for one-hot.");
+}
+
+struct Number {
+  part @0 :Text $doc("A date's calendar feature.");
+  offset @1 :Float64 $doc("The graph takes (value - offset) / unit; the fields below are in those units.");
+  unit @2 :Float64 $doc("See offset.");
+  encoding @3 :Text $doc("standard, log, quantile or piecewise_linear.");
+  fill @4 :Float64 $doc("What replaces a missing value.");
+  missingShare @5 :Float64 $doc("The share of training rows with no value. Above 0, a feature flags them.");
+  edges @6 :List(Float64) $doc("The edges of the bins.");
+  levels @7 :List(Float64) $doc("quantile: each edge's rank. piecewise_linear: each bin's mean.");
+  mean @8 :Float64 $doc("Subtracted from the value, its logarithm or its rank.");
+  deviation @9 :Float64 $doc("Divides the result. 0 for a constant column, whose feature is always 0.");
+}
+
+struct TableFormat {
+  encoding @0 :Text $doc("The text encoding.");
+  sheet @1 :Text $doc("The sheet that the config named.");
+  header @2 :List(Text) $doc("The names of the columns of a file with no header row.");
+  missing @3 :List(Text) $doc("Further markers of a missing value.");
+  decimal @4 :Text $doc("point, comma, or empty where no number had one.");
+}
+
+struct Series {
+  window @0 :UInt32 $doc("Rows that the network sees.");
+  horizon @1 :UInt32 $doc("Rows that it forecasts.");
+  time @2 :List(Text) $doc("The columns that give a row's time.");
+  group @3 :Text $doc("The column that tells series apart.");
+  dateOrder @4 :Text $doc("As for a column.");
+  step @5 :Float64 $doc("The usual distance between rows.");
+  stepUnit @6 :Text $doc("number, second, weekday, month or month_end.");
+}

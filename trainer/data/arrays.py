@@ -1,0 +1,305 @@
+"""Data that is already numeric: arrays of inputs and of targets."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from trainer.config import Spec
+from trainer.data import splits, targets
+from trainer.data.array_files import convert, open_array, stretches
+from trainer.data.cells import number_text
+from trainer.data.columns import match_labels
+from trainer.data.examples import Dataset, Examples, Needs
+from trainer.data.notes import Notes, listed
+from trainer.data.preprocessing import Array, Preprocessing, Shape, Target
+from trainer.data.statistics import LARGEST, to_stored
+from trainer.data.tables import scale_weights, shares_of
+from trainer.errors import DataError
+
+MAX_VOCABULARY = 2**31 - 1
+# The most target values from which a scale is fitted.
+_SCALE_SAMPLE = 1 << 22
+
+
+def _is_image(array: Array) -> bool:
+    return array.dtype == np.uint8 and array.ndim >= 3
+
+
+def _example_shape(array: Array) -> Shape:
+    return (
+        (*array.shape[1:], 1)
+        if array.ndim == 1 or (array.ndim == 3 and _is_image(array))
+        else array.shape[1:]
+    )
+
+
+def _require_numbers(array: Array, name: str) -> None:
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{name} must hold numbers, but holds {array.dtype.name}. Tables take text.")
+
+
+def _refuse(name: str, rows: Array, first: int, faulty: Array, problem: str) -> None:
+    if faulty.any():
+        place = np.unravel_index(int(faulty.argmax()), faulty.shape)
+        raise DataError(f"{name}, index {first + place[0]}: {rows[place]} {problem}")
+
+
+def _check_finite(name: str, rows: Array, first: int) -> Array:
+    if (
+        rows.dtype.kind == "f"
+        and rows.size
+        and not -LARGEST < float(rows.min()) <= float(rows.max()) < LARGEST
+    ):
+        faulty = ~(np.abs(rows, dtype=np.float64) < LARGEST)
+        _refuse(name, rows, first, faulty, f"is not a finite number below {LARGEST:g}.")
+    return rows
+
+
+def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
+    inputs, name = open_array(options.inputs, "inputs")
+    labels, labels_name = open_array(options.targets, "targets")
+    _require_numbers(inputs, name)
+    _require_pairs(inputs, name, labels, labels_name)
+    target = _choose_target(labels, labels_name, needs)
+    # Values wait for their scale, which needs the split, which needs the classes.
+    stored = None if target.kind == "values" else _store_targets(target, labels, labels_name, notes)
+    classes = splits.strata(target, stored) if split.stratify and stored is not None else None
+    parts = splits.split_randomly(
+        len(inputs), shares_of(split, options.test_inputs is not None), seed, classes
+    )
+    train = splits.rows_of(parts, splits.TRAIN)
+    if stored is None:
+        target = _fit_scale(target, labels, labels_name, train, needs)
+        stored = _store_targets(target, labels, labels_name, notes)
+
+    dtype = "int32" if needs.tokens else "uint8" if _is_image(inputs) else "float32"
+    shape = inputs.shape[1:] if needs.tokens else _example_shape(inputs)
+    preprocessing = Preprocessing("arrays", target, array_shape=shape, array_dtype=dtype)
+    if needs.tokens:
+        size = needs.vocabulary_size or _vocabulary_size(inputs, name, options.test_inputs)
+        preprocessing = dataclasses.replace(preprocessing, vocabulary_size=size)
+    arrays = {"input": store_array(preprocessing, inputs, name, notes), "targets": stored}
+    if options.weights is not None:
+        arrays["weights"] = _read_weights(options.weights, inputs, name, train)
+    test = None
+    if options.test_inputs is not None:
+        test = read_labelled_arrays(preprocessing, options.test_inputs, options.test_targets, notes)
+    return splits.divide(preprocessing, arrays, parts, test)
+
+
+def _require_pairs(inputs: Array, name: str, others: Array, other_name: str) -> None:
+    if not len(inputs):
+        raise DataError(f"{name} has no examples.")
+    if len(inputs) != len(others):
+        raise DataError(f"{name} has {len(inputs):,} examples, but {other_name} has {len(others):,}.")
+
+
+def _vocabulary_size(inputs: Array, name: str, test_source: str | None) -> int:
+    sources = [(inputs, name)] + ([open_array(test_source, "inputs")] if test_source else [])
+    largest = 0.0
+    for array, array_name in sources:
+        _require_numbers(array, array_name)
+        for rows in stretches(array):
+            largest = max(largest, float(_check_finite(array_name, array[rows], rows.start).max(initial=0)))
+    return min(int(largest) + 1, MAX_VOCABULARY)
+
+
+def _read_weights(source: str, inputs: Array, inputs_name: str, train: Array) -> Array:
+    weights, name = open_array(source, "weights")
+    _require_numbers(weights, name)
+    _require_pairs(inputs, inputs_name, weights, name)
+    if weights.size != len(weights):
+        raise DataError(f"{name} must hold one weight an example, but has the shape {weights.shape}.")
+    _refuse(
+        name, weights, 0, _check_finite(name, weights, 0) < 0, "is no weight. Weights are numbers from 0 up."
+    )
+    return scale_weights(weights.reshape(-1), train, name)
+
+
+def with_model_shape(preprocessing: Preprocessing, array: Array, name: str) -> Array:
+    """The array as a batch of the model's inputs. One example may come without its batch axis."""
+    shape = preprocessing.array_shape
+    spellings = [shape, shape[:-1]] if shape[-1:] == (1,) else [shape]
+    if array.shape[1:] in spellings:
+        return array.reshape(len(array), *shape)
+    if array.shape in spellings:
+        return array.reshape(1, *shape)
+    raise DataError(f"The model takes examples of shape {shape}, but those of {name} have {array.shape[1:]}.")
+
+
+def store_array(preprocessing: Preprocessing, array: Array, name: str, notes: Notes, start: int = 0) -> Array:
+    """Inputs in the model's type and shape. `start` is the index of the first, for messages."""
+    _require_numbers(array, name)
+    dtype, size = preprocessing.array_dtype, preprocessing.vocabulary_size
+    if dtype == "uint8" and array.dtype.kind in "fb":
+        raise DataError(
+            f"The model takes uint8 images, which it divides by 255 itself. {name} holds {array.dtype}."
+        )
+    if dtype == "float32" and _is_image(array):
+        raise DataError(
+            f"The model was trained on numbers that pass unchanged, but {name} holds uint8 images. "
+            "Convert them to floats, scaled as the training data was."
+        )
+
+    def check(rows: Array, first: int) -> Array:
+        _check_finite(name, rows, start + first)
+        if dtype == "int32":
+            faulty = (rows < 0) | (rows >= size) | (rows % 1 != 0)
+            _refuse(
+                name, rows, start + first, faulty, f"is no token. Tokens are whole numbers below {size:,}."
+            )
+        elif dtype == "uint8" and rows.dtype != np.uint8:
+            _refuse(name, rows, start + first, (rows < 0) | (rows > 255), "is not a pixel from 0 to 255.")
+        return rows
+
+    return convert(with_model_shape(preprocessing, array, name), dtype, check, notes, in_place=True)
+
+
+def _distinct(labels: Array, limit: float = math.inf) -> Array:
+    """The sorted distinct values, or more than `limit` of them."""
+    distinct = np.unique(labels[:0])
+    for rows in stretches(labels):
+        if len(distinct) <= limit:
+            distinct = np.union1d(distinct, labels[rows])
+    return distinct
+
+
+def _label_texts(distinct: Array) -> list[str]:
+    if distinct.dtype.kind == "f":
+        return [number_text(value) for value in distinct.tolist()]
+    return [
+        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        for value in distinct.tolist()
+    ]
+
+
+def _choose_target(labels: Array, name: str, needs: Needs) -> Target:
+    names, shape = (targets.LABEL,), labels.shape[1:]
+    is_single, is_text = labels.size == len(labels), labels.dtype.kind in "US"
+    if not is_text or needs.target == "values":
+        _require_numbers(labels, name)
+    for rows in stretches(labels):
+        _check_finite(name, labels[rows], rows.start)
+    kind = needs.target
+    if kind == "infer":
+        kind = "classes" if is_text else _infer_kind(labels)
+    elif kind == "soft_labels" and (is_single or is_text or not _are_soft_labels(labels)):
+        kind = "classes"
+    if kind == "soft_labels":
+        return Target(kind, names, shape, classes=tuple(map(str, range(shape[-1]))))
+    if kind == "values":
+        if not _is_image(labels):
+            return Target(kind, names, shape or (1,))
+        return Target(kind, names, _example_shape(labels), "uint8", deviations=(255.0,))
+
+    distinct = _distinct(labels, limit=1 << 20)
+    if kind == "yes_no" and not (is_single and len(distinct) == 2):
+        _require_numbers(labels, name)
+        is_pixels = _is_image(labels) and distinct[-1] > 1
+        shape = _example_shape(labels)
+        return (
+            Target(kind, names, shape, "uint8", deviations=(255.0,))
+            if is_pixels
+            else Target(kind, names, shape)
+        )
+    if not is_text and targets.are_continuous(distinct.astype(np.float64), labels.size):
+        raise DataError(
+            f"The loss needs classes, but {name} is continuous, with {len(distinct):,} values from "
+            f"{distinct[0]:g} to {distinct[-1]:g}. Use mean_squared_error, or cross_entropy for soft labels."
+        )
+    target = targets.class_target(
+        name, targets.LABEL, _label_texts(distinct), dataclasses.replace(needs, target=kind)
+    )
+    return target if is_single else dataclasses.replace(target, shape=shape[:-1] if shape[-1] == 1 else shape)
+
+
+def _is_one_hot(labels: Array) -> bool:
+    head = labels[:1000]
+    return (
+        labels.ndim > 1 and head.min() >= 0 and np.allclose(head.sum(axis=-1, dtype=np.float64), 1, atol=1e-3)
+    )
+
+
+def _are_soft_labels(labels: Array) -> bool:
+    """Whether the last axis runs over classes. Otherwise these are whole numbers: a class at each step."""
+    if labels.dtype.kind != "f":
+        return _is_one_hot(labels)
+    head = labels[:1000]
+    return bool(head.max() <= 1 or (head % 1).any())
+
+
+def _infer_kind(labels: Array) -> Any:
+    distinct = _distinct(labels, limit=targets.FEW_CLASSES).astype(np.float64)
+    if labels.size > len(labels):
+        if _is_one_hot(labels):
+            return "soft_labels"
+        if np.isin(distinct, (0, 1)).all():
+            return "yes_no"
+    return "classes" if targets.are_few_whole_numbers(distinct) else "values"
+
+
+def _fit_scale(target: Target, labels: Array, name: str, train: Array, needs: Needs) -> Target:
+    if target.dtype == "uint8":
+        return target
+    sample = labels[train[:: len(train) * math.prod(target.shape) // _SCALE_SAMPLE + 1]]
+    # Each of several targets has its own scale. The values of an image or a sequence share one.
+    return targets.fit_scale(
+        target, sample.reshape(-1, target.shape[0] if len(target.shape) == 1 else 1), needs
+    )
+
+
+def _store_targets(target: Target, labels: Array, name: str, notes: Notes) -> Array:
+    if [size for size in labels.shape[1:] if size != 1] != [size for size in target.shape if size != 1]:
+        raise DataError(
+            f"The model's targets have the shape {target.shape}, but those of {name} {labels.shape[1:]}."
+        )
+    labels = labels.reshape(len(labels), *target.shape)
+    if target.classes and target.kind != "soft_labels":
+        return _store_classes(target, labels, name, notes)
+    _require_numbers(labels, name)
+    if target.dtype == "uint8" and labels.dtype != np.uint8:
+        raise DataError(f"The model's targets are uint8 images, but {name} holds {labels.dtype}.")
+    is_rescaled = any(target.offsets) or set(target.units) != {1}
+
+    def check(rows: Array, first: int) -> Array:
+        _check_finite(name, rows, first)
+        if target.kind == "yes_no" and target.dtype != "uint8":
+            _refuse(
+                name, rows, first, (rows < 0) | (rows > 1), "is not from 0 to 1, as a yes/no target must be."
+            )
+        elif target.kind == "soft_labels":
+            _refuse(name, rows, first, rows < 0, "is negative, and cannot be a class's probability.")
+        return to_stored(rows, np.array(target.offsets), np.array(target.units)) if is_rescaled else rows
+
+    return convert(labels, target.dtype, check, notes, in_place=not is_rescaled)
+
+
+def _store_classes(target: Target, labels: Array, name: str, notes: Notes) -> Array:
+    labels = labels.astype(str) if labels.dtype == object else labels
+    distinct = _distinct(labels, limit=len(target.classes))
+    texts = _label_texts(distinct)
+    indexes = match_labels(texts, target.classes)
+    if (indexes < 0).any():
+        unknown = [text for text, index in zip(texts, indexes, strict=True) if index < 0]
+        raise DataError(f"{name} has labels that the model does not know: {listed(unknown, 20)}.")
+
+    def look_up(rows: Array, first: int) -> Array:
+        found: Array = indexes[np.searchsorted(distinct, rows)]
+        return found
+
+    return convert(labels, target.dtype, look_up, notes, in_place=False)
+
+
+def read_labelled_arrays(
+    preprocessing: Preprocessing, source: Any, labels_source: Any, notes: Notes
+) -> Examples:
+    if labels_source is None:
+        raise DataError("Scoring arrays needs their targets. Give them with --targets, or as `targets`.")
+    inputs, name = open_array(source, "inputs")
+    labels, labels_name = open_array(labels_source, "targets")
+    inputs = store_array(preprocessing, inputs, name, notes)
+    _require_pairs(inputs, name, labels, labels_name)
+    arrays = {"input": inputs, "targets": _store_targets(preprocessing.target, labels, labels_name, notes)}
+    return Examples(preprocessing, arrays, np.arange(len(inputs), dtype=np.int32))

@@ -1,0 +1,194 @@
+"""A table as it was read, before any column has a type. Every file format and data frame ends up here."""
+
+import dataclasses
+import datetime
+import decimal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer.data.preprocessing import Array
+from trainer.errors import DataError
+
+# The code of a cell that is not text.
+NUMERIC = -1
+# Whole numbers beyond this are not exact in float64.
+EXACT_INTEGERS = 2**53
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column. A cell is `texts[code]` or, with the code NUMERIC, an entry of `numbers` (NaN if empty).
+
+    Each distinct text is held once, so that parsing it costs the same for any number of rows. `codes` is None
+    where no cell is text, and `numbers` where all are.
+    """
+
+    codes: Array | None
+    texts: Sequence[str]
+    numbers: Array | None
+
+    def __len__(self) -> int:
+        return len(self.codes if self.codes is not None else self.all_numbers())
+
+    def all_codes(self) -> Array:
+        return np.full(len(self), NUMERIC, np.int32) if self.codes is None else self.codes
+
+    def all_numbers(self) -> Array:
+        return np.full(len(self.all_codes()), np.nan) if self.numbers is None else self.numbers
+
+    def text_counts(self) -> Array:
+        """How many cells hold each text."""
+        if self.codes is None:
+            return np.zeros(0, np.int64)
+        return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
+
+    def with_values(self, values: Array) -> Array:
+        """The column as float64, given the value of each text."""
+        if self.codes is None:
+            return self.all_numbers()
+        of_texts: Array = np.append(values, np.nan)[self.codes]
+        return of_texts if self.numbers is None else np.where(self.codes == NUMERIC, self.numbers, of_texts)
+
+    def as_text(self) -> tuple[Array, list[str]]:
+        """Codes and distinct texts for every cell, with numbers written out."""
+        if self.numbers is None:
+            return self.all_codes(), list(self.texts)
+        codes = self.all_codes().copy()
+        numeric = codes == NUMERIC
+        distinct, inverse = np.unique(self.numbers[numeric], return_inverse=True)
+        codes[numeric] = inverse + len(self.texts)
+        return recode(codes, [*self.texts, *map(number_text, distinct.tolist())])
+
+    def as_strings(self) -> Array:
+        codes, texts = self.as_text()
+        strings: Array = np.array(texts, dtype=object)[codes]
+        return strings
+
+    def is_empty(self) -> Array:
+        empty: Array = np.isnan(self.with_values(np.array([0.0 if text else np.nan for text in self.texts])))
+        return empty
+
+    def select(self, rows: Array) -> "Cells":
+        numbers = None if self.numbers is None else self.numbers[rows]
+        if self.codes is None:
+            return Cells(None, (), numbers)
+        selected = Cells(self.codes[rows], self.texts, numbers)
+        used = selected.text_counts() > 0
+        new_codes = np.append(np.cumsum(used) - 1, NUMERIC).astype(np.int32)
+        texts = [self.texts[index] for index in np.flatnonzero(used).tolist()]
+        return Cells(new_codes[selected.codes], texts, numbers)
+
+
+def number_text(number: float) -> str:
+    if number != number:
+        return ""
+    return str(int(number)) if abs(number) < 1e16 and number.is_integer() else repr(number)
+
+
+def recode(codes: Array, texts: Iterable[str]) -> tuple[Array, list[str]]:
+    """Merge equal texts."""
+    distinct: dict[str, int] = {}
+    new_codes = [distinct.setdefault(text, len(distinct)) for text in texts]
+    return np.array([*new_codes, NUMERIC], np.int32)[codes], list(distinct)
+
+
+def text_cells(codes: Array, texts: Iterable[str], numbers: Array | None = None) -> Cells:
+    """Cells whose texts may still have spaces round them."""
+    return Cells(*recode(codes, map(str.strip, texts)), numbers)
+
+
+def cells_of_strings(strings: Sequence[str]) -> Cells:
+    distinct = {text: code for code, text in enumerate(dict.fromkeys(strings))}
+    return text_cells(np.fromiter(map(distinct.__getitem__, strings), np.int32, len(strings)), distinct)
+
+
+def cells_of_objects(objects: Sequence[Any]) -> Cells:
+    """Cells from Python values of any type, as a workbook or a list holds them."""
+    numbers = np.full(len(objects), np.nan)
+    codes = np.full(len(objects), NUMERIC, np.int32)
+    distinct: dict[str, int] = {}
+    for row, item in enumerate(objects):
+        cell = item if type(item) is str else _text_or_number(item)
+        if isinstance(cell, str):
+            codes[row] = distinct.setdefault(cell, len(distinct))
+        else:
+            numbers[row] = cell
+    return text_cells(codes, distinct, numbers)
+
+
+def _text_or_number(item: Any) -> str | float:
+    if isinstance(item, bool | np.bool_):
+        return "true" if item else "false"
+    if isinstance(item, int | np.integer):
+        return float(item) if abs(int(item)) <= EXACT_INTEGERS else str(item)
+    if isinstance(item, float | np.floating | decimal.Decimal):
+        return float(item)
+    # pandas' missing values are recognised by name, so that pandas need not be imported.
+    if item is None or type(item).__name__ in ("NAType", "NaTType") or str(item) == "NaT":
+        return np.nan
+    if isinstance(item, datetime.date):
+        return item.isoformat().removesuffix("T00:00:00")
+    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
+
+
+def join_cells(parts: Sequence[Cells]) -> Cells:
+    numbers = None
+    if any(part.numbers is not None for part in parts):
+        numbers = np.concatenate([part.all_numbers() for part in parts])
+    if all(part.codes is None for part in parts):
+        return Cells(None, (), numbers)
+    distinct: dict[str, int] = {}
+    codes = []
+    for part in parts:
+        new_codes = [distinct.setdefault(text, len(distinct)) for text in part.texts]
+        codes.append(np.array([*new_codes, NUMERIC], np.int32)[part.all_codes()])
+    return Cells(np.concatenate(codes), list(distinct), numbers)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns, and where each row came from.
+
+    `names` lists every column of the source, read or not. `decimal` is the decimal mark that its numbers
+    settle, if they do.
+    """
+
+    source: str
+    names: Sequence[str]
+    columns: dict[str, Cells]
+    lines: Array
+    line_word: str = "line"
+    decimal: str = ""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def select(self, rows: Array) -> "Table":
+        """The rows where the mask `rows` is true."""
+        if rows.all():
+            return self
+        columns = {name: cells.select(rows) for name, cells in self.columns.items()}
+        return dataclasses.replace(self, columns=columns, lines=self.lines[rows])
+
+    def error(self, name: str, faulty: Array, problem: str) -> DataError:
+        """An error about the first cell of a column for which the mask `faulty` is true."""
+        row, count = int(np.argmax(faulty)), int(np.count_nonzero(faulty))
+        value = self.columns[name].select(np.array([row])).as_strings()[0]
+        shown = repr(value[:60]) if value else "an empty cell"
+        others = f" ({count:,} cells are like this.)" if count > 1 else ""
+        return DataError(
+            f"{self.source}, {self.line_word} {self.lines[row]}, column '{name}': {shown} {problem}{others}"
+        )
+
+
+def join_tables(parts: Sequence[Table]) -> Table:
+    """One table from consecutive parts, which are emptied column by column to keep the peak of memory low."""
+    if len(parts) == 1:
+        return parts[0]
+    names = list(parts[0].columns)
+    columns = {name: join_cells([part.columns.pop(name) for part in parts]) for name in names}
+    lines = np.concatenate([part.lines for part in parts])
+    return dataclasses.replace(parts[0], columns=columns, lines=lines)

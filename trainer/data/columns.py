@@ -1,0 +1,188 @@
+"""Giving a column its type, and reading its cells as that type."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.data import dates
+from trainer.data.cells import Cells, Table, number_text, recode
+from trainer.data.numerals import BOOLEANS, MISSING_MARKERS, PLAIN, ZERO_PADDED, are_booleans, read_numbers
+from trainer.data.preprocessing import Array, ColumnType, TableFormat
+
+# How many of a column's distinct texts decide its type.
+_TYPE_SAMPLE = 2000
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A column's values: float64 with NaN for missing, or for a category, indexes into `texts`."""
+
+    type: ColumnType
+    values: Array
+    texts: Sequence[str] = ()
+    date_order: str = ""
+
+    def is_missing(self) -> Array:
+        missing: Array
+        if self.type == "category":
+            missing = np.array([not text for text in self.texts], bool)[self.values]
+        else:
+            missing = np.isnan(self.values)
+        return missing
+
+    def select(self, rows: Array) -> "Parsed":
+        return dataclasses.replace(self, values=self.values[rows])
+
+
+def infer_type(cells: Cells, table_format: TableFormat) -> ColumnType:
+    """The type that at least half of the cells have. Reading them then refuses the rest by name."""
+    counts = cells.text_counts() * ~_are_missing(cells.texts, table_format)
+    present = np.flatnonzero(counts)
+    numeric_cells = 0 if cells.numbers is None else np.count_nonzero(~np.isnan(cells.numbers))
+    if not len(present):
+        return "number"
+    if any(map(ZERO_PADDED.fullmatch, (cells.texts[index] for index in present.tolist()))):
+        return "category"
+    sample = present[:: len(present) // _TYPE_SAMPLE + 1]
+    texts = [cells.texts[index] for index in sample.tolist()]
+    weights = counts[sample] * (counts.sum() / counts[sample].sum())
+    half = (numeric_cells + counts.sum()) / 2
+    if not numeric_cells and are_booleans(texts):
+        return "boolean"
+    if numeric_cells + weights[read_numbers(texts).is_number].sum() >= half:
+        return "number"
+    if weights[~np.isnan(dates.read_dates(texts)).all(axis=1)].sum() >= half:
+        return "date"
+    return "category"
+
+
+def parse_column(
+    table: Table, name: str, kind: ColumnType, table_format: TableFormat, date_order: str = ""
+) -> Parsed:
+    """Read a column as `kind`. An empty `date_order` must be settled by the column itself."""
+    cells = table.columns[name]
+    if kind == "category":
+        codes, texts = cells.as_text()
+        missing = _are_missing(texts, table_format, standard=False)
+        composed = (unicodedata.normalize("NFC", text) for text in texts)
+        return Parsed(
+            kind, *recode(codes, ("" if gap else text for text, gap in zip(composed, missing, strict=True)))
+        )
+    if kind == "date":
+        return _parse_dates(table, name, table_format, date_order)
+    missing = _are_missing(cells.texts, table_format)
+    if kind == "boolean":
+        of_texts = np.array([BOOLEANS.get(text.lower(), np.nan) for text in cells.texts], np.float64)
+        of_texts = np.where(np.isnan(of_texts), read_numbers(cells.texts).point, of_texts)
+    else:
+        of_texts = _number_values(table, name, table_format)
+    # Infinity marks the texts that cannot be read.
+    values = cells.with_values(np.where(missing, np.nan, np.where(np.isnan(of_texts), np.inf, of_texts)))
+    if markers := missing_numbers(table_format):
+        values = np.where(np.isin(values, markers), np.nan, values)
+    faulty = np.isinf(values) if kind == "number" else (values != 0) & (values != 1) & ~np.isnan(values)
+    if faulty.any():
+        raise table.error(name, faulty, _not_a("finite number" if kind == "number" else "yes or no", name))
+    return Parsed(kind, values)
+
+
+def _not_a(what: str, name: str) -> str:
+    return (
+        f"is not a {what}. Correct it, list it under `missing`, or train with `types: {{{name}: category}}`."
+    )
+
+
+def missing_numbers(table_format: TableFormat) -> list[float]:
+    return [float(marker) for marker in table_format.missing if PLAIN.fullmatch(marker)]
+
+
+def _are_missing(texts: Sequence[str], table_format: TableFormat, standard: bool = True) -> Array:
+    markers = {marker.strip().lower() for marker in table_format.missing} | (
+        MISSING_MARKERS if standard else {""}
+    )
+    missing = np.array([text.lower() in markers for text in texts], bool)
+    if not standard and (numbers := missing_numbers(table_format)):
+        missing |= np.isin(read_numbers(texts).point, numbers)
+    return missing
+
+
+def _number_values(table: Table, name: str, table_format: TableFormat) -> Array:
+    """The value of each text. 1,234 goes by its column, else its table, else the config or the model."""
+    cells = table.columns[name]
+    readings = read_numbers(cells.texts)
+    marks = readings.marks
+    mark = marks.pop() if len(marks) == 1 else table.decimal or table_format.decimal
+    if not mark:
+        # Read with a comma, 1,234 is the smaller number and 1.234 the larger. Only the first is in doubt.
+        doubtful = cells.with_values(np.abs(readings.comma) < np.abs(readings.point)) == 1
+        if cells.codes is not None and (doubtful := doubtful & (cells.codes >= 0)).any():
+            problem = "may have a decimal comma or a thousands comma. Set `decimal` to comma or point."
+            raise table.error(name, doubtful, problem)
+    return readings.values(mark)
+
+
+def _parse_dates(table: Table, name: str, table_format: TableFormat, order: str) -> Parsed:
+    codes, texts = table.columns[name].as_text()
+    present = ~(_are_missing(texts, table_format) | _are_missing(texts, table_format, standard=False))
+    readings = np.full((len(texts), len(dates.ORDERS)), np.nan)
+    written = [_with_dashes(text) for text, is_present in zip(texts, present, strict=True) if is_present]
+    readings[present] = dates.read_dates(written)
+    unreadable = np.isnan(readings) & present[:, None]
+    if unreadable.all(axis=1).any():
+        raise table.error(name, unreadable.all(axis=1)[codes], _not_a("date", name))
+    if (readings[present] == readings[present][:, :1]).all():
+        return Parsed("date", readings[codes, 0], date_order=order)
+
+    chosen = dates.ORDERS.index(order) if order else int(unreadable.sum(axis=0).argmin())
+    if unreadable[:, chosen].any():
+        problem = f"is not written {dates.ORDERS[chosen].replace('_', ' ')}, as this column's dates are."
+        raise table.error(name, unreadable[codes, chosen], problem)
+    rivals = [] if order else np.flatnonzero(~unreadable.any(axis=0)).tolist()
+    doubtful = present & (readings[:, rivals] != readings[:, [chosen]]).any(axis=1)
+    if doubtful.any():
+        choices = " or ".join(dates.ORDERS[index] for index in rivals)
+        problem = f"can be read in two ways. Set `date_order` to {choices}, or write dates as 2024-12-31."
+        raise table.error(name, doubtful[codes], problem)
+    return Parsed("date", readings[codes, chosen], date_order=dates.ORDERS[chosen])
+
+
+def _with_dashes(text: str) -> str:
+    """20241231 and 2024 pass for numbers, and are dates only in a column that is said to hold dates."""
+    if not text.isdigit() or len(text) not in (4, 6, 8):
+        return text
+    return f"{text[:4]}-{text[4:6] or '01'}-{text[6:] or '01'}"
+
+
+def label_key(label: str) -> str:
+    """What is left of a label when its letter case and the spelling of a number or boolean do not count."""
+    label = label.casefold()
+    if label in MISSING_MARKERS:
+        return ""
+    if label in ("yes", "no"):
+        return "true" if label == "yes" else "false"
+    if ZERO_PADDED.fullmatch(label) or len(label) > 15:
+        return label
+    number = label.replace(",", ".")
+    return number_text(float(number)) if PLAIN.fullmatch(number) else label
+
+
+def match_labels(texts: Sequence[str], known: Sequence[str]) -> Array:
+    """The index in `known` of each text, or -1. A text with no exact match takes the only one like it."""
+    exact = {label: index for index, label in enumerate(known)}
+    indexes = [exact.get(text, -1) for text in texts]
+    if -1 in indexes:
+        alike: dict[str, int] = {}
+        # Spreadsheets and data frames turn 007 into 7.
+        for index, label in enumerate(known):
+            key = label_key(label)
+            spellings = {key, key.lstrip("0") if ZERO_PADDED.fullmatch(key) else key}
+            for spelling in spellings:
+                alike[spelling] = -1 if spelling in alike else index
+        indexes = [
+            alike.get(label_key(text), -1) if index < 0 else index
+            for text, index in zip(texts, indexes, strict=True)
+        ]
+    return np.array(indexes, np.int32)

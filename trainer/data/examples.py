@@ -1,0 +1,96 @@
+"""Data in the form that training and prediction use: stored arrays, and row indexes into them."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from trainer.data.preprocessing import Array, Preprocessing, TargetKind
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the loss and the network ask of the data.
+
+    `soft_labels` also takes plain class labels, and the fitted target then says `classes`. `tokens` is for a
+    network that starts with an embedding. `scale_target` is false where the last layer bounds its output.
+    """
+
+    target: TargetKind | Literal["infer"] = "infer"
+    tokens: bool = False
+    vocabulary_size: int | None = None
+    scale_target: bool = True
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some rows of a set of stored arrays.
+
+    The arrays are those of `Preprocessing.raw_inputs`, then `targets` and `weights` where there are any. In
+    a series they hold one row a time step, and each of `rows` is the last step of a window. `labels` holds
+    the columns that stand before each prediction: one entry an example, or `horizon` of them for a series.
+    """
+
+    preprocessing: Preprocessing
+    arrays: Mapping[str, Array]
+    rows: Array
+    labels: Mapping[str, Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        """One array's values for examples `start` to `stop`, as the graph takes them."""
+        array, rows = self.arrays[name], self.rows[start:stop]
+        steps = window_steps(self.preprocessing, name)
+        if steps is None:
+            return array.take(rows, axis=0)
+        windows: Array = array.take(rows[:, None] + steps, axis=0)
+        return windows.reshape(len(rows), *self.preprocessing.target.shape) if name == "targets" else windows
+
+    def inputs(self, start: int = 0, stop: int | None = None) -> list[Array]:
+        """The arrays of `Preprocessing.raw_inputs` for examples `start` to `stop`."""
+        return [self.take(raw.name, start, stop) for raw in self.preprocessing.raw_inputs]
+
+    def targets(self, start: int = 0, stop: int | None = None) -> Array:
+        """Class indexes, soft labels, zeros and ones, or values in the user's units."""
+        return self.preprocessing.target.to_user_units(self.take("targets", start, stop))
+
+    def last_values(self) -> Array:
+        """The forecast that repeats each window's last value, shaped like `targets()`. For series only."""
+        target = self.preprocessing.target
+        repeated = np.tile(self.take("last"), self.preprocessing.series.horizon)
+        return target.to_user_units(repeated.reshape(len(self), *target.shape))
+
+
+def window_steps(preprocessing: Preprocessing, name: str) -> Array | None:
+    """Which rows of a stored array an example takes, relative to its own; None for its own row alone."""
+    if preprocessing.kind != "series" or name in ("last", "weights"):
+        return None
+    if name == "targets":
+        return np.arange(1, preprocessing.series.horizon + 1, dtype=np.int32)
+    return np.arange(1 - preprocessing.series.window, 1, dtype=np.int32)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The three splits. Training and validation share arrays, as does `test` without a file of its own."""
+
+    preprocessing: Preprocessing
+    train: Examples
+    validation: Examples
+    test: Examples
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when any stored value, split or fitted statistic does."""
+        arrays = [self.train.rows, self.validation.rows, self.test.rows, *self.train.arrays.values()]
+        if self.test.arrays is not self.train.arrays:
+            arrays += self.test.arrays.values()
+        checksum = zlib.crc32(repr(self.preprocessing).encode())
+        for array in arrays:
+            checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
+        return f"{len(self.train)}-{len(self.validation)}-{len(self.test)}-{checksum:08x}"

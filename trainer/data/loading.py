@@ -1,0 +1,107 @@
+"""From a config's `data` and `split` to a data set, and what can be checked of them without one."""
+
+import codecs
+import io
+from collections import Counter
+from pathlib import Path
+
+from trainer.config import Spec
+from trainer.data import arrays, series, tables
+from trainer.data.array_files import split_key
+from trainer.data.examples import Dataset, Needs
+from trainer.data.notes import Notes
+from trainer.data.preprocessing import Shape
+from trainer.errors import ConfigError, Fault, suggestion
+
+_PATH_KEYS = ("path", "test_path", "inputs", "targets", "test_inputs", "test_targets")
+
+
+def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes | None = None) -> Dataset:
+    """Read, split and fit. Raises ConfigError or DataError."""
+    if faults := check_options(data, split):
+        raise ConfigError(*faults)
+    notes, options = notes or Notes(), data.options
+    if needs.tokens and data.kind != "arrays":
+        hint = " To embed columns, set `features: {categories: embedding}`." if data.kind != "images" else ""
+        raise data.error(f"An embedding layer takes tokens, which only `arrays` can hold.{hint}")
+    if data.kind == "table":
+        dataset = tables.load_table(options, split, seed, needs, notes)
+    elif data.kind == "series":
+        dataset = series.load_series(options, split, needs, notes)
+    elif data.kind == "arrays":
+        dataset = arrays.load_arrays(options, split, seed, needs, notes)
+    else:
+        from trainer.data.images import load_images
+
+        dataset = load_images(options, split, seed, needs, notes)
+    if is_augmented(data) and len(shape := dataset.preprocessing.input_shape) != 3:
+        raise options.error(
+            f"augment needs (height, width, channels), but the inputs have {shape}.", "augment"
+        )
+    for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
+        if getattr(split, name) and not len(examples):
+            notes.add(f"There is too little data to hold out any {name} rows.")
+    return dataset
+
+
+def is_augmented(data: Spec) -> bool:
+    augment = getattr(data.options, "augment", None)
+    return augment is not None and any(augment.plain().values())
+
+
+def check_options(data: Spec, split: Spec) -> list[Fault]:
+    """The faults that show without opening a file."""
+    options, faults = data.options, []
+    has_test_file = any(getattr(options, key, None) is not None for key in ("test_path", "test_inputs"))
+    if sum(tables.shares_of(split, has_test_file)) >= 1:
+        faults.append(
+            split.fault("validation and test must add up to less than 1, to leave rows for training.")
+        )
+    if split.group and split.time:
+        faults.append(split.fault("A split is by group or by time, not both.", "time"))
+    for key in ("group", "time"):
+        if getattr(split, key) and data.kind != "table":
+            hint = f" A series has its own `{key}`." if data.kind == "series" else ""
+            faults.append(split.fault(f"Only a table can be split by {key}.{hint}", key))
+    if data.kind == "arrays" and (options.test_inputs is None) != (options.test_targets is None):
+        faults.append(options.fault("test_inputs and test_targets go together."))
+    if data.kind == "images" and options.channels == 2:
+        faults.append(options.fault("channels is 1 for grey or 3 for colour.", "channels"))
+    return faults + (_check_table(options, split) if data.kind in ("table", "series") else [])
+
+
+def _check_table(options: Spec, split: Spec) -> list[Fault]:
+    faults = []
+    try:
+        io.TextIOWrapper(io.BytesIO(), codecs.lookup(options.encoding).name)
+    except (LookupError, ValueError):
+        message = f"'{options.encoding}' is no text encoding, as utf-8 and cp1252 are."
+        faults.append(options.fault(f"{message} The encodings of columns go under `features`.", "encoding"))
+    for name, count in Counter(options.columns).items():
+        if count > 1:
+            faults.append(options.fault(f"columns lists '{name}' twice.", "columns"))
+    is_target = set()
+    for name, spec, keys in tables.mentions_of(options, split):
+        if name in is_target and keys[0] not in ("types", "columns"):
+            faults.append(
+                spec.fault(f"'{name}' is already the target, and cannot stand in `{keys[0]}`.", *keys)
+            )
+        if keys[0] == "target":
+            is_target.add(name)
+        if options.columns and name.casefold() not in map(str.casefold, options.columns):
+            faults.append(spec.fault(f"`columns` has no '{name}'.{suggestion(name, options.columns)}", *keys))
+    return faults
+
+
+def declared_input_shape(data: Spec) -> Shape | None:
+    """The network's input shape, where the config alone gives it."""
+    options = data.options
+    if data.kind == "images" and options.size and options.channels:
+        return (*(options.size * 2)[:2], options.channels)
+    return None
+
+
+def data_paths(data: Spec) -> list[Path]:
+    """The files and folders that the config reads."""
+    keys = (*_PATH_KEYS, "weights") if data.kind == "arrays" else _PATH_KEYS
+    return [split_key(value)[0] for key in keys if (value := getattr(data.options, key, None))]

@@ -1,0 +1,207 @@
+"""What a model remembers of its training data. Mirrors schema/preprocessing.capnp field for field."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
+TargetKind = Literal["classes", "soft_labels", "yes_no", "values"]
+ColumnType = Literal["number", "category", "boolean", "date"]
+
+# The category index of a rare or unseen value. Known values count from 1.
+UNKNOWN = 0
+
+
+@dataclass(frozen=True)
+class RawInput:
+    """One array that the graph takes for a batch. The shape leaves out the batch."""
+
+    name: str
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Number:
+    """One column of the `numbers` array, which holds (value - offset) / unit as float32.
+
+    The offset is 0 and the unit 1 unless float32 could not tell the values apart. The other statistics are
+    in stored units. `part` names a date's calendar feature. A constant column has the deviation 0.
+    """
+
+    part: str = ""
+    offset: float = 0.0
+    unit: float = 1.0
+    encoding: str = "standard"
+    fill: float = 0.0
+    missing_share: float = 0.0
+    edges: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
+    mean: float = 0.0
+    deviation: float = 1.0
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input column of a table. A category has `categories`; every other type has `numbers`."""
+
+    name: str
+    type: ColumnType
+    date_order: str = ""
+    numbers: tuple[Number, ...] = ()
+    categories: tuple[str, ...] = ()
+    embedding_size: int = 0
+
+    @cached_property
+    def category_indexes(self) -> dict[str, int]:
+        return {category: index for index, category in enumerate(self.categories, start=UNKNOWN + 1)}
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the model predicts. `shape` is one example's stored target: () for a single class.
+
+    Values are stored as (value - offset) / unit, and the network learns (stored - mean) / deviation. Those
+    four have one entry a name, or one in all. A `relative` forecast has the last value in the mean's place.
+    """
+
+    kind: TargetKind
+    names: tuple[str, ...]
+    shape: Shape
+    dtype: str = "float32"
+    classes: tuple[str, ...] = ()
+    offsets: tuple[float, ...] = (0.0,)
+    units: tuple[float, ...] = (1.0,)
+    means: tuple[float, ...] = (0.0,)
+    deviations: tuple[float, ...] = (1.0,)
+    relative: bool = False
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of a table that hold this target."""
+        return self.classes if self.kind == "soft_labels" else self.names
+
+    @property
+    def output_shape(self) -> Shape:
+        """The shape that the network's last layer must give."""
+        return (*self.shape, len(self.classes)) if self.kind == "classes" else self.shape
+
+    def to_user_units(self, stored: Array) -> Array:
+        """Stored values in the user's units: float64 where float32 could not hold them."""
+        if not any(self.offsets) and all(unit == 1 for unit in self.units):
+            return stored
+        by_name = stored.reshape(-1, len(self.offsets)).astype(np.float64)
+        values: Array = by_name * np.array(self.units) + np.array(self.offsets)
+        return values.reshape(stored.shape)
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    """How the training table was written. `decimal` and `header` settle what another file leaves open."""
+
+    encoding: str = "utf-8"
+    sheet: str = ""
+    header: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    decimal: str = ""
+
+
+@dataclass(frozen=True)
+class Series:
+    """How rows become windows. `step` is the usual distance between rows, in `step_unit`."""
+
+    window: int = 0
+    horizon: int = 0
+    time: tuple[str, ...] = ()
+    group: str = ""
+    date_order: str = ""
+    step: float = 1.0
+    step_unit: str = "number"
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """All that turns raw data into the network's input, and its output into predictions.
+
+    Arrays and images have one input of `array_shape` and `array_dtype`: uint8 for images, int32 for tokens.
+    """
+
+    kind: Literal["table", "arrays", "images", "series"]
+    target: Target
+    columns: tuple[Column, ...] = ()
+    table_format: TableFormat = TableFormat()
+    series: Series = Series()
+    array_shape: Shape = ()
+    array_dtype: str = "float32"
+    vocabulary_size: int = 0
+
+    @cached_property
+    def numbers(self) -> tuple[Number, ...]:
+        """The columns of the `numbers` array, in order."""
+        return tuple(number for column in self.columns for number in column.numbers)
+
+    @cached_property
+    def is_rescaled(self) -> bool:
+        """Whether any number is stored as other than its own value."""
+        return any(number.offset or number.unit != 1 for number in self.numbers)
+
+    @cached_property
+    def category_columns(self) -> tuple[Column, ...]:
+        """The columns of the `categories` array, in order."""
+        return tuple(column for column in self.columns if column.type == "category")
+
+    @cached_property
+    def raw_inputs(self) -> tuple[RawInput, ...]:
+        """The arrays that prediction takes, in a fixed order."""
+        if self.kind in ("arrays", "images"):
+            return (RawInput("input", self.array_shape, self.array_dtype),)
+        steps = (self.series.window,) if self.kind == "series" else ()
+        inputs = [
+            RawInput("numbers", (*steps, len(self.numbers)), "float32"),
+            RawInput("categories", (*steps, len(self.category_columns)), "int32"),
+        ]
+        if self.kind == "series":
+            inputs.append(RawInput("last", (len(self.target.names),), self.target.dtype))
+        return tuple(raw for raw in inputs if raw.shape[-1])
+
+    @property
+    def raw_target(self) -> RawInput:
+        return RawInput("targets", self.target.shape, self.target.dtype)
+
+    @cached_property
+    def input_shape(self) -> Shape:
+        """The shape of the network's input."""
+        if self.kind in ("arrays", "images"):
+            return self.array_shape
+        width = sum(column.embedding_size or len(column.categories) + 1 for column in self.category_columns)
+        for number in self.numbers:
+            width += len(number.edges) - 1 if number.encoding == "piecewise_linear" else 1
+            width += number.missing_share > 0
+        return (self.series.window, width) if self.kind == "series" else (width,)
+
+    def to_plain(self) -> dict[str, Any]:
+        """Plain values for the schema's Preprocessing struct."""
+        return dataclasses.asdict(self)
+
+    @staticmethod
+    def from_plain(plain: Mapping[str, Any]) -> "Preprocessing":
+        columns = [
+            Column(**_frozen({**column, "numbers": [Number(**_frozen(part)) for part in column["numbers"]]}))
+            for column in plain["columns"]
+        ]
+        parts = {
+            "columns": columns,
+            "target": Target(**_frozen(plain["target"])),
+            "table_format": TableFormat(**_frozen(plain["table_format"])),
+            "series": Series(**_frozen(plain["series"])),
+        }
+        return Preprocessing(**_frozen({**plain, **parts}))
+
+
+def _frozen(plain: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in plain.items()}

@@ -1,0 +1,169 @@
+"""Tables from any source: a file of any format, a dict of columns, a data frame or an array."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainer.data.cells import EXACT_INTEGERS, Cells, Table, cells_of_objects, join_tables, number_text
+from trainer.data.delimited import read_delimited
+from trainer.data.header import (
+    SEARCHED_ROWS,
+    Request,
+    check_header,
+    filled_width,
+    find_header,
+    positions_to_read,
+    respell,
+)
+from trainer.data.notes import Notes, listed
+from trainer.data.numerals import decimal_mark
+from trainer.errors import DataError, suggestion
+
+IN_MEMORY = "the data"
+# What xlsx and ods files start with, and what xls files do.
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_table(source: Any, request: Request, notes: Notes) -> Table:
+    return join_tables(list(read_blocks(source, request, notes)))
+
+
+def read_blocks(source: Any, request: Request, notes: Notes) -> Iterator[Table]:
+    """The source's rows in consecutive tables, of which there is at least one."""
+    if not isinstance(source, str | os.PathLike):
+        yield _read_memory(source, request, notes)
+        return
+    path = Path(source)
+    try:
+        start = b""
+        # A pipe cannot be read twice, and is taken for text.
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(4)
+        if start == b"PAR1":
+            from trainer.data.queries import read_parquet
+
+            yield from read_parquet(path, request, notes)
+        elif start in _WORKBOOK_STARTS:
+            yield _read_workbook(path, request, notes)
+        else:
+            yield from read_delimited(path, request, notes)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: Path, error: OSError) -> DataError:
+    if not isinstance(error, FileNotFoundError):
+        return DataError(f"{path} cannot be read: {error.strerror or error}.")
+    neighbours = os.listdir(path.parent) if os.access(path.parent, os.R_OK) else []
+    return DataError(f"{path} does not exist.{suggestion(path.name, neighbours[:1000])}")
+
+
+def require_columns(table: Table, names: list[str]) -> None:
+    absent = [name for name in dict.fromkeys(names) if name not in table.columns]
+    if absent:
+        hint = suggestion(absent[0], set(table.names) - set(names)) or f" It has {listed(table.names)}."
+        raise DataError(f"{table.source} has no column {listed(absent)}.{hint}")
+
+
+def _read_workbook(path: Path, request: Request, notes: Notes) -> Table:
+    import python_calamine as calamine
+
+    sheets = []
+    try:
+        with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
+            names = workbook.sheet_names
+            wanted = request.format.sheet
+            chosen = [name for name in names if name.casefold() == wanted.casefold()]
+            # The sheet that a model was trained on is only a preference in other workbooks.
+            if wanted and not chosen and not request.only_known:
+                raise DataError(f"{path} has no sheet '{wanted}'. It has {listed(names)}.")
+            for name in chosen or names:
+                sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+                rows = sheet.to_python()
+                top = [[_cell_text(cell) for cell in row] for row in rows[:SEARCHED_ROWS]]
+                sheets.append((find_header(top, request), name, rows, top, (sheet.start or (0, 0))[0]))
+    except calamine.CalamineError as error:
+        raise DataError(f"{path} cannot be read as a workbook: {error}") from None
+    if not sheets:
+        raise DataError(f"{path} is empty.")
+    header, name, rows, top, first = max(
+        sheets, key=lambda sheet: (sheet[0].matches, len(sheet[0].names) > 1)
+    )
+    if sum(bool(sheet[0].names) for sheet in sheets) > 1:
+        notes.add(f"Reading the sheet '{name}' of {path}. `sheet` names another.")
+    check_header(str(path), header, top, request, notes)
+    rows, width = rows[header.first_row :], len(header.names)
+    if rows and len(rows[0]) < width:
+        raise DataError(f"{path} has {len(rows[0])} columns, but `columns` names {width}.")
+    if any(filled_width([_cell_text(cell) for cell in row[width:]]) for row in rows):
+        notes.add(f"Cells to the right of the named columns of {path} are left out.")
+    positions = positions_to_read(str(path), header.names, request, notes)
+    columns = {
+        name: cells_of_objects([row[position] for row in rows]) for name, position in positions.items()
+    }
+    lines = np.arange(len(rows)) + first + header.first_row + 1
+    return Table(str(path), header.names, columns, lines, "row", _decimal_mark(columns))
+
+
+def _cell_text(cell: Any) -> str:
+    return number_text(cell) if isinstance(cell, float) else str(cell)
+
+
+def _decimal_mark(columns: Mapping[str, Cells]) -> str:
+    return decimal_mark(cells.texts for cells in columns.values())
+
+
+def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
+    if isinstance(source, list | tuple) and source and all(isinstance(row, Mapping) for row in source):
+        keys = dict.fromkeys(key for row in source for key in row)
+        source = {key: [row.get(key) for row in source] for key in keys}
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        keys = dict.fromkeys(source.dtype.names)
+    elif isinstance(source, Mapping) or hasattr(source, "columns"):
+        keys = dict.fromkeys(source if isinstance(source, Mapping) else source.columns)
+    else:
+        source = _columns_by_position(source, [name for name in request.known if name not in request.ignored])
+        keys = dict.fromkeys(source)
+    names = respell([str(key) for key in keys], request.known)
+    originals = list(keys)
+    positions = positions_to_read(IN_MEMORY, names, request, notes)
+    columns = {name: _cells(name, source[originals[position]]) for name, position in positions.items()}
+    lengths = {len(cells): name for name, cells in columns.items()}
+    if len(lengths) > 1:
+        sizes = ", ".join(f"'{name}' has {length:,}" for length, name in lengths.items())
+        raise DataError(f"The columns differ in length: {sizes}.")
+    lines = np.arange(next(iter(lengths), 0)) + 1
+    return Table(IN_MEMORY, names, columns, lines, "row", _decimal_mark(columns))
+
+
+def _columns_by_position(source: Any, names: list[str]) -> dict[str, Any]:
+    array = np.atleast_2d(source if isinstance(source, np.ndarray) else np.array(source, dtype=object))
+    if array.ndim != 2 or array.shape[1] != len(names):
+        raise DataError(
+            f"Expected a path, a dict of columns, a data frame, or an array with the {len(names)} columns "
+            f"{listed(names)}, but got {type(source).__name__} of shape {array.shape}."
+        )
+    return dict(zip(names, array.T, strict=True))
+
+
+def _cells(name: str, column: Any) -> Cells:
+    if isinstance(column, list | tuple):
+        if any(isinstance(item, list | tuple | dict | np.ndarray) for item in column):
+            raise DataError(f"Column '{name}' must hold one value a row, but holds lists.")
+        return cells_of_objects(column)
+    array = np.atleast_1d(column.to_numpy() if hasattr(column, "to_numpy") else column)
+    if array.ndim != 1:
+        raise DataError(f"Column '{name}' must hold one value a row, but has the shape {array.shape}.")
+    if np.ma.is_masked(array):
+        return cells_of_objects(array.tolist())
+    if array.dtype.kind == "f" or (
+        array.dtype.kind in "iu" and np.abs(array).max(initial=0) <= EXACT_INTEGERS
+    ):
+        return Cells(None, (), np.asarray(array, np.float64))
+    return cells_of_objects(
+        array.astype("datetime64[us]").tolist() if array.dtype.kind == "M" else array.tolist()
+    )

@@ -1,0 +1,91 @@
+"""Dividing rows among training, validation and test."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from trainer.data.examples import Dataset, Examples
+from trainer.data.preprocessing import Array, Preprocessing, Target
+
+TRAIN, VALIDATION, TEST = 0, 1, 2
+
+
+class Shares(NamedTuple):
+    validation: float
+    test: float
+
+
+def split_randomly(row_count: int, shares: Shares, seed: int, classes: Array | None = None) -> Array:
+    """The part of each row. Every class keeps its share, and at least one training row."""
+    remaining = np.random.default_rng(seed).permutation(row_count)
+    if classes is None:
+        classes = np.zeros(row_count, np.uint8)
+    classes = classes.astype(np.min_scalar_type(int(classes.max(initial=0))))
+    parts = np.full(row_count, TRAIN, np.uint8)
+    for part, share in ((TEST, shares.test), (VALIDATION, shares.validation)):
+        held_out = _hold_out(classes[remaining], round(row_count * share))
+        parts[remaining[held_out]] = part
+        remaining = remaining[~held_out]
+    return parts
+
+
+def _hold_out(classes: Array, count: int) -> Array:
+    """A mask of `count` rows: the first of each class, in proportion to its size, and never its last."""
+    sizes = np.bincount(classes)
+    count = min(count, len(classes) - int(np.count_nonzero(sizes)))
+    if count <= 0:
+        return np.zeros(len(classes), bool)
+    ranks = np.arange(len(classes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    class_sizes = np.repeat(sizes, sizes)
+    depths = np.empty(len(classes))
+    depths[np.argsort(classes, kind="stable")] = np.where(
+        ranks == class_sizes - 1, 2, (ranks + 0.5) / class_sizes
+    )
+    limit = np.partition(depths, count - 1)[count - 1]
+    held_out: Array = depths < limit
+    held_out[np.flatnonzero(depths == limit)[: count - np.count_nonzero(held_out)]] = True
+    return held_out
+
+
+def split_by_group(groups: Array, shares: Shares, seed: int) -> Array:
+    """The part of each row, with equal `groups` in one part whatever their codes are."""
+    _, first_rows, groups = np.unique(groups, return_index=True, return_inverse=True)
+    places = np.empty(len(first_rows), np.int64)
+    places[np.argsort(first_rows)] = np.random.default_rng(seed).permutation(len(first_rows))
+    return split_in_order(places[groups], shares)
+
+
+def split_in_order(times: Array, shares: Shares) -> Array:
+    """The part of each row, with the latest held out and equal `times` in one part."""
+    _, moments, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    rows_before = np.append(0, np.cumsum(sizes))
+    parts = np.full(len(sizes), TRAIN, np.uint8)
+    end = len(sizes)
+    for part, share in ((TEST, shares.test), (VALIDATION, shares.validation)):
+        count = round(len(times) * share)
+        if count and end > 1:
+            start = 1 + int(np.abs(rows_before[end] - rows_before[1:end] - count).argmin())
+            parts[start:end], end = part, start
+    row_parts: Array = parts[moments]
+    return row_parts
+
+
+def rows_of(parts: Array, part: int) -> Array:
+    return np.flatnonzero(parts == part).astype(np.int32)
+
+
+def strata(target: Target, stored: Array) -> Array | None:
+    """Each row's class, if it has exactly one."""
+    if target.kind == "soft_labels" and len(target.shape) == 1:
+        likeliest: Array = stored.argmax(axis=1)
+        return likeliest
+    return stored.reshape(-1).astype(np.int32) if target.classes and stored.size == len(stored) else None
+
+
+def divide(
+    preprocessing: Preprocessing, arrays: Mapping[str, Array], parts: Array, test: Examples | None
+) -> Dataset:
+    """The data set, with `test` in place of the test part where that has a file of its own."""
+    splits = [Examples(preprocessing, arrays, rows_of(parts, part)) for part in (TRAIN, VALIDATION, TEST)]
+    return Dataset(preprocessing, splits[TRAIN], splits[VALIDATION], splits[TEST] if test is None else test)

@@ -1,0 +1,41 @@
+"""A description of each of a table's columns, from which a config can be drafted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.config import Spec
+from trainer.data import tables
+from trainer.data.columns import Parsed, parse_column
+from trainer.data.features import Flaw, find_flaw
+from trainer.data.notes import Notes
+from trainer.errors import DataError
+
+
+@dataclass(frozen=True)
+class ColumnSurvey:
+    """`fault` says why training would refuse the column as it is; `parsed` then holds it as categories."""
+
+    name: str
+    parsed: Parsed
+    distinct: int
+    missing_share: float
+    flaw: Flaw
+    fault: str = ""
+
+
+def survey_table(options: Spec, split: Spec, notes: Notes) -> list[ColumnSurvey]:
+    """Every column of a table or series that its config does not ignore, over all rows."""
+    table, table_format = tables.read_configured(options, split, notes)
+    surveys = []
+    for name in table.columns:
+        try:
+            parsed, fault = tables.parse_new_column(table, name, options, table_format, notes), ""
+        except DataError as error:
+            parsed, fault = parse_column(table, name, "category", table_format), str(error)
+        missing = parsed.is_missing()
+        distinct = len(np.unique(parsed.values[~missing]))
+        surveys.append(
+            ColumnSurvey(name, parsed, distinct, float(missing.mean()), find_flaw(name, parsed), fault)
+        )
+    return surveys

@@ -1,0 +1,234 @@
+"""Tables with one row an example: from a config to a data set, and from raw rows to a model's inputs."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.config import Spec
+from trainer.data import splits, targets
+from trainer.data.cells import Table
+from trainer.data.columns import Parsed, infer_type, parse_column
+from trainer.data.examples import Dataset, Examples, Needs
+from trainer.data.features import fit_column, parse_known_column, store_inputs
+from trainer.data.header import Request, name_key
+from trainer.data.notes import Notes, listed
+from trainer.data.numerals import ZERO_PADDED
+from trainer.data.preprocessing import Array, Column, Preprocessing, TableFormat
+from trainer.data.sources import read_table, require_columns
+from trainer.errors import ConfigError, DataError, suggestion
+
+# A column's name, the spec that names it, and the keys that lead to it there.
+Mention = tuple[str, Spec, tuple[str | int, ...]]
+
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+
+
+def format_of(options: Spec) -> TableFormat:
+    decimal = "" if options.decimal == "auto" else options.decimal
+    return TableFormat(options.encoding, options.sheet or "", options.columns, options.missing, decimal)
+
+
+def date_order_of(options: Spec) -> str:
+    return "" if options.date_order == "auto" else str(options.date_order)
+
+
+def mentions_of(options: Spec, split: Spec) -> list[Mention]:
+    """Every place where a table's or a series' config names a column."""
+    mentions: list[Mention] = []
+    for spec, keys in ((options, ("target", "time", "group", "weights")), (split, ("group", "time"))):
+        for key in keys:
+            value = getattr(spec, key, None) or ()
+            names = [value] if isinstance(value, str) else value
+            mentions += [(name, spec, (key, index)) for index, name in enumerate(names)]
+    mentions += [(name, options, ("ignore", index)) for index, name in enumerate(options.ignore)]
+    mentions += [(name, options, ("types", name)) for name in options.types]
+    return mentions + [(name, options.features, ("columns", name)) for name in options.features.columns]
+
+
+def read_configured(options: Spec, split: Spec, notes: Notes) -> tuple[Table, TableFormat]:
+    """The training table, with every column that the config names, and the format to store."""
+    mentions = mentions_of(options, split)
+    needed = {name for name, _, keys in mentions if keys[0] in ("target", "time", "group", "weights")}
+    as_text = [name for name, kind in options.types.items() if kind == "category"]
+    request = Request(
+        known=list(dict.fromkeys(name for name, _, _ in mentions)),
+        ignored=set(options.ignore) - needed,
+        as_text=[*as_text, *(name for name, _, keys in mentions if keys[0] == "group")],
+        format=format_of(options),
+    )
+    table = read_table(options.path, request, notes)
+    faults = []
+    for name, spec, keys in mentions:
+        if name not in table.names:
+            twins = [other for other in table.names if name_key(other) == name_key(name)]
+            hint = suggestion(name, twins or table.names) or f" It has {listed(table.names)}."
+            if keys[0] == "target" and not options.columns and not set(request.known) & set(table.names):
+                hint += " If it has no header row, list the names under `columns`."
+            faults.append(spec.fault(f"{table.source} has no column '{name}'.{hint}", *keys))
+    if faults:
+        raise ConfigError(*faults)
+    table_format = dataclasses.replace(request.format, decimal=table.decimal or request.format.decimal)
+    return without_filler(table, notes), table_format
+
+
+def without_filler(table: Table, notes: Notes) -> Table:
+    """The table without its empty rows, or a last row of totals."""
+    empty = np.ones(len(table), bool)
+    for cells in table.columns.values():
+        if empty.any():
+            empty &= cells.is_empty()
+    if empty.all():
+        raise DataError(f"{table.source} has no rows.")
+    last = len(table) - 1 - int(np.argmin(empty[::-1]))
+    for cells in table.columns.values():
+        code = -1 if cells.codes is None else cells.codes[last]
+        if code >= 0 and _TOTAL.fullmatch(cells.texts[code]) and cells.text_counts()[code] == 1:
+            notes.add(f"{table.source}, {table.line_word} {table.lines[last]} holds totals, and is left out.")
+            empty[last] = True
+    return table.select(~empty)
+
+
+def parse_new_column(
+    table: Table, name: str, options: Spec, table_format: TableFormat, notes: Notes
+) -> Parsed:
+    """A column as the config types it or, failing that, as its cells do."""
+    kind = options.types.get(name) or infer_type(table.columns[name], table_format)
+    if kind == "category" and name not in options.types:
+        padded = next(filter(ZERO_PADDED.fullmatch, table.columns[name].texts), None)
+        if padded:
+            notes.add(f"Column '{name}' has codes such as {padded}, and is read as categories. See `types`.")
+    return parse_column(table, name, kind, table_format, date_order_of(options))
+
+
+def fit_columns(
+    parsed: Mapping[str, Parsed], rows: Array, options: Spec, notes: Notes, trend: bool = True
+) -> tuple[Column, ...]:
+    fitted = []
+    for done, (name, column) in enumerate(parsed.items(), start=1):
+        fitted.append(fit_column(name, column.select(rows), options.features, notes, trend))
+        if len(rows) * len(parsed) > 50_000_000:
+            notes.progress("Fitting the columns", done, len(parsed))
+    columns = tuple(column for column in fitted if column)
+    if not columns:
+        raise DataError(f"{options.path} has no input column beside the target and those left out.")
+    return columns
+
+
+def read_weights(table: Table, name: str, table_format: TableFormat, used: Array) -> Array:
+    """Row weights, scaled so that they average 1 over the training rows `used`."""
+    weights = parse_column(table, name, "number", table_format).values
+    if not (weights >= 0).all():
+        raise table.error(name, ~(weights >= 0), "is no weight. Weights are numbers from 0 up.")
+    return scale_weights(weights, used, f"{table.source}, column '{name}'")
+
+
+def scale_weights(weights: Array, used: Array, subject: str) -> Array:
+    mean = weights[used].mean(dtype=np.float64)
+    if not mean:
+        raise DataError(f"{subject}: every training row has the weight 0.")
+    scaled: Array = (weights / mean).astype(np.float32)
+    return scaled
+
+
+def shares_of(split: Spec, has_test_file: bool) -> splits.Shares:
+    return splits.Shares(split.validation, 0.0 if has_test_file else split.test)
+
+
+def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
+    table, table_format = read_configured(options, split, notes)
+    target = targets.choose_target(table, options.target, options.types, table_format, needs)
+    targets.note_odd_classes(target, notes)
+    table, values = _with_targets(table, targets.read_targets(table, target, table_format), notes)
+
+    left_out = {*options.target, *options.ignore, options.weights, split.group}
+    names = [name for name in table.columns if name not in left_out]
+    parsed = {name: parse_new_column(table, name, options, table_format, notes) for name in names}
+    shares = shares_of(split, options.test_path is not None)
+    if split.group:
+        groups = parse_required(
+            table, split.group, parse_column(table, split.group, "category", table_format)
+        )
+        parts = splits.split_by_group(groups.values, shares, seed)
+    elif split.time:
+        parts = splits.split_in_order(parse_time(table, split.time, options, table_format).values, shares)
+    else:
+        classes = splits.strata(target, values) if split.stratify else None
+        parts = splits.split_randomly(len(table), shares, seed, classes)
+    train = splits.rows_of(parts, splits.TRAIN)
+
+    target = targets.fit_scale(target, values[train], needs)
+    # Held-out and future dates lie beyond all training dates, where a trend is pure extrapolation.
+    columns = fit_columns(parsed, train, options, notes, trend=not split.time)
+    preprocessing = Preprocessing("table", target, columns, table_format)
+    arrays = store_inputs(preprocessing, parsed, notes)
+    arrays["targets"] = targets.store_targets(target, values).reshape(len(table), *target.shape)
+    if options.weights:
+        arrays["weights"] = read_weights(table, options.weights, table_format, train)
+    test = None if options.test_path is None else read_labelled_table(preprocessing, options.test_path, notes)
+    return splits.divide(preprocessing, arrays, parts, test)
+
+
+def parse_required(table: Table, name: str, column: Parsed) -> Parsed:
+    if (missing := column.is_missing()).any():
+        raise table.error(name, missing, "leaves the row without its time or group.")
+    return column
+
+
+def parse_time(table: Table, name: str, options: Spec, table_format: TableFormat) -> Parsed:
+    """A column that puts rows in order: dates or numbers."""
+    kind = options.types.get(name) or infer_type(table.columns[name], table_format)
+    is_number = kind == "number" or any(map(ZERO_PADDED.fullmatch, table.columns[name].texts))
+    is_number = is_number and kind != "date"
+    column = parse_column(
+        table, name, "number" if is_number else "date", table_format, date_order_of(options)
+    )
+    return parse_required(table, name, column)
+
+
+def _with_targets(table: Table, values: Array, notes: Notes) -> tuple[Table, Array]:
+    known = np.asarray(~np.isnan(values).any(axis=1))
+    if not known.any():
+        raise DataError(f"{table.source} has no row with a target.")
+    notes.count(f"Rows of {table.source} with no target, left out", len(known) - np.count_nonzero(known))
+    return table.select(known), values[known]
+
+
+def request_for(preprocessing: Preprocessing, names: Sequence[str], keep: Collection[str] = ()) -> Request:
+    """A request for the columns `names` of a table that is written like the model's training table."""
+    return Request(
+        known=list(dict.fromkeys([*names, *keep])),
+        only_known=True,
+        as_text=[*(column.name for column in preprocessing.category_columns), *keep],
+        optional=[name for name in preprocessing.target.columns if name not in names],
+        format=preprocessing.table_format,
+    )
+
+
+def table_examples(preprocessing: Preprocessing, table: Table, keep: Sequence[str], notes: Notes) -> Examples:
+    """Every row of a table as a model's inputs."""
+    require_columns(table, [*(column.name for column in preprocessing.columns), *keep])
+    parsed = {
+        column.name: parse_known_column(table, column, preprocessing) for column in preprocessing.columns
+    }
+    labels = {name: table.columns[name].as_strings() for name in keep}
+    rows = np.arange(len(table), dtype=np.int32)
+    return Examples(preprocessing, store_inputs(preprocessing, parsed, notes), rows, labels)
+
+
+def read_labelled_table(preprocessing: Preprocessing, source: Any, notes: Notes) -> Examples:
+    """The rows that have a target, each labelled with its place in the source."""
+    target = preprocessing.target
+    names = [*(column.name for column in preprocessing.columns), *target.columns]
+    table = read_table(source, request_for(preprocessing, names), notes)
+    require_columns(table, names)
+    table = without_filler(table, notes)
+    table, values = _with_targets(
+        table, targets.read_targets(table, target, preprocessing.table_format), notes
+    )
+    examples = table_examples(preprocessing, table, (), notes)
+    stored = targets.store_targets(target, values).reshape(len(table), *target.shape)
+    labels = {table.line_word: table.lines}
+    return dataclasses.replace(examples, arrays={**examples.arrays, "targets": stored}, labels=labels)

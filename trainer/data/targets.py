@@ -1,0 +1,204 @@
+"""Deciding what a table's target columns are, and reading them."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trainer.data.cells import Table, number_text
+from trainer.data.columns import Parsed, infer_type, label_key, match_labels, parse_column
+from trainer.data.examples import Needs
+from trainer.data.notes import Notes, listed
+from trainer.data.numerals import BOOLEANS, read_numbers
+from trainer.data.preprocessing import Array, ColumnType, TableFormat, Target
+from trainer.data.statistics import mean_and_deviation, storage_scale, to_stored
+from trainer.errors import DataError
+
+# With no loss given, up to this many distinct whole numbers are classes.
+FEW_CLASSES = 20
+LABEL = "label"
+
+
+def are_few_whole_numbers(distinct: Array) -> bool:
+    return len(distinct) <= FEW_CLASSES and bool((distinct == np.floor(distinct)).all())
+
+
+def are_continuous(distinct: Array, count: int) -> bool:
+    """Whether `count` numbers with these sorted distinct values are measurements and not labels."""
+    if (distinct != np.floor(distinct)).any():
+        return True
+    is_sparse = float(distinct[-1]) - float(distinct[0]) >= 2 * len(distinct)
+    return len(distinct) > FEW_CLASSES and (
+        2 * len(distinct) > count or (is_sparse and 10 * len(distinct) > count)
+    )
+
+
+def choose_target(
+    table: Table,
+    names: Sequence[str],
+    types: Mapping[str, ColumnType],
+    table_format: TableFormat,
+    needs: Needs,
+) -> Target:
+    """The target as its columns and the loss describe it, before any scale is fitted."""
+    columns = []
+    for name in names:
+        kind = types.get(name) or infer_type(table.columns[name], table_format)
+        if kind == "date":
+            raise DataError(f"{table.source}: the target '{name}' holds dates, which cannot be predicted.")
+        columns.append(parse_column(table, name, kind, table_format))
+        if columns[-1].is_missing().all():
+            raise DataError(f"{table.source}: the target '{name}' has no values.")
+    if len(names) > 1:
+        return _several_targets(table, tuple(names), columns, needs)
+
+    name, column = names[0], columns[0]
+    if needs.target == "values":
+        if column.type == "category":
+            raise DataError(
+                f"{table.source}: the loss needs numbers, but the target '{name}' holds the categories "
+                f"{listed(column.texts, 4)}. Use a class loss, such as cross_entropy."
+            )
+        return Target("values", (name,), (1,))
+    known = column.values[~column.is_missing()]
+    distinct = np.unique(known)
+    if column.type == "number":
+        is_declared = types.get(name) == "number"
+        if needs.target == "infer" and (is_declared or not are_few_whole_numbers(distinct)):
+            return Target("values", (name,), (1,))
+        if needs.target == "yes_no" and len(distinct) > 2 and distinct[0] >= 0 and distinct[-1] <= 1:
+            return Target("yes_no", (name,), (1,))
+        if are_continuous(distinct, len(known)):
+            raise DataError(
+                f"{table.source}: the loss needs classes, but the target '{name}' is continuous, with "
+                f"{len(distinct):,} values from {distinct[0]:g} to {distinct[-1]:g}. Use mean_squared_error, "
+                f"or if they are classes, set `types: {{{name}: category}}`."
+            )
+    elif name not in types and len(distinct) > max(FEW_CLASSES, len(known) / 2):
+        raise DataError(
+            f"{table.source}: the target '{name}' has {len(distinct):,} different texts in {len(known):,} "
+            f"rows, such as {listed(column.texts, 3)}. For classes, set `types: {{{name}: category}}`."
+        )
+    classes = _labels_as_written(table, name, column, distinct)
+    return class_target(f"{table.source}: the target '{name}'", name, classes, needs)
+
+
+def class_target(subject: str, name: str, classes: Sequence[str], needs: Needs) -> Target:
+    """One label an example: a class, or for a yes/no loss, the second of two."""
+    if len(classes) < 2:
+        raise DataError(f"{subject} has only the class {listed(classes)}, and training needs two or more.")
+    if needs.target != "yes_no":
+        return Target("classes", (name,), (), "int32", tuple(classes))
+    if len(classes) > 2:
+        raise DataError(
+            f"{subject} has {len(classes):,} classes ({listed(classes, 4)}), but binary_cross_entropy "
+            "takes two. Use cross_entropy."
+        )
+    return Target("yes_no", (name,), (1,), classes=tuple(classes))
+
+
+def sort_labels(labels: Sequence[str]) -> list[str]:
+    """Numbers in order of size, and other labels alphabetically."""
+    numbers = read_numbers(labels).point
+    if np.isnan(numbers).any():
+        return sorted(labels, key=lambda label: (label.casefold(), label))
+    return [label for _, label in sorted(zip(numbers.tolist(), labels, strict=True))]
+
+
+def _labels_as_written(table: Table, name: str, column: Parsed, distinct: Array) -> list[str]:
+    if column.type == "category":
+        return sort_labels([column.texts[code] for code in distinct.tolist()])
+    spellings: dict[str, str] = {}
+    for text in table.columns[name].texts:
+        spellings.setdefault(
+            number_text(float(BOOLEANS.get(text.lower(), math.nan))) or label_key(text), text
+        )
+    return [spellings.get(number_text(value), number_text(value)) for value in distinct.tolist()]
+
+
+def _several_targets(table: Table, names: tuple[str, ...], columns: Sequence[Parsed], needs: Needs) -> Target:
+    for name, column in zip(names, columns, strict=True):
+        if column.type == "category":
+            raise DataError(
+                f"{table.source}: several targets must each be numbers or yes/no, but '{name}' holds "
+                f"{listed(column.texts, 4)}."
+            )
+    if needs.target == "classes":
+        raise DataError(
+            f"{table.source}: this loss takes one column of classes, but there are {len(names)} targets. Use "
+            "binary_cross_entropy for yes/no columns, or cross_entropy for one probability a class."
+        )
+    if needs.target == "soft_labels":
+        return Target("soft_labels", (LABEL,), (len(names),), classes=names)
+    kind = needs.target
+    if kind == "infer":
+        are_flags = all(np.isin(column.values[~column.is_missing()], (0, 1)).all() for column in columns)
+        kind = "yes_no" if are_flags else "values"
+    return Target(kind, names, (len(names),))
+
+
+def read_targets(table: Table, target: Target, table_format: TableFormat) -> Array:
+    """float64 with a column for each target column: values or class indexes, and NaN where there is none."""
+    if target.classes and target.kind != "soft_labels":
+        return _read_classes(table, target, table_format)[:, None]
+    columns = []
+    for name in target.columns:
+        is_boolean = infer_type(table.columns[name], table_format) == "boolean"
+        values = parse_column(table, name, "boolean" if is_boolean else "number", table_format).values
+        if target.kind == "yes_no" and (faulty := (values < 0) | (values > 1)).any():
+            raise table.error(name, faulty, "is neither yes, no, nor a number from 0 to 1.")
+        if target.kind == "soft_labels" and (values < 0).any():
+            raise table.error(name, values < 0, "is negative, and cannot be a class's probability.")
+        columns.append(values)
+    return np.stack(columns, axis=1)
+
+
+def _read_classes(table: Table, target: Target, table_format: TableFormat) -> Array:
+    name = target.names[0]
+    column = parse_column(table, name, "category", table_format)
+    indexes = match_labels(column.texts, target.classes)
+    missing = np.array([not text for text in column.texts], bool)
+    missing |= (indexes < 0) & np.array([not label_key(text) for text in column.texts], bool)
+    unknown = (indexes < 0) & ~missing
+    if unknown.any():
+        labels = [text for text, is_unknown in zip(column.texts, unknown, strict=True) if is_unknown]
+        problem = (
+            f"is not among the model's classes, {listed(target.classes)}. Unknown: {listed(labels, 20)}."
+        )
+        raise table.error(name, unknown[column.values], problem)
+    of_rows: Array = np.where(missing, np.nan, indexes)[column.values]
+    return of_rows
+
+
+def note_odd_classes(target: Target, notes: Notes) -> None:
+    if target.kind == "soft_labels":
+        return
+    spellings: dict[str, str] = {}
+    for label in target.classes:
+        if not label_key(label):
+            notes.add(
+                f"{label!r} is taken for a class. If it marks rows with no target, list it under `missing`."
+            )
+        elif spellings.setdefault(label_key(label), label) != label:
+            notes.add(f"{spellings[label_key(label)]!r} and {label!r} are taken for two different classes.")
+
+
+def fit_scale(target: Target, values: Array, needs: Needs) -> Target:
+    """The target with the scale of each column of `values`, which come from training rows."""
+    if target.kind != "values" or not needs.scale_target:
+        return target
+    scales = []
+    for column in values.T:
+        ordered = np.sort(column[~np.isnan(column)]).astype(np.float64)
+        offset, unit = storage_scale(ordered)
+        scales.append((offset, unit, *mean_and_deviation(to_stored(ordered, offset, unit))))
+    offsets, units, means, deviations = zip(*scales, strict=True)
+    return dataclasses.replace(target, offsets=offsets, units=units, means=means, deviations=deviations)
+
+
+def store_targets(target: Target, values: Array) -> Array:
+    """The result of `read_targets` in its stored type. It keeps its column axis."""
+    if target.kind == "classes":
+        return np.nan_to_num(values).astype(np.int32)
+    return to_stored(values, np.array(target.offsets), np.array(target.units))
