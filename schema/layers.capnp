@@ -48,9 +48,9 @@ struct Layer $doc("One layer. Shapes leave out the batch and put channels last."
     layerNorm @25 :LayerNormConfig;
     embedding @26 :EmbeddingConfig;
     positionalEmbedding @27 :PositionalEmbeddingConfig;
-    lstm @28 :RecurrentConfig $doc("Long short-term memory over (steps, features).");
-    gru @29 :RecurrentConfig $doc("Gated recurrent units over (steps, features).");
-    rnn @30 :RecurrentConfig $doc("A plain recurrent layer with tanh, over (steps, features).");
+    lstm @28 :LstmConfig;
+    gru @29 :GruConfig;
+    rnn @30 :RnnConfig;
     attention @31 :AttentionConfig;
     upsample @32 :UpsampleConfig;
     pixelShuffle @33 :PixelShuffleConfig;
@@ -177,12 +177,34 @@ struct EmbeddingConfig $doc("A learned vector for each whole-number token of the
 
 struct PositionalEmbeddingConfig $doc("Adds a learned vector to each step, so that attention can tell their order.") {}
 
-struct RecurrentConfig {
+struct LstmConfig $doc("Long short-term memory over (steps, features).") {
   hiddenSize @0 :Int32 $shorthand $min(1) $doc("The size of the state, in each direction.");
   numLayers @1 :Int32 $default("1") $min(1) $max(16) $doc("How many are stacked.");
   bidirectional @2 :Bool $default("false") $doc("Also run backwards, and join both results.");
   dropout @3 :Float64 $default("0") $min(0) $below(1) $doc("Share of values zeroed between stacked layers.");
   returnSequence @4 :Bool $default("false") $doc("Give the state at every step, not only the final one.");
+}
+
+struct GruConfig $doc("Gated recurrent units over (steps, features).") {
+  hiddenSize @0 :Int32 $shorthand $min(1) $doc("The size of the state, in each direction.");
+  numLayers @1 :Int32 $default("1") $min(1) $max(16) $doc("How many are stacked.");
+  bidirectional @2 :Bool $default("false") $doc("Also run backwards, and join both results.");
+  dropout @3 :Float64 $default("0") $min(0) $below(1) $doc("Share of values zeroed between stacked layers.");
+  returnSequence @4 :Bool $default("false") $doc("Give the state at every step, not only the final one.");
+}
+
+enum RnnActivation {
+  tanh @0;
+  relu @1;
+}
+
+struct RnnConfig $doc("A plain recurrent layer over (steps, features).") {
+  hiddenSize @0 :Int32 $shorthand $min(1) $doc("The size of the state, in each direction.");
+  numLayers @1 :Int32 $default("1") $min(1) $max(16) $doc("How many are stacked.");
+  bidirectional @2 :Bool $default("false") $doc("Also run backwards, and join both results.");
+  dropout @3 :Float64 $default("0") $min(0) $below(1) $doc("Share of values zeroed between stacked layers.");
+  returnSequence @4 :Bool $default("false") $doc("Give the state at every step, not only the final one.");
+  activation @5 :RnnActivation $default("tanh") $doc("What each step ends with.");
 }
 
 struct AttentionConfig $doc("Multi-head self-attention over (steps, features), with its output projection.") {

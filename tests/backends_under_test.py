@@ -1,4 +1,4 @@
-"""The one list of backends that tests run on. Import a fixture to use it."""
+"""The one list of backends that tests run on. A test module names this one in `pytest_plugins`."""
 
 import pytest
 

@@ -41,9 +41,9 @@ def softmax(config: Spec, x: Tensor, scope: Scope) -> Tensor:
 
 
 def log_softmax(config: Spec, x: Tensor, scope: Scope) -> Tensor:
-    shifted, _, total = exponentials(_with_choices(x, scope))
+    shifted, _, excess = exponentials(_with_choices(x, scope))
     return graph.with_gradient(
-        shifted - graph.log(total),
+        shifted - graph.log1p(excess),
         [x],
         lambda upstream, result: [upstream - graph.exp(result) * upstream.sum(-1, keepdims=True)],
     )
@@ -61,16 +61,20 @@ def dropped(x: Tensor, probability: float, scope: Scope) -> Tensor:
 
 
 def exponentials(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The logits less their largest, the exponentials of those, and their sum along the last axis."""
+    """The logits less their largest, the exponentials of those, and how far their sum exceeds one.
+
+    The excess is summed apart from the one, which would round away the loss of a confident prediction.
+    """
     shifted = logits - logits.max(-1, keepdims=True)
-    powers = graph.exp(shifted)
-    return shifted, powers, powers.sum(-1, keepdims=True)
+    powers, is_largest = graph.exp(shifted), graph.equal(shifted, 0)
+    ties = is_largest.cast("float").sum(-1, keepdims=True) - 1
+    return shifted, powers, graph.where(is_largest, 0, powers).sum(-1, keepdims=True) + ties
 
 
 def softmax_of(logits: Tensor) -> Tensor:
-    _, powers, total = exponentials(logits)
+    powers = graph.exp(logits - logits.max(-1, keepdims=True))
     return graph.with_gradient(
-        powers * (1 / total),
+        powers * (1 / powers.sum(-1, keepdims=True)),
         [logits],
         lambda upstream, result: [result * (upstream - (upstream * result).sum(-1, keepdims=True))],
     )

@@ -89,9 +89,9 @@ def _cross_entropy(config: Spec, output: Tensor, target: Tensor) -> _Terms:
     shares, weights = _class_shares(config, target, output.size(-1))
     sums_to_one = target.dtype == "int" and config.class_weights is None
     mass = 1.0 if sums_to_one else shares.sum(-1, keepdims=True)
-    shifted, powers, total = exponentials(output)
-    values = graph.log(total) * mass - _masked_product(shares, shifted).sum(-1, keepdims=True)
-    return _Terms(values, output, powers * (mass / total) - shares, weights)
+    shifted, powers, excess = exponentials(output)
+    values = graph.log1p(excess) * mass - _masked_product(shares, shifted).sum(-1, keepdims=True)
+    return _Terms(values, output, powers * (mass / (excess + 1)) - shares, weights)
 
 
 def _class_shares(config: Spec, target: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:

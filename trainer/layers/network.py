@@ -16,6 +16,7 @@ from trainer.layers.wiring import BLOCKS, INPUT, Node, Wiring, written_layers
 
 MAX_AXES = 6
 MAX_VALUES = 2**31 - 1
+_ANY_RANK = ("flatten", "reshape", "embedding")
 
 
 @dataclass(frozen=True)
@@ -98,25 +99,29 @@ class Network:
         # A layer whose output is not known is absent, and what follows it is checked as far as it can be.
         outputs = {} if x is None else {INPUT: x}
         lines = []
+        reported: set[int] = set()
         for node in self._wiring.nodes:
             shape = count = None
             found = list(self._option_faults(node))
-            faults += found
-            if not found and all(name in outputs for name in (*node.inputs, *{node.owner} - {node.name})):
+            needed = {*node.inputs, node.owner} - {node.name}
+            if not found and all(name in outputs for name in needed):
                 scope = Scope(build, node, [outputs[name] for name in node.inputs])
                 try:
                     if (y := self._apply(node, scope)) is not None:
                         outputs[node.name] = y
                         shape, count = graph.concrete(y.shape[1:], 0), _parameter_count(scope)
                 except ConfigError as error:
-                    faults += error.faults
+                    found += error.faults
+            # The copies of a repeated layer would each say much the same at one place.
+            if found and id(node.spec) not in reported:
+                reported.add(id(node.spec))
+                faults += found
             lines.append(LayerSummary(node.name, node.kind, shape, count, node.frozen))
         output = outputs.get(lines[-1].name) if lines else x
         if output is not None and lines:
             faults += self._output_faults(output)
         if faults:
-            # The copies of a repeated layer would each say much the same at one place.
-            raise ConfigError(*{(fault.place, fault.message[:24]): fault for fault in faults[::-1]}.values())
+            raise ConfigError(*faults)
         return output, lines
 
     def _apply(self, node: Node, scope: Scope) -> Tensor | None:
@@ -202,6 +207,8 @@ class Network:
                 key, spec = OUTPUT_SIZES[self._last_sized.kind], self._last_sized.spec
                 if getattr(spec.options, key) == output.shape[-1]:
                     culprit, fix = spec, f" Leave out {key} to have it inferred."
+        if target.kind == "classes" and output.shape[1:] == (1,):
+            fix += " To predict a number instead, set loss: mean_squared_error."
         reason = f"has {len(target.classes)} classes and " if target.kind == "classes" else ""
         gives = f"The network gives {shown(output.shape)}"
         yield culprit.fault(f"{gives}, but the target {reason}needs {shown(wanted)}.{fix}")
@@ -212,9 +219,6 @@ class Network:
                 options=spec.options.replace(layers=tuple(map(self._filled, spec.options.layers)))
             )
         return spec.replace(options=self._completed.get(id(spec), spec.options))
-
-
-_ANY_RANK = ("flatten", "reshape", "embedding")
 
 
 def _parameter_count(scope: Scope) -> int:

@@ -40,8 +40,12 @@ def _gru_step(state: Sequence[Tensor], from_input: Tensor, from_hidden: Tensor) 
     return [candidate + keep * (state[0] - candidate)]
 
 
-def _rnn_step(state: Sequence[Tensor], from_input: Tensor, from_hidden: Tensor) -> Sequence[Tensor]:
+def _tanh_step(state: Sequence[Tensor], from_input: Tensor, from_hidden: Tensor) -> Sequence[Tensor]:
     return [graph.tanh(from_input + from_hidden)]
+
+
+def _relu_step(state: Sequence[Tensor], from_input: Tensor, from_hidden: Tensor) -> Sequence[Tensor]:
+    return [graph.maximum(from_input + from_hidden, 0)]
 
 
 def _open_forget_gate(shape: Sizes, random: "np.random.Generator") -> Array:
@@ -52,26 +56,27 @@ def _open_forget_gate(shape: Sizes, random: "np.random.Generator") -> Array:
 _CELLS = {
     "lstm": Cell(_lstm_step, gates=4, states=2, input_bias=_open_forget_gate),
     "gru": Cell(_gru_step, gates=3, sums_projections=False),
-    "rnn": Cell(_rnn_step, gates=1),
+    "tanh": Cell(_tanh_step, gates=1),
+    "relu": Cell(_relu_step, gates=1),
 }
 
 
 def recurrent(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     require_sequence(x, scope)
+    cell = _CELLS[config.activation if scope.node.kind == "rnn" else scope.node.kind]
     directions = ["forward", "backward"] if config.bidirectional else ["forward"]
     for level in range(1, config.num_layers + 1):
         if level > 1:
             x = dropped(x, config.dropout, scope)
-        histories = [_sweep(x, config.hidden_size, direction, level, scope) for direction in directions]
+        histories = [_sweep(cell, x, config.hidden_size, direction, level, scope) for direction in directions]
         x = graph.concat(histories, -1).permute(1, 0, 2)
     if config.return_sequence:
         return x
     return graph.concat([history[end] for history, end in zip(histories, (-1, 0), strict=False)], -1)
 
 
-def _sweep(x: Tensor, size: int, direction: str, level: int, scope: Scope) -> Tensor:
+def _sweep(cell: Cell, x: Tensor, size: int, direction: str, level: int, scope: Scope) -> Tensor:
     """The hidden state after each step, as (steps, batch, size)."""
-    cell = _CELLS[scope.node.kind]
     prefix, width, limit = f"{direction}_{level}_", cell.gates * size, size**-0.5
     input_weight = scope.parameter(f"{prefix}input_weight", (x.size(-1), width), glorot_uniform)
     hidden_weight = scope.parameter(f"{prefix}hidden_weight", (size, width), uniform(-limit, limit))

@@ -85,14 +85,13 @@ def _balanced(target: Target, labels: Array) -> Array:
 
 def _last_layer(layers: Sequence[Spec], skipped: Sequence[str] = ()) -> Spec:
     nodes = Wiring(layers).nodes
-    by_name = {node.name: node for node in nodes}
-    if not nodes:
-        return layers[-1]
-    node = nodes[-1]
-    for _ in nodes:
-        if node.kind in skipped:
-            node = by_name.get(node.inputs[0], node)
-    return node.spec
+    wanted = nodes[-1].name if nodes else INPUT
+    for node in reversed(nodes):
+        if node.name == wanted:
+            if node.kind not in skipped:
+                return node.spec
+            wanted = node.inputs[0]
+    return layers[-1]
 
 
 def _ending(layers: Sequence[Spec]) -> str:

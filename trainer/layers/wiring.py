@@ -13,7 +13,8 @@ MAX_LAYERS = 2000
 BLOCKS = ("sequential", "residual")
 MERGES = ("add", "multiply", "concat")
 
-# Stands for an input that could not be found. No layer can have this name.
+_MAX_FAULTS = 100
+# Stands for a layer that could not be found. No layer can have this name.
 _MISSING = ""
 
 
@@ -82,13 +83,13 @@ class Wiring:
         for spec in layers:
             first = len(self.nodes)
             inputs = self._inputs(spec, previous)
-            original = None if spec.share is None else self._find(spec, spec.share, "share")
+            original = [] if spec.share is None else self._find(spec, spec.share, "share")
             if spec.kind in BLOCKS:
                 self._block(spec, inputs[0], blocks, copy)
             else:
                 self._add(spec, inputs, blocks, copy)
             added = self.nodes[first:]
-            if original:
+            if spec.share is not None:
                 self._share(spec, added, original)
             if added:
                 previous = added[-1].name
@@ -112,7 +113,10 @@ class Wiring:
             message = f"A network can have at most {MAX_LAYERS} layers, counting repeats."
             raise ConfigError(*self.faults, levels[-1].fault(message))
         numbered = (f"{spec.kind}_{number}" for number in self._numbers[spec.kind])
-        name = spec.name + copy if spec.name else next(each for each in numbered if each not in self._written)
+        if self._written.get(spec.name) is spec:
+            name = spec.name + copy
+        else:
+            name = next(each for each in numbered if each not in self._written)
         node = Node(
             name,
             spec,
@@ -130,7 +134,7 @@ class Wiring:
     def _inputs(self, spec: Spec, previous: str) -> tuple[str, ...]:
         names = []
         for index, name in enumerate(spec.inputs or ()):
-            found = None if name == INPUT else self._find(spec, name, "inputs", index)
+            found = [] if name == INPUT else self._find(spec, name, "inputs", index)
             names.append(found[-1].name if found else INPUT if name == INPUT else _MISSING)
         if spec.kind in MERGES and len(names) < 2:
             self._fault(
@@ -143,9 +147,11 @@ class Wiring:
             return tuple(names) or (previous,)
         return (_MISSING,)
 
-    def _find(self, spec: Spec, name: str, *keys: str | int) -> list[Node] | None:
+    def _find(self, spec: Spec, name: str, *keys: str | int) -> list[Node]:
         if name in self._named:
             return self._named[name]
+        if len(self.faults) >= _MAX_FAULTS:
+            return []
         if name in self._written:
             message = (
                 f"'{name}' does not come before this layer. Name an earlier one: layers run in the order"
@@ -154,17 +160,16 @@ class Wiring:
         else:
             message = f"No layer is called '{name}'.{suggestion(name, [INPUT, *self._written, *self._named])}"
         self._fault(spec, message, *keys)
-        return None
+        return []
 
     def _share(self, spec: Spec, added: list[Node], original: list[Node]) -> None:
         kinds, original_kinds = ([node.kind for node in nodes] for nodes in (added, original))
-        if kinds != original_kinds:
+        if original and kinds != original_kinds:
             listed = ", ".join(original_kinds[:8]) + (", ..." if len(original_kinds) > 8 else "")
             message = f"{spec.kind} cannot share the weights of '{spec.share}', which is made of: {listed}."
             self._fault(spec, message, "share")
-            return
-        for node, source in zip(added, original, strict=True):
-            node.owner = source.owner
+        for index, node in enumerate(added):
+            node.owner = original[index].owner if kinds == original_kinds else _MISSING
 
     def _report_unused(self) -> None:
         read = {name for node in self.nodes for name in node.inputs}

@@ -89,7 +89,7 @@ def _adam(config: Spec, optimizer: Optimizer) -> Rule:
     mean_correction = optimizer.average("mean_correction", config.beta1, one)
     root_correction = graph.sqrt(optimizer.average("square_correction", config.beta2, one))
     step_size = optimizer.learning_rate * root_correction / mean_correction
-    epsilon = root_correction * config.epsilon
+    epsilon: Tensor = root_correction * config.epsilon
 
     def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
         mean = optimizer.average(f"mean.{parameter.name}", config.beta1, gradient)
@@ -108,7 +108,7 @@ def _adamw(config: Spec, optimizer: Optimizer) -> Rule:
 def _rmsprop(config: Spec, optimizer: Optimizer) -> Rule:
     def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
         square = optimizer.average(f"square.{parameter.name}", config.alpha, gradient * gradient)
-        direction = gradient / (graph.sqrt(square) + config.epsilon)
+        direction: Tensor = gradient / (graph.sqrt(square) + config.epsilon)
         if config.momentum:
             direction = optimizer.accumulate(f"velocity.{parameter.name}", config.momentum, direction)
         return parameter - direction * optimizer.learning_rate
@@ -119,7 +119,8 @@ def _rmsprop(config: Spec, optimizer: Optimizer) -> Rule:
 def _adagrad(config: Spec, optimizer: Optimizer) -> Rule:
     def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
         squares = optimizer.accumulate(f"square.{parameter.name}", 1, gradient * gradient)
-        return parameter - gradient * optimizer.learning_rate / (graph.sqrt(squares) + config.epsilon)
+        direction: Tensor = gradient / (graph.sqrt(squares) + config.epsilon)
+        return parameter - direction * optimizer.learning_rate
 
     return rule
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from trainer import graph
 from trainer.backends import Backend
 from trainer.config import Spec
@@ -37,7 +39,8 @@ class Schedule:
         """Tell the schedule an epoch's validation loss, or its training loss if there is none."""
         if self._spec.kind != "reduce_on_plateau":
             return
-        config = self._spec.options
+        # Rounded as the stored best loss is, or an equal loss could pass for a better one.
+        config, loss = self._spec.options, float(np.float32(loss))
         drops, best, waited, started = (backend.read(variable).item() for variable in self.state)
         if not started or loss < best * (1 - config.threshold):
             best, waited = loss, 0
