@@ -1,1 +1,60 @@
-"""Train a neural network from one YAML file."""
+"""Train a neural network from one YAML file.
+
+run = trainer.train("config.yaml")
+model = trainer.load(run.model_path)
+model.predict("new.csv")
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from trainer.errors import (
+    ConfigError,
+    DataError,
+    InputError,
+    Interrupted,
+    ModelFileError,
+    TrainerError,
+    TrainingError,
+)
+
+if TYPE_CHECKING:
+    from trainer.model import Model, Predictions, load
+    from trainer.observer import Observer
+    from trainer.training.run import Run, train, validate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "InputError",
+    "Interrupted",
+    "Model",
+    "ModelFileError",
+    "Observer",
+    "Predictions",
+    "Run",
+    "TrainerError",
+    "TrainingError",
+    "load",
+    "train",
+    "validate",
+]
+
+# Imported on first use, so that `trainer --help` loads neither NumPy nor the compiler.
+_MODULES = {
+    **dict.fromkeys(("Model", "Predictions", "load"), "trainer.model"),
+    **dict.fromkeys(("Run", "train", "validate"), "trainer.training.run"),
+    "Observer": "trainer.observer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'trainer' has no attribute '{name}'")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

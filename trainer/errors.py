@@ -74,5 +74,7 @@ class ConfigError(InputError):
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the choice nearest to `word`, or "" if none is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1)
+    word = word[:100].lower()
+    completions = [choice for choice in by_lower_case if len(word) > 2 and choice.startswith(word)]
+    nearest = sorted(completions, key=len) or difflib.get_close_matches(word, by_lower_case, n=1)
     return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""

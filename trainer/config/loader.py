@@ -32,6 +32,13 @@ class Reading:
     def is_sound(self, *sections: str) -> bool:
         return not any(route == () or route[0] in sections for route in self.faulty_routes)
 
+    @property
+    def sound_layers(self) -> tuple[Spec, ...]:
+        """The layers before the first that could not be read."""
+        routes = [route for route in self.faulty_routes if route[:1] == ("layers",)]
+        first = min((int(route[1]) if route[1:] else 0 for route in routes), default=None)
+        return tuple(self.spec.layers or ())[:first]
+
 
 def read_config(source: ConfigSource, overrides: Overrides = ()) -> Reading:
     """Read a config, and return its faults instead of raising them, unless it cannot be parsed at all."""

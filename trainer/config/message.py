@@ -21,9 +21,9 @@ def make_message(struct_name: str, values: Any) -> Any:
     return build_message(struct_name, contents)
 
 
-def make_spec(struct_name: str, values: Any) -> Spec:
+def make_spec(struct_name: str, values: Any, place: Place | None = None) -> Spec:
     """The Spec of plain values: `make_spec("layers.Layer", {"linear": {"output_size": 3}})`."""
-    return read_spec(struct_name, make_message(struct_name, values), {(): Place(struct_name)})
+    return read_spec(struct_name, make_message(struct_name, values), {(): place or Place(struct_name)})
 
 
 def build_message(struct_name: str, contents: dict[str, Any]) -> Any:

@@ -23,6 +23,10 @@ def apply_overrides(root: Node, struct: Struct, overrides: Overrides) -> Node:
     return root
 
 
+def with_override(overrides: Overrides, path: str, word: str) -> Overrides:
+    return {**overrides, path: word} if isinstance(overrides, Mapping) else [*overrides, f"{path}={word}"]
+
+
 def _parsed(overrides: Overrides) -> Iterator[tuple[str, Node]]:
     if isinstance(overrides, Mapping):
         for path, value in overrides.items():

@@ -26,7 +26,7 @@ _INTRODUCTION = f"""\
 
 Generated from `schema/` by `trainer schema --format markdown`.
 
-- A choice among kinds is a bare name (`relu`), or the name as a key over its options (`linear: {{bias: false}}`).
+- A choice among kinds is a bare name, `relu`, or a key over its options, `linear: {{bias: false}}`.
 - A single value stands for a list of one. An option marked *shorthand* may be given bare: `dropout: 0.1`.
 - The schema decides what a value is: `1e-3` is a number where one is wanted, and `no` or `010` is text where
   text is wanted. Anchors, aliases and `<<` work.
@@ -61,13 +61,14 @@ def _innermost(type: Type) -> Type:
     return type
 
 
-def _structs(struct: Struct, found: dict[str, Struct]) -> dict[str, Struct]:
+def structs_under(struct: Struct, found: dict[str, Struct] | None = None) -> dict[str, Struct]:
     """Every struct that `struct` leads to, each before its own parts."""
+    found = {} if found is None else found
     found[struct.name] = struct
     for field in (struct.fields | struct.kinds).values():
         inner = _innermost(field.type)
         if isinstance(inner, Struct) and inner.name not in found:
-            _structs(inner, found)
+            structs_under(inner, found)
     return found
 
 
@@ -98,7 +99,7 @@ def _row(*cells: str) -> str:
 
 def markdown() -> str:
     lines = [_INTRODUCTION]
-    for struct in filter(_has_members, _structs(find_struct(CONFIG), {}).values()):
+    for struct in filter(_has_members, structs_under(find_struct(CONFIG)).values()):
         lines += [f"## {struct.name}", "", *([struct.doc, ""] if struct.doc else [])]
         if struct.kinds:
             lines += ["| Kind | Options | Meaning |", "|---|---|---|"]
@@ -168,7 +169,7 @@ def _json_struct(struct: Struct, shared: dict[str, Field]) -> dict[str, Any]:
 
 def json_schema() -> str:
     config = find_struct(CONFIG)
-    structs = _structs(config, {})
+    structs = structs_under(config)
     shared = {
         kind.type: union.fields
         for union in structs.values()

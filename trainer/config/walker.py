@@ -1,5 +1,6 @@
 """The walk from a tree of nodes to the contents of a Cap'n Proto message, collecting every fault."""
 
+import difflib
 import functools
 import math
 import operator
@@ -71,6 +72,15 @@ class Walker:
             self.faults.append(Fault(place, message))
         return _RefusedError()
 
+    def _misspelt(self, entry: Entry, names: Iterable[str], route: Route, message: str) -> str | None:
+        """Report an unknown name. Returns the name that it clearly stands for, so that checking can go on."""
+        if len(self.faults) < _MAX_FAULTS:
+            for name in difflib.get_close_matches(entry.key[:100].lower(), list(names), n=1, cutoff=0.75):
+                self.faults.append(Fault(entry.place, f"{message} Did you mean '{name}'?"))
+                return name
+        self._fault(entry.place, route, message + self._hint(entry.key, names))
+        return None
+
     def _place(self, route: Route) -> Place:
         while route not in self.places:
             route = route[:-1]
@@ -81,12 +91,12 @@ class Walker:
             return ""
         return suggestion(word, names) or f" The choices are {', '.join(names)}."
 
-    def _value(self, type: Type, field: Field, node: Node, route: Route) -> Any:
+    def value(self, type: Type, field: Field, node: Node, route: Route) -> Any:
         match type:
             case Struct():
                 return self._struct(type, node, route, field.name)
             case Box():
-                return {"value": self._value(type.content, field, node, route)}
+                return {"value": self.value(type.content, field, node, route)}
             case List():
                 return self._list(type, field, node, route)
             case Map():
@@ -157,7 +167,7 @@ class Walker:
         for index, item in enumerate(items):
             self.places[(*route, index)] = item.place
             try:
-                result.append(self._value(type.element, field, item, (*route, index)))
+                result.append(self.value(type.element, field, item, (*route, index)))
             except _RefusedError:
                 continue
         return result
@@ -171,7 +181,7 @@ class Walker:
             inner = (*route, entry.key)
             try:
                 self._claim(entry, inner)
-                value = self._value(type.value.type, type.value, entry.value, inner)
+                value = self.value(type.value.type, type.value, entry.value, inner)
             except _RefusedError:
                 continue
             result.append({type.key.stored_name: entry.key, type.value.stored_name: value})
@@ -202,34 +212,34 @@ class Walker:
 
     def _fields(self, struct: Struct, entries: list[Entry], route: Route, name: str) -> dict[str, Any]:
         result: dict[str, Any] = {}
-        mentioned = set()
+        written = {match_name(entry.key, struct.fields) for entry in entries}
+        refused = set()
         for entry in entries:
             key = match_name(entry.key, struct.fields)
             if key is None:
-                hint = self._hint(entry.key, struct.fields)
-                mentioned.update(each for each in struct.fields if f"'{each}'" in hint)
-                self._fault(entry.place, (*route, entry.key), f"{name} has no option '{entry.key}'.{hint}")
-                continue
+                message = f"{name} has no option '{entry.key}'."
+                key = self._misspelt(entry, struct.fields, (*route, entry.key), message)
+                if key is None or key in written:
+                    continue
             field = struct.fields[key]
             try:
                 self._claim(entry, (*route, key))
                 if not is_null(entry.value):
-                    result[field.stored_name] = self._value(field.type, field, entry.value, (*route, key))
+                    result[field.stored_name] = self.value(field.type, field, entry.value, (*route, key))
             except _RefusedError:
-                mentioned.add(key)
+                refused.add(key)
+                if field.default is not None and field.type in (Scalar("number"), Scalar("bool")):
+                    # No shape depends on these, so the default serves for the checks that follow.
+                    self.faulty_routes.discard((*route, key))
         for key, field in struct.fields.items():
             if field.stored_name in result:
                 continue
-            if key in mentioned:
-                self.faulty_routes.add((*route, key))
-            elif field.required:
+            if field.required and key not in refused:
                 self._fault(self._place((*route, key)), (*route, key), f"{name} needs '{key}'.")
             if field.default is not None:
                 # Another walker, so that a default claims no place in the user's file.
                 defaults = Walker(Place("default"))
-                result[field.stored_name] = defaults._value(
-                    field.type, field, default_node(field.default), ()
-                )
+                result[field.stored_name] = defaults.value(field.type, field, default_node(field.default), ())
         for field in struct.fields.values():
             if field.inlined_in and field.stored_name in result:
                 result.setdefault(field.inlined_in, {})[field.stored_name] = result.pop(field.stored_name)
@@ -254,7 +264,7 @@ class Walker:
                 self._fault(entry.place, inner, f"'{entry.key}' must be indented under '{member.name}:'.")
         result = self._fields(struct, others, route, member.name)
         if member.type != Scalar("void"):
-            return result | {member.stored_name: self._value(member.type, member, options, inner)}
+            return result | {member.stored_name: self.value(member.type, member, options, inner)}
         if isinstance(options, Entries):
             self._fields(Struct(member.name, ""), options.entries, inner, member.name)
         elif not is_null(options):
@@ -280,6 +290,11 @@ class Walker:
         noun = name.removesuffix("s") if route and isinstance(route[-1], int) else name
         for entry in entries:
             if not match_name(entry.key, struct.fields):
-                hint = self._hint(entry.key, struct.kinds)
-                raise self._fault(entry.place, route, f"'{entry.key}' is not a kind of {noun}.{hint}")
+                meant = self._misspelt(entry, struct.kinds, route, f"'{entry.key}' is not a kind of {noun}.")
+                if meant is None:
+                    raise _RefusedError
+                return [
+                    Entry(meant, entry.place, entry.value),
+                    *(each for each in entries if each is not entry),
+                ]
         raise self._fault(node.place, route, f"{noun} needs a kind: one of {', '.join(struct.kinds)}.")

@@ -1,0 +1,63 @@
+@0x9c5d27f0e3b6a814;
+# A whole config.
+
+using import "annotations.capnp".above;
+using import "annotations.capnp".default;
+using import "annotations.capnp".doc;
+using import "annotations.capnp".min;
+using import "annotations.capnp".minLength;
+using import "annotations.capnp".optional;
+using import "annotations.capnp".path;
+using import "annotations.capnp".shorthand;
+using import "data.capnp".DataConfig;
+using import "data.capnp".SplitConfig;
+using import "layers.capnp".Layer;
+using import "losses.capnp".Loss;
+using import "optimizers.capnp".Optimizer;
+
+struct Config $doc("The top level of a config file.") {
+  seed @0 :UInt32 $default("0") $doc("Decides the split, the first weights, shuffling and dropout.");
+  backend @1 :Backend $default("native") $doc("Where to compute. `gpu` takes the best GPU present.");
+  data @2 :DataConfig;
+  split @3 :SplitConfig $default("{}");
+  layers @4 :List(Layer) $minLength(1) $doc("The network, from its input to its output.");
+  loss @5 :Loss $optional $doc("Decides the task. Left out, it follows from the target and the last layer.");
+  optimizer @6 :Optimizer $default("adam");
+  training @7 :TrainingConfig $default("{}");
+}
+
+enum Backend {
+  native @0;
+  gpu @1;
+  cuda @2;
+  wgpu @3;
+  reference @4;
+}
+
+struct TrainingConfig $doc("How long to train, and from where.") {
+  epochs @0 :Int32 $default("20") $min(1) $doc("The most passes over the training rows.");
+  batchSize @1 :Int32 $default("32") $min(1) $doc("Rows in each step. An epoch's last batch may be shorter.");
+  checkpointSeconds @2 :Float64 $default("60") $above(0) $doc("Time between checkpoints.");
+  earlyStopping @3 :EarlyStoppingConfig $optional
+    $doc("Left out, every epoch runs and the lowest validation loss picks the best weights.");
+  startFrom @4 :Text $optional $path
+    $doc("A model whose weights start each layer that has the same name and shape here.");
+}
+
+struct EarlyStoppingConfig $doc("Stops a run that no longer improves on the validation rows.") {
+  patience @0 :Int32 $default("10") $min(1) $shorthand $doc("Stop after this many epochs with no improvement.");
+  metric @1 :Metric $default("loss") $doc("What must improve. It also picks the best weights.");
+  minDelta @2 :Float64 $default("0") $min(0) $doc("A change of this much or less is no improvement.");
+}
+
+enum Metric {
+  loss @0;
+  accuracy @1;
+  precision @2;
+  recall @3;
+  f1 @4;
+  rocAuc @5;
+  rmse @6;
+  mae @7;
+  r2 @8;
+}

@@ -1,0 +1,40 @@
+"""Options and fixtures for the whole suite."""
+
+import pytest
+from click.testing import CliRunner
+
+from trainer.cli import main
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fail-on-skip", action="store_true", help="Fail if a test that needs no GPU is skipped."
+    )
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    skipped = [report for report in reporter.stats.get("skipped", []) if "gpu" not in report.keywords]
+    if skipped and session.config.getoption("--fail-on-skip"):
+        for report in skipped:
+            reporter.write_line(f"must not be skipped: {report.nodeid}", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def command(workspace):
+    """Runs `trainer` with some arguments in the workspace, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

@@ -1,0 +1,14 @@
+"""The commands. Each imports the library only when it runs, so that `--help` is quick."""
+
+import click
+
+import trainer
+from trainer.cli.configs import schema, train, validate
+from trainer.cli.models import evaluate, inspect, predict
+from trainer.cli.options import CONTEXT
+
+
+@click.group(commands=[train, validate, evaluate, predict, inspect, schema], context_settings=CONTEXT)
+@click.version_option(trainer.__version__, prog_name="trainer")
+def main() -> None:
+    """Train a neural network from one YAML file."""

@@ -1,0 +1,80 @@
+"""The commands that take or describe a config."""
+
+from pathlib import Path
+
+import click
+
+import trainer
+from trainer.cli.options import CONTEXT, PATH, Command, backend_option, set_option, threads_option
+
+
+@click.command(cls=Command, context_settings=CONTEXT)
+@click.argument("config", type=PATH)
+@click.option(
+    "--out", type=PATH, metavar="DIR", help="The run folder. Default: runs/<config name>, numbered."
+)
+@backend_option
+@threads_option
+@set_option
+@click.option("--resume", is_flag=True, help="Continue from the folder's checkpoint.")
+@click.option("--overwrite", is_flag=True, help="Replace the run that the folder holds.")
+def train(
+    config: Path,
+    out: Path | None,
+    backend: str | None,
+    threads: int | None,
+    overrides: tuple[str, ...],
+    resume: bool,
+    overwrite: bool,
+) -> None:
+    """Train a model, then score its best weights."""
+    from trainer.cli.progress import console_observer
+    from trainer.cli.tables import scores_table
+
+    with console_observer() as observer:
+        run = trainer.train(
+            config,
+            out=out,
+            overrides=overrides,
+            backend=backend,
+            threads=threads,
+            resume=resume,
+            overwrite=overwrite,
+            observer=observer,
+        )
+    click.echo(scores_table(run.metrics, run.classes))
+    click.echo(f"\nThe weights of epoch {run.best_epoch} are in {run.model_path}")
+
+
+@click.command(cls=Command)
+@click.argument("configs", metavar="CONFIG...", nargs=-1, required=True, type=PATH)
+@set_option
+@click.option("--no-data", is_flag=True, help="Open no data file, and check all that can be without one.")
+def validate(configs: tuple[Path, ...], overrides: tuple[str, ...], no_data: bool) -> None:
+    """Check configs and their data without training."""
+    from trainer.cli.progress import console_observer
+    from trainer.cli.tables import contents_tables
+
+    status = 0
+    for config in configs:
+        try:
+            with console_observer() as observer:
+                contents = trainer.validate(config, overrides=overrides, data=not no_data, observer=observer)
+        except trainer.InputError as error:
+            click.echo(error, err=True)
+            status = error.exit_status
+            continue
+        click.echo(contents_tables(contents) + "\n")
+        click.echo(f"{config} is valid{', as far as can be told without its data' if no_data else ''}.")
+    raise SystemExit(status)
+
+
+@click.command(cls=Command)
+@click.option(
+    "--format", "form", type=click.Choice(["json", "capnp", "markdown"]), default="json", show_default=True
+)
+def schema(form: str) -> None:
+    """Print the config schema."""
+    from trainer.config.reference import capnp_source, json_schema, markdown
+
+    click.echo({"json": json_schema, "capnp": capnp_source, "markdown": markdown}[form](), nl=False)

@@ -1,0 +1,88 @@
+"""The commands that take a saved model."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+import trainer
+from trainer.cli.options import PATH, Command, backend_option, check_output, json_option, threads_option
+
+_FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
+
+
+@click.command(cls=Command)
+@click.argument("model", type=PATH)
+@click.argument("data", type=PATH)
+@click.option("--targets", type=PATH, metavar="FILE", help="The targets, where DATA is an array.")
+@json_option
+@click.option(
+    "-o", "--output", type=PATH, metavar="FILE", help=f"Write each row's prediction and loss. {_FORMATS}"
+)
+@backend_option
+@threads_option
+def evaluate(
+    model: Path,
+    data: Path,
+    targets: Path | None,
+    as_json: bool,
+    output: Path | None,
+    backend: str | None,
+    threads: int | None,
+) -> None:
+    """Score a model on raw data."""
+    from trainer.cli.progress import console_observer
+    from trainer.cli.tables import scores_table
+
+    check_output(output, [model, data, targets])
+    loaded = trainer.load(model, backend=backend or "native", threads=threads)
+    with console_observer() as observer, observer.notes() as notes:
+        scores = loaded.evaluate(data, targets, output=output, notes=notes)
+    click.echo(json.dumps(scores, indent=2) if as_json else scores_table({"model": scores}, loaded.classes))
+
+
+@click.command(cls=Command)
+@click.argument("model", type=PATH)
+@click.argument("data", type=PATH)
+@click.option(
+    "-o", "--output", type=PATH, metavar="FILE", help=f"Default: CSV on standard output. {_FORMATS}"
+)
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column of DATA into the predictions.")
+@backend_option
+@threads_option
+def predict(
+    model: Path,
+    data: Path,
+    output: Path | None,
+    keep: tuple[str, ...],
+    backend: str | None,
+    threads: int | None,
+) -> None:
+    """Predict from raw data."""
+    from trainer.cli.progress import console_observer
+    from trainer.model.writers import write_csv, write_predictions
+
+    check_output(output, [model, data])
+    loaded = trainer.load(model, backend=backend or "native", threads=threads)
+    # A bar would be drawn across predictions that go to the same terminal.
+    bars = output is not None or not sys.stdout.isatty()
+    with console_observer(bars) as observer, observer.notes() as notes:
+        batches = loaded.predict_batches(data, keep=keep, notes=notes)
+        if output:
+            write_predictions(batches, output)
+        else:
+            write_csv(batches, sys.stdout)
+            sys.stdout.flush()
+
+
+@click.command(cls=Command)
+@click.argument("model", type=PATH)
+@json_option
+def inspect(model: Path, as_json: bool) -> None:
+    """Show what a model or checkpoint holds."""
+    from trainer.cli.tables import contents_tables
+    from trainer.model import describe_file
+
+    contents = describe_file(model)
+    click.echo(json.dumps(contents, indent=2) if as_json else contents_tables(contents))

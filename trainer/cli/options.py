@@ -1,0 +1,67 @@
+"""What the commands share: options, exit statuses, and the guard on output files."""
+
+import errno
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trainer.errors import InputError, Interrupted, TrainerError
+
+CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+PATH = click.Path(path_type=Path, readable=False)
+
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["native", "gpu", "cuda", "wgpu", "reference"], case_sensitive=False),
+    help="Where to compute.",
+)
+threads_option = click.option(
+    "--threads", type=click.IntRange(1, 1024), metavar="N", help="CPU threads. Default: every core allowed."
+)
+set_option = click.option(
+    "--set", "overrides", multiple=True, metavar="a.b=VALUE", help="Change one value of the config."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Command(click.Command):
+    """A command that ends with a message and an exit status where the library raises."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (TrainerError, Interrupted) as error:
+            message, status = str(error), error.exit_status
+        except KeyboardInterrupt:
+            message, status = "Stopped.", 130
+        except MemoryError:
+            message, status = "Ran out of memory. Try a smaller network or batch.", 1
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise
+            message, status = str(error), 1
+        click.echo(message, err=True)
+        context.exit(status)
+
+
+def check_output(output: Path | None, inputs: Iterable[Path | None], *, overwrite: bool = False) -> None:
+    """Refuse an `-o` that names an input, or a model or config without `overwrite`."""
+    from trainer.model.file import is_model_file
+
+    if output is None:
+        return
+    if output.is_dir():
+        raise InputError(f"{output}: is a folder. -o takes the name of a file.")
+    if not output.parent.is_dir():
+        raise InputError(f"{output}: the folder {output.parent} does not exist.")
+    if not output.is_file():
+        return
+    for path in filter(None, inputs):
+        # An array may be named as file.npz:key.
+        for candidate in (path, Path(str(path).rpartition(":")[0])):
+            if candidate.exists() and output.samefile(candidate):
+                raise InputError(f"{output}: is an input of this command. Choose another -o.")
+    if not overwrite and (output.suffix.lower() in (".yaml", ".yml") or is_model_file(output)):
+        raise InputError(f"{output}: is an existing config or model. Choose another -o, or pass --overwrite.")

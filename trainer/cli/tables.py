@@ -1,0 +1,92 @@
+"""Results as aligned text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_MAX_CLASSES_SHOWN = 20
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, int) or 1e4 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:.3e}"
+
+
+def _aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """The first `text_columns` are set to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = (
+            cell.ljust(widths[index]) if index < text_columns else cell.rjust(widths[index])
+            for index, cell in enumerate(row)
+        )
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
+
+
+def scores_table(splits: Mapping[str, Mapping[str, Any] | None], classes: Sequence[str]) -> str:
+    """Each split's scores beside its baseline, then the last split's confusion matrix."""
+    present = {name: scores for name, scores in splits.items() if scores}
+    parts = [f"There are no {name} rows." for name in splits if name not in present]
+    if not present:
+        return "\n".join(parts)
+    last = list(present.values())[-1]
+    names = ["rows", "loss", *last["baseline"]]
+    columns = [["", *names]]
+    for split, scores in present.items():
+        columns.append([split, *(number(scores[name]) for name in names)])
+        columns.append(["baseline", "", "", *map(number, scores["baseline"].values())])
+    parts.append(_aligned(list(zip(*columns, strict=True)), 1))
+    matrix = last.get("confusion_matrix")
+    if matrix and len(matrix) == len(classes) <= _MAX_CLASSES_SHOWN:
+        rows = [[name, *map(number, counts)] for name, counts in zip(classes, matrix, strict=True)]
+        parts.append(_aligned([["true \\ predicted", *classes], *rows], 1))
+    return "\n\n".join(parts)
+
+
+def _shape(shape: Sequence[int] | None) -> str:
+    return "?" if shape is None else f"({', '.join(map(str, shape))})"
+
+
+def _layers_table(contents: Mapping[str, Any]) -> str:
+    rows = [["layer", "kind", "shape", "parameters"]]
+    if "input_shape" in contents:
+        embedded = contents["parameters"] - sum(layer["parameters"] for layer in contents["layers"])
+        rows.append(["input", contents["data"], _shape(contents["input_shape"]), number(embedded)])
+    for layer in contents["layers"]:
+        kind = layer["kind"] + " (frozen)" * layer["frozen"]
+        count = "?" if layer["parameters"] is None else number(layer["parameters"])
+        rows.append([layer["name"], kind, _shape(layer["shape"]), count])
+    if "parameters" in contents:
+        rows.append(["total", "", "", number(contents["parameters"])])
+    return _aligned(rows, 3)
+
+
+def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
+    facts = [
+        [key.replace("_", " "), str(contents[key])]
+        for key in ("kind", "format_version", "epoch", "step")
+        if key in contents
+    ]
+    if "rows" in contents:
+        facts.append(["rows", ", ".join(f"{count:,} {name}" for name, count in contents["rows"].items())])
+    if target := contents.get("target"):
+        facts.append(["target", ", ".join(target["names"])])
+        if classes := target["classes"]:
+            more = f" and {len(classes) - _MAX_CLASSES_SHOWN:,} more" * (len(classes) > _MAX_CLASSES_SHOWN)
+            facts.append(["classes", ", ".join(classes[:_MAX_CLASSES_SHOWN]) + more])
+        facts.append(["loss", next(iter(contents["loss"]))])
+    return facts
+
+
+def contents_tables(contents: Mapping[str, Any]) -> str:
+    """What `trainer.validate` or `describe_file` returned."""
+    parts = [_aligned(_facts(contents), 2)]
+    if columns := contents.get("columns"):
+        parts.append(
+            _aligned([["column", "type", "encoding"], *(list(each.values()) for each in columns)], 3)
+        )
+    return "\n\n".join(filter(None, [*parts, _layers_table(contents)]))

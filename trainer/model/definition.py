@@ -1,0 +1,55 @@
+"""Everything about a model but its weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer import graph
+from trainer.backends.interface import Array
+from trainer.config import Spec
+from trainer.data.preprocessing import Preprocessing, RawInput
+from trainer.graph import BATCH, DType, Tensor
+from trainer.layers import Network
+from trainer.layers.encodings import encode_inputs
+from trainer.model.file import pack_tensors, unpack_tensors
+
+_DTYPES = {np.dtype(numpy_type): dtype for dtype, numpy_type in graph.NUMPY_TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Mirrors the schema's Definition. The layers and loss have every inferred size filled in."""
+
+    layers: tuple[Spec, ...]
+    loss: Spec
+    preprocessing: Preprocessing
+    baseline: Array
+    epoch: int = 0
+
+    def to_plain(self) -> dict[str, Any]:
+        (baseline,) = pack_tensors({"baseline": self.baseline.astype(np.float64)})
+        return vars(self) | {"preprocessing": self.preprocessing.to_plain(), "baseline": baseline}
+
+    @staticmethod
+    def from_spec(stored: Spec) -> "Definition":
+        preprocessing = Preprocessing.from_plain(stored.preprocessing.plain())
+        (baseline,) = unpack_tensors([stored.baseline]).values()
+        return Definition(stored.layers, stored.loss, preprocessing, baseline, stored.epoch)
+
+    def network(self) -> Network:
+        return Network(self.layers, 0, self.preprocessing.target, self.preprocessing.vocabulary_size)
+
+
+def graph_dtype(numpy_type: Any) -> DType:
+    return _DTYPES[np.dtype(numpy_type)]
+
+
+def batch_placeholder(raw: RawInput) -> Tensor:
+    return graph.placeholder(raw.name, (BATCH, *raw.shape), graph_dtype(raw.dtype))
+
+
+def network_input(preprocessing: Preprocessing, network: Network) -> tuple[dict[str, Tensor], Tensor]:
+    """Placeholders for a batch of raw inputs, and what the first layer gets from them."""
+    raw = {each.name: batch_placeholder(each) for each in preprocessing.raw_inputs}
+    return raw, encode_inputs(preprocessing, raw, network.parameter)

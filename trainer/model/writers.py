@@ -1,0 +1,121 @@
+"""Writing a stream of predictions as CSV, JSON Lines, Parquet or .npy."""
+
+import csv
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from trainer.backends.interface import Array
+from trainer.errors import InputError
+from trainer.files import replacing
+from trainer.model.predictions import Predictions
+
+Batches = Iterable[Predictions]
+
+_FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
+_NUMBER = re.compile(r"\s*[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
+
+
+def write_predictions(batches: Batches, path: Path) -> None:
+    """Write in the format that the suffix names. The file appears whole or not at all."""
+    writer = _WRITERS.get(path.suffix.lower() or ".csv")
+    if writer is None:
+        raise InputError(f"{path}: predictions are written as {', '.join(_WRITERS)}, not {path.suffix}.")
+    with replacing(path) as partial:
+        writer(batches, partial)
+
+
+def _as_text(value: Any) -> Any:
+    """Keep a spreadsheet from running a cell as a formula."""
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return "'" + value
+    return value
+
+
+def _cells(column: Array) -> list[Any]:
+    """Python values, with None for what is missing and no more digits than a float32 needs."""
+    if column.dtype.kind == "f":
+        cells = (column if column.dtype == np.float64 else column.astype(str).astype(np.float64)).astype(
+            object
+        )
+        cells[~np.isfinite(column)] = None
+        return list(cells)
+    values: list[Any] = (column.astype(str) if column.dtype.kind in "mM" else column).tolist()
+    return values
+
+
+def _csv_cells(column: Array) -> list[Any]:
+    if column.dtype.kind in "OU":
+        return [_as_text(cell) for cell in column.tolist()]
+    cells = column.astype(str)
+    if column.dtype.kind == "f":
+        cells[np.isnan(column)] = ""
+    return list(cells.tolist())
+
+
+def write_csv(batches: Batches, stream: TextIO) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
+    for index, batch in enumerate(batches):
+        if index == 0:
+            writer.writerow(map(_as_text, batch))
+        writer.writerows(zip(*map(_csv_cells, batch.values()), strict=True))
+
+
+def _write_csv_file(batches: Batches, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as stream:
+        write_csv(batches, stream)
+
+
+def _write_json_lines(batches: Batches, path: Path) -> None:
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    with path.open("w", encoding="utf-8") as stream:
+        for batch in batches:
+            rows = zip(*map(_cells, batch.values()), strict=True)
+            stream.writelines(encode(dict(zip(batch, row, strict=True))) + "\n" for row in rows)
+
+
+def _write_parquet(batches: Batches, path: Path) -> None:
+    import duckdb
+
+    # The rows wait in a database on disk, because DuckDB writes a Parquet file in one statement.
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(f"{folder}/rows.duckdb") as database:
+        for index, batch in enumerate(batches):
+            columns, selected = {}, []
+            for position, (name, column) in enumerate(batch.items()):
+                columns[f"c{position}"] = np.ascontiguousarray(column)
+                cast = "::VARCHAR" if column.dtype.kind in "OU" else ""
+                quoted = name.replace('"', '""')
+                selected.append(f'c{position}{cast} AS "{quoted}"')
+            database.register("batch", columns)
+            action = "INSERT INTO predictions" if index else "CREATE TABLE predictions AS"
+            database.execute(f"{action} SELECT {', '.join(selected)} FROM batch")
+        try:
+            database.execute("COPY predictions TO ? (FORMAT parquet, USE_TMP_FILE false)", [str(path)])
+        except duckdb.IOException as error:
+            raise OSError(str(error)) from error
+
+
+def _write_npy(batches: Batches, path: Path) -> None:
+    rows = 0
+    with path.open("wb") as stream:
+        for batch in batches:
+            rows += len(batch.output)
+            header = {"descr": batch.output.dtype.str, "fortran_order": False}
+            # NumPy pads the header so that the first axis can grow in place.
+            stream.seek(0)
+            np.lib.format.write_array_header_1_0(stream, header | {"shape": (rows, *batch.output.shape[1:])})
+            stream.seek(0, 2)
+            stream.write(batch.output.tobytes())
+
+
+_WRITERS: dict[str, Callable[[Batches, Path], None]] = {
+    ".csv": _write_csv_file,
+    ".jsonl": _write_json_lines,
+    ".parquet": _write_parquet,
+    ".npy": _write_npy,
+}

@@ -1,0 +1,128 @@
+"""The run folder: choosing it, locking it, and refusing to touch what is not ours."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainer.errors import InputError
+from trainer.files import PARTIAL_PATTERN
+
+CONFIG_HEADER = "# The config of this run, with every default filled in. Training it repeats the run.\n"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def model(self) -> Path:
+        return self.path / "best.model"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "last.checkpoint"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "history.jsonl"
+
+    @property
+    def metrics(self) -> Path:
+        """Written last, so it marks a finished run."""
+        return self.path / "metrics.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def holds_run(self) -> bool:
+        # A config.yaml that we did not write is the user's own, and must never be replaced.
+        if self.config.is_file():
+            return self.config.read_bytes().startswith(CONFIG_HEADER.strip().encode())
+        return self.checkpoint.is_file()
+
+    def holds_other_files(self) -> bool:
+        return any(not path.match(PARTIAL_PATTERN) for path in self.path.iterdir())
+
+    def remove_results(self) -> None:
+        """Remove what only a finished run has."""
+        self.metrics.unlink(missing_ok=True)
+        self.report.unlink(missing_ok=True)
+
+    def remove_run(self) -> None:
+        """Remove the run's files, in an order that leaves a consistent run if it is cut short."""
+        self.remove_results()
+        for path in (self.model, self.history, self.checkpoint):
+            path.unlink(missing_ok=True)
+
+
+def _numbered(name: str, number: int) -> Path:
+    return Path("runs", name if number == 1 else f"{name}-{number}")
+
+
+def _latest_number(name: str) -> int:
+    matches = (
+        re.fullmatch(rf"{re.escape(name)}(?:-([0-9]+))?", path.name) for path in Path("runs").glob("*")
+    )
+    return max((int(match[1] or 1) for match in matches if match), default=0)
+
+
+def _default_path(name: str, resume: bool) -> Path:
+    number = _latest_number(name)
+    if resume and number:
+        return _numbered(name, number)
+    Path("runs").mkdir(exist_ok=True)
+    while True:
+        number += 1
+        try:
+            _numbered(name, number).mkdir()
+        except FileExistsError:
+            continue
+        return _numbered(name, number)
+
+
+@contextmanager
+def claim_folder(out: Path | None, name: str, *, resume: bool, overwrite: bool) -> Iterator[RunFolder]:
+    """Create or open the folder of a run, and keep other runs out of it until the block ends."""
+    try:
+        path = out or _default_path(name, resume)
+        path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"{error.filename}: cannot hold the run: {reason}. Choose another --out.") from None
+    try:
+        try:
+            # The lock is on the folder itself and dies with the process, so a kill leaves nothing stale.
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{path}: another run is writing to this folder.") from None
+        folder = RunFolder(path)
+        _check_use(folder, resume, overwrite)
+        for partial in path.glob(PARTIAL_PATTERN):
+            partial.unlink()
+        yield folder
+    finally:
+        os.close(descriptor)
+
+
+def _check_use(folder: RunFolder, resume: bool, overwrite: bool) -> None:
+    if not os.access(folder.path, os.W_OK):
+        raise InputError(f"{folder.path}: this folder is read-only. Choose another --out.")
+    if not folder.holds_run():
+        if folder.holds_other_files():
+            raise InputError(f"{folder.path}: holds other files and no run. Choose a new or empty folder.")
+    elif not resume and not overwrite:
+        raise InputError(
+            f"{folder.path}: holds a run. Pass --resume to continue it or --overwrite to replace it."
+        )
+    elif resume and folder.model.exists() and not folder.checkpoint.exists():
+        raise InputError(f"{folder.path}: holds a model but no checkpoint. Pass --overwrite to replace it.")

@@ -1,0 +1,180 @@
+"""The training loop. The backend runs stretches of steps; between them the host reports, saves and stops."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from trainer.backends import Backend
+from trainer.backends.interface import Array
+from trainer.errors import Interrupted, TrainingError
+from trainer.files import write_whole
+from trainer.model import Model
+from trainer.model.file import pack_tensors, write_file
+from trainer.observer import Observer
+from trainer.training.checkpoint import Checkpoint
+from trainer.training.folder import RunFolder
+from trainer.training.history import History, Record
+from trainer.training.metrics import metric_names
+from trainer.training.plan import Plan
+from trainer.training.signals import DeferredSignals
+
+# Long enough to hide the cost of returning to Python, and short enough for a prompt Ctrl-C.
+_STRETCH_SECONDS = 0.08
+_HISTORY_SECONDS = 2.0
+
+
+class Loop:
+    """Trains from a checkpoint, which for a new run holds only the first weights.
+
+    The weights, the step's state and the history fix all that follows, and each is saved whole. So neither
+    the length of a stretch nor a stop between two of them changes any result.
+    """
+
+    def __init__(
+        self, plan: Plan, start: Checkpoint, backend: Backend, folder: RunFolder, observer: Observer
+    ):
+        self.plan = plan
+        self.backend = backend
+        self.folder = folder
+        self.observer = observer
+        self.step = step = plan.step
+        self.training = plan.config.training
+        self.history = History(self.training.early_stopping, start.history)
+        self.best_weights = start.best_weights
+        self.model = Model(plan.definition, plan.network, backend)
+        self.model.set_weights(start.weights)
+        for name, values in start.state.items():
+            backend.write(step.state[name], values)
+        for variable, values in step.data.items():
+            backend.bind(variable, values)
+        # Compiled now, while Ctrl-C still acts at once.
+        self.shuffle = backend.compile(step.shuffle)
+        self.program = backend.compile(step.computation, step.batch_size)
+        if len(plan.dataset.validation):
+            self.model.inference.program(True, self.model.inference.capacity)
+        self.signals = DeferredSignals()
+        self.stretch = 1
+        self.saved_at = self.history_written_at = time.monotonic()
+        self.epoch_started_at = self.saved_at - start.epoch_seconds
+
+    def run(self, on_epoch: Callable[[Record], object] | None = None) -> None:
+        """Train to the end and save. The model is left holding the best weights."""
+        with self.signals:
+            try:
+                while not self.history.is_complete(self.training.epochs):
+                    self._train_epoch()
+                    self._end_epoch()
+                    if on_epoch:
+                        on_epoch(dict(self.history.records[-1]))
+            except Interrupted:
+                self._save()
+                raise
+            self._save()
+            self.signals.check()
+        if self.best_weights:
+            self.model.set_weights(self.best_weights)
+
+    def _train_epoch(self) -> None:
+        step = self.step
+        done = int(self.backend.read(step.counter)) - len(self.history) * step.steps_per_epoch
+        full_batches = step.steps_per_epoch - (step.last_batch_size < step.batch_size)
+        label = f"epoch {len(self.history) + 1}/{self.training.epochs}"
+        self.shuffle.run()
+        while done < step.steps_per_epoch:
+            if done < full_batches:
+                done += self._run_stretch(full_batches - done)
+            else:
+                self.program.run(rows=step.last_batch_size)
+                done += 1
+            if not math.isfinite(self.backend.read(step.loss_total)):
+                raise self._diverged("the training loss")
+            self._pause(label, done, step.steps_per_epoch)
+
+    def _run_stretch(self, most_steps: int) -> int:
+        steps = min(self.stretch, most_steps)
+        started = time.perf_counter()
+        self.program.run(rows=self.step.batch_size, steps=steps)
+        wanted = min(_STRETCH_SECONDS, self.training.checkpoint_seconds)
+        self.stretch = max(int(steps * wanted / max(time.perf_counter() - started, 1e-6)), 1)
+        return steps
+
+    def _pause(self, what: str, done: int, total: int) -> None:
+        """A point at which the state is complete."""
+        self.observer.progress(what, done, total)
+        self.signals.check()
+        if time.monotonic() - self.saved_at >= self.training.checkpoint_seconds:
+            self._save()
+
+    def _end_epoch(self) -> None:
+        step, validation = self.step, self.plan.dataset.validation
+        total, weight = (
+            float(self.backend.read(variable)) for variable in (step.loss_total, step.loss_weight)
+        )
+        loss = total / weight if weight else 0.0
+        record: Record = {"epoch": len(self.history) + 1, "train_loss": loss, "validation_loss": None}
+        if rows := len(validation):
+            scores = self.model.score(validation, lambda done: self._validating(done, rows))
+            if scores["loss"] is None:
+                raise self._diverged("the validation loss")
+            loss = record["validation_loss"] = scores["loss"]
+            record |= {name: scores[name] for name in metric_names(validation.preprocessing.target.kind)}
+        step.optimizer.schedule.end_epoch(self.backend, loss)
+        now = time.monotonic()
+        record["seconds"], self.epoch_started_at = round(now - self.epoch_started_at, 6), now
+        self.history.add(record)
+        if rows and self.history.best_epoch == len(self.history):
+            self.best_weights = self.model.weights
+        if now - self.history_written_at >= _HISTORY_SECONDS:
+            self._write_history()
+        self.observer.epoch_ended(dict(record), self.training.epochs)
+
+    def _validating(self, done: int, total: int) -> None:
+        # No timed checkpoint here: the state stands still, and a short interval would save it over and over.
+        self.observer.progress("validating", done, total)
+        self.signals.check()
+
+    def _save(self) -> None:
+        weights = self.model.weights
+        if name := _first_not_finite(weights) or _first_not_finite(self.best_weights):
+            raise self._diverged(name)
+        checkpoint = Checkpoint(
+            config=self.plan.config,
+            data_fingerprint=self.plan.dataset.fingerprint,
+            weights=weights,
+            state={name: self.backend.read(variable) for name, variable in self.step.state.items()},
+            best_weights=self.best_weights,
+            history=self.history.text,
+            epoch_seconds=time.monotonic() - self.epoch_started_at,
+        )
+        # The checkpoint goes first: the other files follow from it, and every resumed run writes them again.
+        checkpoint.write(
+            self.folder.checkpoint, dataclasses.replace(self.plan.definition, epoch=len(self.history))
+        )
+        self._write_best(self.best_weights or weights)
+        self.saved_at = time.monotonic()
+
+    def _write_best(self, weights: Mapping[str, Array]) -> None:
+        definition = dataclasses.replace(self.plan.definition, epoch=self.history.best_epoch)
+        write_file(self.folder.model, definition=definition.to_plain(), weights=pack_tensors(weights))
+        self._write_history()
+
+    def _write_history(self) -> None:
+        write_whole(self.folder.history, self.history.text)
+        self.history_written_at = time.monotonic()
+
+    def _diverged(self, what: str) -> TrainingError:
+        if self.best_weights and not _first_not_finite(self.best_weights):
+            self._write_best(self.best_weights)
+        kept = f" The last good weights are in {self.folder.model}." if self.folder.model.exists() else ""
+        return TrainingError(
+            f"Training diverged by epoch {min(len(self.history) + 1, self.training.epochs)}: "
+            f"{what} became NaN or infinite. Try a lower "
+            f"learning_rate, set optimizer.clip_norm, or look for extreme values in the data.{kept}"
+        )
+
+
+def _first_not_finite(weights: Mapping[str, Array]) -> str | None:
+    return next((name for name, values in weights.items() if not np.isfinite(values).all()), None)

@@ -1,0 +1,211 @@
+"""Everything before the first step. `validate` is exactly this, so it refuses whatever `train` would."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainer import graph
+from trainer.backends import open_backend
+from trainer.backends.interface import Array
+from trainer.compiler import memory_needed
+from trainer.config import Spec
+from trainer.config.loader import Reading
+from trainer.data import Dataset, Needs, Notes, check_options, declared_input_shape, load_dataset
+from trainer.errors import ConfigError, Fault, InputError
+from trainer.layers import (
+    LayerSummary,
+    Network,
+    complete_loss,
+    default_loss,
+    ends_in_activation,
+    input_embedding,
+    loss_faults,
+    target_need,
+)
+from trainer.model.definition import Definition, network_input
+from trainer.observer import Observer
+from trainer.training import metrics
+from trainer.training.optimizers import optimizer_faults
+from trainer.training.start import borrowed_weights
+from trainer.training.step import Step, build_step
+
+_MAX_STEPS = 2**31 - 1
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that is ready to start. `config` has the loss and every inferred size filled in."""
+
+    config: Spec
+    dataset: Dataset
+    definition: Definition
+    network: Network
+    step: Step
+    borrowed_weights: dict[str, Array]
+
+
+class _Checks:
+    """Collects the faults of independent checks, so that one pass reports them all."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.config = reading.spec
+        self.faults = list(reading.faults)
+        self.error: InputError | None = None
+        if reading.is_sound("optimizer"):
+            self.faults += optimizer_faults(self.config.optimizer)
+
+    @contextlib.contextmanager
+    def collecting(self, section: str) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            self.faults += error.faults
+        except InputError as error:
+            self.error = error
+            self.faults.append(self.config.fault(str(error), section))
+
+    def raise_faults(self) -> None:
+        if self.error and len(self.faults) == 1:
+            raise self.error
+        if self.faults:
+            raise ConfigError(*self.faults)
+
+    def data_options_are_sound(self) -> bool:
+        count = len(self.faults)
+        if is_readable := self.reading.is_sound("data", "split"):
+            self.faults += check_options(self.config.data, self.config.split)
+        return is_readable and len(self.faults) == count
+
+    def network(self, loss: Spec | None, dataset: Dataset | None) -> tuple[Network, list[LayerSummary]]:
+        """Check as many layers as could be read, against as much as is known of the data."""
+        config, layers = self.config, self.reading.sound_layers
+        is_whole = self.reading.is_sound("layers")
+        if not is_whole and any(layer.inputs for layer in config.layers or ()):
+            # Part of a branching network would have faults that the whole has not.
+            layers = ()
+        preprocessing = dataset.preprocessing if dataset else None
+        target = preprocessing.target if preprocessing and is_whole else None
+        batch_size = config.training.batch_size
+        if dataset:
+            batch_size = min(batch_size, len(dataset.train))
+        network = Network(
+            layers, config.seed, target, preprocessing.vocabulary_size if preprocessing else 0, batch_size
+        )
+        if loss and is_whole and self.reading.is_sound("loss"):
+            self.faults += loss_faults(loss, layers, target)
+        summary = []
+        with self.collecting("layers"):
+            if preprocessing:
+                summary = network.summary(network_input(preprocessing, network)[1])
+            elif self.reading.is_sound("data") and (shape := declared_input_shape(config.data)):
+                summary = network.summary(graph.placeholder("input", (graph.BATCH, *shape)))
+            else:
+                summary = network.summary(None)
+        return network, summary
+
+    def early_stopping(self, dataset: Dataset | None) -> None:
+        asked = self.config.training.early_stopping
+        if asked is None or not self.reading.is_sound("training", "split"):
+            return
+        if not (len(dataset.validation) if dataset else self.config.split.validation):
+            self.faults.append(asked.fault("early_stopping needs validation rows. Raise split.validation."))
+        if dataset is None:
+            return
+        names = ("loss", *metrics.metric_names(dataset.preprocessing.target.kind))
+        if asked.metric not in names:
+            message = f"This task has no {asked.metric}. Its metrics are {', '.join(names)}."
+            self.faults.append(asked.fault(message, "metric"))
+
+
+def check_without_data(reading: Reading) -> list[LayerSummary]:
+    """Raise every fault that can be found without opening a data file."""
+    checks = _Checks(reading)
+    checks.data_options_are_sound()
+    _, summary = checks.network(reading.spec.loss, None)
+    checks.early_stopping(None)
+    checks.raise_faults()
+    return summary
+
+
+def make_plan(reading: Reading, observer: Observer, *, borrow: bool = True) -> Plan:
+    """Read the data and build the step, or raise every fault. Without `borrow`, `start_from` is not opened."""
+    checks, config = _Checks(reading), reading.spec
+    dataset, loss = None, config.loss if reading.is_sound("loss") else None
+    if checks.data_options_are_sound():
+        with checks.collecting("data"):
+            dataset, loss = _load(config, loss, reading.sound_layers, observer)
+    network, summary = checks.network(loss, dataset)
+    checks.early_stopping(dataset)
+    if config.backend not in ("native", "reference"):
+        with checks.collecting("backend"):
+            open_backend(config.backend)
+    borrowed = {}
+    if dataset and summary and reading.is_sound("layers", "training"):
+        if not network.trainable:
+            checks.faults.append(config.fault("No layer has weights that training may change.", "layers"))
+        if borrow:
+            with checks.collecting("training"):
+                borrowed = borrowed_weights(config.training, network, dataset.preprocessing, observer)
+    checks.raise_faults()
+    assert dataset and loss
+    if config.loss is None:
+        observer.note(f"No loss is given, so it is {loss.kind}.")
+
+    target, truth = dataset.preprocessing.target, dataset.train.targets()
+    config = config.replace(layers=network.layers, loss=complete_loss(loss, target, truth))
+    step = build_step(config, network, dataset.train)
+    if faults := list(_size_faults(config, step)):
+        raise ConfigError(*faults)
+    baseline = metrics.trivial_prediction(target, truth)
+    definition = Definition(config.layers, config.loss, dataset.preprocessing, baseline)
+    return Plan(config, dataset, definition, network, step, borrowed)
+
+
+def _load(
+    config: Spec, loss: Spec | None, layers: Sequence[Spec], observer: Observer
+) -> tuple[Dataset, Spec]:
+    embedding = input_embedding(layers)
+    needs = Needs(
+        target=target_need(loss, layers),
+        tokens=embedding is not None,
+        vocabulary_size=embedding.vocabulary_size if embedding else None,
+        scale_target=not ends_in_activation(layers),
+    )
+    notes = Notes(observer.progress)
+    dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
+    if loss is None:
+        loss = default_loss(layers, dataset.preprocessing.target)
+        if loss.kind == "binary_cross_entropy" and dataset.preprocessing.target.kind == "classes":
+            return _load(config, loss, layers, observer)
+    for sentence in notes:
+        observer.note(sentence)
+    return dataset, loss
+
+
+def _size_faults(config: Spec, step: Step) -> Iterator[Fault]:
+    if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
+        yield config.training.fault(
+            f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}.", "epochs"
+        )
+    needed, available = _memory_needed(step), _memory_available()
+    if needed > available:
+        sizes = f"about {needed / 2**30:,.1f} GiB of memory, and there are {available / 2**30:,.1f} GiB"
+        yield config.fault(f"Training needs {sizes}. Use smaller layers or a smaller batch_size.", "layers")
+
+
+def _memory_needed(step: Step) -> int:
+    changing = 4 * sum(graph.fixed_size(variable.shape) for variable in step.computation.updates)
+    # Saving holds three more copies of all that changes: as arrays, as a message and as bytes.
+    return memory_needed(step.computation, step.batch_size) + 3 * changing
+
+
+def _memory_available() -> int:
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

@@ -1,0 +1,141 @@
+"""`train` and `validate`: a config in, a finished run folder out."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainer.backends import open_backend
+from trainer.config.loader import ConfigSource, read_config, to_yaml
+from trainer.config.overrides import Overrides, with_override
+from trainer.data import Examples
+from trainer.errors import InputError
+from trainer.files import write_whole
+from trainer.graph import fixed_size
+from trainer.model import Model, describe
+from trainer.model.model import Scores
+from trainer.observer import Observer
+from trainer.training.checkpoint import Checkpoint
+from trainer.training.folder import CONFIG_HEADER, RunFolder, claim_folder
+from trainer.training.history import History, Record
+from trainer.training.loop import Loop
+from trainer.training.plan import Plan, check_without_data, make_plan
+from trainer.training.start import borrowed_weights, first_weights
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. `metrics` and `history` are the contents of metrics.json and history.jsonl."""
+
+    folder: Path
+    model_path: Path
+    metrics: dict[str, Scores | None]
+    history: list[Record] = dataclasses.field(repr=False)
+    best_epoch: int
+    classes: tuple[str, ...]
+
+
+def validate(
+    config: ConfigSource, *, overrides: Overrides = (), data: bool = True, observer: Observer | None = None
+) -> dict[str, Any]:
+    """Raise whatever `train` would before its first step, or describe the layers and the data."""
+    reading = read_config(config, overrides)
+    if not data:
+        return {"layers": [dataclasses.asdict(layer) for layer in check_without_data(reading)]}
+    plan = make_plan(reading, observer or Observer())
+    return describe(plan.definition) | {"rows": _split_sizes(plan)}
+
+
+def train(
+    config: ConfigSource,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Overrides = (),
+    backend: str | None = None,
+    threads: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    on_epoch: Callable[[Record], object] | None = None,
+    observer: Observer | None = None,
+) -> Run:
+    """Train a config (a YAML file or a dict), then score the best weights on the held-out rows."""
+    if resume and overwrite:
+        raise InputError("Choose one of --resume and --overwrite.")
+    if backend:
+        overrides = with_override(overrides, "backend", backend)
+    observer = observer or Observer()
+    plan = make_plan(read_config(config, overrides), observer, borrow=not resume)
+    name = "run" if isinstance(config, Mapping) else Path(config).stem
+    with claim_folder(None if out is None else Path(out), name, resume=resume, overwrite=overwrite) as folder:
+        if resume and folder.checkpoint.exists():
+            start = Checkpoint.read(folder.checkpoint)
+            steps = plan.step.steps_per_epoch * plan.config.training.epochs
+            start.check_continues(folder.checkpoint, plan.config, plan.dataset.fingerprint, steps)
+            history = History(plan.config.training.early_stopping, start.history)
+            if history.is_complete(plan.config.training.epochs) and folder.metrics.exists():
+                observer.note(f"The run in {folder.path} has already finished.")
+                return _finished(plan, folder, history)
+            observer.note(f"Resuming after {len(history)} epochs, at step {int(start.state['step']):,}.")
+            folder.remove_results()
+        else:
+            start = _new_start(plan, folder, observer, borrow=resume)
+        write_whole(folder.config, CONFIG_HEADER + to_yaml(plan.config))
+        loop = Loop(plan, start, open_backend(plan.config.backend, threads), folder, observer)
+        del start
+        _announce(loop)
+        loop.run(on_epoch)
+        if len(loop.history) < plan.config.training.epochs:
+            observer.note(f"Stopped early: {plan.config.training.early_stopping.metric} no longer improved.")
+        splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
+        scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
+        write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n")
+        return _finished(plan, folder, loop.history)
+
+
+def _new_start(plan: Plan, folder: RunFolder, observer: Observer, borrow: bool) -> Checkpoint:
+    training, borrowed = plan.config.training, plan.borrowed_weights
+    if training.start_from and Path(training.start_from).resolve() in map(
+        Path.resolve, (folder.model, folder.checkpoint)
+    ):
+        raise training.error(
+            "This run would replace the model that it starts from. Choose another --out.", "start_from"
+        )
+    if borrow:
+        borrowed = borrowed_weights(training, plan.network, plan.dataset.preprocessing, observer)
+    folder.remove_run()
+    return Checkpoint(plan.config, plan.dataset.fingerprint, first_weights(plan.network, borrowed))
+
+
+def _split_sizes(plan: Plan) -> dict[str, int]:
+    return {name: len(getattr(plan.dataset, name)) for name in ("train", "validation", "test")}
+
+
+def _announce(loop: Loop) -> None:
+    parameters = sum(fixed_size(variable.shape) for variable in loop.plan.network.trainable)
+    rows = "{train:,} rows ({validation:,} for validation, {test:,} for test)".format(
+        **_split_sizes(loop.plan)
+    )
+    loop.observer.note(f"Training {parameters:,} parameters on {rows}.")
+    loop.observer.note(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")
+
+
+def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | None:
+    if not len(examples):
+        return None
+    scores = model.score(examples, lambda done: observer.progress("scoring", done, len(examples)))
+    return scores | {"baseline": model.baseline(examples)}
+
+
+def _finished(plan: Plan, folder: RunFolder, history: History) -> Run:
+    metrics = json.loads(folder.metrics.read_text())
+    return Run(
+        folder.path,
+        folder.model,
+        metrics,
+        history.records,
+        history.best_epoch,
+        plan.dataset.preprocessing.target.classes,
+    )

@@ -1,0 +1,70 @@
+"""A run's first weights: drawn from the seed, or taken from another model by layer name."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from trainer.backends.interface import Array
+from trainer.config import Spec
+from trainer.data.notes import listed
+from trainer.data.preprocessing import Preprocessing
+from trainer.errors import ModelFileError
+from trainer.graph import Shape
+from trainer.layers import Network
+from trainer.model.definition import Definition
+from trainer.model.file import read_file, unpack_tensors
+from trainer.observer import Observer
+
+
+def borrowed_weights(
+    training: Spec, network: Network, preprocessing: Preprocessing, observer: Observer
+) -> dict[str, Array]:
+    """The weights of `start_from` for each layer that matches whole, with a report of which did."""
+    if training.start_from is None:
+        return {}
+    try:
+        stored = read_file(Path(training.start_from))
+    except ModelFileError as error:
+        raise training.error(str(error), "start_from") from None
+    weights = unpack_tensors(stored.weights)
+    theirs = _by_layer((name, array.shape) for name, array in weights.items())
+    ours = _by_layer((name, weight.variable.shape) for name, weight in network.weights.items())
+    taken = [layer for layer in ours if ours[layer] == theirs.get(layer)]
+    if not taken:
+        message = (
+            f"No layer here matches one of this model's in name and shape. It has {listed(list(theirs))}."
+        )
+        raise training.error(message, "start_from")
+    groups = {
+        f"Taken from {training.start_from}": taken,
+        "Started afresh, having another shape there": [
+            each for each in ours if each in theirs and each not in taken
+        ],
+        "Started afresh, having no layer of that name there": [each for each in ours if each not in theirs],
+        "Left behind, having no layer of that name here": [each for each in theirs if each not in ours],
+    }
+    for heading, layers in groups.items():
+        if layers:
+            observer.note(f"{heading}: {', '.join(layers)}.")
+    if _meanings(Definition.from_spec(stored.definition).preprocessing) != _meanings(preprocessing):
+        observer.note("That model had other columns, categories or classes. Weights are taken by position.")
+    return {name: weights[name] for layer in taken for name in ours[layer]}
+
+
+def first_weights(network: Network, borrowed: Mapping[str, Array]) -> dict[str, Array]:
+    return {
+        name: borrowed[name] if name in borrowed else weight.initial_values()
+        for name, weight in network.weights.items()
+    }
+
+
+def _by_layer(shapes: Iterable[tuple[str, Shape]]) -> dict[str, dict[str, Shape]]:
+    layers: dict[str, dict[str, Shape]] = {}
+    for name, shape in shapes:
+        layers.setdefault(name.rpartition(".")[0], {})[name] = shape
+    return layers
+
+
+def _meanings(preprocessing: Preprocessing) -> object:
+    return preprocessing.target.classes, [
+        (column.name, column.categories) for column in preprocessing.columns
+    ]

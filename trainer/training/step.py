@@ -1,0 +1,89 @@
+"""One whole training step as a graph: gather, encode, forward, loss, gradients and update."""
+
+from dataclasses import dataclass
+
+from trainer import graph
+from trainer.backends.interface import Array
+from trainer.config import Spec
+from trainer.data import Examples
+from trainer.graph import BATCH, Computation, Tensor
+from trainer.layers import Network, row_losses
+from trainer.layers.encodings import augment, encode_inputs, encode_targets, gather
+from trainer.model.definition import graph_dtype
+from trainer.training.optimizers import Optimizer
+
+# The last part of a random key tells its uses apart. Layers count up from 1.
+_SHUFFLING, _AUGMENTING = 0, -1
+
+
+@dataclass(frozen=True)
+class Step:
+    """The two programs of training. All that changes is in variables, so a backend runs many steps alone.
+
+    Bind `data`, then in each epoch run `shuffle` once and `computation` `steps_per_epoch` times: on
+    `batch_size` rows, and the last time on `last_batch_size`.
+    """
+
+    computation: Computation
+    shuffle: Computation
+    data: dict[Tensor, Array]
+    batch_size: int
+    last_batch_size: int
+    steps_per_epoch: int
+    counter: Tensor
+    loss_total: Tensor
+    """The sum of the weighted losses of this epoch's rows so far."""
+    loss_weight: Tensor
+    optimizer: Optimizer
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """The variables that, with the weights, fix all later steps. They start as zeros."""
+        own = (self.counter, self.loss_total, self.loss_weight)
+        return {variable.name: variable for variable in own} | self.optimizer.state
+
+
+def build_step(config: Spec, network: Network, examples: Examples) -> Step:
+    """The step of a config whose loss is complete. Allocates nothing."""
+    preprocessing, count = examples.preprocessing, len(examples)
+    batch_size = min(config.training.batch_size, count)
+    steps_per_epoch = -(-count // batch_size)
+    counter = graph.variable("step", (), "int")
+    batch_number = counter % steps_per_epoch
+
+    rows, order = graph.variable("data.rows", (count,), "int"), graph.variable("order", (count,), "int")
+    shuffled = graph.permutation(count, graph.random_key(config.seed, counter // steps_per_epoch, _SHUFFLING))
+
+    stored = {
+        name: graph.variable(f"data.{name}", array.shape, graph_dtype(array.dtype))
+        for name, array in examples.arrays.items()
+    }
+    batch_rows = graph.take(order, batch_number * batch_size + graph.arange(BATCH))
+    raw = augment(
+        gather(preprocessing, stored, batch_rows),
+        config.data,
+        graph.random_key(config.seed, counter, _AUGMENTING),
+    )
+    forward = network.build(encode_inputs(preprocessing, raw, network.parameter), counter)
+    losses = row_losses(config.loss, forward.output, encode_targets(preprocessing, raw), raw.get("weights"))
+    epochs = config.training.epochs
+    optimizer = Optimizer(
+        config.optimizer, losses.mean(), network.trainable, counter, steps_per_epoch, epochs
+    )
+
+    loss_total, loss_weight = graph.variable("loss_total"), graph.variable("loss_weight")
+    updates = {counter: counter + 1, **forward.updates, **optimizer.updates}
+    for variable, added in ((loss_total, losses.total()), (loss_weight, losses.total_weight())):
+        updates[variable] = graph.where(batch_number > 0, variable, 0) + added
+    return Step(
+        computation=Computation(updates=updates),
+        shuffle=Computation(updates={order: graph.take(rows, shuffled)}),
+        data={rows: examples.rows} | {stored[name]: array for name, array in examples.arrays.items()},
+        batch_size=batch_size,
+        last_batch_size=count - (steps_per_epoch - 1) * batch_size,
+        steps_per_epoch=steps_per_epoch,
+        counter=counter,
+        loss_total=loss_total,
+        loss_weight=loss_weight,
+        optimizer=optimizer,
+    )
