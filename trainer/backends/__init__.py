@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from trainer.backends.interface import Backend, Program
+from trainer.errors import InputError
 
 __all__ = ["Backend", "Program", "open_backend"]
 
 
 def open_backend(name: str = "native", threads: int | None = None) -> Backend:
     """A backend with no variables yet. `threads` defaults to the cores that the process may use."""
-    from trainer.backends.reference import ReferenceBackend
+    if name == "native":
+        from trainer.backends.native import NativeBackend
 
-    return ReferenceBackend()
+        return NativeBackend(threads)
+    if name == "reference":
+        from trainer.backends.reference import ReferenceBackend
+
+        return ReferenceBackend()
+    raise InputError(f"There is no backend '{name}'.")

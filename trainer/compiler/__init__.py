@@ -1,10 +1,6 @@
-"""From a graph to a planned list of kernels."""
+"""From a graph to a list of fused kernels. A backend's limits arrive as data."""
 
-from trainer.graph import Computation, concrete
+from trainer.compiler.lowering import Layout
+from trainer.compiler.plan import Plan, make_plan, memory_needed
 
-
-def memory_needed(computation: Computation, capacity: int) -> int:
-    """The bytes that a program takes, its variables included."""
-    import math
-
-    return sum(4 * math.prod(concrete(t.shape, capacity)) for t in computation.tensors() if t.op == "variable")
+__all__ = ["Layout", "Plan", "make_plan", "memory_needed"]

@@ -45,6 +45,7 @@ from trainer.graph.tensor import (
     constant,
     contract,
     fixed_size,
+    labelled,
     row_count,
 )
 
@@ -73,6 +74,7 @@ __all__ = [
     "full",
     "gradients",
     "is_nan",
+    "labelled",
     "log",
     "log1p",
     "maximum",

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from trainer.graph import loops
 from trainer.graph.derivatives import DERIVATIVES
 from trainer.graph.operations import concat, full
-from trainer.graph.tensor import VIEWS, Loop, Tensor, ancestors, contract
+from trainer.graph.tensor import VIEWS, Loop, Tensor, ancestors, contract, labelled
 
 Contributions = defaultdict[Tensor, list[Tensor]]
 
@@ -25,15 +25,16 @@ def gradients(result: Tensor, sources: Sequence[Tensor], upstream: Tensor | None
     found[result].append(full(result.shape, 1) if upstream is None else upstream)
     histories: defaultdict[Tensor, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     for tensor in reversed(order):
-        if tensor in histories:
-            body = [inner for inner in order if inner.loop is tensor.args[0]]
-            for source, gradient in _ReverseScan(tensor, body, histories[tensor]).contributions():
-                found[source].append(gradient)
-        elif tensor.op == "stacked" and tensor in found:
-            closed, inner = tensor.inputs
-            histories[closed].append((inner, _total(tensor, found)))
-        elif tensor.loop is None:
-            _propagate(tensor, found)
+        with labelled(f"{tensor.label} gradient".strip()):
+            if tensor in histories:
+                body = [inner for inner in order if inner.loop is tensor.args[0]]
+                for source, gradient in _ReverseScan(tensor, body, histories[tensor]).contributions():
+                    found[source].append(gradient)
+            elif tensor.op == "stacked" and tensor in found:
+                closed, inner = tensor.inputs
+                histories[closed].append((inner, _total(tensor, found)))
+            elif tensor.loop is None:
+                _propagate(tensor, found)
     return [_total(source, found) for source in sources]
 
 

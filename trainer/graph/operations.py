@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trainer.graph.tensor import BATCH, DType, Operand, Size, Tensor, constant, elementwise, resized
+from trainer.graph.tensor import BATCH, DType, Operand, Size, Tensor, constant, elementwise, labelled, resized
 
 GradientRule = Callable[[Tensor, Tensor], Sequence[Tensor | None]]
 
@@ -160,6 +160,12 @@ def convolution(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     if min(sizes) < 1 or x.size(3) != weight.size(2) * geometry.groups or weight.size(3) % geometry.groups:
         raise ValueError(f"cannot convolve {x} with {weight} under {geometry}")
     return Tensor("convolution", (x, weight), (x.shape[0], *sizes, weight.size(3)), "float", (geometry,))
+
+
+def copy(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
+    """`x`, held in memory of its own with its axes in `order`. For the compiler's rewrites."""
+    with labelled(x.label):
+        return Tensor("copy", (x,), x.shape, x.dtype, (tuple(order or range(x.ndim)),))
 
 
 def with_gradient(value: Tensor, sources: Sequence[Tensor], rule: GradientRule) -> Tensor:

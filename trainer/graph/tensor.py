@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import enum
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal, TypeAlias
 
@@ -44,6 +46,17 @@ ELEMENTWISE: Final = COMPARISONS | {
 VIEWS: Final = frozenset({"identity", "reshape", "permute", "broadcast", "slice", "reverse", "pad", "window"})
 
 _serials = itertools.count()
+_label = contextvars.ContextVar("label", default="")
+
+
+@contextlib.contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Credit the tensors made inside to a layer or stage, for profiles."""
+    token = _label.set(label)
+    try:
+        yield
+    finally:
+        _label.reset(token)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +70,7 @@ class Loop:
 class Tensor:
     """The result of one primitive. `args` holds the primitive's fixed settings."""
 
-    __slots__ = ("args", "dtype", "inputs", "loop", "op", "serial", "shape")
+    __slots__ = ("args", "dtype", "inputs", "label", "loop", "op", "serial", "shape")
     __array_ufunc__ = None  # Makes NumPy scalars defer to the reflected operators below.
 
     def __init__(
@@ -74,6 +87,7 @@ class Tensor:
         self.dtype: DType = dtype
         self.args = args
         self.serial = next(_serials)
+        self.label = _label.get()
         self.loop: Loop | None = None
         if op in ("carry", "step"):
             self.loop = args[0]
@@ -106,7 +120,8 @@ class Tensor:
         """The same primitive over other inputs of the same shapes."""
         if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
             return self
-        return Tensor(self.op, inputs, self.shape, self.dtype, self.args)
+        with labelled(self.label):
+            return Tensor(self.op, inputs, self.shape, self.dtype, self.args)
 
     def __add__(self, other: Operand) -> Tensor:
         return elementwise("add", self, other)
@@ -317,7 +332,8 @@ class Computation:
         """Replace each tensor, inputs first, by what `rule` makes of it."""
         new: dict[Tensor, Tensor] = {}
         for tensor in self.tensors():
-            new[tensor] = rule(tensor.with_inputs([new[source] for source in tensor.inputs]))
+            with labelled(tensor.label):
+                new[tensor] = rule(tensor.with_inputs([new[source] for source in tensor.inputs]))
         updates = {target: new[value] for target, value in self.updates.items()}
         return Computation(self.inputs, [new[output] for output in self.outputs], updates)
 

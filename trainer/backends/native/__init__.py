@@ -1,0 +1,74 @@
+"""The CPU backend: each program is compiled to vector code for this machine, and run on its cores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trainer.backends.interface import Array, Backend
+from trainer.backends.native.program import NativeProgram
+from trainer.backends.native.rewrites import rewrite
+from trainer.backends.native.target import Target, allowed_cores, host_target
+from trainer.compiler import Layout, make_plan
+from trainer.compiler.expressions import Buffer
+from trainer.compiler.memory import Lifetimes, pack
+from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete, fixed_size
+
+_CACHE_LINE = 64
+_LAYOUT = Layout(alignment=16, avoided_multiple=256)
+
+
+class NativeBackend(Backend):
+    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+        self.threads = threads or allowed_cores()
+        self.target = target or host_target()
+        plural = "s" if self.threads > 1 else ""
+        self.description = f"native ({32 * self.target.lanes}-bit vectors, {self.threads} thread{plural})"
+        self.helpers = ThreadPoolExecutor(max(1, self.threads - 1), "trainer")
+        self.variables: dict[Tensor, Array] = {}
+
+    def compile(self, computation: Computation, capacity: int = 1) -> NativeProgram:
+        plan = make_plan(rewrite(computation, capacity), capacity, _LAYOUT)
+        return NativeProgram(self, computation, plan, capacity)
+
+    def write(self, variable: Tensor, values: ArrayLike) -> None:
+        self.storage(variable)[...] = values
+
+    def bind(self, variable: Tensor, values: Array) -> None:
+        if variable in self.variables or values.shape != variable.shape:
+            raise ValueError(f"cannot bind an array of shape {values.shape} to {variable}")
+        self.variables[variable] = np.require(values, NUMPY_TYPES[variable.dtype], ["C", "A"])
+
+    def read(self, variable: Tensor) -> Array:
+        return np.array(self.storage(variable))
+
+    def storage(self, tensor: Tensor) -> Array:
+        """The memory of a variable, or new memory with a constant's values."""
+        if tensor in self.variables:
+            return self.variables[tensor]
+        dtype = np.dtype(np.int32 if tensor.dtype == "bool" else NUMPY_TYPES[tensor.dtype])
+        array = (
+            self.allocate(fixed_size(tensor.shape) * dtype.itemsize)
+            .view(dtype)
+            .reshape(concrete(tensor.shape, 0))
+        )
+        if tensor.op == "constant":
+            array[...] = tensor.args[0]
+        else:
+            self.variables[tensor] = array
+        return array
+
+    def reserve(self, sizes: Mapping[Buffer, int], spans: Lifetimes) -> dict[Buffer, Array]:
+        """One arena, shared among buffers as their lifetimes allow."""
+        offsets, total = pack(sizes, spans, _CACHE_LINE)
+        arena = self.allocate(total)
+        return {buffer: arena[offset : offset + sizes[buffer]] for buffer, offset in offsets.items()}
+
+    def allocate(self, size: int) -> Array:
+        """Zeroed bytes on cache lines of their own."""
+        memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % _CACHE_LINE
+        return memory[start : start + size]

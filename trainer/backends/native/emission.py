@@ -1,0 +1,252 @@
+"""One kernel as a function: loops over tiles, a reduction held in registers, then the stores."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS
+from trainer.backends.native.builder import Function, Value
+from trainer.backends.native.points import Point, Points
+from trainer.backends.native.target import Target
+from trainer.backends.native.tiling import Tile, loop_bounds
+from trainer.compiler.expressions import Apply, Holds, Load, Reduce, holds, identity, load
+from trainer.compiler.index import Axis, Guards, Index
+from trainer.compiler.kernels import ROW_COUNT, TIME, Kernel, volume
+
+Counters = Mapping[Axis, Value]
+Sums = list[Value]
+# What runs at each point of the reduce axes.
+Body = Callable[[Counters, Tile, Sums], Sums]
+
+# An innermost reduce loop is written out if that makes at most this many products.
+_UNROLLED_PRODUCTS = 100
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A kernel, with every decision that its code depends on."""
+
+    kernel: Kernel
+    tile: Tile
+    loops: tuple[Axis, ...]
+    """The parallel axes, outermost first."""
+    sliced: Axis | None = None
+    """The axis that covers a task's rows, `rows_each` of them at a time."""
+    rows_each: int = 1
+    part: Axis | None = None
+    """Another axis of which a task covers only a range."""
+
+
+def emit(nest: Nest, target: Target) -> Function:
+    """A function of (buffers, first row, end row, first of part, end of part, row count, time).
+
+    `buffers` holds an address and a row size for each buffer. The size is zero unless the buffer holds
+    only the task's own rows.
+    """
+    return _Emitter(nest, target).code
+
+
+def _assuming(kernel: Kernel, guards: Guards) -> Kernel:
+    """The kernel without its tests of guards that the loops make true."""
+    for kind in (Holds, Load):
+        nodes = kernel.nodes if kernel.scatters else kernel.inner_nodes
+        replaced = {}
+        for node in nodes:
+            if isinstance(node, Holds | Load) and isinstance(node, kind) and set(node.guards) & set(guards):
+                others = [guard for guard in node.guards if guard not in guards]
+                replaced[node] = (
+                    load(node.buffer, node.offset, others) if isinstance(node, Load) else holds(others)
+                )
+        kernel = kernel.substituted(replaced) if replaced else kernel
+    return kernel
+
+
+class _Emitter:
+    def __init__(self, nest: Nest, target: Target) -> None:
+        self.nest = nest
+        self.lanes = target.lanes
+        self.bounds = loop_bounds(nest.kernel, nest.tile)
+        self.kernel = _assuming(nest.kernel, self.bounds)
+        self.code = code = Function("ptr", *["i64"] * 6)
+        table, first_row, end_row, first, end, row_count, time = code.parameters
+        self.pointers = {}
+        for number, buffer in enumerate(nest.kernel.buffers):
+            pointer = code.load(table.advanced("i64", 2 * number), "ptr")
+            if buffer.batched:
+                pointer = pointer.advanced(
+                    "i8", code.load(table.advanced("i64", 2 * number + 1), "i64") * first_row * -1
+                )
+            self.pointers[buffer] = pointer
+        end_row = (end_row.at_most(row_count) + (nest.rows_each - 1)) // nest.rows_each
+        self.ranges = {nest.part: (first, end), nest.sliced: (first_row // nest.rows_each, end_row)}
+        given = {ROW_COUNT: row_count, TIME: time}
+        axes = [node for node in nest.kernel.nodes if isinstance(node, Axis)]
+        self._parallel(nest.loops, {axis: given[axis.name] for axis in axes if axis.name in given}, nest.tile)
+
+    def _points(self, counters: Counters, tile: Tile) -> Points:
+        return Points(self.code, self.pointers, counters, tile, self.lanes, self.nest.tile.width)
+
+    def _parallel(self, loops: Sequence[Axis], counters: Counters, tile: Tile) -> None:
+        if not loops:
+            self._tile(counters, tile)
+            return
+        axis, step = loops[0], tile.step(loops[0])
+
+        def whole(counter: Value) -> None:
+            self._parallel(loops[1:], {**counters, axis: counter}, tile)
+
+        def remainder() -> None:
+            smaller = replace(tile, width=left) if axis is tile.vector else replace(tile, rows=left)
+            self._parallel(
+                loops[1:], {**counters, axis: self.code.constant(axis.extent - left, "i64")}, smaller
+            )
+
+        left = 0 if axis is self.nest.sliced else axis.extent % step
+        if axis in self.ranges:
+            first, end = self.ranges[axis]
+            if left < axis.extent:
+                self.code.each(first, end.at_most(axis.extent - left), step, whole)
+            if left:
+                with self.code.when(end >= axis.extent):
+                    remainder()
+        else:
+            self.code.each(0, axis.extent - left, step, whole)
+            if left:
+                remainder()
+
+    def _tile(self, counters: Counters, tile: Tile) -> None:
+        kernel = self.kernel
+        if kernel.scatters:
+            self._reduce(kernel.reduce_axes, counters, tile, [], self._scatter)
+            return
+        sums = []
+        if kernel.reductions:
+            starts = [identity(part.op, part.dtype) for part in kernel.reductions]
+            points = self._points(counters, tile)
+            sums = [
+                self.code.constant(x.value, ELEMENTS[x.dtype], points.lanes) for _ in points for x in starts
+            ]
+            self._prefetch_epilogue(points)
+            sums = self._reduce(kernel.reduce_axes, counters, tile, sums, self._accumulate)
+            if tile.vector in kernel.reduce_axes:
+                sums = list(map(self._across_lanes, sums, kernel.reductions * tile.rows))
+                tile = Tile(row=tile.row, rows=tile.rows)
+        if sums and tile.rows > 2 and sum(isinstance(node, Apply) for node in kernel.outer_nodes) > 3:
+            self._stores_by_row(counters, tile, sums)
+        else:
+            self._stores(counters, tile, sums)
+
+    def _scatter(self, counters: Counters, tile: Tile, sums: Sums) -> Sums:
+        self._stores(counters, tile, sums)
+        return sums
+
+    def _stores(self, counters: Counters, tile: Tile, sums: Sums) -> None:
+        points, remaining = self._points(counters, tile), iter(sums)
+        for point in points:
+            for reduction in self.kernel.reductions:
+                points.known[points.key(reduction, point)] = next(remaining)
+            points.evaluate(self.kernel.outer_nodes, point)
+            for store in self.kernel.stores:
+                points.store(store, point)
+
+    def _stores_by_row(self, counters: Counters, tile: Tile, sums: Sums) -> None:
+        """A long epilogue is a loop over the tile's rows, which is as quick and compiles much sooner."""
+        assert tile.row
+        axis, per_row, lanes = tile.row, len(sums) // tile.rows, sums[0].lanes
+        spilled = self.code.stack("float", len(sums) * lanes)
+        for number, value in enumerate(sums):
+            self.code.store(spilled.advanced("float", number * lanes), value)
+
+        def one_row(row: Value) -> None:
+            start = spilled.advanced("float", row * (per_row * lanes))
+            own = [
+                self.code.load(start.advanced("float", n * lanes), sums[n].element, lanes)
+                for n in range(per_row)
+            ]
+            self._stores({**counters, axis: counters[axis] + row}, replace(tile, rows=1), own)
+
+        self.code.each(0, tile.rows, 1, one_row)
+
+    def _prefetch_epilogue(self, points: Points) -> None:
+        """Memory that the stores need arrives while the sums are being made."""
+        kernel, tile = self.kernel, points.tile
+        if not kernel.factors or not tile.vector or volume(kernel.reduce_axes) < 16:
+            return
+        loads = [node for node in kernel.outer_nodes if isinstance(node, Load) and tile.row in node.axes]
+        for buffer, offset in dict.fromkeys((access.buffer, access.offset) for access in loads):
+            plain = (
+                all(isinstance(atom, Axis) for atom, _ in offset.terms) and offset.stride(tile.vector) == 1
+            )
+            if plain and offset.bounds[1] > 1 << 15:
+                for point in points:
+                    if point.column % 16 == 0:
+                        self.code.prefetch(points.address(buffer, offset, point)[0])
+
+    def _reduce(self, axes: Sequence[Axis], counters: Counters, tile: Tile, sums: Sums, body: Body) -> Sums:
+        if not axes:
+            return body(counters, tile, sums)
+        axis, step = axes[0], tile.step(axes[0])
+
+        def inner(counter: Value, sums: Sums) -> Sums:
+            return self._reduce(axes[1:], {**counters, axis: counter}, tile, sums, body)
+
+        left = axis.extent % step
+        start, stop = self._range(axes, counters, axis.extent - left)
+        fixed = isinstance(start, int) and isinstance(stop, int)
+        if (
+            fixed
+            and len(axes) == 1
+            and self.kernel.factors
+            and axis.extent // step * len(sums) <= _UNROLLED_PRODUCTS
+        ):
+            for counter in range(0, axis.extent - left, step):
+                sums = inner(self.code.constant(counter, "i64"), sums)
+        else:
+            sums = self.code.loop(start, stop, step, inner, sums)
+        if left:
+            last = self.code.constant(axis.extent - left, "i64")
+            sums = body({**counters, axis: last}, replace(tile, width=left), sums)
+        return sums
+
+    def _range(self, axes: Sequence[Axis], counters: Counters, end: int) -> tuple[Value | int, Value | int]:
+        """Where the first of the remaining reduce axes passes the guards that it is the last to enter."""
+        axis = axes[0]
+        starts, stops = [], []
+        points = self._points(counters, Tile())
+        for guard in self.bounds:
+            entered = [other for other in self.kernel.reduce_axes if other in guard.axes]
+            if (entered[-1] if entered else self.kernel.reduce_axes[0]) is not axis:
+                continue
+            factor = guard.stride(axis) or 0
+            rest = points.index(guard - Index.of(axis) * factor, Point(0, 0))
+            if factor > 0:
+                starts.append((rest * -1 + (factor - 1)).at_least(0) // factor)
+            elif factor < 0:
+                stops.append((rest - factor).at_least(0) // -factor)
+            else:
+                stops.append((rest >= 0).select(self.code.constant(end, "i64"), 0))
+        start = functools.reduce(Value.at_least, starts) if starts else 0
+        return start, functools.reduce(Value.at_most, stops).at_most(end) if stops else end
+
+    def _accumulate(self, counters: Counters, tile: Tile, sums: Sums) -> Sums:
+        points, previous, updated = self._points(counters, tile), iter(sums), []
+        for point in points:
+            points.evaluate(self.kernel.inner_nodes, point)
+            tail = points.tail(point) if tile.vector in self.kernel.reduce_axes else None
+            for reduction in self.kernel.reductions:
+                total = next(previous)
+                combined = OPERATIONS[reduction.op](points.value(reduction.term, point), total)
+                updated.append(tail.select(combined, total) if tail else combined)
+        return updated
+
+    def _across_lanes(self, vector: Value, reduction: Reduce) -> Value:
+        while (half := vector.lanes // 2) > 1:
+            low, high = (vector.shuffle(vector, range(first, first + half)) for first in (0, half))
+            vector = OPERATIONS[reduction.op](low, high)
+        pair = (
+            self.code.pure(f"extractelement {vector}, i32 {lane}", vector.element, 1, vector)
+            for lane in (0, 1)
+        )
+        return OPERATIONS[reduction.op](*pair)

@@ -1,0 +1,48 @@
+"""Turning functions into machine code, each at most once in a process."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+
+import llvmlite.binding as llvm
+
+from trainer.backends.native.driver import emit_driver
+from trainer.backends.native.emission import Nest, emit
+from trainer.backends.native.target import Target
+
+_lock = threading.Lock()
+_addresses: dict[tuple[Nest | None, Target], int] = {}
+# An engine owns its code, which programs go on calling by address.
+_engines: list[llvm.ExecutionEngine] = []
+
+
+def target_machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.processor, target.features, 2, jit=True
+    )
+
+
+def module_of(nests: Iterable[Nest | None], target: Target) -> llvm.ModuleRef:
+    """A module whose functions are named by their position. None stands for the driver."""
+    functions = (emit(nest, target) if nest else emit_driver(target) for nest in nests)
+    module = llvm.parse_assembly("".join(code.text(f"f{number}") for number, code in enumerate(functions)))
+    module.triple = target.triple
+    return module
+
+
+def addresses(nests: Iterable[Nest | None], target: Target) -> list[int]:
+    """Where the code of each nest, or for None the driver, starts."""
+    wanted = [(nest, target) for nest in nests]
+    with _lock:
+        missing = [key for key in dict.fromkeys(wanted) if key not in _addresses]
+        if missing:
+            module = module_of([nest for nest, _ in missing], target)
+            _engines.append(engine := llvm.create_mcjit_compiler(module, target_machine(target)))
+            engine.finalize_object()
+            _addresses.update(
+                {key: engine.get_function_address(f"f{number}") for number, key in enumerate(missing)}
+            )
+        return [_addresses[key] for key in wanted]

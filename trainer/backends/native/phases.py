@@ -1,0 +1,140 @@
+"""Arranging jobs into phases of independent tasks. A barrier ends each phase.
+
+Jobs that treat each row on its own need no barrier between them. A task takes one slice of the batch
+through all of them, so what they pass on stays in that core's cache.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainer.backends.native.jobs import CACHED_FLOATS, Job
+from trainer.compiler.expressions import Buffer
+from trainer.compiler.memory import ceiling, round_up
+
+# Work below this many cycles is not worth a task of its own.
+_TASK_CYCLES = 6_000
+
+
+class Task(NamedTuple):
+    jobs: Sequence[Job]
+    rows: tuple[int, int]
+    part: tuple[int, int]
+
+
+@dataclass
+class Phase:
+    by_rows: list[Job] = field(default_factory=list)
+    others: list[Job] = field(default_factory=list)
+    slice_rows: int = 0
+    private: set[Buffer] = field(default_factory=set)
+    """Buffers that live within one task. Each thread has its own, a slice long."""
+    tasks: list[list[Task]] = field(default_factory=list)
+    """Each thread's own tasks, which others take over when they have run out."""
+
+    @property
+    def jobs(self) -> list[Job]:
+        return self.by_rows + self.others
+
+    @property
+    def buffers(self) -> set[Buffer]:
+        return set().union(*(job.reads | job.writes for job in self.jobs))
+
+
+def make_phases(jobs: Sequence[Job], lasting: Collection[Buffer], capacity: int, threads: int) -> list[Phase]:
+    numbered: defaultdict[int, Phase] = defaultdict(Phase)
+    for job, number in zip(jobs, _phase_numbers(jobs), strict=True):
+        (numbered[number].by_rows if job.by_rows else numbered[number].others).append(job)
+    phases = [numbered[number] for number in sorted(numbered)]
+    appearances = Counter(buffer for phase in phases for buffer in phase.buffers)
+    for phase in phases:
+        written = set().union(*(job.writes for job in phase.by_rows)).difference(lasting)
+        phase.private = {buffer for buffer in written if buffer.batched and appearances[buffer] == 1}
+        phase.private.update(job.private for job in phase.others if job.private)
+        _share_out(phase, capacity, threads)
+    return phases
+
+
+def _phase_numbers(jobs: Sequence[Job]) -> list[int]:
+    readers: defaultdict[Buffer, list[int]] = defaultdict(list)
+    writers: defaultdict[Buffer, list[int]] = defaultdict(list)
+    waits: list[list[tuple[int, bool]]] = []
+    for number, job in enumerate(jobs):
+        earlier = [(other, buffer) for buffer in job.reads for other in writers[buffer]]
+        earlier += [(other, buffer) for buffer in job.writes for other in readers[buffer]]
+        waits.append(
+            [
+                (other, not (buffer.batched and job.by_rows and jobs[other].by_rows))
+                for other, buffer in earlier
+            ]
+        )
+        for buffer in job.reads:
+            readers[buffer].append(number)
+        for buffer in job.writes:
+            writers[buffer].append(number)
+
+    def earliest(first_by_rows: int) -> list[int]:
+        numbers: list[int] = []
+        for job, awaited in zip(jobs, waits, strict=True):
+            numbers.append(
+                max([first_by_rows * job.by_rows, *(numbers[other] + barrier for other, barrier in awaited)])
+            )
+        return numbers
+
+    # The rows wait for whatever they need that needs no rows, so that it does not cut their run in two.
+    distant = earliest(len(jobs))
+    prologue = [
+        distant[other] + 1
+        for job, awaited in zip(jobs, waits, strict=True)
+        for other, _ in awaited
+        if job.by_rows and distant[other] < len(jobs)
+    ]
+    return earliest(max(prologue, default=0))
+
+
+def _share_out(phase: Phase, capacity: int, threads: int) -> None:
+    phase.tasks = [[] for _ in range(threads)]
+    loads = [0.0] * threads
+
+    def deal(tasks: Sequence[Task], cycles: float) -> None:
+        # A job's tasks go to the same threads in every phase, where their data is still cached.
+        first = loads.index(min(loads)) if len(tasks) == 1 else 0
+        for number, task in enumerate(tasks):
+            thread = first + number * threads // len(tasks)
+            phase.tasks[thread].append(task)
+            loads[thread] += cycles / len(tasks)
+
+    if phase.by_rows:
+        rows = phase.slice_rows = _slice_rows(phase.by_rows, capacity, threads)
+        slices = [Task(phase.by_rows, (first, first + rows), (0, 0)) for first in range(0, capacity, rows)]
+        deal(slices, sum(job.cycles for job in phase.by_rows))
+    for job in sorted(phase.others, key=lambda job: -job.cycles):
+        deal(_parts(job, capacity, threads), job.cycles)
+
+
+def _slice_rows(jobs: Sequence[Job], capacity: int, threads: int) -> int:
+    multiple = max(job.row_multiple for job in jobs)
+    row_floats = max(sum(buffer.size for buffer in job.reads | job.writes if buffer.batched) for job in jobs)
+    slices = max(1, min(threads, int(sum(job.cycles for job in jobs) / _TASK_CYCLES)))
+    slices *= ceiling(ceiling(capacity * row_floats, CACHED_FLOATS // 2), slices) or 1
+    return round_up(ceiling(capacity, slices), multiple)
+
+
+def _parts(job: Job, capacity: int, threads: int) -> list[Task]:
+    nest = job.calls[-1].nest
+    if nest.part is None:
+        return [Task([job], (0, capacity), (0, 0))]
+    step = nest.tile.step(nest.part)
+    tiles = ceiling(nest.part.extent, step)
+    wanted = min(4 * threads, int(job.cycles / _TASK_CYCLES))
+    count = (
+        tiles
+        if job.private
+        else max(1, min(tiles, wanted - wanted % threads if wanted > threads else wanted))
+    )
+    edges = [tiles * number // count * step for number in range(count + 1)]
+    return [Task([job], (0, capacity), part) for part in itertools.pairwise(edges)]

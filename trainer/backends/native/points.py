@@ -1,0 +1,199 @@
+"""The values of a kernel's expressions at the points of one tile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS, cast
+from trainer.backends.native.builder import Function, Value
+from trainer.backends.native.tiling import Tile, transposes
+from trainer.compiler.expressions import Apply, Buffer, Constant, Expression, Holds, Load, Lookup, Position
+from trainer.compiler.index import Atom, Axis, Guards, Index, Node, Quotient
+from trainer.compiler.kernels import Store
+
+
+class Point(NamedTuple):
+    """One vector of a tile: how far it lies along the row axis and the vector axis."""
+
+    row: int
+    column: int
+
+
+@dataclass
+class _Sum:
+    """An index in parts, so that the fixed ones end up in addressing modes."""
+
+    scalar: Value
+    constant: int
+    stride: int
+    """How much it grows from one lane to the next, besides `varying`."""
+    varying: list[tuple[Value, int]]
+
+
+class Points:
+    """Evaluates expressions for the tile that starts at `counters`, each at most once."""
+
+    def __init__(
+        self,
+        code: Function,
+        pointers: Mapping[Buffer, Value],
+        counters: Mapping[Axis, Value],
+        tile: Tile,
+        lanes: int,
+        step: int,
+    ) -> None:
+        self.code = code
+        self.pointers = pointers
+        self.counters = counters
+        self.tile = tile
+        self.lanes = lanes if tile.vector else 1
+        self.step = step
+        self.known: dict[tuple[Node, int, int], Value] = {}
+
+    def __iter__(self) -> Iterator[Point]:
+        columns = range(0, self.tile.width, self.lanes)
+        return (Point(row, column) for row in range(self.tile.rows) for column in columns)
+
+    def key(self, node: Node, point: Point) -> tuple[Node, int, int]:
+        return node, point.row * (self.tile.row in node.axes), point.column * (self.tile.vector in node.axes)
+
+    def evaluate(self, nodes: Sequence[Node], point: Point) -> None:
+        """Compute the nodes, which come children first."""
+        for node in nodes:
+            if isinstance(node, Expression) and (key := self.key(node, point)) not in self.known:
+                self.known[key] = self._compute(node, point)
+
+    def value(self, node: Node, point: Point) -> Value:
+        return self.known[self.key(node, point)]
+
+    def tail(self, point: Point) -> Value | None:
+        """Which lanes lie inside the tile, unless all do."""
+        return self._first_lanes(self.tile.width - point.column)
+
+    def store(self, store: Store, point: Point) -> None:
+        pointer, lanes = self.address(store.buffer, store.offset, point)
+        value = self.value(store.value, point).widened(lanes)
+        self.code.store(pointer, value, self.tail(point) if lanes > 1 else None)
+
+    def index(self, index: Index, point: Point, element: str = "i64") -> Value:
+        parts = self._sum(index, point)
+        scalar = (parts.scalar + parts.constant).convert("trunc", element)
+        return self._lanes(parts, element) + scalar if parts.stride or parts.varying else scalar
+
+    def address(self, buffer: Buffer, offset: Index, point: Point) -> tuple[Value, int]:
+        """A pointer, or a vector of them, and how many lanes it serves."""
+        parts, element = self._sum(offset, point), ELEMENTS[buffer.dtype]
+        pointer = self.pointers[buffer].advanced(element, parts.scalar).advanced(element, parts.constant)
+        if parts.varying or parts.stride not in (0, 1):
+            return pointer.advanced(
+                element, self._lanes(parts, "i32" if buffer.size < 2**31 else "i64")
+            ), self.lanes
+        return pointer, self.lanes if parts.stride else 1
+
+    def _first_lanes(self, count: int) -> Value | None:
+        if count >= self.lanes:
+            return None
+        return self.code.vector([int(lane < count) for lane in range(self.lanes)], "i1")
+
+    def _compute(self, node: Expression, point: Point) -> Value:
+        match node:
+            case Apply("cast", (source,), dtype):
+                return cast(self.value(source, point), ELEMENTS[dtype])
+            case Apply(op, operands):
+                return OPERATIONS[op](*(self.value(operand, point) for operand in operands))
+            case Load():
+                loaded = self._load(node, point)
+                return loaded.convert("zext", "i32") if node.buffer.dtype == "byte" else loaded
+            case Constant(number, dtype):
+                return self.code.constant(number, ELEMENTS[dtype])
+            case Position(index):
+                return self.index(index, point, "i32")
+            case Holds(guards):
+                return self._holds(guards, point)
+        raise ValueError(f"{node} has no value here")
+
+    def _holds(self, guards: Guards, point: Point) -> Value:
+        tests = [self.index(guard, point, "i32") >= 0 for guard in guards]
+        result, *others = sorted(tests, key=lambda test: (test.lanes, test.depth))
+        for test in others:
+            result &= test
+        return result
+
+    def _load(self, load: Load, point: Point) -> Value:
+        element = ELEMENTS[load.buffer.dtype]
+        if (
+            not load.guards
+            and 1 < self.tile.rows <= self.lanes
+            and transposes(load.offset, self.tile, self.lanes)
+        ):
+            return self._transposed(load, point)
+        pointer, lanes = self.address(load.buffer, load.offset, point)
+        mask = self._holds(load.guards, point) if load.guards else None
+        if lanes == 1 and mask and mask.lanes == 1:
+            return mask.select(self.code.load(mask.select(pointer, self.pointers[load.buffer]), element), 0)
+        if lanes == 1 and mask:
+            pointer, lanes = pointer.advanced(element, self.code.constant(0, "i32", self.lanes)), self.lanes
+        if lanes > 1 and (tail := self.tail(point)):
+            mask = mask & tail if mask else tail
+        return self.code.load(pointer, element, lanes, mask)
+
+    def _transposed(self, load: Load, point: Point) -> Value:
+        """Reads the whole tile along its rows, and interleaves halves until the lanes run the other way."""
+        element, half = ELEMENTS[load.buffer.dtype], self.lanes // 2
+        parts = self._sum(load.offset, Point(0, 0))
+        start = self.pointers[load.buffer].advanced(element, parts.scalar)
+        block = [self.code.constant(0, element, self.lanes)] * self.lanes
+        for lane in range(self.tile.width):
+            pointer = start.advanced(element, parts.constant + lane * parts.stride)
+            block[lane] = self.code.load(pointer, element, self.lanes, self._first_lanes(self.tile.rows))
+        halves = [
+            [first + lane + side for lane in range(half) for side in (0, self.lanes)] for first in (0, half)
+        ]
+        for _ in range(half.bit_length()):
+            block = [block[row].shuffle(block[row + half], picks) for row in range(half) for picks in halves]
+        self.known.update({self.key(load, Point(row, 0)): block[row] for row in range(self.tile.rows)})
+        return block[point.row]
+
+    def _sum(self, index: Index, point: Point) -> _Sum:
+        parts = _Sum(self.code.constant(0, "i64"), index.constant, 0, [])
+        scalars = []
+        for atom, factor in index.terms:
+            value = self._atom(atom, point)
+            if atom is self.tile.row:
+                parts.constant += factor * point.row
+            elif atom is self.tile.vector:
+                parts.constant += factor * point.column
+                parts.stride = factor
+            if value.known is not None:
+                parts.constant += factor * int(value.known)
+            elif value.lanes > 1:
+                parts.varying.append((value, factor))
+            else:
+                scalars.append(value * factor)
+        # Outer loops first, so that their part of the sum is computed out there.
+        for number, term in enumerate(sorted(scalars, key=lambda term: term.depth)):
+            parts.scalar = parts.scalar + term if number else term
+        return parts
+
+    def _atom(self, atom: Atom, point: Point) -> Value:
+        """An i64, or a vector of i32."""
+        match atom:
+            case Quotient(Index(((Axis() as axis, 1),), 0), divisor) if (
+                axis is self.tile.vector and divisor % self.step == 0
+            ):
+                return self.counters[axis] // divisor
+            case Quotient(index, divisor):
+                return self.index(index, point, "i32" if self.tile.vector in index.axes else "i64") // divisor
+            case Lookup(value, extent):
+                clamped = self.value(value, point).at_least(0).at_most(min(extent, 2**31) - 1)
+                return clamped.convert("zext", "i64") if clamped.lanes == 1 else clamped
+        assert isinstance(atom, Axis)
+        return self.counters[atom]
+
+    def _lanes(self, parts: _Sum, element: str) -> Value:
+        total = self.code.vector([lane * parts.stride for lane in range(self.lanes)], element)
+        for value, factor in parts.varying:
+            total += value.convert("sext", element) * factor
+        return total

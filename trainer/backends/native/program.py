@@ -1,0 +1,119 @@
+"""A compiled program: its memory, the tables that the driver walks, and the threads that run it."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trainer.backends.host import HostView
+from trainer.backends.interface import Array, Program
+from trainer.backends.native.driver import COUNTER_SPACING
+from trainer.backends.native.jobs import Call, make_jobs
+from trainer.backends.native.machine_code import addresses
+from trainer.backends.native.phases import Phase, make_phases
+from trainer.backends.native.tiling import ROW_MULTIPLE
+from trainer.compiler import Plan
+from trainer.compiler.expressions import Buffer
+from trainer.compiler.memory import lifetimes, round_up
+from trainer.graph import Computation
+
+if TYPE_CHECKING:
+    from trainer.backends.native import NativeBackend
+
+_DRIVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3)
+_YIELD = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined, unused-ignore]
+# A run shorter than this is over before another thread would have woken.
+_SHARED_RUN_CYCLES = 400_000
+
+
+class NativeProgram(Program):
+    def __init__(self, backend: NativeBackend, computation: Computation, plan: Plan, capacity: int) -> None:
+        self.backend = backend
+        self.capacity = capacity
+        jobs = make_jobs(plan.steps, backend.target)
+        self.cycles = sum(job.cycles for job in jobs)
+        self.phases = make_phases(jobs, plan.lasting, capacity, backend.threads)
+        self.memory = self._allocate(plan)
+        self.inputs = [
+            HostView(self.memory[0][place.buffer], place, x, capacity)
+            for place, x in zip(plan.inputs, computation.inputs, strict=True)
+        ]
+        self.outputs = [
+            HostView(self.memory[0][place.buffer], place, x, capacity)
+            for place, x in zip(plan.outputs, computation.outputs, strict=True)
+        ]
+        self.calls: list[Call] = []
+        self.arrays = self._tabulate()
+        self.driver = _DRIVER(*addresses([None], backend.target))
+        buffers = self.arrays[-1]
+        header = [backend.threads, len(self.phases), *(array.ctypes.data for array in self.arrays), 0]
+        header += [buffers.shape[1], len(self.calls), ctypes.cast(_YIELD, ctypes.c_void_p).value or 0]
+        self.tables = (ctypes.c_int64 * len(header))(*header)
+        self.counters = ctypes.c_int64 * ((backend.threads + 1) * COUNTER_SPACING)
+
+    def run(self, *inputs: ArrayLike, rows: int = 1, steps: int = 1) -> list[Array]:
+        if not 0 < rows <= self.capacity:
+            raise ValueError(f"a program for up to {self.capacity} rows cannot run {rows}")
+        for view, values in zip(self.inputs, inputs, strict=True):
+            view.fill(values, rows)
+        counters = self.counters()
+        if self.cycles * steps > _SHARED_RUN_CYCLES:
+            for thread in range(1, self.backend.threads):
+                # A helper may wake after the run is over. It then finds every task claimed.
+                self.backend.helpers.submit(self._work, counters, thread, rows, steps)
+        self._work(counters, 0, rows, steps)
+        return [view.copy(rows) for view in self.outputs]
+
+    def _work(self, counters: ctypes.Array[ctypes.c_int64], thread: int, rows: int, steps: int) -> None:
+        self.driver(self.tables, counters, thread, rows, steps)
+
+    def _allocate(self, plan: Plan) -> list[dict[Buffer, Array]]:
+        """Each thread's memory for each buffer."""
+        private = {buffer: phase.slice_rows for phase in self.phases for buffer in phase.private}
+        moments = [plan.lasting, *(phase.buffers for phase in self.phases), plan.lasting]
+        spans = lifetimes(buffers.difference(private, plan.given) for buffers in moments)
+        rows = round_up(self.capacity, ROW_MULTIPLE) if self.capacity > 1 else 1
+        shared = self.backend.reserve({buffer: buffer.bytes(rows) for buffer in spans}, spans)
+        shared.update({buffer: self.backend.storage(tensor) for buffer, tensor in plan.given.items()})
+        spans = lifetimes(
+            (job.reads | job.writes) & phase.private for phase in self.phases for job in phase.jobs
+        )
+        sizes = {buffer: buffer.bytes(rows) for buffer, rows in private.items()}
+        return [shared | self.backend.reserve(sizes, spans) for _ in range(self.backend.threads)]
+
+    def _tabulate(self) -> Sequence[Array]:
+        """The task bounds, tasks, calls and buffers, as `emit_driver` describes them."""
+        bounds, tasks = [0], []
+        calls: list[list[int]] = []
+        buffers: list[tuple[Buffer, int]] = []
+        for phase in self.phases:
+            spans = {}
+            for job in phase.jobs:
+                first = len(calls)
+                for call in job.calls:
+                    calls.append([0, 2 * len(buffers), 0, 0])
+                    buffers += [(buffer, _row_bytes(buffer, phase)) for buffer in call.kernel.buffers]
+                    self.calls.append(call)
+                calls[-1][2:] = len(job.calls) - 1, job.repeats
+                spans[id(job)] = first, len(calls)
+            for own in phase.tasks:
+                tasks += [
+                    (spans[id(jobs[0])][0], spans[id(jobs[-1])][1], *rows, *part) for jobs, rows, part in own
+                ]
+                bounds.append(len(tasks))
+        for row, address in zip(
+            calls, addresses([call.nest for call in self.calls], self.backend.target), strict=True
+        ):
+            row[0] = address
+        starts = [{buffer: array.ctypes.data for buffer, array in memory.items()} for memory in self.memory]
+        words = [[word for buffer, size in buffers for word in (start[buffer], size)] for start in starts]
+        return [np.array(table, np.int64) for table in (bounds, tasks, calls, words)]
+
+
+def _row_bytes(buffer: Buffer, phase: Phase) -> int:
+    return buffer.bytes(1) if buffer.batched and buffer in phase.private else 0

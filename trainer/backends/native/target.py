@@ -1,0 +1,49 @@
+"""The processor that code is made for."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    processor: str
+    features: str
+    lanes: int
+    """Floats in a vector."""
+    registers: int
+    """Vector registers."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+
+@functools.cache
+def host_target(vector_bits: int = 512) -> Target:
+    """This machine, with vectors no wider than `vector_bits`."""
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if not triple.startswith("x86"):
+        return Target(triple, llvm.get_host_cpu_name(), features.flatten(), 4, 32)
+    if vector_bits >= 512 and features.get("avx512dq"):
+        return Target(triple, llvm.get_host_cpu_name(), features.flatten(), 16, 32)
+    if vector_bits >= 256 and features.get("avx2") and features.get("fma"):
+        return Target(triple, "x86-64-v3", "", 8, 16)
+    return Target(triple, "x86-64", "", 4, 16)
+
+
+def allowed_cores() -> int:
+    """The cores that this process may run on, or fewer if its container has a quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores

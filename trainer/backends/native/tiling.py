@@ -1,0 +1,200 @@
+"""Choosing each kernel's vector axis and register tile, from a rough count of cycles."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from trainer.backends.native.target import Target
+from trainer.compiler.expressions import Apply, Load
+from trainer.compiler.index import Axis, Guards, Index, Node
+from trainer.compiler.kernels import BATCH_AXIS, TIME, Kernel, volume
+from trainer.compiler.memory import ceiling
+
+# Buffers hold a multiple of this many rows, so that no tile along the batch needs a remainder.
+ROW_MULTIPLE = 16
+# Costs in issue slots, of which a cycle has two for arithmetic and two for memory.
+_OPERATION_COSTS = {"exp": 14, "log": 26, "divide": 6, "sqrt": 8, "quotient": 20, "remainder": 20}
+_VECTOR_ACCESS, _GATHER, _SCATTER, _TRANSPOSE, _GUARD = 3, 48, 120, 10, 4
+_LATENCY = 4
+# The most operations in the innermost loop of a reduction that is not a contraction.
+_MOST_INNER_OPERATIONS = 96
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The block of points that the innermost code handles at once: `rows` by `width`."""
+
+    vector: Axis | None = None
+    """The axis along the lanes: a parallel one, or the last reduce axis."""
+    width: int = 1
+    row: Axis | None = None
+    rows: int = 1
+
+    def step(self, axis: Axis | None) -> int:
+        return self.width if axis is self.vector else self.rows if axis is self.row else 1
+
+
+@functools.lru_cache(maxsize=4096)
+def choose_tile(kernel: Kernel, target: Target) -> tuple[Tile, float]:
+    """The cheapest tile, and its cost in cycles."""
+    return min(_candidates(kernel, target), key=lambda candidate: candidate[1])
+
+
+def loop_bounds(kernel: Kernel, tile: Tile) -> Guards:
+    """The guards that hold or fail for a whole tile, and so can narrow the reduce loops."""
+
+    def narrows(guard: Index) -> bool:
+        linear = all(guard.stride(axis) is not None for axis in kernel.reduce_axes)
+        return linear and tile.vector not in guard.axes and tile.row not in guard.axes
+
+    return tuple(filter(narrows, kernel.guards)) if set(kernel.reduce_axes) - {tile.vector} else ()
+
+
+def can_pack(kernel: Kernel, operand: Load) -> bool:
+    """Whether a contraction's operand is a plain block of its buffer, which can be copied ahead."""
+    axes = operand.offset.axes
+    rows = max((axis.extent for axis in axes if axis.name == BATCH_AXIS), default=1)
+    size = operand.buffer.size * (rows if operand.buffer.batched else 1)
+    return (
+        operand in (kernel.factors or ())
+        and all(
+            isinstance(atom, Axis) and atom.name not in (TIME, "chunk") for atom, _ in operand.offset.terms
+        )
+        and volume(axes) <= size
+        and operand.offset.bounds[0] >= 0
+        and operand.offset.bounds[1] < size
+    )
+
+
+def transposes(offset: Index, tile: Tile, lanes: int) -> bool:
+    """Whether a tile can read along its rows and turn the block in registers, and so avoid gathers."""
+    if not tile.vector or not tile.row or tile.width > lanes:
+        return False
+    return offset.stride(tile.row) == 1 and offset.stride(tile.vector) not in (None, 0, 1)
+
+
+def _candidates(kernel: Kernel, target: Target) -> Iterator[tuple[Tile, float]]:
+    offsets = [load.offset for load in kernel.loads] + [store.offset for store in kernel.stores]
+    along = [*kernel.axes, *(kernel.reduce_axes[-1:] if kernel.reductions else ())]
+    vectors = [axis for axis in along if any(offset.stride(axis) == 1 for offset in offsets)]
+    for vector in [*reversed(vectors), None]:
+        rows = [axis for axis in reversed(kernel.axes) if axis is not vector]
+        for row in [None, *rows]:
+            if kernel.reductions or not row or any(offset.stride(row) == 1 for offset in offsets):
+                estimate = _Estimate(kernel, Tile(vector, 1, row), target.lanes)
+                for tile in _sizes(kernel, vector, row, target):
+                    yield tile, estimate.cycles(tile)
+
+
+def _sizes(kernel: Kernel, vector: Axis | None, row: Axis | None, target: Target) -> Iterator[Tile]:
+    lanes = target.lanes if vector else 1
+    wide = vector and vector in kernel.axes and kernel.reductions
+    counts = range(1, min(ceiling(vector.extent, lanes), 6) + 1) if vector and wide else [1]
+    heights: Sequence[int] = [1]
+    if row:
+        heights = range(2, min(row.extent, 16) + 1) if kernel.reductions else [target.lanes]
+    operations = sum(_operation_cost(node) for node in kernel.inner_nodes)
+    for count in counts:
+        for height in heights:
+            tile = Tile(vector, count * lanes, row, height)
+            sums = count * height * len(kernel.reductions)
+            fits = sums + count + 1 <= target.registers and (
+                kernel.factors or count * height == 1 or count * height * operations <= _MOST_INNER_OPERATIONS
+            )
+            if fits and _suits_batch(kernel.batch_axis, tile):
+                yield tile
+
+
+def _suits_batch(batch: Axis | None, tile: Tile) -> bool:
+    """A tile must divide the buffers' rows, and leave a batch enough slices to share among threads."""
+    return not batch or (
+        ROW_MULTIPLE % tile.step(batch) == 0 and tile.step(batch) <= max(4, batch.extent // 4)
+    )
+
+
+def _operation_cost(node: Node) -> int:
+    return _OPERATION_COSTS.get(node.op, 1) if isinstance(node, Apply) else 0
+
+
+class _Estimate:
+    """The cost of a kernel for one choice of axes, as a function of the tile's size."""
+
+    def __init__(self, kernel: Kernel, axes: Tile, lanes: int) -> None:
+        self.kernel = kernel
+        self.axes = axes
+        self.lanes = lanes
+        self.narrowing = loop_bounds(kernel, axes)
+        self.packing = 0.0
+        self.inner = self._costs(kernel.inner_nodes, ())
+        self.outer = self._costs(kernel.outer_nodes, [store.offset for store in kernel.stores])
+        self.unskipped = 1.15 ** (len(kernel.guards) - len(self.narrowing))
+
+    def _costs(self, nodes: Sequence[Node], stores: Sequence[Index]) -> list[list[float]]:
+        """Arithmetic and memory slots, each split by whether the value varies along rows and vectors."""
+        vector, row = self.axes.vector, self.axes.row
+        arithmetic, memory = [0.0] * 4, [0.0] * 4
+        fused = {reduction.term for reduction in self.kernel.reductions if reduction.factors}
+        for node in nodes:
+            kind = 2 * (row in node.axes) + (vector in node.axes)
+            if isinstance(node, Load):
+                axes = node.offset.axes.union(
+                    *(guard.axes for guard in node.guards if guard not in self.narrowing)
+                )
+                memory[2 * (row in axes) + (vector in axes)] += self._load_cost(node)
+            elif node not in fused:
+                arithmetic[kind] += _operation_cost(node)
+        if not stores:
+            arithmetic[3] += len(self.kernel.reductions)
+        elif vector in self.kernel.reduce_axes:
+            arithmetic[3] += 10 * len(self.kernel.reductions)
+        for offset in stores:
+            stride = offset.stride(vector) if vector else 0
+            memory[3] += 2 if stride == 0 else _VECTOR_ACCESS if stride == 1 else _SCATTER
+        return [arithmetic, memory]
+
+    def _load_cost(self, load: Load) -> float:
+        vector = self.axes.vector
+        guards = _GUARD * sum(guard not in self.narrowing for guard in load.guards)
+        stride = load.offset.stride(vector) if vector else 0
+        if stride in (0, 1):
+            return guards + (_VECTOR_ACCESS if stride else 1)
+        if not guards and can_pack(self.kernel, load):
+            self.packing += volume(load.offset.axes) / self.lanes * _TRANSPOSE
+            return _VECTOR_ACCESS
+        turned = not self.kernel.reduce_axes and not guards and transposes(load.offset, self.axes, self.lanes)
+        return guards + (_TRANSPOSE if turned else _GATHER)
+
+    def cycles(self, tile: Tile) -> float:
+        kernel = self.kernel
+        others = volume(axis for axis in kernel.axes if axis not in (tile.vector, tile.row))
+        terms = volume(kernel.reduce_axes)
+        widths = _pieces(tile.vector, tile.width)
+        if tile.vector and tile.vector in kernel.reduce_axes:
+            terms, widths = terms // tile.vector.extent * ceiling(tile.vector.extent, self.lanes), [(1, 1)]
+        total = 0.0
+        for rows, row_tiles in _pieces(tile.row, tile.rows):
+            for width, column_tiles in widths:
+                vectors = ceiling(width, self.lanes)
+                outer = _time(self.outer, rows, vectors, 0)
+                inner = _time(self.inner, rows, vectors, _LATENCY) * self.unskipped * terms
+                each = outer * terms if kernel.scatters else outer + (inner + 8 if kernel.reductions else 0)
+                total += row_tiles * column_tiles * each
+        # Larger tiles must earn the time that they take to compile.
+        return total * others + self.packing + 4 * tile.rows * ceiling(tile.width, self.lanes)
+
+
+def _pieces(axis: Axis | None, step: int) -> list[tuple[int, int]]:
+    """The sizes of the tiles that cover an axis, with how many there are of each."""
+    if axis is None or axis.name == BATCH_AXIS:
+        return [(step, ceiling(axis.extent, step) if axis else 1)]
+    return [piece for piece in [(step, axis.extent // step), (axis.extent % step, 1)] if all(piece)]
+
+
+def _time(costs: list[list[float]], rows: int, vectors: int, latency: int) -> float:
+    arithmetic, memory = (
+        (fixed + by_vector * vectors + by_row * rows + by_both * rows * vectors) / 2
+        for fixed, by_vector, by_row, by_both in costs
+    )
+    return max(arithmetic, memory, latency) + 0.15 * min(arithmetic, memory) + 0.5

@@ -1,0 +1,207 @@
+"""The values that kernels compute: loads from buffers, and arithmetic on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.compiler.index import Atom, Guards, Index, Node, undecided
+from trainer.graph import DType
+from trainer.graph.tensor import COMPARISONS
+
+# Where each reduction starts.
+IDENTITIES = {"add": 0.0, "maximum": -math.inf}
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer(Node):
+    """A flat piece of memory. A batched one holds `size` values for each row."""
+
+    key: object
+    """Tells buffers apart: the graph tensor that it holds, or any other marker."""
+    dtype: DType
+    size: int
+    batched: bool
+
+    def bytes(self, rows: int) -> int:
+        return self.size * (rows if self.batched else 1) * (1 if self.dtype == "byte" else 4)
+
+
+class Expression(Node):
+    """A float, int or bool."""
+
+    dtype: DType
+
+    def __add__(self, other: Expression | float) -> Expression:
+        return apply("add", self, other)
+
+    def __sub__(self, other: Expression | float) -> Expression:
+        return apply("subtract", self, other)
+
+    def __mul__(self, other: Expression | float) -> Expression:
+        return apply("multiply", self, other)
+
+    def __truediv__(self, other: Expression | float) -> Expression:
+        return apply("divide", self, other)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expression):
+    value: float
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Expression):
+    """An index as an int."""
+
+    index: Index
+    dtype = "int"
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return (self.index,)
+
+    def rebuilt(self, children: Sequence[Index]) -> Expression:
+        return Position(children[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Holds(Expression):
+    """Whether all the guards hold."""
+
+    guards: Guards
+    dtype = "bool"
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return self.guards
+
+    def rebuilt(self, children: Sequence[Index]) -> Expression:
+        return holds(children)
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expression):
+    """A value in a buffer; a byte loads as an int. Where a guard fails it is zero, and nothing is read."""
+
+    buffer: Buffer
+    offset: Index
+    guards: Guards
+    dtype: DType
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return (self.buffer, self.offset, *self.guards)
+
+    def rebuilt(self, children: Sequence[Any]) -> Expression:
+        return load(children[0], children[1], children[2:])
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expression):
+    """An elementwise primitive of the graph."""
+
+    op: str
+    operands: tuple[Expression, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return self.operands
+
+    def rebuilt(self, children: Sequence[Expression]) -> Expression:
+        return cast(children[0], self.dtype) if self.op == "cast" else apply(self.op, *children)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Expression):
+    """`term` combined by "add" or "maximum" over all of the kernel's reduce axes."""
+
+    op: str
+    term: Expression
+    dtype: DType
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return (self.term,)
+
+    def rebuilt(self, children: Sequence[Expression]) -> Expression:
+        return Reduce(self.op, children[0], self.dtype)
+
+    @property
+    def factors(self) -> tuple[Load, Load] | None:
+        """The two loads of a sum of products."""
+        match self.op, self.term:
+            case "add", Apply("multiply", (Load() as left, Load() as right)):
+                return left, right
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Atom):
+    """An int as an index, clamped so that bad data cannot reach outside a buffer."""
+
+    value: Expression
+    extent: int
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return (self.value,)
+
+    def rebuilt(self, children: Sequence[Expression]) -> Node:
+        return Lookup(children[0], self.extent)
+
+
+def identity(op: str, dtype: DType) -> Constant:
+    return Constant(IDENTITIES[op] if dtype == "float" else int(max(IDENTITIES[op], -(2**31))), dtype)
+
+
+def holds(guards: Sequence[Index]) -> Expression:
+    if any(guard.bounds[1] < 0 for guard in guards):
+        return Constant(False, "bool")
+    return Holds(open_guards) if (open_guards := undecided(guards)) else Constant(True, "bool")
+
+
+def load(buffer: Buffer, offset: Index, guards: Sequence[Index] = ()) -> Expression:
+    dtype: DType = "float" if buffer.dtype == "float" else "int"
+    if any(guard.bounds[1] < 0 for guard in guards):
+        return Constant(0, dtype)
+    return Load(buffer, offset, undecided(guards), dtype)
+
+
+def guarded(guards: Sequence[Index], value: Expression, otherwise: Expression) -> Expression:
+    """`value` where the guards hold."""
+    zero = isinstance(otherwise, Constant) and otherwise.value == 0
+    if zero and isinstance(value, Load) and set(undecided(guards)) <= set(value.guards):
+        return value
+    return apply("where", holds(guards), value, otherwise)
+
+
+def cast(value: Expression, dtype: DType) -> Expression:
+    if value.dtype == dtype:
+        return value
+    if dtype == "bool":
+        return apply("less", Constant(0, value.dtype), value)
+    return Apply("cast", (value,), dtype)
+
+
+def apply(op: str, first: Expression, *others: Expression | float) -> Expression:
+    """Apply a primitive, folding what is trivial. Plain numbers are floats."""
+    operands = (
+        first,
+        *(item if isinstance(item, Expression) else Constant(item, "float") for item in others),
+    )
+    match op, operands:
+        case "where", (Constant(condition), chosen, otherwise):
+            return chosen if condition else otherwise
+        case ("multiply", (Constant(1), same) | (same, Constant(1))) | (
+            "add",
+            (Constant(0), same) | (same, Constant(0)),
+        ):
+            return same
+        case "negate", (Apply("negate", (same,)),):
+            return same
+    return Apply(op, operands, "bool" if op in COMPARISONS or op == "is_nan" else operands[-1].dtype)

@@ -1,0 +1,224 @@
+"""Index arithmetic: sums of multiples of loop axes, which is all that a view of a tensor needs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+T = TypeVar("T")
+
+
+class _Interning(type):
+    """Equal nodes are one object, so comparing is cheap and common subexpressions are shared."""
+
+    table: ClassVar[weakref.WeakValueDictionary[Any, Any]] = weakref.WeakValueDictionary()
+    serials = itertools.count()
+    lock = threading.Lock()
+
+    def __call__(cls: type[T], *fields: Any) -> T:
+        key = (cls, *fields)
+        with _Interning.lock:
+            node = _Interning.table.get(key)
+            if node is None:
+                node = _Interning.table[key] = type.__call__(cls, *fields)
+                axes = [node] if isinstance(node, Axis) else []
+                node.__dict__["serial"] = next(_Interning.serials)
+                node.__dict__["axes"] = frozenset(axes).union(*[child.axes for child in node.children])
+        return node  # type: ignore[no-any-return]
+
+
+class Node(metaclass=_Interning):
+    """A part of a kernel's expressions."""
+
+    serial: int
+    axes: frozenset[Axis]
+    """The axes that the value varies along."""
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return ()
+
+    def rebuilt(self, children: Sequence[Any]) -> Node:
+        """The same node over other children, simplified."""
+        return self
+
+
+class Atom(Node):
+    """A whole number from zero up to `extent`."""
+
+    extent: int
+
+
+@dataclass(frozen=True, eq=False)
+class Axis(Atom):
+    """A loop counter."""
+
+    name: str
+    extent: int
+
+
+@dataclass(frozen=True, eq=False)
+class Quotient(Atom):
+    """An index that is not negative, divided and rounded down."""
+
+    index: Index
+    divisor: int
+    extent: int
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return (self.index,)
+
+    def rebuilt(self, children: Sequence[Index]) -> Index:
+        return children[0] // self.divisor
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Node):
+    """A sum of multiples of atoms, plus a constant."""
+
+    terms: tuple[tuple[Atom, int], ...]
+    constant: int
+
+    @staticmethod
+    def of(value: Index | Atom | int) -> Index:
+        if isinstance(value, Atom):
+            return Index(((value, 1),) if value.extent > 1 else (), 0)
+        return value if isinstance(value, Index) else Index((), value)
+
+    @staticmethod
+    def total(parts: Iterable[tuple[Index | Atom, int]], constant: int = 0) -> Index:
+        """The sum of the parts, each times its factor."""
+        terms: dict[Atom, int] = {}
+        for part, factor in parts:
+            index = Index.of(part)
+            constant += index.constant * factor
+            for atom, coefficient in index.terms:
+                terms[atom] = terms.get(atom, 0) + coefficient * factor
+        kept = sorted((term for term in terms.items() if term[1]), key=lambda term: term[0].serial)
+        return Index(tuple(kept), constant)
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return [atom for atom, _ in self.terms]
+
+    def rebuilt(self, children: Sequence[Index | Atom]) -> Index:
+        return Index.total(zip(children, (factor for _, factor in self.terms), strict=True), self.constant)
+
+    def __add__(self, other: Index | int) -> Index:
+        return Index.total([(self, 1), (Index.of(other), 1)])
+
+    def __sub__(self, other: Index | int) -> Index:
+        return Index.total([(self, 1), (Index.of(other), -1)])
+
+    def __rsub__(self, other: int) -> Index:
+        return Index.total([(self, -1)], other)
+
+    def __mul__(self, factor: int) -> Index:
+        return Index.total([(self, factor)])
+
+    def __mod__(self, divisor: int) -> Index:
+        # Written through the quotient, so that splitting an index and joining it again cancels out.
+        return self - self // divisor * divisor
+
+    def __floordiv__(self, divisor: int) -> Index:
+        whole = Index.total(
+            [(atom, factor // divisor) for atom, factor in self.terms], self.constant // divisor
+        )
+        rest = self - whole * divisor
+        if rest.bounds[1] < divisor:
+            return whole
+        for _, factor in rest.terms:
+            common = math.gcd(factor, divisor)
+            if common > 1 and not (coarse := rest // common).has_quotient:
+                return whole + coarse // (divisor // common)
+        return whole + Index.of(Quotient(rest, divisor, rest.bounds[1] // divisor + 1))
+
+    @property
+    def has_quotient(self) -> bool:
+        return any(isinstance(atom, Quotient) for atom, _ in self.terms)
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """Values that the index stays between."""
+        reaches = [(atom.extent - 1) * factor for atom, factor in self.terms]
+        low = self.constant + sum(min(reach, 0) for reach in reaches)
+        high = self.constant + sum(max(reach, 0) for reach in reaches)
+        for atom, factor in self.terms:
+            if isinstance(atom, Quotient) and factor % atom.divisor == 0:
+                # divisor * quotient is the index less a remainder, which is tighter where the index cancels.
+                times = factor // atom.divisor
+                others = Index.total([(self, 1), (atom, -factor), (atom.index, times)]).bounds
+                slack = -times * (atom.divisor - 1)
+                return max(low, others[0] + min(slack, 0)), min(high, others[1] + max(slack, 0))
+        return low, high
+
+    def stride(self, axis: Axis) -> int | None:
+        """How far one step along the axis moves the index; None if that varies."""
+        stride = 0
+        for atom, factor in self.terms:
+            if atom is axis:
+                stride = factor
+            elif axis in atom.axes:
+                return None
+        return stride
+
+
+# Each guard is an index that must not be negative.
+Guards = tuple[Index, ...]
+ZERO = Index((), 0)
+
+
+def undecided(guards: Iterable[Index]) -> Guards:
+    """The guards that might fail."""
+    return tuple(sorted({guard for guard in guards if guard.bounds[0] < 0}, key=lambda guard: guard.serial))
+
+
+def within(index: Index, length: int) -> Guards:
+    return undecided([index, length - 1 - index])
+
+
+def contiguous_strides(sizes: Sequence[int]) -> list[int]:
+    return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+
+
+def flatten(indices: Sequence[Index | Atom], sizes: Sequence[int]) -> Index:
+    return Index.total(zip(indices, contiguous_strides(sizes), strict=True))
+
+
+def unflatten(flat: Index, sizes: Sequence[int]) -> list[Index]:
+    quotients = [flat // stride for stride in contiguous_strides(sizes)]
+    outer = [ZERO, *quotients]
+    return [inner - before * size for inner, before, size in zip(quotients, outer, sizes, strict=False)]
+
+
+def walk(roots: Iterable[Node], stop: type[Node] | tuple[()] = ()) -> list[Node]:
+    """Every node under the roots, children first, not looking inside nodes of the type `stop`."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, expanded = pending.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            if not isinstance(node, stop):
+                pending.extend((child, False) for child in reversed(node.children) if child not in seen)
+    return order
+
+
+def substitute(roots: Sequence[Node], replacements: Mapping[Any, Any]) -> list[Any]:
+    """The roots with some nodes replaced. An axis may be replaced by an index."""
+    new: dict[Node, Any] = dict(replacements)
+    for node in walk(roots):
+        if node not in new and any(child in new for child in node.children):
+            new[node] = node.rebuilt([new.get(child, child) for child in node.children])
+    return [new.get(root, root) for root in roots]

@@ -1,0 +1,172 @@
+"""From a graph to one small kernel for each stored tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from trainer.compiler.expressions import Buffer, Expression, Lookup, cast, load
+from trainer.compiler.fusion import fuse
+from trainer.compiler.index import Index, contiguous_strides
+from trainer.compiler.kernels import Kernel, Repeat, Step, Store
+from trainer.compiler.storage import operands, stored_tensors
+from trainer.compiler.values import Indices, Place, Values, time_index
+from trainer.graph import BATCH, Computation, DType, Shape, Tensor, fixed_size, full
+from trainer.graph.loops import transitions
+from trainer.graph.operations import copy
+from trainer.graph.tensor import Loop
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a backend wants of the rows of batched buffers, counted in values."""
+
+    alignment: int = 1
+    """Rows longer than this are padded to a multiple of it."""
+    avoided_multiple: int = 0
+    """Rows that would be a multiple of this are made longer, so that they do not share cache sets."""
+
+    def row_length(self, values: int) -> int:
+        if values > self.alignment:
+            values += -values % self.alignment
+        return (
+            values + self.alignment
+            if self.avoided_multiple and values % self.avoided_multiple == 0
+            else values
+        )
+
+
+class Lowering:
+    """Gives tensors their places, and makes the kernels that fill them."""
+
+    def __init__(self, computation: Computation, capacity: int, layout: Layout) -> None:
+        self.capacity = capacity
+        self.layout = layout
+        self.places: dict[Tensor, Place] = {}
+        self.steps: list[Step] = []
+        self.order = _live(computation)
+        self.stored = stored_tensors(computation, self.order)
+
+        for tensor in self.order:
+            if tensor.op in ("variable", "placeholder") or (
+                tensor.op == "constant" and tensor.args[0].size > 1
+            ):
+                self.places[tensor] = self._place(tensor, tensor.shape, tensor.dtype, given=True)
+            elif tensor.op == "scan":
+                self._scan(tensor)
+            elif tensor in self.stored and tensor.loop is None:
+                self.steps += self._compute(tensor, self._temporary(tensor))
+        self.outputs = [self._place(object(), output.shape, output.dtype) for output in computation.outputs]
+        self.steps += map(self._copy, computation.outputs, self.outputs)
+        # A new value is computed aside and then copied. Fusion removes the copy wherever that is safe.
+        aside = {target: self._aside(value) for target, value in computation.updates.items()}
+        self.steps += [self._copy(value, self.places[target]) for target, value in aside.items()]
+
+    def _aside(self, value: Tensor) -> Tensor:
+        if value not in self.stored:
+            value = copy(value)
+            self.steps += self._compute(value, self._temporary(value))
+        return value
+
+    def _place(self, key: object, shape: Shape, dtype: DType, given: bool = False) -> Place:
+        """A new buffer, with the batch outermost. Kernels store only floats and ints."""
+        sizes = [1 if size is BATCH else size for size in shape]
+        strides, size = contiguous_strides(sizes), fixed_size(shape)
+        if BATCH in shape:
+            size = strides[shape.index(BATCH)] = self.layout.row_length(size)
+        stored: DType = dtype if dtype == "float" or (dtype == "byte" and given) else "int"
+        return Place(Buffer(key, stored, size, BATCH in shape), tuple(strides))
+
+    def _temporary(self, tensor: Tensor) -> Place:
+        if tensor.op == "copy":
+            # A copy says in which order its axes lie.
+            order = tensor.args[0]
+            place = self._place(object(), tuple(tensor.shape[axis] for axis in order), tensor.dtype)
+            return replace(
+                place, strides=tuple(place.strides[order.index(axis)] for axis in range(tensor.ndim))
+            )
+        return self._place(object(), tensor.shape, tensor.dtype)
+
+    def _kernel(self, tensor: Tensor, place: Place, value: Callable[[Values, Indices], Expression]) -> Kernel:
+        values = Values(self.places, self.capacity)
+        order = sorted(range(tensor.ndim), key=lambda axis: -place.strides[axis])
+        axes, ordered = values.new_axes("p", [tensor.shape[axis] for axis in order])
+        indices = tuple(ordered[order.index(axis)] for axis in range(tensor.ndim))
+        store = Store(place.buffer, place.offset(indices), cast(value(values, indices), place.buffer.dtype))
+        return Kernel(axes, (store,), values.reduce_axes, values.guards, tensor.label)
+
+    def _copy(self, tensor: Tensor, place: Place) -> Kernel:
+        return self._kernel(tensor, place, lambda values, indices: values.value(tensor, indices))
+
+    def _compute(self, tensor: Tensor, place: Place) -> list[Kernel]:
+        if tensor.op == "concat":
+            kernels, start = [], place.start
+            for part in tensor.inputs:
+                kernels.append(self._copy(part, replace(place, start=start)))
+                start += part.size(tensor.args[0]) * place.strides[tensor.args[0]]
+        elif tensor.op == "scatter_add":
+            kernels = [self._copy(full(tensor.shape, 0, tensor.dtype), place), self._scatter(tensor, place)]
+        else:
+            kernels = [
+                self._kernel(tensor, place, lambda values, indices: values.definition(tensor, indices))
+            ]
+        self.places[tensor] = place
+        return kernels
+
+    def _scatter(self, tensor: Tensor, place: Place) -> Kernel:
+        (source, chooser), (axis, paired) = tensor.inputs, tensor.args
+        values = Values(self.places, self.capacity)
+        axes, outer = values.new_axes("p", tensor.shape[:axis] + tensor.shape[axis + 1 :])
+        inner = values.enter_reduction(chooser.shape[paired:])
+        chosen = Index.of(Lookup(values.value(chooser, outer[:paired] + inner), tensor.size(axis)))
+        offset = place.offset((*outer[:axis], chosen, *outer[axis:]))
+        total = load(place.buffer, offset) + values.value(source, outer[:axis] + inner + outer[axis:])
+        return Kernel(
+            axes, (Store(place.buffer, offset, total),), values.reduce_axes, values.guards, tensor.label
+        )
+
+    def _scan(self, closed: Tensor) -> None:
+        """Each state keeps its whole history, so a step never overwrites what it reads."""
+        loop: Loop = closed.args[0]
+        time = time_index(loop)
+        entering, leaving = (1, 0) if loop.reverse else (0, 1)
+        histories: dict[Tensor, Place] = {}
+        copies: list[tuple[Tensor, Place]] = []
+        for state, update in transitions(closed):
+            whole = self._place(object(), (loop.length + 1, *state.shape), state.dtype)
+            self.steps.append(self._copy(state.inputs[0], whole.at(Index.of(entering * loop.length))))
+            histories[state] = replace(whole, start=Index.of(entering * whole.strides[0]))
+            histories[update] = replace(whole, start=Index.of(leaving * whole.strides[0]))
+            self.places[state] = histories[state].at(time)
+            copies.append((update, histories[update].at(time)))
+        states = {place.buffer for place in histories.values()}
+
+        direct: dict[Tensor, Place] = {}
+        for tensor in self.order:
+            if tensor.op == "stacked" and tensor.inputs[0] is closed:
+                inner = tensor.inputs[1]
+                if inner not in histories:
+                    histories[inner] = self._place(object(), tensor.shape, tensor.dtype)
+                    if inner.loop is loop:
+                        direct[inner] = histories[inner].at(time)
+                    else:
+                        copies.append((inner, histories[inner].at(time)))
+                self.places[tensor] = histories[inner]
+
+        body: list[Kernel] = []
+        for tensor in self.order:
+            if tensor.loop is loop and (tensor in direct or tensor in self.stored):
+                body += self._compute(tensor, direct.get(tensor) or self._temporary(tensor))
+        body += [self._copy(*pair) for pair in copies]
+        fused = [step for step in fuse(body, unordered=states) if isinstance(step, Kernel)]
+        self.steps.append(Repeat(loop.length, tuple(fused)))
+
+
+def _live(computation: Computation) -> Sequence[Tensor]:
+    """The tensors that the results depend on, leaving out those that only a gradient rule names."""
+    live = {*computation.inputs, *computation.outputs, *computation.updates, *computation.updates.values()}
+    order = computation.tensors()
+    for tensor in reversed(order):
+        if tensor in live:
+            live.update(operands(tensor))
+    return [tensor for tensor in order if tensor in live]

@@ -1,0 +1,65 @@
+"""The compiler's stages, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from trainer.compiler.expressions import Buffer
+from trainer.compiler.fusion import fuse
+from trainer.compiler.kernels import Kernel, Repeat, Step, kernels_of, simplify_axes
+from trainer.compiler.lowering import Layout, Lowering
+from trainer.compiler.memory import lifetimes, pack
+from trainer.compiler.values import Place
+from trainer.graph import Computation, Tensor
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A computation as kernels over buffers."""
+
+    steps: Sequence[Step]
+    inputs: Sequence[Place]
+    outputs: Sequence[Place]
+    given: dict[Buffer, Tensor]
+    """The buffers of variables and constants."""
+
+    @property
+    def lasting(self) -> set[Buffer]:
+        """The buffers that the host fills or reads in each run, whose memory is never shared."""
+        return {place.buffer for place in (*self.inputs, *self.outputs)}
+
+
+def make_plan(computation: Computation, capacity: int, layout: Layout) -> Plan:
+    lowering = Lowering(computation, capacity, layout)
+    places = lowering.places
+    given = {
+        place.buffer: tensor for tensor, place in places.items() if tensor.op in ("variable", "constant")
+    }
+    steps = fuse(lowering.steps)
+    needed = {*given, *(place.buffer for place in lowering.outputs)}.union(*(step.reads for step in steps))
+
+    def finished(kernel: Kernel) -> list[Kernel]:
+        stores = tuple(store for store in kernel.stores if store.buffer in needed)
+        return [simplify_axes(replace(kernel, stores=stores))] if stores else []
+
+    inputs = [places[tensor] for tensor in computation.inputs]
+    return Plan(map_kernels(steps, finished), inputs, lowering.outputs, given)
+
+
+def map_kernels(steps: Iterable[Step], rule: Callable[[Kernel], Iterable[Kernel]]) -> list[Step]:
+    """The steps with each kernel, in a loop or not, replaced by those that `rule` makes of it."""
+    result: list[Step] = []
+    for step in steps:
+        kernels = [new for kernel in kernels_of(step) for new in rule(kernel)]
+        result += [Repeat(step.length, tuple(kernels))] if isinstance(step, Repeat) else kernels
+    return result
+
+
+def memory_needed(computation: Computation, capacity: int) -> int:
+    """About how many bytes a program takes, less the variables that it only reads. Allocates nothing."""
+    plan = make_plan(computation, capacity, Layout())
+    spans = lifetimes((step.reads | step.writes).difference(plan.given) for step in plan.steps)
+    _, arena = pack({buffer: buffer.bytes(capacity) for buffer in spans}, spans, alignment=64)
+    kept = [buffer for buffer, tensor in plan.given.items() if tensor in computation.updates]
+    return arena + sum(buffer.bytes(capacity) for buffer in kept)

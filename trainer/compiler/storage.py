@@ -1,0 +1,96 @@
+"""Which tensors get memory. The rest are computed again wherever they are used."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trainer.graph import BATCH, Computation, Tensor, fixed_size
+from trainer.graph.tensor import VIEWS
+
+CONTRACTIONS = frozenset(
+    {"contract", "convolution", "convolution_input_gradient", "convolution_weight_gradient"}
+)
+_ALWAYS_STORED = CONTRACTIONS | {"sum", "max", "concat", "scatter_add", "copy"}
+# Rough instruction counts; any other elementwise primitive counts as one.
+_COSTS = {
+    **dict.fromkeys(["exp", "log", "log1p", "tanh", "sigmoid", "erf", "quotient", "remainder"], 12),
+    **dict.fromkeys(["divide", "sqrt", "take"], 4),
+}
+# The most work that is done again for each repetition of a value, for each of its users, and inline at all.
+_REPEATED_COST, _SHARED_COST, _INLINE_COST = 1, 7, 60
+
+
+@dataclass(frozen=True)
+class _Work:
+    """What it takes to compute a tensor from stored ones."""
+
+    cost: int = 0
+    sources: frozenset[Tensor] = frozenset()
+
+
+def operands(tensor: Tensor) -> Sequence[Tensor]:
+    """The inputs that the value depends on."""
+    return tensor.inputs[:1] if tensor.op == "identity" else tensor.inputs
+
+
+def fold_terms(tensor: Tensor) -> int:
+    """How many windows can overlap at one place of a fold."""
+    axis, stride = tensor.args
+    return math.ceil(tensor.inputs[0].size(axis + 1) / int(stride))
+
+
+def stored_tensors(computation: Computation, order: Sequence[Tensor]) -> set[Tensor]:
+    """The computed tensors that are worth a buffer. Fusion drops those that stay within one kernel."""
+    uses = Counter(_viewed(result) for result in [*computation.outputs, *computation.updates.values()])
+    needed: set[Tensor] = set()
+    repeated: set[Tensor] = set()
+    for tensor in order:
+        sources = [_viewed(source) for source in operands(tensor)]
+        # A max's gradient compares its operand with its result, so both must see the very same values.
+        if tensor.op in CONTRACTIONS or tensor.op == "max":
+            needed.update(sources)
+        elif tensor.op in ("broadcast", "window", "take") and _size(tensor) > _size(tensor.inputs[0]):
+            repeated.add(sources[0])
+        if tensor.op == "take" and _size(tensor) > _size(tensor.inputs[1]):
+            repeated.add(sources[1])
+        if tensor.op not in VIEWS and tensor.op != "step":
+            uses.update(set(sources))
+
+    stored: set[Tensor] = set()
+    works: dict[Tensor, _Work] = {}
+    for tensor in order:
+        parts = [works[source] for source in operands(tensor)]
+        if tensor.op in ("variable", "placeholder", "carry", "stacked", "scan"):
+            works[tensor] = _Work(0, frozenset([tensor]))
+        elif tensor.op in VIEWS or tensor.op == "step":
+            works[tensor] = parts[0]
+        elif not parts:
+            works[tensor] = _Work()
+        else:
+            cost = _COSTS.get(tensor.op, 1) + sum(part.cost for part in set(parts))
+            large = {source for part in parts for source in part.sources if _size(source) >= _size(tensor)}
+            if (
+                tensor.op in _ALWAYS_STORED
+                or (tensor.op == "fold" and fold_terms(tensor) > 1)
+                or tensor in needed
+                or cost > (_REPEATED_COST if tensor in repeated else _INLINE_COST)
+                or (uses[tensor] > 1 and (cost > _SHARED_COST or (len(large) > 1 and tensor.dtype != "bool")))
+            ):
+                stored.add(tensor)
+                cost, large = 0, {tensor}
+            works[tensor] = _Work(cost, frozenset(large))
+    return stored
+
+
+def _viewed(tensor: Tensor) -> Tensor:
+    while tensor.op in VIEWS or tensor.op == "step":
+        tensor = tensor.inputs[0]
+    return tensor
+
+
+def _size(tensor: Tensor) -> int:
+    """The number of values in a batch of a usual length."""
+    return fixed_size(tensor.shape) * (64 if BATCH in tensor.shape else 1)
