@@ -80,7 +80,6 @@ def test_damaged_files(tmp_path, content, message):
         (PIXELS % 3, "classes", "classes", (4, 5, 3), "int32"),
         (LABELS > 0, "yes_no", "yes_no", (1,), "float32"),
         (INPUTS > 0, "infer", "yes_no", (3,), "float32"),
-        (PIXELS, "yes_no", "yes_no", (4, 5, 1), "uint8"),
         (INPUTS[:, 0], "infer", "values", (1,), "float32"),
         (INPUTS, "values", "values", (3,), "float32"),
         (PIXELS, "values", "values", (4, 5, 1), "uint8"),
@@ -127,6 +126,12 @@ def test_a_model_of_images_refuses_floats(tmp_path):
         )
     with pytest.raises(DataError, match="takes uint8 images"):
         inputs_of(preprocessing, PIXELS / 255)
+
+
+def test_pixels_as_yes_no_targets_run_from_zero_to_one(tmp_path):
+    dataset = load_arrays(tmp_path, targets=PIXELS, needs="yes_no")
+    assert dataset.train.arrays["targets"].dtype == np.uint8
+    np.testing.assert_allclose(dataset.train.targets(), PIXELS[..., None] / 255, rtol=1e-6)
 
 
 def test_tokens(tmp_path):

@@ -28,6 +28,7 @@ def parse(cells, kind=None, order="", **table_format):
         (["1.234", "2.500"], [1.234, 2.5]),
         (["1 234,5", "1\u00a0000", "1'000"], [1234.5, 1000, 1000]),
         (["$1,200.50", "-$3", "(4.00)", "5 €"], [1200.5, -3, -4, 5]),
+        (["0.9-", "\uff11\uff12\uff0e5", "#DIV/0!"], [-0.9, 12.5, NAN]),
         (["50%", "12.5 %", 0.25], [0.5, 0.125, 0.25]),
     ],
 )
@@ -94,6 +95,10 @@ def test_dates(cell, written):
 def test_digits_are_dates_only_when_declared():
     assert parse(["20240325"]).type == "number"
     assert date_texts(parse([20240325], "date").values)[0] == "2024-03-25"
+    assert list(date_texts(parse([45376, "45376.5"], "date").values)) == [
+        "2024-03-25T00:00:00",
+        "2024-03-25T12:00:00",
+    ]
 
 
 def test_day_and_month_are_never_guessed():

@@ -6,9 +6,9 @@ import gzip
 import io
 import re
 
-import duckdb
 import numpy as np
 import openpyxl
+import polars as pl
 import pytest
 
 from tests.data.helpers import EXAMPLES, assert_same_data, inputs_of, load, load_text, write
@@ -125,9 +125,9 @@ def test_late_fraction_is_kept(tmp_path, blocks):
 def test_parquet(tmp_path, clean, monkeypatch):
     monkeypatch.setattr(queries, "PARQUET_BLOCK_CELLS", 1000)
     path = tmp_path / "penguins [1].parquet"
-    numbers = ", ".join(f"TRY_CAST({name} AS DOUBLE) AS {name}" for name in HEADER.split(",")[2:6])
-    rows = duckdb.read_csv(str(EXAMPLES / "penguins.csv"), all_varchar=True)
-    rows.select(f"* REPLACE ({numbers}, year::INT AS year)").write_parquet(str(path))
+    frame = pl.read_csv(EXAMPLES / "penguins.csv", null_values="NA")
+    with path.open("wb") as file:
+        frame.with_columns(pl.col("sex").fill_null("NA")).write_parquet(file)
     assert_same_data(load("table", {"path": path, "target": "species"}, SPLIT), clean)
 
 
@@ -193,7 +193,7 @@ def test_no_header_row(tmp_path, clean):
         (b"", "is empty"),
         (b"x,y\n", "has no rows"),
         (b"x,x,y\n1,2,3\n", "columns 1 and 2 are both 'x'"),
-        (b"x,y\n\0\0\0", "not utf-8 text"),
+        (b"x,y\n\0\0\0", "line 2: a NUL character"),
         (gzip.compress(PENGUINS.encode())[:500], "damaged gzip"),
         (b"PAR1 and no more", "cannot be read as Parquet"),
         (b"PK\x03\x04 and no more", "cannot be read as a workbook"),
@@ -221,7 +221,16 @@ def test_prediction_streams_and_reports_progress(clean, monkeypatch):
     reports = []
     notes = Notes(lambda *report: reports.append(report))
     batches = list(read_batches(clean.preprocessing, EXAMPLES / "penguins.csv", ["year"], notes))
-    assert len(batches) == 3
+    assert len(batches) == 2
     assert [year for batch in batches for year in batch.labels["year"]] == re.findall(r"(\d+)\n", BODY)
     assert reports[-1] == ("Reading penguins.csv", len(PENGUINS), len(PENGUINS))
     assert "Missing values in 'body_mass_g', filled in from the training rows: 2." in list(notes)
+
+
+def test_a_cell_merged_down_several_rows_holds_for_each(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in ([], [None, "x", "y"], [None, 1, "a"], [None, 2], [None, 3, "b"]):
+        workbook.active.append(row)
+    workbook.active.merge_cells("C3:C4")
+    workbook.save(tmp_path / "table.xlsx")
+    assert list(load("table", {"path": tmp_path / "table.xlsx", "target": "y"}).train.targets()) == [0, 0, 1]

@@ -20,6 +20,8 @@ def with_target(labels):
         ([10, 9, "9.0"], ("9", "10"), [1, 0, 0]),
         (["1.0", "0.0"], ("0.0", "1.0"), [1, 0]),
         (["on", "NA", "b"], ("b", "NA", "on"), [2, 1, 0]),
+        (["GOOD", "good", "\uff47ood", "good", "so so", "so\u00a0so"], ("good", "so so"), [0, 0, 0, 0, 1, 1]),
+        (["a", "A"], ("A", "a"), [1, 0]),
         (["010", "007"], ("007", "010"), [1, 0]),
         (["Yes", "No", "yes", "NA"], ("No", "Yes"), [1, 0, 1]),
     ],
@@ -56,6 +58,7 @@ def test_task(tmp_path, labels, needs, kind):
         (range(0, 5000, 100), "classes", "continuous"),
         (["a", "b"], "values", "needs numbers.*cross_entropy"),
         (["a", "b", "c"], "yes_no", "3 classes"),
+        ([">50K", "<=50K", ">50K."], "infer", "line 4, column 'y': '>50K.' is all but the class '>50K'"),
         (["a", "a"], "infer", "only the class 'a'"),
         (["", ""], "infer", "has no values"),
         ([1, 2, "two", 1], "infer", "line 4, column 'y': 'two'"),
@@ -158,6 +161,17 @@ def test_weights_average_one_and_are_no_input(tmp_path):
     assert dataset.preprocessing.input_shape == (1,)
     with pytest.raises(DataError, match="line 3, column 'w': '-1' is no weight"):
         load_text(tmp_path, "x,w,y\n1,10,a\n2,-1,b\n", weights="w")
+
+
+def test_spellings_of_a_category_merge_unless_its_type_is_declared(tmp_path):
+    text = "c,y\n" + "Oslo,0\nOSLO,1\nOslo,1\n" * 2
+    notes = Notes()
+    assert load_text(tmp_path, text, notes=notes).preprocessing.columns[0].categories == ("Oslo",)
+    assert "'OSLO' is read as 'Oslo'" in " ".join(notes)
+    assert load_text(tmp_path, text, types={"c": "category"}).preprocessing.columns[0].categories == (
+        "OSLO",
+        "Oslo",
+    )
 
 
 def test_rare_categories_are_pooled(tmp_path):

@@ -1,6 +1,7 @@
 """Giving a column its type, and reading its cells as that type."""
 
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ import numpy as np
 
 from trainer.data import dates
 from trainer.data.cells import Cells, Table, number_text, recode
+from trainer.data.notes import Notes
 from trainer.data.numerals import BOOLEANS, MISSING_MARKERS, PLAIN, ZERO_PADDED, are_booleans, read_numbers
 from trainer.data.preprocessing import Array, ColumnType, TableFormat
 
 # How many of a column's distinct texts decide its type.
 _TYPE_SAMPLE = 2000
+# Spreadsheets count days, and reach 1970 at this count.
+_SERIAL_DATE, _SERIAL_EPOCH = re.compile(r"\d{5}(\.\d+)?", re.ASCII), 25569
 
 
 @dataclass(frozen=True)
@@ -128,7 +132,7 @@ def _parse_dates(table: Table, name: str, table_format: TableFormat, order: str)
     codes, texts = table.columns[name].as_text()
     present = ~(_are_missing(texts, table_format) | _are_missing(texts, table_format, standard=False))
     readings = np.full((len(texts), len(dates.ORDERS)), np.nan)
-    written = [_with_dashes(text) for text, is_present in zip(texts, present, strict=True) if is_present]
+    written = [_date_from_digits(text) for text, is_present in zip(texts, present, strict=True) if is_present]
     readings[present] = dates.read_dates(written)
     unreadable = np.isnan(readings) & present[:, None]
     if unreadable.all(axis=1).any():
@@ -149,16 +153,40 @@ def _parse_dates(table: Table, name: str, table_format: TableFormat, order: str)
     return Parsed("date", readings[codes, chosen], date_order=dates.ORDERS[chosen])
 
 
-def _with_dashes(text: str) -> str:
-    """20241231 and 2024 pass for numbers, and are dates only in a column that is said to hold dates."""
+def _date_from_digits(text: str) -> str:
+    """20241231, 2024 and a spreadsheet's 45657 are dates only in a column that is said to hold dates."""
+    if _SERIAL_DATE.fullmatch(text):
+        seconds = round((float(text) - _SERIAL_EPOCH) * dates.DAY)
+        return str(np.datetime64(seconds, "s"))
     if not text.isdigit() or len(text) not in (4, 6, 8):
         return text
     return f"{text[:4]}-{text[4:6] or '01'}-{text[6:] or '01'}"
 
 
+def _fold(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def merge_spellings(name: str, column: Parsed, notes: Notes) -> Parsed:
+    """Categories that differ only in letter case or spaces, each under its commonest spelling.
+
+    One or two letters are a code, such as Co or CO, and keep their case.
+    """
+    keys = [_fold(text) if len(text) > 2 else text for text in column.texts]
+    if len(set(keys)) == len(keys):
+        return column
+    commonest: dict[str, str] = {}
+    counts = np.bincount(column.values, minlength=len(keys)).tolist()
+    for _, text, key in sorted(zip((-count for count in counts), column.texts, keys, strict=True)):
+        if commonest.setdefault(key, text) != text:
+            example = f"{text!r} is read as {commonest[key]!r}"
+    notes.add(f"In column '{name}', {example}, and so on. `types: {{{name}: category}}` keeps them apart.")
+    return Parsed("category", *recode(column.values, (commonest[key] for key in keys)))
+
+
 def label_key(label: str) -> str:
     """What is left of a label when its letter case and the spelling of a number or boolean do not count."""
-    label = label.casefold()
+    label = _fold(label)
     if label in MISSING_MARKERS:
         return ""
     if label in ("yes", "no"):

@@ -1,8 +1,8 @@
 """CSV and TSV files, in blocks.
 
 Python's csv module reads the head of a file, which decides the separator, the header and the decimal mark,
-so a small file never waits for DuckDB to load. DuckDB reads the blocks after it. A block that DuckDB refuses
-goes back to the csv module, which either reads it or names the faulty line.
+so a small file never waits for DuckDB to load. DuckDB reads a longer one in blocks. A block that DuckDB
+refuses goes back to the csv module, which either reads it or names the faulty line.
 """
 
 import csv
@@ -10,12 +10,16 @@ import gzip
 import io
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trainer.cores import usable_cores
 from trainer.data.cells import Cells, Table, cells_of_strings
 from trainer.data.header import (
     SEARCHED_ROWS,
@@ -28,16 +32,20 @@ from trainer.data.header import (
     positions_to_read,
 )
 from trainer.data.notes import Notes
-from trainer.data.numerals import MISSING_MARKERS, decimal_mark, read_numbers
+from trainer.data.numerals import MISSING_MARKERS, PLAIN, ZERO_PADDED, decimal_mark
 from trainer.data.preprocessing import Array
 from trainer.errors import DataError
 
+if TYPE_CHECKING:
+    from trainer.data.queries import CsvPlan
+
 SEPARATORS = "\t;|,"
-# In characters.
 HEAD_SIZE = 256 << 10
 BLOCK_SIZE = 32 << 20
 MAX_LINE_SIZE = 16 << 20
 MAX_QUOTED_SIZE = 1 << 20
+_FEW_LABELS = 20
+_MAX_WORKERS = 6
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,13 @@ class _Layout:
 def read_delimited(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
     """The file's rows in consecutive tables, of which there is at least one."""
     blocks = _blocks(path, request.format.encoding, notes)
-    head = next(blocks, "")
+    head = next(blocks, b"").decode().removeprefix("\ufeff")
+    if "\0" in head:
+        line = head.count("\n", 0, head.index("\0")) + 1
+        raise DataError(
+            f"{path}, line {line}: a NUL character. The file is damaged, is no table, or needs "
+            "`encoding: utf-16`."
+        )
     separator, header, top = _find_layout(head, request)
     check_header(str(path), header, top, request, notes)
     positions = positions_to_read(str(path), header.names, request, notes)
@@ -61,39 +75,38 @@ def read_delimited(path: Path, request: Request, notes: Notes) -> Iterator[Table
     reader = csv.reader(head_lines, delimiter=separator, skipinitialspace=True)
     for _ in range(header.first_row):
         next(reader)
-    columns, lines, width = _parse_block("".join(head_lines[reader.line_num :]), reader.line_num + 1, layout)
-    decimal = decimal_mark(cells.texts for cells in columns.values())
-    first_line = len(head_lines) + 1
-    numeric: list[str] | None = None
-    sample = dict(columns)
-    yield Table(str(path), header.names, columns, lines, decimal=decimal)
+    body, first_line = "".join(head_lines[reader.line_num :]), reader.line_num + 1
+    sample, lines, width = _parse_block(body, first_line, layout)
+    decimal = decimal_mark(cells.texts for cells in sample.values())
+    if (block := next(blocks, None)) is None:
+        yield Table(str(path), header.names, sample, lines, decimal=decimal)
+        return
 
-    for block in blocks:
-        if numeric is None:
-            numeric = [name for name in sample if name not in request.as_text and _is_numeric(sample[name])]
-        line_count = block.count("\n")
-        parsed = _query_block(block, line_count, layout, width, numeric, decimal)
-        columns, lines = parsed or _parse_block(block, first_line, layout)[:2]
-        yield Table(
-            str(path), header.names, columns, lines + first_line if parsed else lines, decimal=decimal
-        )
-        first_line += line_count
+    plan = _plan(sample, layout, width, decimal, request)
+    # A thread a block keeps the cores busier than DuckDB's own threads would, one block at a time.
+    workers = min(usable_cores(), _MAX_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[tuple[dict[str, Cells], Array]]] = deque()
+        block[:0] = body.encode()
+        while block is not None or pending:
+            if block is not None:
+                line_count = _count_lines(block)
+                pending.append(pool.submit(_read_block, block, first_line, line_count, layout, plan))
+                first_line += line_count
+                block = next(blocks, None)
+            if block is None or len(pending) > workers:
+                yield Table(str(path), header.names, *pending.popleft().result(), decimal=decimal)
 
 
-def _blocks(path: Path, encoding: str, notes: Notes) -> Iterator[str]:
-    """The decoded text with plain line ends, cut between rows."""
+def _blocks(path: Path, encoding: str, notes: Notes) -> Iterator[bytearray]:
+    """The text as UTF-8 with plain line ends, cut between rows."""
     size, total = HEAD_SIZE, path.stat().st_size
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
             text = io.TextIOWrapper(stream, encoding)
-            while block := text.read(size):
-                block += _rest_of_row(text, block, path)
-                if size == HEAD_SIZE:
-                    block = block.removeprefix("\ufeff")
-                    if "\0" in block:
-                        raise UnicodeError
-                yield block if block.endswith("\n") else block + "\n"
+            while block := _next_block(text, size, path):
+                yield block
                 if total > BLOCK_SIZE and file.seekable():
                     notes.progress(f"Reading {path.name}", file.tell(), total)
                 size = BLOCK_SIZE
@@ -106,18 +119,30 @@ def _blocks(path: Path, encoding: str, notes: Notes) -> Iterator[str]:
             raise DataError(f"{path} is a damaged gzip file: {error}") from None
 
 
-def _rest_of_row(text: io.TextIOBase, block: str, path: Path) -> str:
-    rest = [text.readline(MAX_LINE_SIZE)]
-    if len(rest[0]) == MAX_LINE_SIZE:
-        raise DataError(f"{path} has a line of more than {MAX_LINE_SIZE:,} characters.")
-    quotes = (block.count('"') if '"' in block else 0) + rest[0].count('"')
-    size = 0
+def _next_block(text: io.TextIOBase, size: int, path: Path) -> bytearray:
+    block, quotes = bytearray(), 0
+    # In pieces that stay in the cache.
+    while len(block) < size and (piece := text.read(min(size, HEAD_SIZE))):
+        block += piece.encode()
+        quotes += piece.count('"') if '"' in piece else 0
     # A lone quote inside a cell, as in 5" pipe, upsets the count. So the search for its partner is bounded.
-    while quotes % 2 and size < MAX_QUOTED_SIZE and (line := text.readline(MAX_LINE_SIZE)):
-        rest.append(line)
+    limit = len(block) + MAX_QUOTED_SIZE
+    while line := text.readline(MAX_LINE_SIZE):
+        if len(line) == MAX_LINE_SIZE:
+            raise DataError(f"{path} has a line of more than {MAX_LINE_SIZE:,} characters.")
+        block += line.encode()
         quotes += line.count('"')
-        size += len(line)
-    return "".join(rest)
+        if line.endswith("\n") and (quotes % 2 == 0 or len(block) > limit):
+            return block
+    # In a table of one column a blank line is a row, but not at the very end.
+    return block.rstrip(b"\n") + b"\n" if block else block
+
+
+def _count_lines(content: bytearray) -> int:
+    """Several times faster than `content.count`."""
+    characters = np.frombuffer(content, np.uint8)
+    pieces = (characters[start : start + HEAD_SIZE] for start in range(0, len(content), HEAD_SIZE))
+    return sum(int(np.count_nonzero(piece == ord("\n"))) for piece in pieces)
 
 
 def _find_layout(head: str, request: Request) -> tuple[str, Header, Rows]:
@@ -145,9 +170,6 @@ def _parse_block(block: str, first_line: int, layout: _Layout) -> tuple[dict[str
     """The block's columns, the line of each row, and how many cells its last row has."""
     if '" ' in block:
         block = re.sub(rf'" +(?=[\n{layout.separator}])', '"', block)
-    if layout.width == 1:
-        # Only in a table of one column is a blank line a row, and not at the very end.
-        block = block.rstrip("\n")
     reader = csv.reader(io.StringIO(block), delimiter=layout.separator, skipinitialspace=True, strict=True)
     rows, lines, line = [], [], first_line
     try:
@@ -179,33 +201,42 @@ def _fit_row(row: list[str], line: int, layout: _Layout) -> bool:
     return is_row
 
 
-def _is_numeric(cells: Cells) -> bool:
-    texts = [text for text in cells.texts[:200] if text.lower() not in MISSING_MARKERS]
-    return bool(read_numbers(texts).is_number.sum() >= 0.5 * len(texts))
+def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, request: Request) -> "CsvPlan":
+    from trainer.data.queries import CsvPlan
 
-
-def _query_block(
-    block: str, line_count: int, layout: _Layout, width: int, numeric: list[str], decimal: str
-) -> tuple[dict[str, Cells], Array] | None:
-    """The block's columns and each row's line, counted from 0, if DuckDB reads it as the csv module would."""
-    from trainer.data import queries
-
-    if layout.width == 1 or ('"' in block and (' "' in block and f'{layout.separator} "' in block)):
-        return None
-    content = block.encode()
-    # Cells past the header's end must be empty.
+    numeric, whole = [], set()
+    for name, cells in sample.items():
+        texts = [text for text in cells.texts[:200] if text.lower() not in MISSING_MARKERS]
+        # A column that the config names, and that has few values, may hold class labels to keep as written.
+        is_label = not request.only_known and name in request.known and len(texts) <= _FEW_LABELS
+        digits = (text.replace(",", ".") if decimal == "comma" else text for text in texts)
+        is_text = is_label or name in request.as_text or any(map(ZERO_PADDED.fullmatch, cells.texts))
+        if not is_text and all(map(PLAIN.fullmatch, digits)):
+            numeric.append(name)
+            if all(map(str.isdigit, texts)):
+                whole.add(name)
+    # Cells past the header's end are read too, to see that they are empty.
     spare = {f"\0{position}": position for position in range(layout.width, width)}
-    found = queries.read_csv(content, layout.separator, width, layout.positions | spare, numeric, decimal)
-    if found is None:
-        return None
-    columns, row_count = found
-    lines = np.arange(row_count) if row_count == line_count else _row_starts(content)
-    if len(lines) != row_count or not all(columns.pop(name).is_empty().all() for name in spare):
-        return None
-    return columns, lines
+    return CsvPlan(layout.separator, width, layout.positions | spare, numeric, whole, decimal)
 
 
-def _row_starts(content: bytes) -> Array:
+def _read_block(
+    content: bytearray, first_line: int, line_count: int, layout: _Layout, plan: "CsvPlan"
+) -> tuple[dict[str, Cells], Array]:
+    """The block's columns and each row's line: from DuckDB, if it reads them as the csv module would."""
+    from trainer.data.queries import read_csv
+
+    has_spaced_quotes = b'"' in content and f'{layout.separator} "'.encode() in content
+    if layout.width > 1 and not has_spaced_quotes and (found := read_csv(content, plan)):
+        columns, row_count = found
+        lines = np.arange(row_count) if row_count == line_count else _row_starts(content)
+        spare = [columns.pop(name) for name in plan.positions if name not in layout.positions]
+        if len(lines) == row_count and all(cells.is_empty().all() for cells in spare):
+            return columns, lines + first_line
+    return _parse_block(content.decode(), first_line, layout)[:2]
+
+
+def _row_starts(content: bytearray) -> Array:
     """The lines on which a row starts: those that are neither blank nor inside quotes."""
     characters = np.frombuffer(content, np.uint8)
     starts = np.append(0, np.flatnonzero(characters == ord("\n"))[:-1] + 1)

@@ -57,7 +57,10 @@ class Examples:
 
     def targets(self, start: int = 0, stop: int | None = None) -> Array:
         """Class indexes, soft labels, zeros and ones, or values in the user's units."""
-        return self.preprocessing.target.to_user_units(self.take("targets", start, stop))
+        target, stored = self.preprocessing.target, self.take("targets", start, stop)
+        if target.kind == "yes_no" and target.dtype == "uint8":
+            return stored / np.float32(255)
+        return target.to_user_units(stored)
 
     def last_values(self) -> Array:
         """The forecast that repeats each window's last value, shaped like `targets()`. For series only."""

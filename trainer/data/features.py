@@ -21,7 +21,7 @@ CATEGORY_ENCODINGS = ("one_hot", "embedding")
 # Fewer rows than this say too little to call a column an id.
 _ROWS_FOR_ID = 20
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|key|index|uuid)$)|[a-z](Id|ID)$")
-_ROWS_A_PASS = 1 << 14
+_ROWS_A_PASS = 1 << 12
 
 
 def find_flaw(name: str, column: Parsed) -> Flaw:

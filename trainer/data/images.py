@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from trainer.config import Spec
+from trainer.cores import usable_cores
 from trainer.data import splits, targets
 from trainer.data.array_files import STRETCH_BYTES, allocate
 from trainer.data.columns import match_labels
@@ -140,9 +141,8 @@ def decode_images(files: Sequence[str], shape: Shape, notes: Notes) -> Array:
             pixels[index] = np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1)
         return stop
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with _pillow():
-        pool = ThreadPoolExecutor(cores)
+        pool = ThreadPoolExecutor(usable_cores())
         try:
             for done in pool.map(decode_from, range(0, len(files), _IMAGES_A_TASK)):
                 notes.progress("Decoding images", done, len(files))

@@ -11,23 +11,8 @@ from trainer.data.preprocessing import Array
 # In lower case. They mean "missing" in every type of column but a category, where NA may be Namibia.
 MISSING_MARKERS = frozenset(
     [
-        "",
-        "?",
-        "na",
-        "n/a",
-        "n.a.",
-        "nan",
-        "null",
-        "none",
-        "#n/a",
-        "<na>",
-        "nat",
-        "\\n",
-        "-",
-        "--",
-        "\u2013",
-        "\u2014",
-        ".",
+        *("", "?", "na", "n/a", "n.a.", "nan", "null", "none", "<na>", "nat", "\\n", "."),
+        *("-", "--", "\u2013", "\u2014", "#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?"),
     ]
 )
 BOOLEAN_FAMILIES: tuple[dict[str, float], ...] = (
@@ -38,10 +23,12 @@ BOOLEAN_FAMILIES: tuple[dict[str, float], ...] = (
 )
 BOOLEANS = {word: value for family in BOOLEAN_FAMILIES for word, value in family.items()}
 
-PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 ZERO_PADDED = re.compile(r"0\d+", re.ASCII)
 _SPACES = " '\u2019\u00a0\u202f\u2009"
-_CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
+# The full-width forms of East Asian keyboards, and the typographic minus.
+_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
+_CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
 _THREE_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}", re.ASCII)
 
 
@@ -86,10 +73,12 @@ def read_numbers(texts: Sequence[str]) -> Readings:
 def _read_number(text: str) -> tuple[float, float]:
     if PLAIN.fullmatch(text) and not _THREE_DECIMALS.fullmatch(text):
         return float(text), np.nan if "." in text else float(text)
-    text = _CURRENCY.sub("", text.replace("\u2212", "-"), count=1)
+    text = _CURRENCY.sub("", text.translate(_TO_ASCII), count=1)
     divisor = 1
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
+    if text.endswith("-"):
+        text = "-" + text[:-1]
     if text.endswith("%"):
         text, divisor = text[:-1].rstrip(), 100
     point = float(text.translate(_FROM_POINT)) if _WITH_POINT.fullmatch(text) else np.nan

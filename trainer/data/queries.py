@@ -3,72 +3,86 @@
 import glob
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import numpy as np
 
-from trainer.data.cells import EXACT_INTEGERS, NUMERIC, Cells, Table, text_cells
+from trainer.data.cells import EXACT_INTEGERS, Cells, Table, text_cells
 from trainer.data.header import Request, positions_to_read, respell
 from trainer.data.notes import Notes
-from trainer.data.numerals import decimal_mark
+from trainer.data.numerals import MISSING_MARKERS, decimal_mark
 from trainer.errors import DataError
 
 PARQUET_BLOCK_CELLS = 8 << 20
-_FLOAT_TYPES = ("FLOAT", "DOUBLE", "DECIMAL")
+# What a number's expression gives for an empty cell, and for one that sends its whole column back to text.
+_EMPTY, _ODD = "'nan'::DOUBLE", "'inf'::DOUBLE"
+
+
+@dataclass(frozen=True)
+class CsvPlan:
+    """How to read the blocks of a file. `numeric` columns are tried as numbers; `whole` ones may be codes."""
+
+    separator: str
+    width: int
+    positions: Mapping[str, int]
+    numeric: Collection[str]
+    whole: Collection[str]
+    decimal: str
 
 
 def _connect() -> duckdb.DuckDBPyConnection:
     # Nothing is downloaded, and nothing spills into the user's folder.
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": "",
-        }
-    )
+    settings = {
+        "autoinstall_known_extensions": "false",
+        "autoload_known_extensions": "false",
+        "temp_directory": "",
+    }
+    connection = duckdb.connect(config={**settings})
     connection.execute("SET enable_progress_bar = false")
     return connection
 
 
-def read_csv(
-    content: bytes,
-    separator: str,
-    width: int,
-    positions: Mapping[str, int],
-    numeric: Collection[str],
-    mark: str,
-) -> tuple[dict[str, Cells], int] | None:
-    """The columns and the row count of UTF-8 text with no header, or None if DuckDB finds a fault in it.
-
-    In `numeric` columns it converts the cells that are plainly numbers. All others stay text.
-    """
-    numeric = set(numeric)
-    casts, texts = ["*"], {}
-    for name, position in positions.items():
-        cell = texts[name] = f"c{position}"
-        if name in numeric:
-            # A column such as 007 holds codes, and DuckDB would take 1_000 for a number.
-            odd = f"({cell} >= '00' AND {cell} < '0:') OR contains({cell}, '_')"
-            if mark == "comma":
-                odd, cell = f"{odd} OR contains({cell}, '.')", f"replace({cell}, ',', '.')"
-            casts.append(f"CASE WHEN NOT ({odd}) THEN TRY_CAST({cell} AS DOUBLE) END AS n{position}")
-            texts[name] = f"CASE WHEN n{position} IS NULL THEN c{position} END"
-    numbers = {name: f"n{positions[name]}" for name in numeric}
-    types = ", ".join(f"c{position}: 'VARCHAR'" for position in range(width))
+def read_csv(content: bytearray, plan: CsvPlan) -> tuple[dict[str, Cells], int] | None:
+    """The columns and the row count of UTF-8 text with no header, or None if DuckDB finds a fault in it."""
+    texts = {name: f"c{position}" for name, position in plan.positions.items()}
+    has_underscores = b"_" in content
+    numbers = {
+        name: _csv_number(texts[name], plan.decimal, name in plan.whole, has_underscores)
+        for name in plan.numeric
+    }
+    types = ", ".join(f"c{position}: 'VARCHAR'" for position in range(plan.width))
     source = (
-        f"(SELECT {', '.join(casts)} FROM read_csv(?, delim=?, columns={{{types}}}, header=false, "
-        "auto_detect=false, quote='\"', escape='\"', comment='', new_line='\\n', strict_mode=true, "
-        "hive_partitioning=false, buffer_size=4194304))"
+        f"read_csv(?, delim=?, columns={{{types}}}, header=false, auto_detect=false, quote='\"', "
+        "escape='\"', comment='', new_line='\\n', strict_mode=true, hive_partitioning=false, "
+        "buffer_size=4194304)"
     )
     with tempfile.TemporaryDirectory() as folder, _connect() as connection:
         path = Path(folder, "block.csv")
         path.write_bytes(content)
+        connection.execute("SET threads = 1")
         try:
-            return _fetch(connection, source, [glob.escape(str(path)), separator], numbers, texts)
+            return _fetch(connection, source, [glob.escape(str(path)), plan.separator], numbers, texts)
         except duckdb.Error:
             return None
+
+
+def _csv_number(cell: str, decimal: str, is_whole: bool, has_underscores: bool) -> str:
+    # 007 is a code, DuckDB would take 1_000 for a number, and beside decimal commas 1.234 is over a thousand.
+    checks = {
+        f"({cell} >= '00' AND {cell} < '0:')": is_whole,
+        f"contains({cell}, '_')": has_underscores,
+        f"contains({cell}, '.')": decimal == "comma",
+    }
+    digits = f"replace({cell}, ',', '.')" if decimal == "comma" else cell
+    number = f"TRY_CAST({digits} AS DOUBLE)"
+    if odd := " OR ".join(check for check, applies in checks.items() if applies):
+        number = f"CASE WHEN NOT ({odd}) THEN {number} END"
+    markers = ", ".join(f"'{marker}'" for marker in sorted(MISSING_MARKERS))
+    is_empty = f"{cell} IS NULL OR list_contains([{markers}], lower(trim({cell})))"
+    return f"coalesce({number}, CASE WHEN {is_empty} THEN {_EMPTY} ELSE {_ODD} END)"
 
 
 def read_parquet(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
@@ -81,13 +95,13 @@ def read_parquet(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
             numbers, texts = {}, {}
             for name, position in positions_to_read(str(path), names, request, notes).items():
                 cell, kind = f"#{position + 1}", described[position][1]
-                texts[name] = f"CAST({cell} AS VARCHAR)"
-                if kind.startswith(_FLOAT_TYPES) and not kind.endswith("]"):
-                    numbers[name], texts[name] = f"CAST({cell} AS DOUBLE)", "CAST(NULL AS VARCHAR)"
+                texts[name], number = f"{cell}::VARCHAR", f"coalesce({cell}::DOUBLE, {_EMPTY})"
+                if kind.startswith(("FLOAT", "DOUBLE", "DECIMAL")) and not kind.endswith("]"):
+                    numbers[name] = number
                 elif kind.endswith(("INT", "INTEGER")):
-                    exact = f"abs(CAST({cell} AS DOUBLE)) < {EXACT_INTEGERS}"
-                    numbers[name] = f"CASE WHEN {exact} THEN CAST({cell} AS DOUBLE) END"
-                    texts[name] = f"CASE WHEN NOT {exact} THEN {texts[name]} END"
+                    numbers[name] = (
+                        f"CASE WHEN abs({cell}::DOUBLE) >= {EXACT_INTEGERS} THEN {_ODD} ELSE {number} END"
+                    )
             total = connection.execute(f"SELECT count(*) FROM {source}", pattern).fetchall()[0][0]
             step = max(1, PARQUET_BLOCK_CELLS // max(1, len(texts)))
             for start in range(0, max(total, 1), step):
@@ -108,34 +122,30 @@ def _fetch(
     numbers: Mapping[str, str],
     texts: Mapping[str, str],
 ) -> tuple[dict[str, Cells], int]:
-    """Cells from SQL expressions: one for each column's text, and one for its numbers if it has any."""
-    indexes = {name: index for index, name in enumerate(texts)}
-    selected = [f"{texts[name]} AS text{index}" for name, index in indexes.items()]
-    selected += [f"coalesce({numbers[name]}, 'nan'::DOUBLE) AS number{indexes[name]}" for name in numbers]
-    connection.execute(
-        f"CREATE OR REPLACE TEMP TABLE block AS SELECT {', '.join(selected) or '1'} FROM {source}", parameters
-    )
-    counts = ", ".join(["count(*)", *(f"count(text{index})" for index in indexes.values())])
-    row_count, *text_counts = connection.execute(f"SELECT {counts} FROM block").fetchall()[0]
-
-    columns = {}
-    for name, index in indexes.items():
-        values = _column(connection, f"SELECT number{index} FROM block") if name in numbers else None
-        if not text_counts[index]:
-            columns[name] = Cells(None, (), np.full(row_count, np.nan) if values is None else values)
-            continue
-        cell = f"text{index}"
-        connection.execute(
-            f"CREATE TYPE known AS ENUM (SELECT DISTINCT {cell} FROM block WHERE {cell} NOT NULL)"
-        )
-        distinct = connection.execute("SELECT enum_range(NULL::known)").fetchall()[0][0]
-        blank = len(distinct) if values is None else NUMERIC
-        codes = _column(connection, f"SELECT coalesce(enum_code({cell}::known)::INTEGER, {blank}) FROM block")
-        connection.execute("DROP TYPE known")
-        has_blanks = values is None and text_counts[index] < row_count
-        columns[name] = text_cells(codes, [*distinct, ""] if has_blanks else distinct, values)
-    return columns, row_count
+    """Cells from SQL expressions: one for each column as text, and for some, one to try first as numbers."""
+    aliases = {name: f"column{index}" for index, name in enumerate(texts)}
+    selected = ", ".join(f"{numbers.get(name, texts[name])} AS {alias}" for name, alias in aliases.items())
+    create = f"CREATE OR REPLACE TEMP TABLE block AS SELECT {selected or '1'} FROM {source}"
+    row_count = connection.execute(create, parameters).fetchall()[0][0]
+    values = dict(zip(numbers, _arrays(connection, [aliases[name] for name in numbers]), strict=True))
+    odd = {name: texts[name] for name in numbers if np.isinf(values[name]).any()}
+    columns = {
+        name: Cells(None, (), values[name]) if name in numbers else _coded(connection, alias)
+        for name, alias in aliases.items()
+    }
+    return columns | (_fetch(connection, source, parameters, {}, odd)[0] if odd else {}), row_count
 
 
-def _column(connection: duckdb.DuckDBPyConnection, query: str) -> Any:
-    return np.asarray(next(iter(connection.execute(query).fetchnumpy().values())))
+def _coded(connection: duckdb.DuckDBPyConnection, column: str) -> Cells:
+    cell = f"coalesce({column}, '')"
+    connection.execute(f"CREATE OR REPLACE TYPE known AS ENUM (SELECT DISTINCT {cell} FROM block)")
+    distinct = connection.execute("SELECT enum_range(NULL::known)").fetchall()[0][0]
+    (codes,) = _arrays(connection, [f"enum_code({cell}::known)::INTEGER"])
+    return text_cells(codes, distinct)
+
+
+def _arrays(connection: duckdb.DuckDBPyConnection, expressions: Sequence[str]) -> list[Any]:
+    if not expressions:
+        return []
+    arrays = connection.execute(f"SELECT {', '.join(expressions)} FROM block").fetchnumpy()
+    return [np.asarray(array) for array in arrays.values()]

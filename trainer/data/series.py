@@ -124,14 +124,16 @@ def _last_values(timeline: _Timeline, values: Array) -> Array:
     return np.stack([timeline.filled(column) for column in values.T], axis=1)
 
 
-def _choose_target(table: Table, options: Spec, table_format: TableFormat, needs: Needs) -> Target:
+def _choose_target(
+    table: Table, options: Spec, table_format: TableFormat, needs: Needs, notes: Notes
+) -> Target:
     kinds = [
         options.types.get(name) or infer_type(table.columns[name], table_format) for name in options.target
     ]
     # Counts are forecast as values, however few of them there are.
     if needs.target == "infer" and "number" in kinds:
         needs = dataclasses.replace(needs, target="values")
-    target = targets.choose_target(table, options.target, options.types, table_format, needs)
+    target = targets.choose_target(table, options.target, options.types, table_format, needs, notes)
     if target.kind == "soft_labels":
         raise options.error("A series cannot forecast soft labels. Use binary_cross_entropy.", "target")
     if target.kind == "classes":
@@ -147,7 +149,7 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
     else:
         moments = _read_times(table, series, table_format, as_dates=True)
     timeline = _arrange(table, series, table_format, moments)
-    target = _choose_target(table, options, table_format, needs)
+    target = _choose_target(table, options, table_format, needs, notes)
     values = targets.read_targets(table, target, table_format)[timeline.order]
     ends = _scored_windows(timeline, series, values, table.source, notes)
 

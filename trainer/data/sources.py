@@ -1,5 +1,6 @@
 """Tables from any source: a file of any format, a dict of columns, a data frame or an array."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -83,7 +84,7 @@ def _read_workbook(path: Path, request: Request, notes: Notes) -> Table:
                 raise DataError(f"{path} has no sheet '{wanted}'. It has {listed(names)}.")
             for name in chosen or names:
                 sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
-                rows = sheet.to_python()
+                rows = _sheet_rows(sheet)
                 top = [[_cell_text(cell) for cell in row] for row in rows[:SEARCHED_ROWS]]
                 sheets.append((find_header(top, request), name, rows, top, (sheet.start or (0, 0))[0]))
     except calamine.CalamineError as error:
@@ -107,6 +108,20 @@ def _read_workbook(path: Path, request: Request, notes: Notes) -> Table:
     }
     lines = np.arange(len(rows)) + first + header.first_row + 1
     return Table(str(path), header.names, columns, lines, "row", _decimal_mark(columns))
+
+
+def _sheet_rows(sheet: Any) -> list[list[Any]]:
+    """The used cells. One that is merged down several rows holds for each of them."""
+    from python_calamine import MergedCellsNotSupported
+
+    rows: list[list[Any]] = sheet.to_python()
+    top, left = sheet.start or (0, 0)
+    with contextlib.suppress(MergedCellsNotSupported):
+        for (first, column), (last, last_column) in sheet.merged_cell_ranges:
+            if column == last_column and 0 <= first - top < len(rows) and 0 <= column - left < len(rows[0]):
+                for row in rows[first - top + 1 : last - top + 1]:
+                    row[column - left] = rows[first - top][column - left]
+    return rows
 
 
 def _cell_text(cell: Any) -> str:

@@ -36,7 +36,9 @@ def to_stored(values: Array, offset: float | Array, unit: float | Array) -> Arra
     if np.any(offset) or np.any(unit != 1):
         with np.errstate(over="ignore"):
             values = (values - offset) / unit
-    stored: Array = np.clip(values, -LARGEST, LARGEST).astype(np.float32)
+    stored: Array = np.clip(
+        values, -LARGEST, LARGEST, out=np.empty(values.shape, np.float32), casting="same_kind"
+    )
     return stored
 
 

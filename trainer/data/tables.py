@@ -10,7 +10,7 @@ import numpy as np
 from trainer.config import Spec
 from trainer.data import splits, targets
 from trainer.data.cells import Table
-from trainer.data.columns import Parsed, infer_type, parse_column
+from trainer.data.columns import Parsed, infer_type, merge_spellings, parse_column
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import fit_column, parse_known_column, store_inputs
 from trainer.data.header import Request, name_key
@@ -96,11 +96,12 @@ def parse_new_column(
 ) -> Parsed:
     """A column as the config types it or, failing that, as its cells do."""
     kind = options.types.get(name) or infer_type(table.columns[name], table_format)
-    if kind == "category" and name not in options.types:
-        padded = next(filter(ZERO_PADDED.fullmatch, table.columns[name].texts), None)
-        if padded:
-            notes.add(f"Column '{name}' has codes such as {padded}, and is read as categories. See `types`.")
-    return parse_column(table, name, kind, table_format, date_order_of(options))
+    column = parse_column(table, name, kind, table_format, date_order_of(options))
+    if kind != "category" or name in options.types:
+        return column
+    if padded := next(filter(ZERO_PADDED.fullmatch, column.texts), None):
+        notes.add(f"Column '{name}' has codes such as {padded}, and is read as categories. See `types`.")
+    return merge_spellings(name, column, notes)
 
 
 def fit_columns(
@@ -139,8 +140,7 @@ def shares_of(split: Spec, has_test_file: bool) -> splits.Shares:
 
 def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
     table, table_format = read_configured(options, split, notes)
-    target = targets.choose_target(table, options.target, options.types, table_format, needs)
-    targets.note_odd_classes(target, notes)
+    target = targets.choose_target(table, options.target, options.types, table_format, needs, notes)
     table, values = _with_targets(table, targets.read_targets(table, target, table_format), notes)
 
     left_out = {*options.target, *options.ignore, options.weights, split.group}

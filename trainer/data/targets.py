@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from trainer.data.cells import Table, number_text
-from trainer.data.columns import Parsed, infer_type, label_key, match_labels, parse_column
+from trainer.data.columns import Parsed, infer_type, label_key, match_labels, merge_spellings, parse_column
 from trainer.data.examples import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import BOOLEANS, read_numbers
@@ -40,6 +40,7 @@ def choose_target(
     types: Mapping[str, ColumnType],
     table_format: TableFormat,
     needs: Needs,
+    notes: Notes,
 ) -> Target:
     """The target as its columns and the loss describe it, before any scale is fitted."""
     columns = []
@@ -61,6 +62,9 @@ def choose_target(
                 f"{listed(column.texts, 4)}. Use a class loss, such as cross_entropy."
             )
         return Target("values", (name,), (1,))
+    if column.type == "category" and name not in types:
+        column = merge_spellings(name, column, notes)
+        _check_labels(table, name, column, notes)
     known = column.values[~column.is_missing()]
     distinct = np.unique(known)
     if column.type == "number":
@@ -171,17 +175,16 @@ def _read_classes(table: Table, target: Target, table_format: TableFormat) -> Ar
     return of_rows
 
 
-def note_odd_classes(target: Target, notes: Notes) -> None:
-    if target.kind == "soft_labels":
-        return
-    spellings: dict[str, str] = {}
-    for label in target.classes:
-        if not label_key(label):
-            notes.add(
-                f"{label!r} is taken for a class. If it marks rows with no target, list it under `missing`."
+def _check_labels(table: Table, name: str, column: Parsed, notes: Notes) -> None:
+    labels = set(column.texts)
+    for code, label in enumerate(column.texts):
+        if label and not label_key(label):
+            notes.add(f"{label!r} is taken for a class. If it means no target, list it under `missing`.")
+        elif label.endswith(".") and label[:-1] in labels:
+            problem = (
+                f"is all but the class {label[:-1]!r}. Correct it, or set `types: {{{name}: category}}`."
             )
-        elif spellings.setdefault(label_key(label), label) != label:
-            notes.add(f"{spellings[label_key(label)]!r} and {label!r} are taken for two different classes.")
+            raise table.error(name, column.values == code, problem)
 
 
 def fit_scale(target: Target, values: Array, needs: Needs) -> Target:
