@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike, NDArray
 
+from trainer.errors import InputError
 from trainer.graph import Computation, Tensor
 
 Array = NDArray[Any]
+
+
+class Timing(NamedTuple):
+    """The processor time that a kernel took in a profiled program, and the least that it could take."""
+
+    label: str
+    kernel: str
+    seconds: float
+    floor: float
 
 
 class Program(ABC):
@@ -18,6 +29,10 @@ class Program(ABC):
     @abstractmethod
     def run(self, *inputs: ArrayLike, rows: int = 1, steps: int = 1) -> list[Array]:
         """Run `steps` times on batches of `rows` rows, and return new arrays with the last step's outputs."""
+
+    def profile(self) -> Callable[[], list[Timing]]:
+        """Start timing each kernel. The result reports on the runs since, for an average step."""
+        raise InputError("Only the native backend can be profiled.")
 
 
 class Backend(ABC):

@@ -44,7 +44,7 @@ class Lowering:
         self.layout = layout
         self.places: dict[Tensor, Place] = {}
         self.steps: list[Step] = []
-        self.order = _live(computation)
+        self.order = live_tensors(computation)
         self.stored = stored_tensors(computation, self.order)
 
         for tensor in self.order:
@@ -162,7 +162,7 @@ class Lowering:
         self.steps.append(Repeat(loop.length, tuple(fused)))
 
 
-def _live(computation: Computation) -> Sequence[Tensor]:
+def live_tensors(computation: Computation) -> Sequence[Tensor]:
     """The tensors that the results depend on, leaving out those that only a gradient rule names."""
     live = {*computation.inputs, *computation.outputs, *computation.updates, *computation.updates.values()}
     order = computation.tensors()

@@ -131,10 +131,11 @@ class Network:
         if not all(1 <= x.ndim - 1 <= MAX_AXES for x in scope.inputs) and node.kind not in _ANY_RANK:
             raise scope.needs(f"1 to {MAX_AXES} axes", "Add a reshape.")
         inputs = [x if node.kind == "embedding" else x.cast("float") for x in scope.inputs]
-        if node.kind in JOINS:
-            y = JOINS[node.kind](options, inputs, scope)
-        else:
-            y = LAYERS[node.kind](options, inputs[0], scope)
+        with graph.labelled(node.name):
+            if node.kind in JOINS:
+                y = JOINS[node.kind](options, inputs, scope)
+            else:
+                y = LAYERS[node.kind](options, inputs[0], scope)
         for tensor in (*(weight.variable for weight in scope.used), y):
             if graph.fixed_size(tensor.shape) > MAX_VALUES:
                 message = f"needs more memory than one tensor can have: {shown(tensor.shape)}"

@@ -27,7 +27,8 @@ def emit_driver(target: Target) -> Function:
 
     `tables` holds: the counts of threads and phases; the addresses of the task bounds (for each phase and
     thread), the tasks, the calls, the buffers and the clock totals (or zero); the words of buffers for each
-    thread; the number of calls; and the address of a function that yields the core.
+    thread; the clocks for each thread (one a call, then one for the whole run); and the address of a
+    function that yields the core.
     `counters` starts as zeros: the tasks done, then each thread's ticket.
     """
     return _Driver(target).code
@@ -38,13 +39,13 @@ class _Driver:
         self.target = target
         self.code = code = Function("ptr", "ptr", "i64", "i64", "i64")
         tables, self.counters, self.thread, self.row_count, steps = code.parameters
-        self.threads, phases, *addresses, buffer_words, call_count, yields = self._words(tables, 10)
+        self.threads, phases, *addresses, buffer_words, clock_count, yields = self._words(tables, 10)
         self.bounds, self.tasks, self.calls, buffers, self.clocks = (
             x.convert("inttoptr", "ptr") for x in addresses
         )
         self.buffers = buffers.advanced("i64", self.thread * buffer_words)
         self.timed = addresses[-1] > 0
-        self.clocks = self.clocks.advanced("i64", self.thread * call_count)
+        self.clocks = self.clocks.advanced("i64", self.thread * clock_count)
         self.yields = yields.convert("inttoptr", "ptr")
 
         def step(number: Value, state: list[Value]) -> list[Value]:
@@ -56,7 +57,7 @@ class _Driver:
                 state,
             )
 
-        with self._denormals_flushed():
+        with self._denormals_flushed(), self._clocked(clock_count - 1):
             code.loop(0, steps, 1, step, [code.constant(0, "i64")])
 
     def _words(self, pointer: Value, count: int) -> list[Value]:
@@ -138,9 +139,10 @@ class _Driver:
                 self.calls.advanced("i64", number * CALL_WORDS), CALL_WORDS
             )
             arguments = [self.buffers.advanced("i64", offset), *ranges, self.row_count, now]
-            self._clock(number, -1)
-            code.do(f"call void {function.convert('inttoptr', 'ptr').name}({', '.join(map(str, arguments))})")
-            self._clock(number, 1)
+            with self._clocked(number):
+                code.do(
+                    f"call void {function.convert('inttoptr', 'ptr').name}({', '.join(map(str, arguments))})"
+                )
             again = now + 1 < repeats
             code.store(time, again.select(now + 1, (repeats < 1).select(now, 0)))
             following = again.select(number - back, number + 1)
@@ -150,13 +152,18 @@ class _Driver:
         with code.when(ranges[0] < self.row_count):
             code.until(call)
 
-    def _clock(self, call: Value, sign: int) -> None:
+    @contextmanager
+    def _clocked(self, clock: Value) -> Iterator[None]:
         counter = "readcyclecounter" if self.target.is_x86 else "readsteadycounter"
-        with self.code.when(self.timed):
-            self._add(
-                self.clocks.advanced("i64", call),
-                self.code.effect(f"call i64 @llvm.{counter}()", "i64") * sign,
-            )
+
+        def add_time(sign: int) -> None:
+            with self.code.when(self.timed):
+                now = self.code.effect(f"call i64 @llvm.{counter}()", "i64")
+                self._add(self.clocks.advanced("i64", clock), now * sign)
+
+        add_time(-1)
+        yield
+        add_time(1)
 
     @contextmanager
     def _denormals_flushed(self) -> Iterator[None]:

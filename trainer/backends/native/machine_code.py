@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import llvmlite.binding as llvm
 
+from trainer.backends.native.builder import Function
 from trainer.backends.native.driver import emit_driver
 from trainer.backends.native.emission import Nest, emit
 from trainer.backends.native.target import Target
@@ -25,24 +26,27 @@ def target_machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-def module_of(nests: Iterable[Nest | None], target: Target) -> llvm.ModuleRef:
-    """A module whose functions are named by their position. None stands for the driver."""
-    functions = (emit(nest, target) if nest else emit_driver(target) for nest in nests)
+def module_of(functions: Iterable[Function], target: Target) -> llvm.ModuleRef:
+    """A module whose functions are named by their position."""
     module = llvm.parse_assembly("".join(code.text(f"f{number}") for number, code in enumerate(functions)))
     module.triple = target.triple
     return module
+
+
+def load_functions(functions: Sequence[Function], target: Target) -> list[int]:
+    """Compile the functions, and return where each starts."""
+    _engines.append(
+        engine := llvm.create_mcjit_compiler(module_of(functions, target), target_machine(target))
+    )
+    engine.finalize_object()
+    return [engine.get_function_address(f"f{number}") for number in range(len(functions))]
 
 
 def addresses(nests: Iterable[Nest | None], target: Target) -> list[int]:
     """Where the code of each nest, or for None the driver, starts."""
     wanted = [(nest, target) for nest in nests]
     with _lock:
-        missing = [key for key in dict.fromkeys(wanted) if key not in _addresses]
-        if missing:
-            module = module_of([nest for nest, _ in missing], target)
-            _engines.append(engine := llvm.create_mcjit_compiler(module, target_machine(target)))
-            engine.finalize_object()
-            _addresses.update(
-                {key: engine.get_function_address(f"f{number}") for number, key in enumerate(missing)}
-            )
+        if missing := [key for key in dict.fromkeys(wanted) if key not in _addresses]:
+            functions = [emit(nest, target) if nest else emit_driver(target) for nest, _ in missing]
+            _addresses.update(zip(missing, load_functions(functions, target), strict=True))
         return [_addresses[key] for key in wanted]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from trainer.backends.host import HostView
-from trainer.backends.interface import Array, Program
+from trainer.backends.interface import Array, Program, Timing
 from trainer.backends.native.driver import COUNTER_SPACING
 from trainer.backends.native.jobs import Call, make_jobs
 from trainer.backends.native.machine_code import addresses
@@ -29,6 +30,7 @@ _DRIVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_in
 _YIELD = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined, unused-ignore]
 # A run shorter than this is over before another thread would have woken.
 _SHARED_RUN_CYCLES = 400_000
+_CLOCKS_WORD = 6
 
 
 class NativeProgram(Program):
@@ -48,11 +50,13 @@ class NativeProgram(Program):
             for place, x in zip(plan.outputs, computation.outputs, strict=True)
         ]
         self.calls: list[Call] = []
+        self.clocks: Array | None = None
+        self.timed_seconds = self.timed_steps = 0.0
         self.arrays = self._tabulate()
         self.driver = _DRIVER(*addresses([None], backend.target))
         buffers = self.arrays[-1]
         header = [backend.threads, len(self.phases), *(array.ctypes.data for array in self.arrays), 0]
-        header += [buffers.shape[1], len(self.calls), ctypes.cast(_YIELD, ctypes.c_void_p).value or 0]
+        header += [buffers.shape[1], len(self.calls) + 1, ctypes.cast(_YIELD, ctypes.c_void_p).value or 0]
         self.tables = (ctypes.c_int64 * len(header))(*header)
         self.counters = ctypes.c_int64 * ((backend.threads + 1) * COUNTER_SPACING)
 
@@ -66,8 +70,35 @@ class NativeProgram(Program):
             for thread in range(1, self.backend.threads):
                 # A helper may wake after the run is over. It then finds every task claimed.
                 self.backend.helpers.submit(self._work, counters, thread, rows, steps)
-        self._work(counters, 0, rows, steps)
+        if self.clocks is None:
+            self._work(counters, 0, rows, steps)
+        else:
+            started = time.perf_counter()
+            self._work(counters, 0, rows, steps)
+            self.timed_seconds += time.perf_counter() - started
+            self.timed_steps += steps * rows / self.capacity
         return [view.copy(rows) for view in self.outputs]
+
+    def profile(self) -> Callable[[], list[Timing]]:
+        from trainer.backends.native.profile import peak_rates, timing
+
+        self.clocks = clocks = np.zeros((self.backend.threads, len(self.calls) + 1), np.int64)
+        self.tables[_CLOCKS_WORD] = clocks.ctypes.data
+        repeats = [job.repeats for phase in self.phases for job in phase.jobs for _ in job.calls]
+
+        def report() -> list[Timing]:
+            if not self.timed_steps:
+                return []
+            step = self.timed_seconds / self.timed_steps
+            seconds = clocks[:, :-1].sum(0) / clocks[0, -1] * step
+            rates = peak_rates(self.backend.target)
+            timings = [
+                timing(call.kernel, float(spent), runs, rates)
+                for call, spent, runs in zip(self.calls, seconds, repeats, strict=True)
+            ]
+            return [*timings, Timing("waiting", "barriers", self.backend.threads * step - seconds.sum(), 0)]
+
+        return report
 
     def _work(self, counters: ctypes.Array[ctypes.c_int64], thread: int, rows: int, steps: int) -> None:
         self.driver(self.tables, counters, thread, rows, steps)

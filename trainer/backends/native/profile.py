@@ -1,0 +1,96 @@
+"""What each kernel took, beside the least that this machine could do it in."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.backends.interface import Timing
+from trainer.backends.native.builder import Function, Value
+from trainer.backends.native.jobs import CACHED_FLOATS
+from trainer.backends.native.machine_code import load_functions
+from trainer.backends.native.target import Target
+from trainer.compiler.index import Axis
+from trainer.compiler.kernels import Kernel, volume
+from trainer.compiler.lowering import live_tensors
+from trainer.compiler.storage import CONTRACTIONS
+from trainer.graph import Computation, concrete
+
+
+@dataclass(frozen=True)
+class Rates:
+    """What one core does in a second, at best."""
+
+    operations: float
+    floats_moved: float
+
+
+@functools.cache
+def peak_rates(target: Target) -> Rates:
+    """Measured: independent multiply-adds in registers, and a copy within the core's cache."""
+    chains, rounds = 12, 1_000_000
+    code = Function("ptr")
+    pointers = [code.parameters[0].advanced("float", chain * target.lanes) for chain in range(chains)]
+    start = [code.load(pointer, "float", target.lanes) for pointer in pointers]
+
+    def multiply_add(counter: Value, values: list[Value]) -> list[Value]:
+        return [value * 0.5 + 1 for value in values]
+
+    for pointer, value in zip(pointers, code.loop(0, rounds, 1, multiply_add, start), strict=True):
+        code.store(pointer, value)
+    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(*load_functions([code], target))
+    source, copy = np.ones((2, CACHED_FLOATS // 2), np.float32)
+    spinning, copying = math.inf, math.inf
+    for _ in range(20):
+        started = time.perf_counter()
+        spin(copy.ctypes.data)
+        between = time.perf_counter()
+        for _ in range(20):
+            copy[...] = source
+        spinning, copying = min(spinning, between - started), min(copying, time.perf_counter() - between)
+    return Rates(2 * chains * target.lanes * rounds / spinning, 2 * 20 * source.size / copying)
+
+
+def timing(kernel: Kernel, seconds: float, runs: float, rates: Rates) -> Timing:
+    """`seconds` is the time that all threads together spent in `runs` runs of the kernel."""
+    offsets = {(load.buffer, load.offset) for load in kernel.loads}
+    axes = {*kernel.axes, *kernel.reduce_axes}
+    moved = sum(
+        min(volume(offset.axes & axes), buffer.bytes(volume(axes)) // 4) for buffer, offset in offsets
+    )
+    floor = (moved + len(kernel.stores) * volume(kernel.axes)) / rates.floats_moved
+    kind = "scatter" if kernel.scatters else "reduction" if kernel.reductions else "elementwise"
+    if kernel.factors:
+        kind, floor = "contraction", 2 * kernel.points / rates.operations
+    shape = " over ".join(_sizes(extents) for extents in (kernel.axes, kernel.reduce_axes) if extents)
+    return Timing(kernel.label, f"{kind} {shape}".strip(), seconds, floor * runs)
+
+
+def _sizes(axes: Sequence[Axis]) -> str:
+    return "x".join(str(axis.extent) for axis in axes)
+
+
+def arithmetic(computation: Computation, rows: int) -> int:
+    """The multiplications and additions of a step's contractions, each done the direct way."""
+    total = 0
+    for tensor in live_tensors(computation):
+        if tensor.op in CONTRACTIONS:
+            shapes = [concrete(each.shape, rows) for each in (*tensor.inputs, tensor)]
+            if tensor.op == "contract":
+                labelled = zip(
+                    "".join(tensor.args), (size for shape in shapes for size in shape), strict=True
+                )
+                products = math.prod(dict(labelled).values())
+            else:
+                weight, output = {"convolution": (1, 2), "convolution_input_gradient": (1, 0)}.get(
+                    tensor.op, (2, 1)
+                )
+                products = math.prod(shapes[weight]) * math.prod(shapes[output][:3])
+            total += 2 * products * (tensor.loop.length if tensor.loop else 1)
+    return total
