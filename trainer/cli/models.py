@@ -7,7 +7,15 @@ from pathlib import Path
 import click
 
 import trainer
-from trainer.cli.options import PATH, Command, backend_option, check_output, json_option, threads_option
+from trainer.cli.options import (
+    PATH,
+    Command,
+    backend_option,
+    check_output,
+    json_option,
+    overwrite_option,
+    threads_option,
+)
 
 _FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
 
@@ -20,6 +28,7 @@ _FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
 @click.option(
     "-o", "--output", type=PATH, metavar="FILE", help=f"Write each row's prediction and loss. {_FORMATS}"
 )
+@overwrite_option
 @backend_option
 @threads_option
 def evaluate(
@@ -28,6 +37,7 @@ def evaluate(
     targets: Path | None,
     as_json: bool,
     output: Path | None,
+    overwrite: bool,
     backend: str | None,
     threads: int | None,
 ) -> None:
@@ -35,7 +45,7 @@ def evaluate(
     from trainer.cli.progress import console_observer
     from trainer.cli.tables import scores_table
 
-    check_output(output, [model, data, targets])
+    check_output(output, [model, data, targets], overwrite=overwrite)
     loaded = trainer.load(model, backend=backend or "native", threads=threads)
     with console_observer() as observer, observer.notes() as notes:
         scores = loaded.evaluate(data, targets, output=output, notes=notes)
@@ -49,6 +59,7 @@ def evaluate(
     "-o", "--output", type=PATH, metavar="FILE", help=f"Default: CSV on standard output. {_FORMATS}"
 )
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column of DATA into the predictions.")
+@overwrite_option
 @backend_option
 @threads_option
 def predict(
@@ -56,6 +67,7 @@ def predict(
     data: Path,
     output: Path | None,
     keep: tuple[str, ...],
+    overwrite: bool,
     backend: str | None,
     threads: int | None,
 ) -> None:
@@ -63,7 +75,7 @@ def predict(
     from trainer.cli.progress import console_observer
     from trainer.model.writers import write_csv, write_predictions
 
-    check_output(output, [model, data])
+    check_output(output, [model, data], overwrite=overwrite)
     loaded = trainer.load(model, backend=backend or "native", threads=threads)
     # A bar would be drawn across predictions that go to the same terminal.
     bars = output is not None or not sys.stdout.isatty()

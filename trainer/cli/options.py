@@ -23,6 +23,7 @@ threads_option = click.option(
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="a.b=VALUE", help="Change one value of the config."
 )
+overwrite_option = click.option("--overwrite", is_flag=True, help="Let -o replace a config or model.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

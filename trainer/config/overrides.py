@@ -44,7 +44,7 @@ def _with_value(node: Node, type: Type | None, keys: list[str], value: Node) -> 
     if not keys:
         return value
     if isinstance(type, List):
-        items = list(node.items) if isinstance(node, Items) else [] if is_null(node) else [node]
+        items: list[Node] = list(node.items) if isinstance(node, Items) else [] if is_null(node) else [node]
         if keys[0] not in map(str, range(len(items))):
             message = f"'{keys[0]}' is not a position in this list. Its {len(items)} entries count from 0."
             raise ConfigError(Fault(value.place, message))

@@ -143,7 +143,7 @@ class Walker:
         if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
             raise ValueError("a whole number" if whole else "a number")
         if whole or self.finite_only:
-            if not abs(value) < 3e38:
+            if not -3e38 < value < 3e38:
                 raise ValueError("a finite number of ordinary size")
             if whole and value != math.floor(value):
                 raise ValueError("a whole number")

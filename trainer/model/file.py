@@ -68,7 +68,14 @@ def write_file(path: Path, **contents: Any) -> None:
 
 def read_file(path: Path) -> Spec:
     """The ModelFile at `path`. Nothing is decoded until its header and checksum hold."""
-    data = _checked_bytes(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(_HEADER_SEARCH_BYTES)
+            if MAGIC in data:
+                data += file.read()
+    except OSError as error:
+        raise ModelFileError(f"{path}: cannot be read: {error.strerror}.") from None
+    check_bytes(path, data)
     try:
         # The limit counts every access, and stops a small file from expanding through shared pointers.
         limits = {"traversal_limit_in_words": len(data), "nesting_limit": _MAX_NESTING}
@@ -90,15 +97,9 @@ def _checksum(data: bytes | bytearray, start: int) -> int:
     return zlib.crc32(view[start + _HEADER.size :], zlib.crc32(view[: start + _CHECKSUM_OFFSET]))
 
 
-def _checked_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_HEADER_SEARCH_BYTES)
-            start = data.find(MAGIC)
-            if start >= 0:
-                data += file.read()
-    except OSError as error:
-        raise ModelFileError(f"{path}: cannot be read: {error.strerror}.") from None
+def check_bytes(path: Path, data: bytes | bytearray) -> None:
+    """Refuse the contents of a foreign, truncated, damaged or newer file, and say which it is."""
+    start = data.find(MAGIC, 0, _HEADER_SEARCH_BYTES)
     if start < 0:
         raise ModelFileError(
             f"{path}: is not a trainer model file, or its first bytes are missing or damaged."
@@ -116,4 +117,3 @@ def _checked_bytes(path: Path) -> bytes:
             f"{path}: was written by a newer version of trainer (format {version}; "
             f"this one reads up to {FORMAT_VERSION}). Upgrade trainer."
         )
-    return data

@@ -1,7 +1,7 @@
 """The compiled programs that predict and score."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class Inference:
         *results, losses, weights = self._run(True, examples, progress)
         return results[0], self.target.to_user_units(results[-1]), losses, weights
 
-    def _run(self, scoring: bool, examples: Examples, progress: Callable[[int], None]) -> Sequence[Array]:
+    def _run(self, scoring: bool, examples: Examples, progress: Callable[[int], None]) -> list[Array]:
         computation, rows = self.scoring if scoring else self.predicting, len(examples)
         results = [np.empty(graph.concrete(each.shape, rows), np.float32) for each in computation.outputs]
         for start in range(0, rows, self.capacity):

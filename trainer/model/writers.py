@@ -1,6 +1,6 @@
 """Writing a stream of predictions as CSV, JSON Lines, Parquet or .npy."""
 
-import csv
+import functools
 import json
 import re
 import tempfile
@@ -18,6 +18,7 @@ from trainer.model.predictions import Predictions
 Batches = Iterable[Predictions]
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _NUMBER = re.compile(r"\s*[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -30,11 +31,13 @@ def write_predictions(batches: Batches, path: Path) -> None:
         writer(batches, partial)
 
 
-def _as_text(value: Any) -> Any:
-    """Keep a spreadsheet from running a cell as a formula."""
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return "'" + value
-    return value
+@functools.lru_cache(maxsize=4096)
+def _csv_text(text: str) -> str:
+    """A cell that stays one cell, and that no spreadsheet runs as a formula."""
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    # The csv module leaves a lone carriage return, a semicolon and a tab bare, and spreadsheets split there.
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _cells(column: Array) -> list[Any]:
@@ -49,9 +52,9 @@ def _cells(column: Array) -> list[Any]:
     return values
 
 
-def _csv_cells(column: Array) -> list[Any]:
+def _csv_cells(column: Array) -> list[str]:
     if column.dtype.kind in "OU":
-        return [_as_text(cell) for cell in column.tolist()]
+        return ["" if cell is None else _csv_text(str(cell)) for cell in column.tolist()]
     cells = column.astype(str)
     if column.dtype.kind == "f":
         cells[np.isnan(column)] = ""
@@ -59,11 +62,11 @@ def _csv_cells(column: Array) -> list[Any]:
 
 
 def write_csv(batches: Batches, stream: TextIO) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
     for index, batch in enumerate(batches):
         if index == 0:
-            writer.writerow(map(_as_text, batch))
-        writer.writerows(zip(*map(_csv_cells, batch.values()), strict=True))
+            stream.write(",".join(map(_csv_text, batch)) + "\n")
+        rows = zip(*map(_csv_cells, batch.values()), strict=True)
+        stream.write("".join([",".join(row) + "\n" for row in rows]))
 
 
 def _write_csv_file(batches: Batches, path: Path) -> None:

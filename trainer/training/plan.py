@@ -1,19 +1,20 @@
 """Everything before the first step. `validate` is exactly this, so it refuses whatever `train` would."""
 
 import contextlib
+import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainer import graph
 from trainer.backends import open_backend
 from trainer.backends.interface import Array
-from trainer.compiler import memory_needed
 from trainer.config import Spec
 from trainer.config.loader import Reading
 from trainer.data import Dataset, Needs, Notes, check_options, declared_input_shape, load_dataset
 from trainer.errors import ConfigError, Fault, InputError
+from trainer.graph import Tensor
 from trainer.layers import (
     LayerSummary,
     Network,
@@ -132,7 +133,7 @@ def check_without_data(reading: Reading) -> list[LayerSummary]:
 
 
 def make_plan(reading: Reading, observer: Observer, *, borrow: bool = True) -> Plan:
-    """Read the data and build the step, or raise every fault. Without `borrow`, `start_from` is not opened."""
+    """Read the data and build the step, or raise every fault. Only `borrow` opens `start_from`."""
     checks, config = _Checks(reading), reading.spec
     dataset, loss = None, config.loss if reading.is_sound("loss") else None
     if checks.data_options_are_sound():
@@ -191,16 +192,30 @@ def _size_faults(config: Spec, step: Step) -> Iterator[Fault]:
         yield config.training.fault(
             f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}.", "epochs"
         )
-    needed, available = _memory_needed(step), _memory_available()
-    if needed > available:
+    available = _memory_available()
+    if (needed := _memory_needed(step, available)) > available:
         sizes = f"about {needed / 2**30:,.1f} GiB of memory, and there are {available / 2**30:,.1f} GiB"
         yield config.fault(f"Training needs {sizes}. Use smaller layers or a smaller batch_size.", "layers")
 
 
-def _memory_needed(step: Step) -> int:
-    changing = 4 * sum(graph.fixed_size(variable.shape) for variable in step.computation.updates)
+def _memory_needed(step: Step, available: int) -> int:
+    """Bytes, from the compiler's plan unless a cheaper count settles whether they are available."""
+
+    def size(tensors: Iterable[Tensor]) -> int:
+        return 4 * sum(math.prod(graph.concrete(tensor.shape, step.batch_size)) for tensor in tensors)
+
+    changing = size(step.computation.updates)
     # Saving holds three more copies of all that changes: as arrays, as a message and as bytes.
-    return memory_needed(step.computation, step.batch_size) + 3 * changing
+    saving = 3 * changing
+    if changing + saving > available:
+        return changing + saving
+    # A plan fuses and reuses, so it stays far under twice what every tensor would take on its own.
+    ample = 2 * size(tensor for tensor in step.computation.tensors() if tensor not in step.data) + saving
+    if ample <= available:
+        return ample
+    from trainer.compiler import memory_needed
+
+    return memory_needed(step.computation, step.batch_size) + saving
 
 
 def _memory_available() -> int:

@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import trainer
+from tests.samples import weight_bytes
+from trainer.config.schema import message_type
+from trainer.model import file
+
+HERE = Path(__file__).parent
+
+
+def refusal(data):
+    with pytest.raises(trainer.ModelFileError) as caught:
+        file.check_bytes(HERE, data)
+    return str(caught.value).removeprefix(str(HERE))
+
+
+def test_every_truncation_is_refused_as_one(classifier_path):
+    data = classifier_path.read_bytes()
+    magic_end = data.index(file.MAGIC) + len(file.MAGIC)
+    for length in range(len(data)):
+        assert ("truncated" if length >= magic_end else "first bytes are missing") in refusal(data[:length])
+
+
+def test_every_bit_flip_is_refused_as_damage(classifier_path):
+    data = bytearray(classifier_path.read_bytes())
+    for bit in range(8 * len(data)):
+        data[bit // 8] ^= 1 << bit % 8
+        assert "damaged" in refusal(data)
+        data[bit // 8] ^= 1 << bit % 8
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expected"),
+    [
+        (lambda data: b"PK\x03\x04" + bytes(9000), "not a trainer model"),
+        (lambda data: data[:-8], "truncated"),
+        (lambda data: data + b"\n", "damaged"),
+    ],
+)
+def test_loading_says_what_is_wrong(classifier_path, tmp_path, spoil, expected):
+    (path := tmp_path / "spoilt").write_bytes(spoil(classifier_path.read_bytes()))
+    with pytest.raises(trainer.ModelFileError, match=expected):
+        trainer.load(path)
+
+
+def test_a_newer_file_asks_for_an_upgrade(classifier, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(file, "FORMAT_VERSION", file.FORMAT_VERSION + 1)
+        classifier.save(tmp_path / "new.model")
+    with pytest.raises(trainer.ModelFileError, match="newer version"):
+        trainer.load(tmp_path / "new.model")
+
+
+def test_weights_that_do_not_fit_their_layers_are_refused(classifier, tmp_path):
+    weights = file.pack_tensors(classifier.weights | {"linear_1.bias": np.zeros(1, np.float32)})
+    file.write_file(tmp_path / "odd.model", definition=classifier.definition.to_plain(), weights=weights)
+    with pytest.raises(trainer.ModelFileError, match="shapes of the weights"):
+        trainer.load(tmp_path / "odd.model")
+
+
+def test_a_tensor_may_span_chunks(classifier, classifier_path, tmp_path, monkeypatch):
+    monkeypatch.setattr(file, "_CHUNK_BYTES", 10)
+    classifier.save(tmp_path / "chunked.model")
+    assert weight_bytes(tmp_path / "chunked.model") == weight_bytes(classifier_path)
+
+
+def test_a_model_holds_no_path_of_its_makers(classifier_path):
+    assert classifier_path.parent.parent.name.encode() not in classifier_path.read_bytes()
+
+
+def test_a_file_of_the_first_format_still_predicts():
+    rows = {"x": [0.1, None, 4.0], "y": [0.2, 2.0, -0.5], "shop": ["north", "south", "unseen"]}
+    expected = json.loads((HERE / "format-1.json").read_text())
+    predictions = trainer.load(HERE / "format-1.model").predict(rows)
+    # Another vector width sums in another order.
+    assert_allclose(predictions.probabilities, expected, rtol=1e-4, atol=1e-7)
+
+
+def stored_layout(schema, lines):
+    """A line for each field and enumerant under a struct, with all that decides its bytes."""
+    name = schema.node.displayName.rpartition(":")[2]
+    if any(line.startswith(f"{name}.") for line in lines):
+        return lines
+    if schema.node.which() == "enum":
+        lines += [f"{name}.{word} @{number}" for word, number in schema.enumerants.items()]
+        return lines
+    for field in schema.fields_list:
+        slot = field.proto.slot
+        assert not slot.hadExplicitDefault, "A Cap'n Proto default is part of the format. Use $default."
+        described, kinds = slot.type, []
+        while described.which() == "list":
+            described, kinds = described.list.elementType, [*kinds, "list"]
+        kinds.append(str(described.which()))
+        union = f" union {field.proto.discriminantValue}" * (field.proto.name in schema.union_fields)
+        lines.append(f"{name}.{field.proto.name} @{field.proto.ordinal.explicit} {' '.join(kinds)}{union}")
+        if kinds[-1] in ("struct", "enum"):
+            inner = field.schema
+            for _ in kinds[1:]:
+                inner = inner.elementType
+            stored_layout(inner, lines)
+    return lines
+
+
+def test_stored_fields_keep_their_numbers_and_types():
+    current = stored_layout(message_type("model.ModelFile").schema, [])
+    pinned = (HERE / "layout.txt").read_text().splitlines()
+    assert [line for line in pinned if line not in current] == [], "Saved files depend on these fields."
+    assert [line for line in current if line not in pinned] == [], "Add these lines to layout.txt."

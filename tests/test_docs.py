@@ -1,0 +1,45 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+import trainer
+from tests.samples import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def clone(workspace):
+    for folder in ("configs", "data"):
+        shutil.copytree(ROOT / folder, workspace / folder)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+def test_the_commands_run(clone, page):
+    commands = f'trainer() {{ "{sys.executable}" -m trainer "$@"; }}; train() {{ trainer train "$@"; }}\n'
+    script = commands + "".join(blocks(page, "sh"))
+    subprocess.run(["sh", "-ec", script], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+
+
+def test_the_readmes_config_trains(clone):
+    assert trainer.train(yaml.safe_load(blocks("README.md", "yaml")[0])).metrics["test"]["accuracy"] > 0.9
+
+
+def test_the_python_example_runs(clone, capsys):
+    exec(blocks("docs/python.md", "python")[0], {})
+    assert "'Adelie'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,24 @@
+import pytest
+
+import trainer
+from tests.samples import ROOT
+
+CONFIGS = ROOT / "configs"
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_example_is_valid(path):
+    # Fashion-MNIST is not shipped, and only some machines have it.
+    assert trainer.validate(path, data=not path.stem.startswith("fashion"))["layers"]
+
+
+@pytest.mark.parametrize(
+    ("name", "accuracy"), [("penguins", 0.95), ("digits", 0.95), ("digits-transformer", 0.9)]
+)
+def test_the_shipped_classifiers_learn(workspace, name, accuracy):
+    assert trainer.train(CONFIGS / f"{name}.yaml").metrics["test"]["accuracy"] >= accuracy
+
+
+def test_the_shipped_forecast_beats_the_last_value(workspace):
+    scores = trainer.train(CONFIGS / "sunspots-lstm.yaml").metrics["test"]
+    assert scores["rmse"] < scores["baseline"]["rmse"]
