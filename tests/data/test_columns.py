@@ -56,7 +56,16 @@ def test_a_stray_word_does_not_make_a_category():
         parse(["1", "2", "three", "4"])
 
 
-@pytest.mark.parametrize("cells", [["007", "12", "7"], ["NA", "DE", "FR"], ["F", "M"], ["T", "F", "N"]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "12", "7"],
+        ["NA", "DE", "FR"],
+        ["F", "M"],
+        ["T", "F", "N"],
+        ["red 2024", "big red box", "10-20"],
+    ],
+)
 def test_categories_are_kept_as_written(cells):
     column = parse(cells)
     assert [column.texts[code] for code in column.values] == cells
@@ -78,6 +87,8 @@ def test_booleans(cells):
         *((cell, "2024-03-25") for cell in ["25 Mar 2024", "25-MAR-24", "Monday, March 25th, 2024"]),
         ("Mar 2024", "2024-03-01"),
         ("2024-03", "2024-03-01"),
+        ("2024-03-25 14:30:00.25", "2024-03-25T14:30:00.250000"),
+        ("3/25/2024 2:30\u202fPM", "2024-03-25T14:30:00"),
         ("2024Q2", "2024-04-01"),
         ("2024-03-25 14:30", "2024-03-25T14:30:00"),
         ("3/25/2024 2:30:15 PM", "2024-03-25T14:30:15"),

@@ -65,10 +65,12 @@ def clean():
     return load("table", {"path": EXAMPLES / "penguins.csv", "target": "species"}, SPLIT)
 
 
-@pytest.fixture(params=["whole", "in blocks"])
+@pytest.fixture(params=["whole", "in blocks", "in blocks too wide for DuckDB"])
 def blocks(request, monkeypatch):
     """Small blocks send most of a small file through DuckDB."""
-    if request.param == "in blocks":
+    if "wide" in request.param:
+        monkeypatch.setattr(delimited, "_MAX_QUERY_COLUMNS", 1)
+    if request.param != "whole":
         monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
         monkeypatch.setattr(delimited, "BLOCK_SIZE", 8000)
 
@@ -124,6 +126,7 @@ def test_late_fraction_is_kept(tmp_path, blocks):
 
 def test_parquet(tmp_path, clean, monkeypatch):
     monkeypatch.setattr(queries, "PARQUET_BLOCK_CELLS", 1000)
+    monkeypatch.setattr(queries, "_LARGEST_ENUM", 1)
     path = tmp_path / "penguins [1].parquet"
     frame = pl.read_csv(EXAMPLES / "penguins.csv", null_values="NA")
     with path.open("wb") as file:
@@ -234,3 +237,25 @@ def test_a_cell_merged_down_several_rows_holds_for_each(tmp_path):
     workbook.active.merge_cells("C3:C4")
     workbook.save(tmp_path / "table.xlsx")
     assert list(load("table", {"path": tmp_path / "table.xlsx", "target": "y"}).train.targets()) == [0, 0, 1]
+
+
+def test_timestamps_read_alike_from_every_source(tmp_path, monkeypatch):
+    times = np.datetime64("2024-01-01", "us") + np.arange(600) * np.timedelta64(7_001, "s")
+    frame = pl.DataFrame({"at": times, "y": np.arange(600) % 2})
+    frame[5, "at"] = None
+    text = frame.write_csv(datetime_format="%Y-%m-%d %H:%M:%S")
+    expected = load_text(tmp_path, text)
+    zoned = pl.col("at").dt.replace_time_zone("UTC").dt.convert_time_zone("Asia/Tokyo")
+    for stored in (frame, frame.with_columns(zoned)):
+        stored.write_parquet(tmp_path / "table.parquet")
+        assert_same_data(load("table", {"path": tmp_path / "table.parquet", "target": "y"}), expected)
+        np.testing.assert_array_equal(
+            inputs_of(expected.preprocessing, stored)["numbers"], expected.train.take("numbers")
+        )
+    monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
+    monkeypatch.setattr(delimited, "BLOCK_SIZE", 8000)
+    last = text.splitlines()[-1].split(",")[0]
+    for variant in (text, text.replace(last, last + "+00:00"), text.replace(last, last + "Z")):
+        assert_same_data(load_text(tmp_path, variant), expected)
+    with pytest.raises(DataError, match="line 601, column 'at': '2024-02-30 00:00' is not a date"):
+        load_text(tmp_path, text.replace(last, "2024-02-30 00:00"))

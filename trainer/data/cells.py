@@ -3,12 +3,14 @@
 import dataclasses
 import datetime
 import decimal
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from trainer.data.dates import date_texts
 from trainer.data.preprocessing import Array
 from trainer.errors import DataError
 
@@ -23,12 +25,13 @@ class Cells:
     """One column. A cell is `texts[code]` or, with the code NUMERIC, an entry of `numbers` (NaN if empty).
 
     Each distinct text is held once, so that parsing it costs the same for any number of rows. `codes` is None
-    where no cell is text, and `numbers` where all are.
+    where no cell is text, and `numbers` where all are. With `are_times`, the numbers are seconds since 1970.
     """
 
     codes: Array | None
     texts: Sequence[str]
     numbers: Array | None
+    are_times: bool = False
 
     def __len__(self) -> int:
         return len(self.codes if self.codes is not None else self.all_numbers())
@@ -60,7 +63,11 @@ class Cells:
         numeric = codes == NUMERIC
         distinct, inverse = np.unique(self.numbers[numeric], return_inverse=True)
         codes[numeric] = inverse + len(self.texts)
-        return recode(codes, [*self.texts, *map(number_text, distinct.tolist())])
+        written = list(map(number_text, distinct.tolist()))
+        if self.are_times:
+            known = distinct[~np.isnan(distinct)]
+            written[: len(known)] = date_texts(known)
+        return recode(codes, [*self.texts, *written])
 
     def as_strings(self) -> Array:
         codes, texts = self.as_text()
@@ -74,7 +81,7 @@ class Cells:
     def select(self, rows: Array) -> "Cells":
         numbers = None if self.numbers is None else self.numbers[rows]
         if self.codes is None:
-            return Cells(None, (), numbers)
+            return dataclasses.replace(self, numbers=numbers)
         selected = Cells(self.codes[rows], self.texts, numbers)
         used = selected.text_counts() > 0
         new_codes = np.append(np.cumsum(used) - 1, NUMERIC).astype(np.int32)
@@ -90,9 +97,16 @@ def number_text(number: float) -> str:
 
 def recode(codes: Array, texts: Iterable[str]) -> tuple[Array, list[str]]:
     """Merge equal texts."""
-    distinct: dict[str, int] = {}
-    new_codes = [distinct.setdefault(text, len(distinct)) for text in texts]
-    return np.array([*new_codes, NUMERIC], np.int32)[codes], list(distinct)
+    new_codes, distinct = _encode(list(texts))
+    return np.append(new_codes, np.int32(NUMERIC))[codes], distinct
+
+
+def _encode(strings: Sequence[str]) -> tuple[Array, list[str]]:
+    distinct = list(dict.fromkeys(strings))
+    if len(distinct) == len(strings):
+        return np.arange(len(strings), dtype=np.int32), distinct
+    codes = dict(zip(distinct, itertools.count()))
+    return np.fromiter(map(codes.__getitem__, strings), np.int32, len(strings)), distinct
 
 
 def text_cells(codes: Array, texts: Iterable[str], numbers: Array | None = None) -> Cells:
@@ -101,8 +115,7 @@ def text_cells(codes: Array, texts: Iterable[str], numbers: Array | None = None)
 
 
 def cells_of_strings(strings: Sequence[str]) -> Cells:
-    distinct = {text: code for code, text in enumerate(dict.fromkeys(strings))}
-    return text_cells(np.fromiter(map(distinct.__getitem__, strings), np.int32, len(strings)), distinct)
+    return Cells(*_encode(list(map(str.strip, strings))), None)
 
 
 def cells_of_objects(objects: Sequence[Any]) -> Cells:
@@ -135,17 +148,20 @@ def _text_or_number(item: Any) -> str | float:
 
 
 def join_cells(parts: Sequence[Cells]) -> Cells:
+    if all(part.are_times for part in parts):
+        return Cells(None, (), np.concatenate([part.all_numbers() for part in parts]), are_times=True)
+    parts = [Cells(*part.as_text(), None) if part.are_times else part for part in parts]
     numbers = None
     if any(part.numbers is not None for part in parts):
         numbers = np.concatenate([part.all_numbers() for part in parts])
     if all(part.codes is None for part in parts):
         return Cells(None, (), numbers)
-    distinct: dict[str, int] = {}
-    codes = []
-    for part in parts:
-        new_codes = [distinct.setdefault(text, len(distinct)) for text in part.texts]
-        codes.append(np.array([*new_codes, NUMERIC], np.int32)[part.all_codes()])
-    return Cells(np.concatenate(codes), list(distinct), numbers)
+    new_codes, distinct = _encode([text for part in parts for text in part.texts])
+    by_part = np.split(new_codes, np.cumsum([len(part.texts) for part in parts[:-1]], dtype=int))
+    codes = [
+        np.append(new, np.int32(NUMERIC))[part.all_codes()] for new, part in zip(by_part, parts, strict=True)
+    ]
+    return Cells(np.concatenate(codes), distinct, numbers)
 
 
 @dataclass(frozen=True)

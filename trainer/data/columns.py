@@ -1,6 +1,7 @@
 """Giving a column its type, and reading its cells as that type."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -43,12 +44,14 @@ class Parsed:
 
 def infer_type(cells: Cells, table_format: TableFormat) -> ColumnType:
     """The type that at least half of the cells have. Reading them then refuses the rest by name."""
+    if cells.are_times:
+        return "date"
     counts = cells.text_counts() * ~_are_missing(cells.texts, table_format)
     present = np.flatnonzero(counts)
     numeric_cells = 0 if cells.numbers is None else np.count_nonzero(~np.isnan(cells.numbers))
     if not len(present):
         return "number"
-    if any(map(ZERO_PADDED.fullmatch, (cells.texts[index] for index in present.tolist()))):
+    if any(map(ZERO_PADDED.fullmatch, itertools.compress(cells.texts, counts.tolist()))):
         return "category"
     sample = present[:: len(present) // _TYPE_SAMPLE + 1]
     texts = [cells.texts[index] for index in sample.tolist()]
@@ -75,6 +78,10 @@ def parse_column(
         return Parsed(
             kind, *recode(codes, ("" if gap else text for text, gap in zip(composed, missing, strict=True)))
         )
+    if cells.are_times:
+        if kind != "date":
+            raise table.error(name, ~cells.is_empty(), f"is a date, and no {kind}.")
+        return Parsed(kind, cells.all_numbers(), date_order=date_order)
     if kind == "date":
         return _parse_dates(table, name, table_format, date_order)
     missing = _are_missing(cells.texts, table_format)
@@ -107,7 +114,7 @@ def _are_missing(texts: Sequence[str], table_format: TableFormat, standard: bool
     markers = {marker.strip().lower() for marker in table_format.missing} | (
         MISSING_MARKERS if standard else {""}
     )
-    missing = np.array([text.lower() in markers for text in texts], bool)
+    missing = np.fromiter(map(markers.__contains__, map(str.lower, texts)), bool, len(texts))
     if not standard and (numbers := missing_numbers(table_format)):
         missing |= np.isin(read_numbers(texts).point, numbers)
     return missing
@@ -130,9 +137,11 @@ def _number_values(table: Table, name: str, table_format: TableFormat) -> Array:
 
 def _parse_dates(table: Table, name: str, table_format: TableFormat, order: str) -> Parsed:
     codes, texts = table.columns[name].as_text()
-    present = ~(_are_missing(texts, table_format) | _are_missing(texts, table_format, standard=False))
+    present = ~_are_missing(texts, table_format)
     readings = np.full((len(texts), len(dates.ORDERS)), np.nan)
-    written = [_date_from_digits(text) for text, is_present in zip(texts, present, strict=True) if is_present]
+    written = [
+        text if ":" in text else _date_from_digits(text) for text in itertools.compress(texts, present)
+    ]
     readings[present] = dates.read_dates(written)
     unreadable = np.isnan(readings) & present[:, None]
     if unreadable.all(axis=1).any():
@@ -201,7 +210,7 @@ def match_labels(texts: Sequence[str], known: Sequence[str]) -> Array:
     """The index in `known` of each text, or -1. A text with no exact match takes the only one like it."""
     exact = {label: index for index, label in enumerate(known)}
     indexes = [exact.get(text, -1) for text in texts]
-    if -1 in indexes:
+    if known and -1 in indexes:
         alike: dict[str, int] = {}
         # Spreadsheets and data frames turn 007 into 7.
         for index, label in enumerate(known):

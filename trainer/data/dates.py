@@ -1,7 +1,7 @@
 """Dates as people write them, and their calendar features. A date is held as seconds since 1970."""
 
-import datetime
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,85 +15,89 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {
     name[:length]: month for month, name in enumerate(_MONTH_NAMES.split(), start=1) for length in (3, 4, 9)
 }
-_FIELD = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+# These patterns match a text in lower case, with a zero for each digit.
+_FIELD = r"(0{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
     rf"{_FIELD}[-/., ]{{1,3}}{_FIELD}(?:[-/., ]{{1,3}}{_FIELD})?"
-    r"(?:(?:t|,? +)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?)?"
-    r" ?(?:z|utc|gmt|(?<=[\d ])([+-])(\d\d):?(\d\d)?)?",
+    r"(?:(?:t|,? +)(?P<hour>00?):(?P<minute>00)(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zone_hours>00):?(?P<zone_minutes>00)?)?)?",
     re.ASCII,
 )
-_QUARTER = re.compile(r"(\d{4})[- ]?q([1-4])", re.ASCII)
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
-_EPOCH = datetime.date(1970, 1, 1).toordinal()
+_QUARTER = re.compile(r"(0000)[- ]?q(0)")
+ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?Z?)?", re.ASCII)
+_DIGITS_TO_ZEROS = str.maketrans("123456789", "0" * 9)
 _PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+# The ranges of year, month, day, hour, minute and second.
+_LOWEST, _HIGHEST = np.array([[1, 1, 1, 0, 0, 0], [9999, 12, 31, 24, 59, 60]])[..., None]
 
 
 def read_dates(texts: Sequence[str]) -> Array:
-    """Each text's time under each of ORDERS, NaN where it has none. Times with a zone become UTC."""
-    if all(map(_ISO.fullmatch, texts)):
-        try:
-            seconds = np.array(texts, "datetime64[us]").astype(np.int64) / 1e6
-            return np.repeat(seconds[:, None], len(ORDERS), axis=1)
-        except ValueError:
-            pass  # Some day does not exist. The slow way finds which.
-    return np.array([_read_date(text.lower()) for text in texts], np.float64).reshape(-1, len(ORDERS))
+    """Each text's time under each of ORDERS, NaN where it has none. Times with a zone become UTC.
+
+    Texts that differ only in their digits share a pattern, and are read together.
+    """
+    by_pattern = defaultdict(list)
+    for index, text in enumerate(texts):
+        by_pattern[text.translate(_DIGITS_TO_ZEROS)].append(index)
+    readings = np.full((len(texts), len(ORDERS)), np.nan)
+    for written, indexes in by_pattern.items():
+        pattern = written.replace("\u202f", " ").replace("\u00a0", " ").lower()
+        if match := _QUARTER.fullmatch(pattern) or _DATE.fullmatch(pattern):
+            joined = "".join([texts[index] for index in indexes]).encode("ascii", "replace")
+            digits = np.frombuffer(joined, np.uint8).reshape(len(indexes), -1) - ord("0")
+            readings[indexes] = _read_pattern(match, digits)
+    return readings
 
 
-def _read_date(text: str) -> list[float]:
-    if quarter := _QUARTER.fullmatch(text):
-        text = f"{quarter[1]}-{int(quarter[2]) * 3 - 2}-1"
-    match = _DATE.fullmatch(text)
-    if not match:
-        return [np.nan] * len(ORDERS)
-    first, second, third, hour, minute, seconds, half, sign, zone_hours, zone_minutes = match.groups()
-    hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
-    clock = hours * 3600 + int(minute or 0) * 60 + float((seconds or "0").replace(",", "."))
-    if clock > DAY or int(minute or 0) > 59 or (sign and not hour):
-        clock = np.nan
-    elif sign:
-        clock -= int(sign + "1") * (int(zone_hours) * 3600 + int(zone_minutes or 0) * 60)
-    readings = _year_month_day(first, second, third, dashed="-" in text[:3])
-    return [_midnight(*reading) + clock for reading in readings]
+def _read_pattern(match: re.Match[str], digits: Array) -> Array:
+    def field(group: int | str) -> Array:
+        """The number that a group of the pattern holds in each text: 0 if it is absent."""
+        start, stop = match.span(group)
+        if match[group] and match[group].isalpha():
+            return np.full(len(digits), _MONTHS.get(match[group], np.nan))
+        number: Array = digits[:, start:stop] @ 10.0 ** np.arange(stop - start)[::-1]
+        return number
+
+    if match.re is _QUARTER:
+        return compose_dates([field(1), field(2) * 3 - 2])[:, None]
+    hours = field("hour") % 12 + 12 * (match["half"] == "pm") if match["half"] else field("hour")
+    clock = [hours, field("minute"), field("second")]
+    extra = field("fraction") / 10.0 ** len(match["fraction"] or "")
+    if match["sign"]:
+        extra -= int(match["sign"] + "1") * (field("zone_hours") * 3600 + field("zone_minutes") * 60)
+    orders = _year_month_day(match)
+    times = dict.fromkeys(orders, np.full(len(digits), np.nan))
+    for year, month, day in filter(None, list(times)):
+        if match[year] in ("00", "0000") and not (day and match[day].isalpha()):
+            years = field(year)
+            if match[year] == "00":
+                years += np.where(years >= 69, 1900, 2000)
+            days = field(day) if day else np.ones(len(digits))
+            times[year, month, day] = compose_dates([years, field(month), days, *clock]) + extra
+    return np.stack([times[order] for order in orders], axis=1)
 
 
-def _year_month_day(first: str, second: str, third: str | None, dashed: bool) -> list[tuple[str, str, str]]:
-    """The year, month and day under each of ORDERS."""
-    year_leads = len(first) == 4 and first.isdigit()
+def _year_month_day(match: re.Match[str]) -> list[tuple[int, ...]]:
+    """Which of the first three groups are the year, month and day (0 for none) under each of ORDERS."""
+    first, second, third = match.group(1, 2, 3)
     if third is None:
-        year, month = (first, second) if year_leads else (second, first)
-        return [(year if len(year) == 4 else "", month, "1")] * len(ORDERS)
-    if year_leads:
-        return [(first, second, third)] * len(ORDERS)
-    if first in _MONTHS:
-        return [(third, first, second)] * len(ORDERS)
-    if second in _MONTHS:
-        return [(third, second, first)] * len(ORDERS)
+        return [(1, 2, 0) if first == "0000" else (2, 1, 0) if second == "0000" else ()] * len(ORDERS)
+    if first == "0000":
+        return [(1, 2, 3)] * len(ORDERS)
+    if first.isalpha() or second.isalpha():
+        return [(3, 1, 2) if first.isalpha() else (3, 2, 1)] * len(ORDERS)
     # Only with dashes is a two-digit year written first.
-    short_year = first if dashed and len(third) <= 2 else ""
-    return [(third, second, first), (third, first, second), (short_year, second, third)]
-
-
-def _midnight(year: str, month: str, day: str) -> float:
-    if len(year) not in (2, 4):
-        return np.nan
-    try:
-        century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
-        date = datetime.date(century + int(year), _MONTHS.get(month) or int(month), int(day))
-    except ValueError:
-        return np.nan
-    return (date.toordinal() - _EPOCH) * DAY
+    may_lead = match.string[match.end(1)] == "-" and len(third) <= 2
+    return [(3, 2, 1), (3, 1, 2), (1, 2, 3) if may_lead else ()]
 
 
 def compose_dates(parts: Sequence[Array]) -> Array:
     """Times from year, month, day, hour, minute and second, or the first few; NaN where they make none."""
-    defaults = (1970, 1, 1, 0, 0, 0)
-    limits = ((1, 9999), (1, 12), (1, 31), (0, 24), (0, 59), (0, 60))
-    fields = [*parts, *(np.full(len(parts[0]), value, np.float64) for value in defaults[len(parts) :])]
-    valid = np.ones(len(parts[0]), bool)
-    for field, (low, high) in zip(fields, limits, strict=True):
-        valid &= (field >= low) & (field <= high) & (field == np.floor(field))
-    year, month, day, hour, minute, second = (np.where(valid, field, 1).astype(np.int64) for field in fields)
+    fields = np.repeat(_LOWEST.astype(np.float64), len(parts[0]), axis=1)
+    fields[: len(parts)] = parts
+    valid = ((fields >= _LOWEST) & (fields <= _HIGHEST) & (fields == np.floor(fields))).all(axis=0)
+    year, month, day, hour, minute, second = np.where(valid, fields, 1).astype(np.int64)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1)
     valid &= days.astype("datetime64[M]") == months

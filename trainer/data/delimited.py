@@ -5,13 +5,14 @@ so a small file never waits for DuckDB to load. DuckDB reads a longer one in blo
 refuses goes back to the csv module, which either reads it or names the faulty line.
 """
 
+import contextlib
 import csv
 import gzip
 import io
 import re
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +20,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainer.cores import usable_cores
+from trainer.cores import allowed_cores
 from trainer.data.cells import Cells, Table, cells_of_strings
+from trainer.data.dates import ISO_TIME
 from trainer.data.header import (
     SEARCHED_ROWS,
     Header,
@@ -46,6 +48,9 @@ MAX_LINE_SIZE = 16 << 20
 MAX_QUOTED_SIZE = 1 << 20
 _FEW_LABELS = 20
 _MAX_WORKERS = 6
+# DuckDB's time to plan a query grows faster than its number of columns.
+_MAX_QUERY_COLUMNS = 500
+_PADDED_CELL = re.compile(r"\x000\d")
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ def read_delimited(path: Path, request: Request, notes: Notes) -> Iterator[Table
 
     plan = _plan(sample, layout, width, decimal, request)
     # A thread a block keeps the cores busier than DuckDB's own threads would, one block at a time.
-    workers = min(usable_cores(), _MAX_WORKERS)
+    workers = min(allowed_cores(), _MAX_WORKERS) if layout.width <= _MAX_QUERY_COLUMNS else 1
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[tuple[dict[str, Cells], Array]]] = deque()
         block[:0] = body.encode()
@@ -166,7 +171,9 @@ def _find_layout(head: str, request: Request) -> tuple[str, Header, Rows]:
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
-def _parse_block(block: str, first_line: int, layout: _Layout) -> tuple[dict[str, Cells], Array, int]:
+def _parse_block(
+    block: str, first_line: int, layout: _Layout, plan: "CsvPlan | None" = None
+) -> tuple[dict[str, Cells], Array, int]:
     """The block's columns, the line of each row, and how many cells its last row has."""
     if '" ' in block:
         block = re.sub(rf'" +(?=[\n{layout.separator}])', '"', block)
@@ -183,8 +190,26 @@ def _parse_block(block: str, first_line: int, layout: _Layout) -> tuple[dict[str
             f"{layout.source}, line {line}: a quote is not closed, or a cell is too long ({error})."
         ) from None
     by_position = list(zip(*rows, strict=False)) or [()] * layout.width
-    columns = {name: cells_of_strings(by_position[position]) for name, position in layout.positions.items()}
+    columns = {}
+    for name, position in layout.positions.items():
+        strings = by_position[position]
+        numbers = _plain_numbers(strings, plan.decimal) if plan and name in plan.numeric else None
+        columns[name] = cells_of_strings(strings) if numbers is None else Cells(None, (), numbers)
     return columns, np.array(lines, np.int64), len(rows[-1]) if rows else layout.width
+
+
+def _plain_numbers(strings: Sequence[str], decimal: str) -> Array | None:
+    """The column at once, if it holds nothing but plain numbers and missing values."""
+    joined = "\0" + "\0".join(strings)
+    if "_" in joined or _PADDED_CELL.search(joined) or (decimal == "comma" and "." in joined):
+        return None
+    if decimal == "comma":
+        strings = [text.replace(",", ".") for text in strings]
+    with contextlib.suppress(ValueError):
+        return np.array(strings, np.float64)
+    with contextlib.suppress(ValueError):
+        return np.array(["nan" if text.lower() in MISSING_MARKERS else text for text in strings], np.float64)
+    return None
 
 
 def _fit_row(row: list[str], line: int, layout: _Layout) -> bool:
@@ -204,7 +229,7 @@ def _fit_row(row: list[str], line: int, layout: _Layout) -> bool:
 def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, request: Request) -> "CsvPlan":
     from trainer.data.queries import CsvPlan
 
-    numeric, whole = [], set()
+    numeric, whole, times = set(), set(), set()
     for name, cells in sample.items():
         texts = [text for text in cells.texts[:200] if text.lower() not in MISSING_MARKERS]
         # A column that the config names, and that has few values, may hold class labels to keep as written.
@@ -212,12 +237,14 @@ def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, r
         digits = (text.replace(",", ".") if decimal == "comma" else text for text in texts)
         is_text = is_label or name in request.as_text or any(map(ZERO_PADDED.fullmatch, cells.texts))
         if not is_text and all(map(PLAIN.fullmatch, digits)):
-            numeric.append(name)
+            numeric.add(name)
             if all(map(str.isdigit, texts)):
                 whole.add(name)
+        elif not is_text and all(map(ISO_TIME.fullmatch, texts)):
+            times.add(name)
     # Cells past the header's end are read too, to see that they are empty.
     spare = {f"\0{position}": position for position in range(layout.width, width)}
-    return CsvPlan(layout.separator, width, layout.positions | spare, numeric, whole, decimal)
+    return CsvPlan(layout.separator, width, layout.positions | spare, numeric, whole, times, decimal)
 
 
 def _read_block(
@@ -227,13 +254,17 @@ def _read_block(
     from trainer.data.queries import read_csv
 
     has_spaced_quotes = b'"' in content and f'{layout.separator} "'.encode() in content
-    if layout.width > 1 and not has_spaced_quotes and (found := read_csv(content, plan)):
+    if (
+        1 < layout.width <= _MAX_QUERY_COLUMNS
+        and not has_spaced_quotes
+        and (found := read_csv(content, plan))
+    ):
         columns, row_count = found
         lines = np.arange(row_count) if row_count == line_count else _row_starts(content)
         spare = [columns.pop(name) for name in plan.positions if name not in layout.positions]
         if len(lines) == row_count and all(cells.is_empty().all() for cells in spare):
             return columns, lines + first_line
-    return _parse_block(content.decode(), first_line, layout)[:2]
+    return _parse_block(content.decode(), first_line, layout, plan)[:2]
 
 
 def _row_starts(content: bytearray) -> Array:

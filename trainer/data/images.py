@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from trainer.config import Spec
-from trainer.cores import usable_cores
+from trainer.cores import allowed_cores
 from trainer.data import splits, targets
 from trainer.data.array_files import STRETCH_BYTES, allocate
 from trainer.data.columns import match_labels
@@ -142,7 +142,7 @@ def decode_images(files: Sequence[str], shape: Shape, notes: Notes) -> Array:
         return stop
 
     with _pillow():
-        pool = ThreadPoolExecutor(usable_cores())
+        pool = ThreadPoolExecutor(allowed_cores())
         try:
             for done in pool.map(decode_from, range(0, len(files), _IMAGES_A_TASK)):
                 notes.progress("Decoding images", done, len(files))

@@ -1,4 +1,4 @@
-"""What DuckDB reads: blocks of CSV text, and Parquet files. No cell becomes a Python object."""
+"""What DuckDB reads: blocks of CSV text, and Parquet files."""
 
 import glob
 import tempfile
@@ -10,26 +10,30 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from trainer.data.cells import EXACT_INTEGERS, Cells, Table, text_cells
+from trainer.data.cells import EXACT_INTEGERS, Cells, Table, cells_of_strings, text_cells
+from trainer.data.dates import ISO_TIME
 from trainer.data.header import Request, positions_to_read, respell
 from trainer.data.notes import Notes
 from trainer.data.numerals import MISSING_MARKERS, decimal_mark
 from trainer.errors import DataError
 
 PARQUET_BLOCK_CELLS = 8 << 20
+# With more distinct texts than this, Python's dict codes a column faster than DuckDB's enum.
+_LARGEST_ENUM = 10_000
 # What a number's expression gives for an empty cell, and for one that sends its whole column back to text.
 _EMPTY, _ODD = "'nan'::DOUBLE", "'inf'::DOUBLE"
 
 
 @dataclass(frozen=True)
 class CsvPlan:
-    """How to read the blocks of a file. `numeric` columns are tried as numbers; `whole` ones may be codes."""
+    """How to read a file's blocks: which columns to try as numbers or times, and which may prove codes."""
 
     separator: str
     width: int
     positions: Mapping[str, int]
     numeric: Collection[str]
     whole: Collection[str]
+    times: Collection[str]
     decimal: str
 
 
@@ -51,8 +55,10 @@ def read_csv(content: bytearray, plan: CsvPlan) -> tuple[dict[str, Cells], int] 
     has_underscores = b"_" in content
     numbers = {
         name: _csv_number(texts[name], plan.decimal, name in plan.whole, has_underscores)
-        for name in plan.numeric
+        for name in texts
+        if name in plan.numeric
     }
+    numbers |= {name: _csv_time(texts[name]) for name in texts if name in plan.times}
     types = ", ".join(f"c{position}: 'VARCHAR'" for position in range(plan.width))
     source = (
         f"read_csv(?, delim=?, columns={{{types}}}, header=false, auto_detect=false, quote='\"', "
@@ -64,7 +70,9 @@ def read_csv(content: bytearray, plan: CsvPlan) -> tuple[dict[str, Cells], int] 
         path.write_bytes(content)
         connection.execute("SET threads = 1")
         try:
-            return _fetch(connection, source, [glob.escape(str(path)), plan.separator], numbers, texts)
+            return _fetch(
+                connection, source, [glob.escape(str(path)), plan.separator], numbers, texts, plan.times
+            )
         except duckdb.Error:
             return None
 
@@ -80,6 +88,15 @@ def _csv_number(cell: str, decimal: str, is_whole: bool, has_underscores: bool) 
     number = f"TRY_CAST({digits} AS DOUBLE)"
     if odd := " OR ".join(check for check, applies in checks.items() if applies):
         number = f"CASE WHEN NOT ({odd}) THEN {number} END"
+    return _or_empty(number, cell)
+
+
+def _csv_time(cell: str) -> str:
+    seconds = f"epoch(TRY_CAST({cell} AS TIMESTAMP))"
+    return _or_empty(f"CASE WHEN regexp_full_match({cell}, '{ISO_TIME.pattern}') THEN {seconds} END", cell)
+
+
+def _or_empty(number: str, cell: str) -> str:
     markers = ", ".join(f"'{marker}'" for marker in sorted(MISSING_MARKERS))
     is_empty = f"{cell} IS NULL OR list_contains([{markers}], lower(trim({cell})))"
     return f"coalesce({number}, CASE WHEN {is_empty} THEN {_EMPTY} ELSE {_ODD} END)"
@@ -92,12 +109,15 @@ def read_parquet(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
         with _connect() as connection:
             described = connection.execute(f"DESCRIBE SELECT * FROM {source}", pattern).fetchall()
             names = respell([column[0] for column in described], request.known)
-            numbers, texts = {}, {}
+            numbers, texts, times = {}, {}, set()
             for name, position in positions_to_read(str(path), names, request, notes).items():
                 cell, kind = f"#{position + 1}", described[position][1]
                 texts[name], number = f"{cell}::VARCHAR", f"coalesce({cell}::DOUBLE, {_EMPTY})"
                 if kind.startswith(("FLOAT", "DOUBLE", "DECIMAL")) and not kind.endswith("]"):
                     numbers[name] = number
+                elif kind.startswith("TIMESTAMP") and not kind.endswith("]") and name not in request.as_text:
+                    numbers[name] = f"coalesce(epoch_us({cell}) / 1e6, {_EMPTY})"
+                    times.add(name)
                 elif kind.endswith(("INT", "INTEGER")):
                     numbers[name] = (
                         f"CASE WHEN abs({cell}::DOUBLE) >= {EXACT_INTEGERS} THEN {_ODD} ELSE {number} END"
@@ -106,7 +126,7 @@ def read_parquet(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
             step = max(1, PARQUET_BLOCK_CELLS // max(1, len(texts)))
             for start in range(0, max(total, 1), step):
                 block = f"(SELECT * FROM {source} LIMIT {step} OFFSET {start})"
-                columns, count = _fetch(connection, block, pattern, numbers, texts)
+                columns, count = _fetch(connection, block, pattern, numbers, texts, times)
                 mark = decimal_mark(cells.texts for cells in columns.values())
                 yield Table(str(path), names, columns, np.arange(count) + start + 1, "row", mark)
                 if total > step:
@@ -121,6 +141,7 @@ def _fetch(
     parameters: Sequence[str],
     numbers: Mapping[str, str],
     texts: Mapping[str, str],
+    times: Collection[str] = (),
 ) -> tuple[dict[str, Cells], int]:
     """Cells from SQL expressions: one for each column as text, and for some, one to try first as numbers."""
     aliases = {name: f"column{index}" for index, name in enumerate(texts)}
@@ -130,7 +151,7 @@ def _fetch(
     values = dict(zip(numbers, _arrays(connection, [aliases[name] for name in numbers]), strict=True))
     odd = {name: texts[name] for name in numbers if np.isinf(values[name]).any()}
     columns = {
-        name: Cells(None, (), values[name]) if name in numbers else _coded(connection, alias)
+        name: Cells(None, (), values[name], name in times) if name in numbers else _coded(connection, alias)
         for name, alias in aliases.items()
     }
     return columns | (_fetch(connection, source, parameters, {}, odd)[0] if odd else {}), row_count
@@ -138,6 +159,11 @@ def _fetch(
 
 def _coded(connection: duckdb.DuckDBPyConnection, column: str) -> Cells:
     cell = f"coalesce({column}, '')"
+    if (
+        connection.execute(f"SELECT approx_count_distinct({column}) FROM block").fetchall()[0][0]
+        > _LARGEST_ENUM
+    ):
+        return cells_of_strings(_arrays(connection, [cell])[0].tolist())
     connection.execute(f"CREATE OR REPLACE TYPE known AS ENUM (SELECT DISTINCT {cell} FROM block)")
     distinct = connection.execute("SELECT enum_range(NULL::known)").fetchall()[0][0]
     (codes,) = _arrays(connection, [f"enum_code({cell}::known)::INTEGER"])
