@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trainer.errors import TrainerError
 
-PARTIAL_PATTERN = ".*.partial"
+PARTIAL_PATTERN = ".*.trainer-partial"
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def replacing(path: Path) -> Iterator[Path]:
             yield path
             return
         target = path.resolve()
-        partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+        partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.trainer-partial")
         try:
             partial.touch()
             if target.exists():

@@ -88,6 +88,8 @@ def test_all_faults_are_reported_in_one_pass_with_their_places(faults):
         (DATA + "layers:\n\t- relu", "c.yaml:3:1: This is not valid YAML"),
         (DATA + "layers:\n  - linear:\n    output_size: 3", "must be indented under 'linear:'"),
         (DATA + "layers:\n  - linear:\n    relu:", "Start each with '- '"),
+        (DATA + "layers:\n\t- relu", "not tabs"),
+        ("seed:\xa01\n" + BASE, "Line 1 has a no-break space"),
         (DATA + "layers: [{relu: 3}]", "relu takes no options"),
         (DATA + "layers: [linear, cross_entropy]\nloss: huber", "'loss' is given twice"),
         (BASE + "backend: nativ", "Did you mean 'native'?"),
@@ -111,13 +113,14 @@ def test_one_mistake_gives_one_fault(faults, text, expected):
         (BASE + "#" * MAX_BYTES, "at most 256 KiB"),
         ("layers: " + "[" * 500 + "]" * 500, "64 levels"),
         ("layers:\n" + "- " * 100_000, "64 levels"),
+        (DATA + "layers: " + "[{residual: " * 25 + "relu" + "}]" * 25, "64 levels"),
         ("layers: &a [*a]", "64 levels"),
         (
             "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(50)),
             "100,000 values",
         ),
     ],
-    ids=["size", "flow depth", "block depth", "cycle", "explosion"],
+    ids=["size", "flow depth", "block depth", "depth written out", "cycle", "explosion"],
 )
 def test_limits(faults, text, expected):
     (fault,) = faults(text)

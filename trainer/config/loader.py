@@ -40,7 +40,7 @@ class Reading:
         return tuple(self.spec.layers or ())[:first]
 
 
-def read_config(source: ConfigSource, overrides: Overrides = ()) -> Reading:
+def read_config(source: ConfigSource, overrides: Overrides = None) -> Reading:
     """Read a config, and return its faults instead of raising them, unless it cannot be parsed at all."""
     struct = find_struct(CONFIG)
     root = from_python(source, Place("config")) if isinstance(source, Mapping) else _read_file(Path(source))
@@ -50,10 +50,12 @@ def read_config(source: ConfigSource, overrides: Overrides = ()) -> Reading:
     walker = Walker(Place(root.place.source))
     message = build_message(CONFIG, walker.walk(struct, _with_loss_lifted(root, struct), "the config"))
     spec = read_spec(CONFIG, message, walker.places)
+    # Shorthands are stored written out, and inside a checkpoint. That form must be within the limit too.
+    from_python({"checkpoint": {"config": spec}}, Place(root.place.source))
     return Reading(spec, tuple(walker.faults), frozenset(walker.faulty_routes))
 
 
-def load_config(source: ConfigSource, overrides: Overrides = ()) -> Spec:
+def load_config(source: ConfigSource, overrides: Overrides = None) -> Spec:
     """Read a config, and raise ConfigError if it breaks the schema."""
     reading = read_config(source, overrides)
     if reading.faults:

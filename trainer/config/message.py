@@ -5,7 +5,18 @@ from types import MappingProxyType
 from typing import Any
 
 from trainer.config.nodes import from_python
-from trainer.config.schema import Box, Enum, List, Map, Struct, Type, find_struct, message_type, snake_case
+from trainer.config.schema import (
+    Box,
+    Enum,
+    List,
+    Map,
+    Scalar,
+    Struct,
+    Type,
+    find_struct,
+    message_type,
+    snake_case,
+)
 from trainer.config.spec import Route, Spec
 from trainer.config.walker import Walker
 from trainer.errors import ConfigError, Place
@@ -65,6 +76,8 @@ def _read(type: Type, value: Any, route: Route, places: Mapping[Route, Place]) -
             return _read_struct(type, value, route, places)
         case Box():
             return _read(type.content, value.value, route, places)
+        case List(element=Scalar()):
+            return tuple(value)
         case List():
             return tuple(
                 _read(type.element, item, (*route, index), places) for index, item in enumerate(value)

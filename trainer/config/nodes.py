@@ -62,6 +62,8 @@ def from_python(value: Any, place: Place, depth: int = 0) -> Node:
     """Wrap dicts, lists, arrays, Specs and scalars."""
     if depth > MAX_DEPTH:
         raise _too_deep(place)
+    if type(value) in (float, str):
+        return Leaf(value, place)
     if isinstance(value, Spec):
         value = value.plain()
     elif isinstance(value, os.PathLike):
@@ -87,7 +89,7 @@ def from_yaml(text: bytes | str, source: str, folder: Path | None = None, *, lin
         document = yaml.compose(text, yaml.CSafeLoader)
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, (error.context, error.problem)))
-        hint = " Indent with spaces, not tabs." if _is_at_tab(text, error.problem_mark) else ""
+        hint = _invisible_cause(text, error.problem_mark.line if error.problem_mark else 0)
         place = converter.place(error.problem_mark)
         raise ConfigError(Fault(place, f"This is not valid YAML: {problem}.{hint}")) from None
     except (yaml.YAMLError, UnicodeError):
@@ -95,9 +97,14 @@ def from_yaml(text: bytes | str, source: str, folder: Path | None = None, *, lin
     return Leaf("", Place(source), is_null=True) if document is None else converter.convert(document, 0)
 
 
-def _is_at_tab(text: bytes | str, mark: Any) -> bool:
+def _invisible_cause(text: bytes | str, line_number: int) -> str:
     lines = (text.encode() if isinstance(text, str) else text).splitlines()
-    return bool(mark.line < len(lines) and lines[mark.line].lstrip(b" ").startswith(b"\t"))
+    if any(line.lstrip(b" ").startswith(b"\t") for line in lines[line_number : line_number + 1]):
+        return " Indent with spaces, not tabs."
+    for number, line in enumerate(lines[: line_number + 1], 1):
+        if "\N{NO-BREAK SPACE}".encode() in line:
+            return f" Line {number} has a no-break space; type a plain one."
+    return ""
 
 
 class _Converter:

@@ -8,7 +8,7 @@ from trainer.config.schema import List, Struct, Type
 from trainer.config.walker import default_node, match_name
 from trainer.errors import ConfigError, Fault, Place
 
-Overrides = Mapping[str, Any] | Iterable[str]
+Overrides = Mapping[str, Any] | Iterable[str] | None
 """Python values by dotted path, or "a.b=VALUE" strings whose values are YAML."""
 
 _MAX_KEYS = 32
@@ -24,7 +24,11 @@ def apply_overrides(root: Node, struct: Struct, overrides: Overrides) -> Node:
 
 
 def with_override(overrides: Overrides, path: str, word: str) -> Overrides:
-    return {**overrides, path: word} if isinstance(overrides, Mapping) else [*overrides, f"{path}={word}"]
+    return (
+        {**overrides, path: word}
+        if isinstance(overrides, Mapping)
+        else [*(overrides or ()), f"{path}={word}"]
+    )
 
 
 def _parsed(overrides: Overrides) -> Iterator[tuple[str, Node]]:
@@ -32,7 +36,7 @@ def _parsed(overrides: Overrides) -> Iterator[tuple[str, Node]]:
         for path, value in overrides.items():
             yield path, from_python(value, Place(f"override {path}"))
         return
-    for setting in overrides:
+    for setting in overrides or ():
         path, equals, text = setting.partition("=")
         if not equals:
             raise ConfigError(Fault(Place(f"--set {path}"), "Write PATH=VALUE, such as training.epochs=5."))

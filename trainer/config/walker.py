@@ -163,6 +163,17 @@ class Walker:
                 entries = "entry" if limit == 1 else "entries"
                 message = f"{field.name} needs {words} {limit} {entries}, but has {len(items)}."
                 self._fault(node.place, route, message)
+        if (
+            type.element == Scalar("number")
+            and not self.finite_only
+            and not BOUNDS.keys() & field.annotations
+        ):
+            # Fitted statistics come by the thousand, and any float will do.
+            numbers = [
+                item.value for item in items if isinstance(item, Leaf) and isinstance(item.value, float)
+            ]
+            if len(numbers) == len(items):
+                return numbers
         result = []
         for index, item in enumerate(items):
             self.places[(*route, index)] = item.place

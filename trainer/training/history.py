@@ -35,19 +35,24 @@ class History:
         patience = self._early_stopping.patience if self._early_stopping else math.inf
         return len(self) >= epochs or self._epochs_waited >= patience
 
+    def would_be_best(self, record: Record) -> bool:
+        return record["validation_loss"] is None or self._costs(record) < self._best_costs
+
     def add(self, record: Record) -> None:
         self.records.append(record)
         self._lines.append(json.dumps(record) + "\n")
-        loss = record["validation_loss"]
-        if loss is None:
-            self.best_epoch = len(self)
-            return
-        metric = self._early_stopping.metric if self._early_stopping else "loss"
-        value = record.get(metric)
-        # The loss stands in for a metric that these rows leave undefined, and breaks ties.
-        cost = loss if value is None else value if metric in LOWER_IS_BETTER else -value
-        if (cost, loss) < self._best_costs:
-            self._best_costs, self.best_epoch = (cost, loss), len(self)
+        costs = self._costs(record)
+        if self.would_be_best(record):
+            self._best_costs, self.best_epoch = costs, len(self)
         self._epochs_waited += 1
-        if self._early_stopping and cost < self._cost_to_beat:
-            self._cost_to_beat, self._epochs_waited = cost - self._early_stopping.min_delta, 0
+        if self._early_stopping and costs[0] < self._cost_to_beat:
+            self._cost_to_beat, self._epochs_waited = costs[0] - self._early_stopping.min_delta, 0
+
+    def _costs(self, record: Record) -> tuple[float, float]:
+        """The chosen metric, signed so that lower is better, then the loss, which breaks ties."""
+        loss = record["validation_loss"] or 0.0
+        metric = self._early_stopping.metric if self._early_stopping else "loss"
+        if (value := record.get(metric)) is None:
+            # The loss also stands in for a metric that these rows leave undefined.
+            return loss, loss
+        return value if metric in LOWER_IS_BETTER else -value, loss

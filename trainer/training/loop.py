@@ -124,9 +124,9 @@ class Loop:
         step.optimizer.schedule.end_epoch(self.backend, loss)
         now = time.monotonic()
         record["seconds"], self.epoch_started_at = round(now - self.epoch_started_at, 6), now
+        if rows and self.history.would_be_best(record):
+            self.best_weights = self._finite_weights()
         self.history.add(record)
-        if rows and self.history.best_epoch == len(self.history):
-            self.best_weights = self.model.weights
         if now - self.history_written_at >= _HISTORY_SECONDS:
             self._write_history()
         self.observer.epoch_ended(dict(record), self.training.epochs)
@@ -136,10 +136,15 @@ class Loop:
         self.observer.progress("validating", done, total)
         self.signals.check()
 
-    def _save(self) -> None:
+    def _finite_weights(self) -> dict[str, Array]:
         weights = self.model.weights
-        if name := _first_not_finite(weights) or _first_not_finite(self.best_weights):
-            raise self._diverged(name)
+        for name, values in weights.items():
+            if not np.isfinite(values).all():
+                raise self._diverged(name)
+        return weights
+
+    def _save(self) -> None:
+        weights = self._finite_weights()
         checkpoint = Checkpoint(
             config=self.plan.config,
             data_fingerprint=self.plan.dataset.fingerprint,
@@ -166,15 +171,11 @@ class Loop:
         self.history_written_at = time.monotonic()
 
     def _diverged(self, what: str) -> TrainingError:
-        if self.best_weights and not _first_not_finite(self.best_weights):
+        if self.best_weights:
             self._write_best(self.best_weights)
         kept = f" The last good weights are in {self.folder.model}." if self.folder.model.exists() else ""
+        epoch = min(len(self.history) + 1, self.training.epochs)
         return TrainingError(
-            f"Training diverged by epoch {min(len(self.history) + 1, self.training.epochs)}: "
-            f"{what} became NaN or infinite. Try a lower "
-            f"learning_rate, set optimizer.clip_norm, or look for extreme values in the data.{kept}"
+            f"Training diverged in epoch {epoch}: {what} became NaN or infinite. Try a lower learning_rate, "
+            f"set optimizer.clip_norm, or look for extreme values in the data.{kept}"
         )
-
-
-def _first_not_finite(weights: Mapping[str, Array]) -> str | None:
-    return next((name for name, values in weights.items() if not np.isfinite(values).all()), None)

@@ -39,7 +39,7 @@ class Run:
 
 
 def validate(
-    config: ConfigSource, *, overrides: Overrides = (), data: bool = True, observer: Observer | None = None
+    config: ConfigSource, *, overrides: Overrides = None, data: bool = True, observer: Observer | None = None
 ) -> dict[str, Any]:
     """Raise whatever `train` would before its first step, or describe the layers and the data."""
     reading = read_config(config, overrides)
@@ -53,7 +53,7 @@ def train(
     config: ConfigSource,
     *,
     out: str | os.PathLike[str] | None = None,
-    overrides: Overrides = (),
+    overrides: Overrides = None,
     backend: str | None = None,
     threads: int | None = None,
     resume: bool = False,
