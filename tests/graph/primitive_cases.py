@@ -93,6 +93,8 @@ CASES = [
     Case("reused weight", [(B, 17), (17, 17)], lambda x, w: graph.tanh(x @ w * 0.2) @ w + x),
     convolution_case("convolution", (9, 8, 17), (3, 3, 17, 21), padding=SAME),
     convolution_case("wide convolution", (10, 13, 32), (3, 3, 32, 48), padding=SAME),
+    convolution_case("wide 5x5", (12, 11, 32), (5, 5, 32, 50), padding=((0, 0), (1, 3))),
+    convolution_case("wide along one axis", (1, 41, 64), (1, 4, 64, 70), padding=((0, 0), (3, 0))),
     convolution_case("first convolution", (12, 11, 3), (5, 3, 3, 20), padding=((2, 1), (0, 2))),
     convolution_case("one channel", (12, 12, 1), (5, 5, 1, 6)),
     convolution_case("strided", (10, 9, 18), (3, 3, 18, 5), stride=(2, 2), padding=SAME),

@@ -42,7 +42,7 @@ def fuse(steps: Sequence[Step], unordered: Collection[Buffer] = ()) -> list[Step
         reads, writes = step.reads.difference(unordered), step.writes.difference(unordered)
         before = set().union(*(writers[buffer] for buffer in reads), *(readers[buffer] for buffer in writes))
         group = None
-        if isinstance(step, Kernel) and not step.scatters:
+        if isinstance(step, Kernel) and len(step.stores) == 1 and not step.scatters:
             shared = (readers[buffer] for buffer in step.reads if buffer.size > 1 or buffer.batched)
             siblings = set().union(*shared, scalars if not step.axes else ())
             group = _join(step, before, siblings, unordered)

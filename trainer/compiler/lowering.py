@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 
 from trainer.compiler.expressions import Buffer, Expression, Lookup, cast, load
 from trainer.compiler.fusion import fuse
-from trainer.compiler.index import Index, contiguous_strides
+from trainer.compiler.index import ZERO, Index, contiguous_strides
 from trainer.compiler.kernels import Kernel, Repeat, Step, Store
-from trainer.compiler.storage import operands, stored_tensors
+from trainer.compiler.storage import TRANSFORMS, operands, stored_tensors
+from trainer.compiler.transforms import transformed
 from trainer.compiler.values import Indices, Place, Values, time_index
 from trainer.graph import BATCH, Computation, DType, Shape, Tensor, fixed_size, full
 from trainer.graph.loops import transitions
 from trainer.graph.operations import copy
-from trainer.graph.tensor import Loop
+from trainer.graph.tensor import Loop, resized
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,15 @@ class Lowering:
 
     def _compute(self, tensor: Tensor, place: Place) -> list[Kernel]:
         if tensor.op == "concat":
-            kernels, start = [], place.start
-            for part in tensor.inputs:
-                kernels.append(self._copy(part, replace(place, start=start)))
-                start += part.size(tensor.args[0]) * place.strides[tensor.args[0]]
+            kernels = self._parts(tensor.inputs, tensor.args[0], place)
+        elif tensor.op == "copy" and (padded := tensor.inputs[0]).op == "pad":
+            # In three parts, so that none has to test where it is.
+            (inner,), (axis, before, fill) = padded.inputs, padded.args
+            margins = before, padded.size(axis) - before - inner.size(axis)
+            left, right = (full(resized(inner.shape, axis, size), fill, inner.dtype) for size in margins)
+            kernels = self._parts([left, inner, right], axis, place)
+        elif tensor.op in TRANSFORMS:
+            kernels = self._transform(tensor, place)
         elif tensor.op == "scatter_add":
             kernels = [self._copy(full(tensor.shape, 0, tensor.dtype), place), self._scatter(tensor, place)]
         else:
@@ -112,6 +118,42 @@ class Lowering:
             ]
         self.places[tensor] = place
         return kernels
+
+    def _parts(self, parts: Sequence[Tensor], axis: int, place: Place) -> list[Kernel]:
+        kernels, start = [], place.start
+        for part in parts:
+            if part.size(axis):
+                kernels.append(self._copy(part, replace(place, start=start)))
+                start += part.size(axis) * place.strides[axis]
+        return kernels
+
+    def _transform(self, tensor: Tensor, place: Place) -> list[Kernel]:
+        (source,), (matrices, *steps) = tensor.inputs, tensor.args
+        values = Values(self.places, self.capacity)
+        # Tiles that overlap are added up one after the other.
+        overlapping = bool(steps) and list(map(len, matrices)) != list(*steps)
+        if overlapping:
+            axes, (row, channel) = values.new_axes("p", (source.shape[0], source.shape[-1]))
+            outer = [row, *values.enter_reduction(source.shape[1:3])]
+        else:
+            axes, (*outer, channel) = values.new_axes("p", (*source.shape[:-3], source.shape[-1]))
+        across = [Index.of(column) for column in range(source.size(-2))]
+        tile = [
+            [values.value(source, (*outer, Index.of(line), column, channel)) for column in across]
+            for line in range(source.size(-3))
+        ]
+        corner = (outer[0], outer[1] * steps[0][0], outer[2] * steps[0][1]) if steps else (*outer, ZERO, ZERO)
+        start, stores = place.offset((*corner, channel)), []
+        for line, results in enumerate(transformed(tile, matrices)):
+            for column, result in enumerate(results):
+                offset = start + (line * place.strides[-3] + column * place.strides[-2])
+                stores.append(
+                    Store(
+                        place.buffer, offset, result + load(place.buffer, offset) if overlapping else result
+                    )
+                )
+        kernel = Kernel(axes, tuple(stores), values.reduce_axes, label=tensor.label)
+        return [self._copy(full(tensor.shape, 0), place), kernel] if overlapping else [kernel]
 
     def _scatter(self, tensor: Tensor, place: Place) -> Kernel:
         (source, chooser), (axis, paired) = tensor.inputs, tensor.args

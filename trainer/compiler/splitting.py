@@ -4,39 +4,48 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from trainer.compiler.expressions import Buffer, Expression, Load, Reduce, guarded, identity, load
+from trainer.compiler.expressions import Buffer, Expression, Load, Reduce, apply, guarded, identity, load
 from trainer.compiler.index import Axis, Guards, Index, flatten, substitute, undecided, walk
 from trainer.compiler.kernels import ROW_COUNT, Kernel, Store, simplify_axes, volume
 from trainer.compiler.memory import ceiling
 
+CHUNK = "chunk"
 
-def split_reduction(kernel: Kernel, axis: Axis, length: int) -> tuple[Kernel, Kernel]:
+
+def split_reduction(kernel: Kernel, axis: Axis, length: int, together: int = 1) -> tuple[Kernel, Kernel]:
     """A kernel for chunks of `length` along a reduce axis, and one that combines them and does the rest.
 
-    The first kernel's first axis counts the chunks. Chunks past the row count are never read.
+    The first kernel's first axis counts the chunks. Chunks past the row count are never read. Each run of
+    `together` chunks accumulates into one partial result, so a backend must run those in order.
     """
-    chunks, inner = Axis("chunk", ceiling(axis.extent, length)), Axis("within", length)
+    chunks, inner = Axis(CHUNK, ceiling(axis.extent, length)), Axis("within", length)
+    runs = Axis("run", ceiling(chunks.extent, together))
     position = Index.total([(chunks, length), (inner, 1)])
-    axes = (chunks, *kernel.axes)
-    offset = flatten(axes, [axis.extent for axis in axes])
-    partials = {part: Buffer(object(), part.dtype, volume(axes), False) for part in kernel.reductions}
+    size, within = volume(kernel.axes), flatten(kernel.axes, [other.extent for other in kernel.axes])
+    partials = {part: Buffer(object(), part.dtype, runs.extent * size, False) for part in kernel.reductions}
 
-    stores = tuple(Store(buffer, offset, part) for part, buffer in partials.items())
-    first = replace(kernel, axes=axes, stores=stores).reindexed([axis], [inner], [position])
-    counted = [guard for guard in kernel.guards if any(other.name == ROW_COUNT for other in guard.axes)]
-    if not any(axis in guard.axes for guard in counted):
+    offset, continues = Index.of(chunks) // together * size + within, (Index.of(chunks) % together - 1,)
+    stores = []
+    for part, buffer in partials.items():
+        earlier = _masked(continues, load(buffer, offset, continues), part)
+        stores.append(Store(buffer, offset, apply(part.op, part, earlier) if together > 1 else part))
+    first = replace(kernel, axes=(chunks, *kernel.axes), stores=tuple(stores))
+    first = first.reindexed([axis], [inner], [position])
+    counted = [
+        guard for guard in kernel.guards if {axis.name, ROW_COUNT} <= {other.name for other in guard.axes}
+    ]
+    if not counted:
         first = _limited(first, undecided([axis.extent - 1 - position]))
     if not first.reduce_axes:
         first = first.substituted({part: part.term for part in first.reductions})
 
-    started = undecided(
-        substitute([guard for guard in counted if axis in guard.axes], {axis: position - Index.of(inner)})
-    )
+    started = undecided(substitute(counted, {axis: Index.of(runs) * (length * together)}))
+    offset = Index.of(runs) * size + within
     combined = {
         part: Reduce(part.op, _masked(started, load(buffer, offset, started), part), part.dtype)
         for part, buffer in partials.items()
     }
-    second = replace(kernel, guards=()).substituted(combined, reduce_axes=(chunks,))
+    second = replace(kernel, guards=()).substituted(combined, reduce_axes=(runs,))
     return first, simplify_axes(replace(second, guards=started))
 
 

@@ -13,7 +13,8 @@ from trainer.graph.tensor import VIEWS
 CONTRACTIONS = frozenset(
     {"contract", "convolution", "convolution_input_gradient", "convolution_weight_gradient"}
 )
-_ALWAYS_STORED = CONTRACTIONS | {"sum", "max", "concat", "scatter_add", "copy"}
+TRANSFORMS = frozenset({"transform_tiles", "place_tiles"})
+_ALWAYS_STORED = CONTRACTIONS | TRANSFORMS | {"sum", "max", "concat", "scatter_add", "copy"}
 # Rough instruction counts; any other elementwise primitive counts as one.
 _COSTS = {
     **dict.fromkeys(["exp", "log", "log1p", "tanh", "sigmoid", "erf", "quotient", "remainder"], 12),
@@ -50,7 +51,7 @@ def stored_tensors(computation: Computation, order: Sequence[Tensor]) -> set[Ten
     for tensor in order:
         sources = [_viewed(source) for source in operands(tensor)]
         # A max's gradient compares its operand with its result, so both must see the very same values.
-        if tensor.op in CONTRACTIONS or tensor.op == "max":
+        if tensor.op in CONTRACTIONS | TRANSFORMS | {"max"}:
             needed.update(sources)
         elif tensor.op in ("broadcast", "window", "take") and _size(tensor) > _size(tensor.inputs[0]):
             repeated.add(sources[0])

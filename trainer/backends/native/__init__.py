@@ -31,7 +31,7 @@ class NativeBackend(Backend):
         self.variables: dict[Tensor, Array] = {}
 
     def compile(self, computation: Computation, capacity: int = 1) -> NativeProgram:
-        plan = make_plan(rewrite(computation, capacity), capacity, _LAYOUT)
+        plan = make_plan(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
         return NativeProgram(self, computation, plan, capacity)
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:

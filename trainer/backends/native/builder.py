@@ -230,12 +230,17 @@ class Function:
         self,
         start: Value | int,
         stop: Value | int,
-        step: int,
+        step: Value | int,
         body: Callable[[Value, list[Value]], Sequence[Value]],
         state: Sequence[Value] = (),
     ) -> list[Value]:
         """`state = body(counter, state)` for each counter in `range(start, stop, step)`."""
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+        if (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and isinstance(step, int)
+            and stop - start <= step
+        ):
             return list(body(self.constant(start, "i64"), list(state)) if start < stop else state)
         first = start if isinstance(start, Value) else self.constant(start, "i64")
         enters = first < stop
@@ -266,7 +271,9 @@ class Function:
         outer.label = after
         return results
 
-    def each(self, start: Value | int, stop: Value | int, step: int, body: Callable[[Value], None]) -> None:
+    def each(
+        self, start: Value | int, stop: Value | int, step: Value | int, body: Callable[[Value], None]
+    ) -> None:
         """A loop with no state."""
 
         def stateless(counter: Value, state: list[Value]) -> list[Value]:

@@ -15,8 +15,8 @@ from trainer.backends.native.target import Target
 # Words between the counters that threads share, so that each has a pair of cache lines to itself.
 COUNTER_SPACING = 16
 # A call is (function, offset of its buffers, calls to jump back, repeats).
-# A task is (first call, end call, first row, end row, first of part, end of part).
-CALL_WORDS, TASK_WORDS = 4, 6
+# A task is (first call, end call, first row, end row, first of part, end of part, rows in a slice).
+CALL_WORDS, TASK_WORDS = 4, 7
 # Checks of the barrier, some tens of microseconds' worth, before a thread offers its core to others.
 _SPINS = 1000
 _TICKET_BITS = 24
@@ -130,7 +130,16 @@ class _Driver:
 
     def _run(self, task: Value) -> None:
         code = self.code
-        first, end, *ranges = self._words(task, TASK_WORDS)
+        first, end, first_row, end_row, *part, rows = self._words(task, TASK_WORDS)
+        code.each(
+            first_row,
+            end_row.at_most(self.row_count),
+            rows,
+            lambda row: self._slice(first, end, [row, (row + rows).at_most(end_row), *part]),
+        )
+
+    def _slice(self, first: Value, end: Value, ranges: list[Value]) -> None:
+        code = self.code
         position, time = self._cell(first), self._cell(0)
 
         def call() -> Value:
@@ -149,8 +158,7 @@ class _Driver:
             code.store(position, following)
             return following >= end
 
-        with code.when(ranges[0] < self.row_count):
-            code.until(call)
+        code.until(call)
 
     @contextmanager
     def _clocked(self, clock: Value) -> Iterator[None]:

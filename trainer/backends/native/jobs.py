@@ -17,7 +17,7 @@ from trainer.compiler.splitting import split_reduction
 # Floats that a core can keep close at hand while other data streams past.
 CACHED_FLOATS = 96 * 1024
 # The fewest terms in a chunk of a split sum; with fewer, storing the partial sums shows.
-_CHUNK_TERMS = 256
+_CHUNK_TERMS = 64
 # The most terms that one accumulator adds, which also bounds float32's rounding error.
 _LONGEST_SUM = 1 << 16
 
@@ -40,6 +40,8 @@ class Job:
     repeats: int = 1
     private: Buffer | None = None
     """A packed panel, of which each thread has its own."""
+    task_multiple: int = 1
+    """Rows that one task must take together, because they add to one partial sum."""
 
     @property
     def reads(self) -> set[Buffer]:
@@ -67,37 +69,39 @@ def make_jobs(steps: Sequence[Step], target: Target) -> list[Job]:
         if isinstance(step, Repeat):
             jobs += _loop_jobs(step, target)
             continue
-        if chunk := _chunk(step):
-            axis, length = chunk
-            partial, step = split_reduction(step, axis, length)
-            by_rows = axis.name == BATCH_AXIS and length <= ROW_MULTIPLE
-            jobs += _kernel_jobs(
-                partial, target, partial.axes[0] if by_rows else None, length if by_rows else 1
+        axis = step.reduce_axes[0] if step.reductions else None
+        if axis and axis.name == BATCH_AXIS and (chunk := _batch_chunk(step, axis)):
+            length, together = chunk
+            partial, step = split_reduction(step, axis, length, together)
+            chunked = _kernel_jobs(partial, target, partial.axes[0], length)
+            jobs += [replace(job, task_multiple=length * together) for job in chunked]
+        elif axis and not step.batch_axis and volume(step.reduce_axes) > _LONGEST_SUM:
+            partial, step = split_reduction(
+                step, axis, ceiling(_LONGEST_SUM * axis.extent, 2 * volume(step.reduce_axes))
             )
+            jobs += _kernel_jobs(partial, target, None)
         jobs += _kernel_jobs(step, target, step.batch_axis)
     return jobs
 
 
-def _chunk(kernel: Kernel) -> tuple[Axis, int] | None:
-    """How to cut a long sum, if at all. It depends on shapes alone, so results never depend on threads."""
-    if not kernel.reductions:
-        return None
-    axis, terms = kernel.reduce_axes[0], volume(kernel.reduce_axes)
-    each = terms // axis.extent
-    if axis.name != BATCH_AXIS:
-        length = max(1, _LONGEST_SUM // each)
-        return (axis, length) if length < axis.extent and not kernel.batch_axis else None
+def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
+    """The rows in a chunk of a sum over the batch, and the chunks in one partial sum; None to leave it whole.
+
+    Both depend on shapes alone, so results never depend on the number of threads.
+    """
+    each = volume(kernel.reduce_axes) // batch.extent
     row_floats = sum(buffer.size for buffer in kernel.reads if buffer.batched)
-    fewest = _CHUNK_TERMS if kernel.factors else _CHUNK_TERMS // 8
-    length = 1
-    while length * each < fewest or (
-        2 * length * row_floats <= CACHED_FLOATS and 2 * length <= min(8, axis.extent // 4)
-    ):
-        length *= 2
-    partials = volume(kernel.axes) * ceiling(axis.extent, length)
+    fewest = _CHUNK_TERMS if kernel.factors else _CHUNK_TERMS // 2
+    rows = 1
+    while rows * each < fewest or rows < min(8, batch.extent // 8):
+        rows *= 2
+    length = rows
+    while length > 1 and length * row_floats > CACHED_FLOATS // 2 and length * each >= 2 * _CHUNK_TERMS:
+        length //= 2
+    partials = volume(kernel.axes) * ceiling(batch.extent, rows)
     # Where the partial sums outweigh the operands, it is better to cut the result into parts.
-    worthwhile = terms > _CHUNK_TERMS and length < axis.extent and partials <= 2 * row_floats * axis.extent
-    return (axis, length) if worthwhile and (length <= ROW_MULTIPLE or terms > 2048) else None
+    worthwhile = partials <= row_floats * batch.extent and rows < batch.extent and each * batch.extent > 256
+    return (length, rows // length) if worthwhile and rows <= max(ROW_MULTIPLE, batch.extent // 16) else None
 
 
 def _loop_jobs(loop: Repeat, target: Target) -> list[Job]:
@@ -119,8 +123,6 @@ def _kernel_jobs(
     kernel: Kernel, target: Target, sliced: Axis | None, rows_each: int = 1, in_loop: bool = False
 ) -> list[Job]:
     tile, cycles = choose_tile(kernel.abstract, target)
-    if sliced is not None and sliced is not kernel.batch_axis and tile.step(sliced) > 1:
-        sliced, rows_each = None, 1
     operand = next((factor for factor in kernel.factors or () if tile.vector in factor.offset.axes), None)
     panels = tile.vector is not None and tile.vector in kernel.axes and tile.vector.extent > tile.width
     shared = volume(operand.offset.axes) if operand and sliced not in operand.offset.axes else 0

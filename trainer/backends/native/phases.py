@@ -24,6 +24,7 @@ class Task(NamedTuple):
     jobs: Sequence[Job]
     rows: tuple[int, int]
     part: tuple[int, int]
+    slice_rows: int
 
 
 @dataclass
@@ -93,7 +94,20 @@ def _phase_numbers(jobs: Sequence[Job]) -> list[int]:
         for other, _ in awaited
         if job.by_rows and distant[other] < len(jobs)
     ]
-    return earliest(max(prologue, default=0))
+    numbers = earliest(max(prologue, default=0))
+
+    # Work that writes more than it reads waits until its result is needed, which then stays in cache.
+    latest = [len(jobs) * 2] * len(jobs)
+    for number in reversed(range(len(jobs))):
+        job = jobs[number]
+        read, written = (
+            sum(buffer.size for buffer in side if buffer.batched) for side in (job.reads, job.writes)
+        )
+        if job.by_rows and written > read and latest[number] < len(jobs) * 2:
+            numbers[number] = latest[number]
+        for other, barrier in waits[number]:
+            latest[other] = min(latest[other], numbers[number] - barrier)
+    return numbers
 
 
 def _share_out(phase: Phase, capacity: int, threads: int) -> None:
@@ -109,25 +123,31 @@ def _share_out(phase: Phase, capacity: int, threads: int) -> None:
             loads[thread] += cycles / len(tasks)
 
     if phase.by_rows:
-        rows = phase.slice_rows = _slice_rows(phase.by_rows, capacity, threads)
-        slices = [Task(phase.by_rows, (first, first + rows), (0, 0)) for first in range(0, capacity, rows)]
-        deal(slices, sum(job.cycles for job in phase.by_rows))
+        phase.slice_rows, rows = _slice_and_task_rows(phase.by_rows, capacity, threads)
+        tasks = [
+            Task(phase.by_rows, (first, first + rows), (0, 0), phase.slice_rows)
+            for first in range(0, capacity, rows)
+        ]
+        deal(tasks, sum(job.cycles for job in phase.by_rows))
     for job in sorted(phase.others, key=lambda job: -job.cycles):
         deal(_parts(job, capacity, threads), job.cycles)
 
 
-def _slice_rows(jobs: Sequence[Job], capacity: int, threads: int) -> int:
+def _slice_and_task_rows(jobs: Sequence[Job], capacity: int, threads: int) -> tuple[int, int]:
+    """As many rows as stay in cache, but few enough that every thread gets some."""
     multiple = max(job.row_multiple for job in jobs)
     row_floats = max(sum(buffer.size for buffer in job.reads | job.writes if buffer.batched) for job in jobs)
     slices = max(1, min(threads, int(sum(job.cycles for job in jobs) / _TASK_CYCLES)))
     slices *= ceiling(ceiling(capacity * row_floats, CACHED_FLOATS // 2), slices) or 1
-    return round_up(ceiling(capacity, slices), multiple)
+    rows = round_up(ceiling(capacity, slices), multiple)
+    task_rows = round_up(rows, max(job.task_multiple for job in jobs))
+    return rows, task_rows
 
 
 def _parts(job: Job, capacity: int, threads: int) -> list[Task]:
     nest = job.calls[-1].nest
     if nest.part is None:
-        return [Task([job], (0, capacity), (0, 0))]
+        return [Task([job], (0, capacity), (0, 0), capacity)]
     step = nest.tile.step(nest.part)
     tiles = ceiling(nest.part.extent, step)
     wanted = min(4 * threads, int(job.cycles / _TASK_CYCLES))
@@ -137,4 +157,4 @@ def _parts(job: Job, capacity: int, threads: int) -> list[Task]:
         else max(1, min(tiles, wanted - wanted % threads if wanted > threads else wanted))
     )
     edges = [tiles * number // count * step for number in range(count + 1)]
-    return [Task([job], (0, capacity), part) for part in itertools.pairwise(edges)]
+    return [Task([job], (0, capacity), part, capacity) for part in itertools.pairwise(edges)]

@@ -134,7 +134,8 @@ class NativeProgram(Program):
                 spans[id(job)] = first, len(calls)
             for own in phase.tasks:
                 tasks += [
-                    (spans[id(jobs[0])][0], spans[id(jobs[-1])][1], *rows, *part) for jobs, rows, part in own
+                    (spans[id(jobs[0])][0], spans[id(jobs[-1])][1], *rows, *part, step)
+                    for jobs, rows, part, step in own
                 ]
                 bounds.append(len(tasks))
         for row, address in zip(

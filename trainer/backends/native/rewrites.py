@@ -4,17 +4,33 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from trainer.compiler.memory import ceiling
+from trainer.compiler.winograd import Sizes, Winograd
 from trainer.graph import Computation, Geometry, Tensor
 from trainer.graph.operations import copy
 
 # With fewer input channels than this, a tile must span the kernel's width, and so cannot skip padding.
 _FEW_CHANNELS = 8
+# In vector multiply-adds: transforming one vector of a tile, and one vector of the weights.
+_TILE_COST, _WEIGHT_COST = 10, 40
 
 
-def rewrite(computation: Computation, capacity: int) -> Computation:
+def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
     padded: dict[tuple[Tensor, Geometry], Tensor] = {}
 
+    def pays(sizes: Sizes) -> bool:
+        inputs, outputs = ceiling(sizes.inputs, lanes), ceiling(sizes.outputs, lanes)
+        products = sizes.inputs * outputs
+        per_place = (
+            sizes.tiles * (products + _TILE_COST * (inputs + outputs)) + products * _WEIGHT_COST / capacity
+        )
+        return sizes.places * per_place < 0.75 * sizes.direct * products
+
+    winograd = Winograd(pays)
+
     def rule(tensor: Tensor) -> Tensor:
+        if (faster := winograd(tensor)) is not tensor:
+            return faster
         if tensor.op == "convolution_input_gradient" and tensor.inputs[1].size(2) > 1:
             # The vector axis is now the input channel, so the weight is stored with that innermost.
             return tensor.with_inputs([tensor.inputs[0], copy(tensor.inputs[1], (0, 1, 3, 2))])

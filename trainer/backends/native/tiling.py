@@ -11,12 +11,15 @@ from trainer.compiler.expressions import Apply, Load
 from trainer.compiler.index import Axis, Guards, Index, Node
 from trainer.compiler.kernels import BATCH_AXIS, TIME, Kernel, volume
 from trainer.compiler.memory import ceiling
+from trainer.compiler.splitting import CHUNK
 
 # Buffers hold a multiple of this many rows, so that no tile along the batch needs a remainder.
 ROW_MULTIPLE = 16
 # Costs in issue slots, of which a cycle has two for arithmetic and two for memory.
 _OPERATION_COSTS = {"exp": 14, "log": 26, "divide": 6, "sqrt": 8, "quotient": 20, "remainder": 20}
 _VECTOR_ACCESS, _GATHER, _SCATTER, _TRANSPOSE, _GUARD = 3, 48, 120, 10, 4
+# Vectors from many long rows at once defeat the prefetcher and the first-level cache.
+_LONG_ROW, _DISTANT_ACCESS = 1024, 12
 _LATENCY = 4
 # The most operations in the innermost loop of a reduction that is not a contraction.
 _MOST_INNER_OPERATIONS = 96
@@ -59,9 +62,7 @@ def can_pack(kernel: Kernel, operand: Load) -> bool:
     size = operand.buffer.size * (rows if operand.buffer.batched else 1)
     return (
         operand in (kernel.factors or ())
-        and all(
-            isinstance(atom, Axis) and atom.name not in (TIME, "chunk") for atom, _ in operand.offset.terms
-        )
+        and all(isinstance(atom, Axis) and atom.name not in (TIME, CHUNK) for atom, _ in operand.offset.terms)
         and volume(axes) <= size
         and operand.offset.bounds[0] >= 0
         and operand.offset.bounds[1] < size
@@ -77,12 +78,14 @@ def transposes(offset: Index, tile: Tile, lanes: int) -> bool:
 
 def _candidates(kernel: Kernel, target: Target) -> Iterator[tuple[Tile, float]]:
     offsets = [load.offset for load in kernel.loads] + [store.offset for store in kernel.stores]
-    along = [*kernel.axes, *(kernel.reduce_axes[-1:] if kernel.reductions else ())]
+    parallel = [axis for axis in kernel.axes if axis.name != CHUNK]
+    along = [*parallel, *(kernel.reduce_axes[-1:] if kernel.reductions else ())]
     vectors = [axis for axis in along if any(offset.stride(axis) == 1 for offset in offsets)]
     for vector in [*reversed(vectors), None]:
-        rows = [axis for axis in reversed(kernel.axes) if axis is not vector]
+        rows = [axis for axis in reversed(parallel) if axis is not vector]
         for row in [None, *rows]:
-            if kernel.reductions or not row or any(offset.stride(row) == 1 for offset in offsets):
+            turns = any(transposes(offset, Tile(vector, 1, row), target.lanes) for offset in offsets)
+            if kernel.reductions or not row or (turns and not kernel.reduce_axes):
                 estimate = _Estimate(kernel, Tile(vector, 1, row), target.lanes)
                 for tile in _sizes(kernel, vector, row, target):
                     yield tile, estimate.cycles(tile)
@@ -158,6 +161,9 @@ class _Estimate:
         vector = self.axes.vector
         guards = _GUARD * sum(guard not in self.narrowing for guard in load.guards)
         stride = load.offset.stride(vector) if vector else 0
+        across_rows = self.axes.row is self.kernel.batch_axis and self.axes.row in load.offset.axes
+        if stride == 1 and across_rows and load.buffer.size > _LONG_ROW:
+            return guards + _DISTANT_ACCESS
         if stride in (0, 1):
             return guards + (_VECTOR_ACCESS if stride else 1)
         if not guards and can_pack(self.kernel, load):
