@@ -29,6 +29,10 @@ class TrainingError(TrainerError):
     """A run that had started failed."""
 
 
+class DeviceError(TrainerError):
+    """A GPU ran out of memory, or stopped working."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run, after its checkpoint was saved."""
 

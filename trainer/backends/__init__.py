@@ -8,8 +8,15 @@ from trainer.errors import InputError
 __all__ = ["Backend", "Program", "open_backend"]
 
 
-def open_backend(name: str = "native", threads: int | None = None) -> Backend:
-    """A backend with no variables yet. `threads` defaults to the cores that the process may use."""
+def open_backend(name: str = "native", threads: int | None = None, device: int = 0) -> Backend:
+    """A backend with no variables yet.
+
+    `threads` defaults to the cores that the process may use, and `device` numbers the backend's GPUs.
+    """
+    if name in ("gpu", "cuda", "wgpu"):
+        from trainer.backends.gpu import open_gpu
+
+        return open_gpu(name, device)
     if name == "native":
         from trainer.backends.native import NativeBackend
 

@@ -1,0 +1,146 @@
+"""The GPU backend: variables that stay on a device, and programs that are replayed there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trainer.backends.gpu.device import Device, Region
+from trainer.backends.gpu.generator import generate
+from trainer.backends.host import HostView
+from trainer.backends.interface import Array, Backend, Program
+from trainer.compiler import Layout, Plan, make_plan
+from trainer.compiler.expressions import Buffer
+from trainer.compiler.kernels import kernels_of, volume
+from trainer.compiler.memory import Lifetimes, lifetimes, pack, round_up
+from trainer.compiler.values import Place
+from trainer.errors import DeviceError
+from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete
+
+_ALIGNMENT = 256
+
+
+class GpuBackend(Backend):
+    """A variable moves to the device with the first program that uses it.
+
+    So a step's variables lie together in few pages, of which WebGPU lets a kernel see as few as eight.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.description = device.description
+        self.waiting: dict[Tensor, Array] = {}
+        self.regions: dict[Tensor, Region] = {}
+
+    def compile(self, computation: Computation, capacity: int = 1) -> GpuProgram:
+        return GpuProgram(self, computation, make_plan(computation, capacity, Layout()), capacity)
+
+    def write(self, variable: Tensor, values: ArrayLike) -> None:
+        array = _zeros(variable)
+        array[...] = values
+        self.bind(variable, array)
+
+    def bind(self, variable: Tensor, values: Array) -> None:
+        if values.shape != variable.shape:
+            raise ValueError(f"cannot bind an array of shape {values.shape} to {variable}")
+        array = np.require(values, _stored_type(variable), "C")
+        if variable in self.regions:
+            self.device.write(self.regions[variable], _bytes(array))
+        else:
+            self.waiting[variable] = array
+
+    def read(self, variable: Tensor) -> Array:
+        array = _zeros(variable)
+        if variable in self.regions:
+            self.device.read(self.regions[variable], _bytes(array))
+        else:
+            array[...] = self.waiting.get(variable, 0)
+        return array.astype(NUMPY_TYPES[variable.dtype], copy=False)
+
+    def place(self, given: Mapping[Buffer, Tensor]) -> dict[Buffer, Region]:
+        """The regions of a plan's variables and constants."""
+        sizes = {tensor: buffer.bytes(1) for buffer, tensor in given.items() if tensor not in self.regions}
+        offsets, total = {}, 0
+        # The data goes last, so that it does not come between weights that one kernel updates.
+        for tensor in sorted(sizes, key=sizes.__getitem__):
+            offsets[tensor], total = total, total + round_up(sizes[tensor], _ALIGNMENT)
+        self.regions |= self.device.reserve(offsets, sizes, total)
+        for tensor in sizes:
+            if tensor.op == "constant":
+                self.write(tensor, tensor.args[0])
+            elif tensor in self.waiting:
+                self.bind(tensor, self.waiting.pop(tensor))
+        return {buffer: self.regions[tensor] for buffer, tensor in given.items()}
+
+    def reserve(self, sizes: Mapping[Buffer, int], spans: Lifetimes) -> dict[Buffer, Region]:
+        """One arena, shared among buffers as their lifetimes allow."""
+        offsets, total = pack(sizes, spans, _ALIGNMENT)
+        return self.device.reserve(offsets, sizes, total)
+
+
+class GpuProgram(Program):
+    def __init__(self, backend: GpuBackend, computation: Computation, plan: Plan, capacity: int) -> None:
+        self.device = backend.device
+        self.capacity = capacity
+        for kernel in (kernel for step in plan.steps for kernel in kernels_of(step)):
+            if max(volume(kernel.axes), volume(kernel.reduce_axes)) >= 2**31 - 2**24:
+                raise DeviceError(
+                    f"{kernel.label or 'A layer'} has too many values for a GPU kernel, which counts to "
+                    "2^31. Try a smaller training.batch_size."
+                )
+        self.stages = list(generate(plan.steps, self.device.dialect, capacity))
+        moments = [plan.lasting, *(stage.buffers for stage in self.stages), plan.lasting]
+        spans = lifetimes(buffers.difference(plan.given) for buffers in moments)
+        regions = backend.place(plan.given)
+        regions |= backend.reserve({buffer: buffer.bytes(capacity) for buffer in spans}, spans)
+        self.replay = self.device.record(self.stages, regions)
+
+        def ports(places: Iterable[Place], tensors: Iterable[Tensor]) -> list[_Port]:
+            pairs = zip(places, tensors, strict=True)
+            return [_Port(regions[place.buffer], place, tensor, capacity) for place, tensor in pairs]
+
+        self.inputs = ports(plan.inputs, computation.inputs)
+        self.outputs = ports(plan.outputs, computation.outputs)
+
+    @property
+    def launches(self) -> int:
+        """How many kernels a step launches."""
+        return sum(stage.length * len(stage.launches) for stage in self.stages)
+
+    def run(self, *inputs: ArrayLike, rows: int = 1, steps: int = 1) -> list[Array]:
+        if not 0 < rows <= self.capacity:
+            raise ValueError(f"a program for up to {self.capacity} rows cannot run {rows}")
+        for port, values in zip(self.inputs, inputs, strict=True):
+            port.view.fill(values, rows)
+            self.device.write(port.region, port.used(rows))
+        self.replay(rows, steps)
+        for port in self.outputs:
+            self.device.read(port.region, port.used(rows))
+        return [port.view.copy(rows) for port in self.outputs]
+
+
+class _Port:
+    """An input or output: its region, and the host's copy of that."""
+
+    def __init__(self, region: Region, place: Place, tensor: Tensor, capacity: int) -> None:
+        self.region = region
+        self.buffer = place.buffer
+        self.memory = np.zeros(region.size, np.uint8)
+        self.view = HostView(self.memory, place, tensor, capacity)
+
+    def used(self, rows: int) -> Array:
+        return self.memory[: self.buffer.bytes(rows)]
+
+
+def _stored_type(tensor: Tensor) -> type:
+    return np.int32 if tensor.dtype == "bool" else NUMPY_TYPES[tensor.dtype]
+
+
+def _zeros(tensor: Tensor) -> Array:
+    return np.zeros(concrete(tensor.shape, 0), _stored_type(tensor))
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,86 @@
+"""What a GPU runtime offers: pages of memory, and the replay of a list of launches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.backends.gpu.dialects import Dialect
+from trainer.backends.gpu.generator import Stage
+from trainer.backends.interface import Array
+from trainer.compiler.expressions import Buffer
+from trainer.errors import DeviceError
+
+Replay = Callable[[int, int], None]
+"""Runs on some rows for some steps, and returns when they are done."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """Bytes of device memory. They begin at `start` in the first page, and go on through the others."""
+
+    pages: tuple[Any, ...]
+    start: int
+    size: int
+
+
+class Device(ABC):
+    """An open GPU."""
+
+    description: str
+    dialect: Dialect
+    page_bytes: int
+    """The largest piece of memory that a kernel can address as one."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> Any:
+        """A page of zeros."""
+
+    @abstractmethod
+    def upload(self, page: Any, start: int, data: Array) -> None:
+        """Copy bytes into a page."""
+
+    @abstractmethod
+    def download(self, page: Any, start: int, data: Array) -> None:
+        """Fill an array of bytes from a page."""
+
+    @abstractmethod
+    def record(self, stages: Sequence[Stage], regions: Mapping[Buffer, Region]) -> Replay:
+        """Compile the stages. The host may read and write memory between the replays of two records."""
+
+    def reserve(self, offsets: Mapping[Any, int], sizes: Mapping[Any, int], total: int) -> dict[Any, Region]:
+        """Regions at some offsets in `total` new bytes."""
+        step = self.page_bytes
+        pages = tuple(self.allocate(min(step, total - start)) for start in range(0, total, step))
+        return {
+            key: Region(
+                pages[offset // step : (offset + sizes[key] - 1) // step + 1], offset % step, sizes[key]
+            )
+            for key, offset in offsets.items()
+        }
+
+    def write(self, region: Region, data: Array) -> None:
+        for page, start, part in self._parts(region, data):
+            self.upload(page, start, part)
+
+    def read(self, region: Region, data: Array) -> None:
+        for page, start, part in self._parts(region, data):
+            self.download(page, start, part)
+
+    def out_of_memory(self) -> DeviceError:
+        return DeviceError(
+            f"{self.description} ran out of memory. It holds the data, the weights and one batch's work: "
+            "try a smaller training.batch_size, close other programs that use it, or use --backend native."
+        )
+
+    def lost(self, reason: object) -> DeviceError:
+        return DeviceError(f"{self.description} stopped working: {reason}")
+
+    def _parts(self, region: Region, data: Array) -> Iterator[tuple[Any, int, Array]]:
+        start = region.start
+        for page in region.pages:
+            if len(data):
+                yield page, start, data[: self.page_bytes - start]
+            data, start = data[self.page_bytes - start :], 0

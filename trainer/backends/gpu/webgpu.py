@@ -1,0 +1,240 @@
+"""The wgpu runtime: WGSL on Vulkan, Metal and DirectX 12."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import wgpu
+
+from trainer.backends.gpu.code import Source
+from trainer.backends.gpu.device import Device, Region, Replay
+from trainer.backends.gpu.dialects import WGSL
+from trainer.backends.gpu.generator import Launch, Stage
+from trainer.backends.interface import Array
+from trainer.compiler.expressions import Buffer
+from trainer.compiler.memory import ceiling, round_up
+from trainer.errors import DeviceError
+from trainer.graph import DType
+
+# What WebGPU promises of every device.
+_PORTABLE = {
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-buffer-size": 256 << 20,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-storage-size": 16 << 10,
+}
+_UNIFORM_SPACING = 256
+# A dimension of the grid holds at most 65,535 workgroups.
+_GRID_WIDTH = 32_768
+# The device starts on one submission while the host encodes the next.
+_SUBMITTED_LAUNCHES = 256
+_UPLOAD_BYTES = 32 << 20
+_KINDS = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
+
+# For each of a kernel's buffers, the bindings of its pages.
+_Bindings = tuple[tuple[int, ...], ...]
+
+
+@functools.cache
+def adapters() -> list[Any]:
+    """The fastest kinds first. OpenGL repeats the same devices with weaker compute support."""
+    if sys.platform == "linux":
+        # Without this, Mesa prints an error while it looks for a display.
+        os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
+    found = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] != "OpenGL"]
+    ranks = {kind: rank for rank, kind in enumerate(_KINDS)}
+    return sorted(found, key=lambda each: ranks.get(each.info["adapter_type"], ranks["Unknown"]))
+
+
+def is_software(adapter: Any) -> bool:
+    return bool(adapter.info["adapter_type"] == "CPU")
+
+
+def describe(adapter: Any) -> str:
+    software = ", a software driver on the CPU" if is_software(adapter) else ""
+    return f"{adapter.info['device']} through {adapter.info['backend_type']}{software}"
+
+
+class WgpuDevice(Device):
+    dialect = WGSL
+
+    def __init__(self, adapter: Any) -> None:
+        self.description = f"wgpu ({describe(adapter)})"
+        limits = dict(_PORTABLE)
+        if not is_software(adapter):
+            # Only the room for data grows on real hardware. Kernels are the same everywhere.
+            limits |= {name: adapter.limits[name] for name in limits if "buffer" in name}
+        self.bindings = limits["max-storage-buffers-per-shader-stage"]
+        largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 30)
+        self.page_bytes = 1 << (largest.bit_length() - 1)
+        with self._reporting():
+            self.device = adapter.request_device_sync(required_limits=limits)
+        self.pipelines: dict[str, tuple[Any, Any]] = {}
+
+    def allocate(self, size: int) -> Any:
+        usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+        with self._reporting():
+            return self.device.create_buffer(size=size, usage=usage)
+
+    def upload(self, page: Any, start: int, data: Array) -> None:
+        with self._reporting():
+            for done in range(0, len(data), _UPLOAD_BYTES):
+                part = data[done : done + _UPLOAD_BYTES]
+                # Copies move whole words, and a region is followed by padding.
+                words = np.pad(part, (0, -len(part) % 4)) if len(part) % 4 else part
+                self.device.queue.write_buffer(page, start + done, words)
+                if len(part) == _UPLOAD_BYTES:
+                    # Waiting frees the staging copy, so a large data set is not held twice.
+                    self.device.queue.read_buffer(page, 0, 4)
+
+    def download(self, page: Any, start: int, data: Array) -> None:
+        with self._reporting():
+            words = self.device.queue.read_buffer(page, start, round_up(len(data), 4))
+        data[:] = np.frombuffer(words, np.uint8, len(data))
+
+    def record(self, stages: Sequence[Stage], regions: Mapping[Buffer, Region]) -> Replay:
+        # One entry for each time, holding that and the row count.
+        times = max((stage.length for stage in stages), default=1)
+        entries = np.zeros((times, _UNIFORM_SPACING // 4), np.int32)
+        entries[:, 1] = range(times)
+        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+        dispatches = []
+        with self._reporting():
+            clock = self.device.create_buffer(size=entries.nbytes, usage=usage)
+            for stage in stages:
+                bound = [self._bind(launch, regions, clock) for launch in stage.launches]
+                dispatches += [
+                    (*each, [time * _UNIFORM_SPACING]) for time in range(stage.length) for each in bound
+                ]
+
+        def replay(rows: int, steps: int) -> None:
+            with self._reporting():
+                if entries[0, 0] != rows:
+                    entries[:, 0] = rows
+                    self.device.queue.write_buffer(clock, 0, entries)
+                total = steps * len(dispatches)
+                for first in range(0, total, _SUBMITTED_LAUNCHES):
+                    numbers = range(first, min(first + _SUBMITTED_LAUNCHES, total))
+                    self._submit([dispatches[number % len(dispatches)] for number in numbers])
+                # Reading waits for all that was submitted.
+                self.device.queue.read_buffer(clock, 0, 4)
+
+        return replay
+
+    def _submit(self, dispatches: Sequence[tuple[Any, ...]]) -> None:
+        # Encoded anew each time, because submitting a command buffer twice aborts the process.
+        encoder = self.device.create_command_encoder()
+        compute = encoder.begin_compute_pass()
+        for pipeline, group, grid, offsets in dispatches:
+            compute.set_pipeline(pipeline)
+            compute.set_bind_group(0, group, offsets)
+            compute.dispatch_workgroups(*grid)
+        compute.end()
+        self.device.queue.submit([encoder.finish()])
+
+    def _bind(self, launch: Launch, regions: Mapping[Buffer, Region], clock: Any) -> tuple[Any, Any, Any]:
+        """A launch's pipeline, bind group and grid."""
+        used = [regions[buffer] for buffer in launch.buffers]
+        pages = list(dict.fromkeys(page for region in used for page in region.pages))
+        values = (
+            region.size // (1 if each.dtype == "byte" else 4)
+            for each, region in zip(launch.buffers, used, strict=True)
+        )
+        if len(pages) > self.bindings or max(values) > 2**32:
+            raise DeviceError(
+                f"{self.description} lets a kernel reach {self.bindings} blocks of {self.page_bytes >> 20} MiB, "
+                "and 2^32 values of one array. This data or network needs more: try a smaller "
+                "training.batch_size, or --backend cuda or native."
+            )
+        bindings = tuple(tuple(map(pages.index, region.pages)) for region in used)
+        pipeline, layout = self._pipeline(_module(launch.source, bindings, self.page_bytes // 4), len(pages))
+        starts = np.zeros(round_up(len(used), 4), np.uint32)
+        starts[: len(used)] = [region.start // 4 for region in used]
+        table = self.device.create_buffer_with_data(data=starts, usage=wgpu.BufferUsage.UNIFORM)
+        resources = [{"buffer": clock, "size": 16}, *({"buffer": buffer} for buffer in (table, *pages))]
+        entries = [{"binding": number, "resource": each} for number, each in enumerate(resources)]
+        grid = min(launch.groups, _GRID_WIDTH), ceiling(launch.groups, _GRID_WIDTH)
+        return pipeline, self.device.create_bind_group(layout=layout, entries=entries), grid
+
+    def _pipeline(self, module: str, pages: int) -> tuple[Any, Any]:
+        if module not in self.pipelines:
+            kinds = [{"type": "uniform", "has_dynamic_offset": True}, {"type": "uniform"}]
+            entries = [
+                {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": kind}
+                for number, kind in enumerate([*kinds, *[{"type": "storage"}] * pages])
+            ]
+            layout = self.device.create_bind_group_layout(entries=entries)
+            pipeline = self.device.create_compute_pipeline(
+                layout=self.device.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute={"module": self.device.create_shader_module(code=module), "entry_point": "main"},
+            )
+            self.pipelines[module] = pipeline, layout
+        return self.pipelines[module]
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (wgpu.GPUError, RuntimeError) as error:
+            # wgpu reports some failed allocations as failed validations.
+            if isinstance(error, MemoryError) or "not enough memory" in str(error).lower():
+                raise self.out_of_memory() from error
+            raise self.lost(error) from error
+
+
+def _module(source: Source, bindings: _Bindings, page_words: int) -> str:
+    """A whole shader. Where its buffers start is data, so that layers of one shape share it."""
+    lines = [
+        "@group(0) @binding(0) var<uniform> clock: vec4<i32>;",
+        f"@group(0) @binding(1) var<uniform> starts: array<vec4<u32>, {ceiling(len(bindings), 4)}>;",
+    ]
+    # All are writable, since a page may hold both a kernel's operands and its results.
+    for page in sorted({page for pages in bindings for page in pages}):
+        lines.append(f"@group(0) @binding({page + 2}) var<storage, read_write> page{page}: array<u32>;")
+    for name, dtype, length in source.shared:
+        lines.append(f"var<workgroup> {name}: array<{WGSL.types[dtype]}, {length}>;")
+    for number, ((dtype, written), pages) in enumerate(zip(source.buffers, bindings, strict=True)):
+        lines += _accessors(number, dtype, written, pages, page_words)
+    lines += [
+        f"@compute @workgroup_size({source.threads})",
+        "fn main(@builtin(workgroup_id) cell: vec3<u32>, @builtin(local_invocation_index) place: u32) {",
+        f"  let group = i32(cell.y * {_GRID_WIDTH}u + cell.x);",
+        "  let thread = i32(place);",
+        "  let rows = clock.x;",
+        "  let time = clock.y;",
+        source.body,
+        "}",
+    ]
+    return "\n".join(lines)
+
+
+def _accessors(number: int, dtype: DType, written: bool, pages: Sequence[int], page_words: int) -> list[str]:
+    """The functions that load from a buffer and store to it, in whichever of its pages an offset lies."""
+
+    def in_page(statement: str) -> str:
+        choices = [
+            f"if (word < {(order + 1) * page_words}u) {{ {statement.format(f'page{page}[word - {order * page_words}u]')} }} else "
+            for order, page in enumerate(pages[:-1])
+        ]
+        last = statement.format(f"page{pages[-1]}[word - {(len(pages) - 1) * page_words}u]")
+        return "".join(choices) + f"{{ {last} }}"
+
+    start = f"let word = starts[{number // 4}][{number % 4}] + u32(offset)"
+    if dtype == "byte":
+        # WGSL has no bytes, so four lie in each word.
+        read = in_page("return i32(({} >> (u32(offset) % 4u * 8u)) & 255u);")
+        return [f"fn load{number}(offset: i32) -> i32 {{ {start} / 4u; {read} }}"]
+    name = WGSL.types[dtype]
+    read, write = in_page(f"return bitcast<{name}>({{}});"), in_page("{} = bitcast<u32>(value);")
+    functions = [f"fn load{number}(offset: i32) -> {name} {{ {start}; {read} }}"]
+    if written:
+        functions.append(f"fn store{number}(offset: i32, value: {name}) {{ {start}; {write} }}")
+    return functions
