@@ -174,6 +174,17 @@ def test_spellings_of_a_category_merge_unless_its_type_is_declared(tmp_path):
     )
 
 
+@pytest.mark.parametrize("days", [(45376, 45657), (20240325, 20241231)])
+def test_numbers_in_a_column_called_date_are_dates(tmp_path, days):
+    def columns(name, cells):
+        return load_text(
+            tmp_path, rows_text(f"{name},y", zip(cells, "ab", strict=True))
+        ).preprocessing.columns
+
+    assert columns("order_date", days) == columns("order_date", ("2024-03-25", "2024-12-31"))
+    assert columns("updates", days)[0].type == "number"
+
+
 def test_rare_categories_are_pooled(tmp_path):
     text = rows_text("c,y", [(category, row % 2) for row, category in enumerate("aaaabbbccd")])
     assert load_text(tmp_path, text).preprocessing.columns[0].categories == ("a", "b", "c")

@@ -17,6 +17,7 @@ from trainer.data.preprocessing import Array, ColumnType, TableFormat
 
 # How many of a column's distinct texts decide its type.
 _TYPE_SAMPLE = 2000
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date")
 # Spreadsheets count days, and reach 1970 at this count.
 _SERIAL_DATE, _SERIAL_EPOCH = re.compile(r"\d{5}(\.\d+)?", re.ASCII), 25569
 
@@ -162,8 +163,21 @@ def _parse_dates(table: Table, name: str, table_format: TableFormat, order: str)
     return Parsed("date", readings[codes, chosen], date_order=dates.ORDERS[chosen])
 
 
+def are_dates_in_digits(name: str, numbers: Array, is_time: bool = False) -> bool:
+    """Whether a number column's name or role says dates, and all its values are 20241231, 202412 or 45657."""
+    is_named = _DATE_NAME.search(name) is not None
+    if not (is_named or is_time) or not len(known := numbers[~np.isnan(numbers)]):
+        return False
+    if is_named and known.min() >= _SERIAL_EPOCH and known.max() < 55_000:
+        return True
+    digits = known * 100 + 1 if known.max() < 1e6 else known
+    if digits.min() < 1700_00_00 or digits.max() > 2200_00_00:
+        return False
+    return not np.isnan(dates.compose_dates([digits // 10_000, digits // 100 % 100, digits % 100])).any()
+
+
 def _date_from_digits(text: str) -> str:
-    """20241231, 2024 and a spreadsheet's 45657 are dates only in a column that is said to hold dates."""
+    """ISO 8601 for 20241231, 2024 or a spreadsheet's 45657, in a column that is known to hold dates."""
     if _SERIAL_DATE.fullmatch(text):
         seconds = round((float(text) - _SERIAL_EPOCH) * dates.DAY)
         return str(np.datetime64(seconds, "s"))

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 SEPARATORS = "\t;|,"
 HEAD_SIZE = 256 << 10
 BLOCK_SIZE = 32 << 20
+_BLOCK_ROWS = 50_000
 MAX_LINE_SIZE = 16 << 20
 MAX_QUOTED_SIZE = 1 << 20
 _FEW_LABELS = 20
@@ -114,7 +115,10 @@ def _blocks(path: Path, encoding: str, notes: Notes) -> Iterator[bytearray]:
                 yield block
                 if total > BLOCK_SIZE and file.seekable():
                     notes.progress(f"Reading {path.name}", file.tell(), total)
-                size = BLOCK_SIZE
+                if size == HEAD_SIZE:
+                    # Small blocks reuse their memory, but each has a cost for every column.
+                    line_size = len(block) // _count_lines(block)
+                    size = min(BLOCK_SIZE, max(BLOCK_SIZE // 4, line_size * _BLOCK_ROWS))
         except UnicodeError:
             raise DataError(
                 f"{path} is not {encoding} text. Save it as such, or train with its `encoding` named, "

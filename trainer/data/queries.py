@@ -2,8 +2,9 @@
 
 import glob
 import tempfile
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ class CsvPlan:
     whole: Collection[str]
     times: Collection[str]
     decimal: str
+    # Each thread keeps its connection, and with it the memory that its last block used.
+    by_thread: threading.local = field(default_factory=threading.local)
 
 
 def _connect() -> duckdb.DuckDBPyConnection:
@@ -65,15 +68,17 @@ def read_csv(content: bytearray, plan: CsvPlan) -> tuple[dict[str, Cells], int] 
         "escape='\"', comment='', new_line='\\n', strict_mode=true, hive_partitioning=false, "
         "buffer_size=4194304)"
     )
-    with tempfile.TemporaryDirectory() as folder, _connect() as connection:
-        path = Path(folder, "block.csv")
-        path.write_bytes(content)
+    if (connection := getattr(plan.by_thread, "connection", None)) is None:
+        connection = plan.by_thread.connection = _connect()
         connection.execute("SET threads = 1")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "block.csv")
         try:
+            path.write_bytes(content)
             return _fetch(
                 connection, source, [glob.escape(str(path)), plan.separator], numbers, texts, plan.times
             )
-        except duckdb.Error:
+        except (duckdb.Error, OSError):
             return None
 
 

@@ -88,7 +88,7 @@ def _arrange(table: Table, series: Series, table_format: TableFormat, moments: P
     last_rows = np.searchsorted(groups.values, groups.values, "right") - 1
     if not series.time:
         moments = Parsed("number", np.arange(len(table)) - first_rows + 1.0)
-    repeats = np.flatnonzero((np.diff(moments.values) == 0) & (np.diff(groups.values) == 0))
+    repeats = np.flatnonzero((moments.values[1:] == moments.values[:-1]) & (np.diff(groups.values) == 0))
     if len(repeats):
         earlier = table.lines[order[repeats[0]]]
         fix = "" if series.group else " If the file holds several series, name their column as `group`."

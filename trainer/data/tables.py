@@ -10,7 +10,7 @@ import numpy as np
 from trainer.config import Spec
 from trainer.data import splits, targets
 from trainer.data.cells import Table
-from trainer.data.columns import Parsed, infer_type, merge_spellings, parse_column
+from trainer.data.columns import Parsed, are_dates_in_digits, infer_type, merge_spellings, parse_column
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import fit_column, parse_known_column, store_inputs
 from trainer.data.header import Request, name_key
@@ -97,6 +97,9 @@ def parse_new_column(
     """A column as the config types it or, failing that, as its cells do."""
     kind = options.types.get(name) or infer_type(table.columns[name], table_format)
     column = parse_column(table, name, kind, table_format, date_order_of(options))
+    if kind == "number" and name not in options.types and are_dates_in_digits(name, column.values):
+        notes.add(f"Column '{name}' holds dates written as numbers, and is read as dates. See `types`.")
+        return parse_column(table, name, "date", table_format)
     if kind != "category" or name in options.types:
         return column
     if padded := next(filter(ZERO_PADDED.fullmatch, column.texts), None):
@@ -185,6 +188,8 @@ def parse_time(table: Table, name: str, options: Spec, table_format: TableFormat
     column = parse_column(
         table, name, "number" if is_number else "date", table_format, date_order_of(options)
     )
+    if is_number and name not in options.types and are_dates_in_digits(name, column.values, is_time=True):
+        column = parse_column(table, name, "date", table_format)
     return parse_required(table, name, column)
 
 
