@@ -14,14 +14,21 @@ GRAPH_TYPES = {"float32": "float", "int32": "int", "uint8": "byte"}
 
 
 def run(arrays, build):
-    """The outputs of `build(raw)` for a batch of arrays."""
+    """The outputs of `build(raw)` for a batch of arrays, on which both backends must agree."""
     raw = {
         name: graph.placeholder(name, (BATCH, *array.shape[1:]), GRAPH_TYPES[array.dtype.name])
         for name, array in arrays.items()
     }
     rows = len(next(iter(arrays.values())))
-    program = open_backend("reference").compile(graph.Computation(list(raw.values()), build(raw)), rows)
-    return program.run(*arrays.values(), rows=rows)
+    computation = graph.Computation(list(raw.values()), build(raw))
+    expected, native = (
+        open_backend(name).compile(computation, rows).run(*arrays.values(), rows=rows)
+        for name in ("reference", "native")
+    )
+    for actual, wanted in zip(native, expected, strict=True):
+        # Native code fuses multiplications with additions, and has its own logarithm.
+        assert_allclose(actual, wanted, rtol=1e-5, atol=1e-6)
+    return expected
 
 
 def numbered_table(name, shape):
