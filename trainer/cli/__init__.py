@@ -4,11 +4,14 @@ import click
 
 import trainer
 from trainer.cli.configs import schema, train, validate
+from trainer.cli.devices import devices
 from trainer.cli.models import evaluate, inspect, predict
 from trainer.cli.options import CONTEXT
 
 
-@click.group(commands=[train, validate, evaluate, predict, inspect, schema], context_settings=CONTEXT)
+@click.group(
+    commands=[train, validate, evaluate, predict, inspect, devices, schema], context_settings=CONTEXT
+)
 @click.version_option(trainer.__version__, prog_name="trainer")
 def main() -> None:
     """Train a neural network from one YAML file."""

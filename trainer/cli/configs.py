@@ -5,7 +5,15 @@ from pathlib import Path
 import click
 
 import trainer
-from trainer.cli.options import CONTEXT, PATH, Command, backend_option, set_option, threads_option
+from trainer.cli.options import (
+    CONTEXT,
+    PATH,
+    Command,
+    backend_option,
+    device_option,
+    set_option,
+    threads_option,
+)
 
 
 @click.command(cls=Command, context_settings=CONTEXT)
@@ -15,6 +23,7 @@ from trainer.cli.options import CONTEXT, PATH, Command, backend_option, set_opti
 )
 @backend_option
 @threads_option
+@device_option
 @set_option
 @click.option("--resume", is_flag=True, help="Continue from the folder's checkpoint.")
 @click.option("--overwrite", is_flag=True, help="Replace the run that the folder holds.")
@@ -23,6 +32,7 @@ def train(
     out: Path | None,
     backend: str | None,
     threads: int | None,
+    device: int | None,
     overrides: tuple[str, ...],
     resume: bool,
     overwrite: bool,
@@ -38,6 +48,7 @@ def train(
             overrides=overrides,
             backend=backend,
             threads=threads,
+            device=device,
             resume=resume,
             overwrite=overwrite,
             observer=observer,

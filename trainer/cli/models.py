@@ -11,6 +11,7 @@ from trainer.cli.options import (
     PATH,
     Command,
     backend_option,
+    device_option,
     check_output,
     json_option,
     overwrite_option,
@@ -31,6 +32,7 @@ _FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
 @overwrite_option
 @backend_option
 @threads_option
+@device_option
 def evaluate(
     model: Path,
     data: Path,
@@ -40,13 +42,14 @@ def evaluate(
     overwrite: bool,
     backend: str | None,
     threads: int | None,
+    device: int | None,
 ) -> None:
     """Score a model on raw data."""
     from trainer.cli.progress import console_observer
     from trainer.cli.tables import scores_table
 
     check_output(output, [model, data, targets], overwrite=overwrite)
-    loaded = trainer.load(model, backend=backend or "native", threads=threads)
+    loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
     with console_observer() as observer, observer.notes() as notes:
         scores = loaded.evaluate(data, targets, output=output, notes=notes)
     click.echo(json.dumps(scores, indent=2) if as_json else scores_table({"model": scores}, loaded.classes))
@@ -62,6 +65,7 @@ def evaluate(
 @overwrite_option
 @backend_option
 @threads_option
+@device_option
 def predict(
     model: Path,
     data: Path,
@@ -70,13 +74,14 @@ def predict(
     overwrite: bool,
     backend: str | None,
     threads: int | None,
+    device: int | None,
 ) -> None:
     """Predict from raw data."""
     from trainer.cli.progress import console_observer
     from trainer.model.writers import write_csv, write_predictions
 
     check_output(output, [model, data], overwrite=overwrite)
-    loaded = trainer.load(model, backend=backend or "native", threads=threads)
+    loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
     # A bar would be drawn across predictions that go to the same terminal.
     bars = output is not None or not sys.stdout.isatty()
     with console_observer(bars) as observer, observer.notes() as notes:

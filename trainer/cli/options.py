@@ -20,6 +20,9 @@ backend_option = click.option(
 threads_option = click.option(
     "--threads", type=click.IntRange(1, 1024), metavar="N", help="CPU threads. Default: every core allowed."
 )
+device_option = click.option(
+    "--device", type=click.IntRange(0), metavar="N", help="Which GPU, as `trainer devices` numbers them."
+)
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="a.b=VALUE", help="Change one value of the config."
 )

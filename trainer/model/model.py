@@ -127,10 +127,12 @@ def _check_finite(estimates: Array, rows_before: int) -> None:
         raise DataError(f"The prediction for row {row:,} overflows. Check that row for an extreme value.")
 
 
-def load(path: FilePath, *, backend: str = "native", threads: int | None = None) -> Model:
+def load(
+    path: FilePath, *, backend: str = "native", threads: int | None = None, device: int | None = None
+) -> Model:
     """Open a model file, or the latest weights of a checkpoint. Loading never runs code from the file."""
     stored = read_file(Path(path))
     definition = Definition.from_spec(stored.definition)
-    model = Model(definition, definition.network(), open_backend(backend, threads))
+    model = Model(definition, definition.network(), open_backend(backend, threads, device))
     model.set_weights(unpack_tensors(stored.weights))
     return model

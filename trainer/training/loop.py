@@ -9,7 +9,7 @@ import numpy as np
 
 from trainer.backends import Backend
 from trainer.backends.interface import Array
-from trainer.errors import Interrupted, TrainingError
+from trainer.errors import DeviceError, Interrupted, TrainingError
 from trainer.files import write_whole
 from trainer.model import Model
 from trainer.model.file import pack_tensors, write_file
@@ -72,6 +72,10 @@ class Loop:
             except Interrupted:
                 self._save()
                 raise
+            except DeviceError as error:
+                if not self.folder.checkpoint.exists():
+                    raise
+                raise DeviceError(f"{error}\nThe last checkpoint is kept. Continue with --resume.") from error
             self._save()
             self.signals.check()
         if self.best_weights:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainer import graph
-from trainer.backends import open_backend
+from trainer.backends import check_backend
 from trainer.backends.interface import Array
 from trainer.config import Spec
 from trainer.config.loader import Reading
@@ -141,9 +141,8 @@ def make_plan(reading: Reading, observer: Observer, *, borrow: bool = True) -> P
             dataset, loss = _load(config, loss, reading.sound_layers, observer)
     network, summary = checks.network(loss, dataset)
     checks.early_stopping(dataset)
-    if config.backend not in ("native", "reference"):
-        with checks.collecting("backend"):
-            open_backend(config.backend)
+    with checks.collecting("backend"):
+        check_backend(config.backend)
     borrowed = {}
     if dataset and summary and reading.is_sound("layers", "training"):
         if not network.trainable:

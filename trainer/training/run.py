@@ -56,6 +56,7 @@ def train(
     overrides: Overrides = None,
     backend: str | None = None,
     threads: int | None = None,
+    device: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
     on_epoch: Callable[[Record], object] | None = None,
@@ -68,6 +69,7 @@ def train(
         overrides = with_override(overrides, "backend", backend)
     observer = observer or Observer()
     plan = make_plan(read_config(config, overrides), observer, borrow=not resume)
+    opened = open_backend(plan.config.backend, threads, device)
     name = "run" if isinstance(config, Mapping) else Path(config).stem
     with claim_folder(None if out is None else Path(out), name, resume=resume, overwrite=overwrite) as folder:
         if resume and folder.checkpoint.exists():
@@ -83,7 +85,7 @@ def train(
         else:
             start = _new_start(plan, folder, observer, borrow=resume)
         write_whole(folder.config, CONFIG_HEADER + to_yaml(plan.config))
-        loop = Loop(plan, start, open_backend(plan.config.backend, threads), folder, observer)
+        loop = Loop(plan, start, opened, folder, observer)
         del start
         _announce(loop)
         loop.run(on_epoch)

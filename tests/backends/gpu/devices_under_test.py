@@ -6,6 +6,8 @@ import pytest
 
 from trainer.backends import gpu
 
+RUNTIMES = ["wgpu", "cuda"]
+
 
 @functools.cache
 def open_device(runtime):

@@ -1,0 +1,44 @@
+"""The command that lists backends and their devices."""
+
+import functools
+
+import click
+
+from trainer.cli.options import Command
+from trainer.errors import InputError, TrainerError
+
+
+@click.command(cls=Command)
+@click.option("--check", is_flag=True, help="Train a small model on each, and compare with the reference.")
+def devices(check: bool) -> None:
+    """List the backends and their devices."""
+    from trainer.backends import gpu, open_backend
+
+    choices = [("--backend native", open_backend().description, functools.partial(open_backend, "native"))]
+    searches = {"cuda": gpu.find_cuda(), "wgpu": gpu.find_wgpu()}
+    for runtime, search in searches.items():
+        for number, offer in enumerate(search.offers):
+            opener = functools.partial(open_backend, runtime, device=number)
+            choices.append((f"--backend {runtime} --device {number}", offer.name, opener))
+
+    failures = 0
+    for options, name, opener in choices:
+        click.echo(f"{options:<28}{name}")
+        if check:
+            from trainer.backends.check import TOLERANCE, difference_from_reference
+
+            try:
+                difference = difference_from_reference(opener())
+                passed, detail = difference <= TOLERANCE, f"differs from the reference by {difference:.0e}"
+            except TrainerError as error:
+                passed, detail = False, str(error)
+            click.echo(f"{'':<28}{'ok' if passed else 'FAILED'}: {detail}")
+            failures += not passed
+    try:
+        click.echo(f"{'--backend gpu':<28}{gpu.choose('gpu').name}")
+    except InputError:
+        click.echo(f"{'--backend gpu':<28}none found")
+        for search in searches.values():
+            click.echo(search.advice, err=True)
+    if failures:
+        raise TrainerError("Do not train on a device that failed the check. A newer driver may fix it.")
