@@ -3,9 +3,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.graph.primitive_cases import CASES
+from trainer import graph
 from trainer.backends.native import NativeBackend
 from trainer.backends.native.target import host_target
 from trainer.backends.reference import ReferenceBackend
+from trainer.graph.operations import all_sum
 
 GUARD = 256
 
@@ -60,3 +62,12 @@ def test_results_do_not_depend_on_the_thread_count(case):
     for first, *others in zip(*results, strict=True):
         for other in others:
             assert_array_equal(other, first)
+
+
+def test_the_host_changes_a_sum_between_kernels():
+    x, total = graph.placeholder("x", (graph.BATCH, 3)), graph.variable("total", (3,))
+    tripled = all_sum(x.sum(0), lambda values: np.multiply(values, 3, out=values))
+    backend = NativeBackend(2)
+    program = backend.compile(graph.Computation([x], [x * tripled], {total: total + tripled}), 8)
+    assert_array_equal(program.run(np.ones((5, 3)), rows=5, steps=4)[0], np.full((5, 3), 15))
+    assert_array_equal(backend.read(total), [60] * 3)

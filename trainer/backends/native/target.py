@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import math
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -38,12 +34,3 @@ def host_target(vector_bits: int = 512) -> Target:
     if vector_bits >= 256 and features.get("avx2") and features.get("fma"):
         return Target(triple, "x86-64-v3", "", 8, 16)
     return Target(triple, "x86-64", "", 4, 16)
-
-
-def allowed_cores() -> int:
-    """The cores that this process may run on, or fewer if its container has a quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
