@@ -12,9 +12,14 @@ def pytest_addoption(parser):
     )
 
 
+def _needs_gpu(report):
+    # The report of a module that is skipped whole has no keywords.
+    return "gpu" in getattr(report, "keywords", ())
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    skipped = [report for report in reporter.stats.get("skipped", []) if "gpu" not in report.keywords]
+    skipped = [report for report in reporter.stats.get("skipped", []) if not _needs_gpu(report)]
     if skipped and session.config.getoption("--fail-on-skip"):
         for report in skipped:
             reporter.write_line(f"must not be skipped: {report.nodeid}", red=True)
