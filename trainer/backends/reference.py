@@ -183,6 +183,11 @@ def _weight_gradient(shape: Sizes, args: Sequence[Geometry], x: Array, upstream:
     return result
 
 
+def _all_sum(shape: Sizes, args: Sequence[Callable[[Array], None]], x: Array) -> Array:
+    args[0](flat := x.flatten())
+    return flat.reshape(shape)
+
+
 def _sum(shape: Sizes, args: Sequence[Sizes], x: Array) -> Array:
     # NumPy adds along outer axes one value at a time, which in float32 would drift on long sums.
     return np.asarray(x.sum(args[0], np.float64 if x.dtype.kind == "f" else None))
@@ -232,6 +237,7 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "fold": _fold,
     "concat": lambda shape, args, *parts: np.concatenate(parts, *args),
     "sum": _sum,
+    "all_sum": _all_sum,
     "max": lambda shape, args, x: x.max(*args),
     "contract": lambda shape, args, *pair: np.einsum("{},{}->{}".format(*args), *pair, optimize=True),
     "convolution": _convolution,

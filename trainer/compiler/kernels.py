@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -135,11 +135,27 @@ class Repeat:
         return set().union(*(kernel.writes for kernel in self.kernels))
 
 
-Step = Kernel | Repeat
+@dataclass(frozen=True)
+class Exchange:
+    """The host calls `function` on a buffer's values, as a flat array that it changes in place."""
+
+    buffer: Buffer
+    function: Callable[[Any], None]
+
+    @property
+    def reads(self) -> set[Buffer]:
+        return {self.buffer}
+
+    @property
+    def writes(self) -> set[Buffer]:
+        return {self.buffer}
+
+
+Step = Kernel | Repeat | Exchange
 
 
 def kernels_of(step: Step) -> tuple[Kernel, ...]:
-    return step.kernels if isinstance(step, Repeat) else (step,)
+    return step.kernels if isinstance(step, Repeat) else (step,) if isinstance(step, Kernel) else ()
 
 
 def volume(axes: Iterable[Axis]) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from trainer.compiler.expressions import Buffer, Expression, Lookup, cast, load
 from trainer.compiler.fusion import fuse
 from trainer.compiler.index import ZERO, Index, contiguous_strides
-from trainer.compiler.kernels import Kernel, Repeat, Step, Store
+from trainer.compiler.kernels import Exchange, Kernel, Repeat, Step, Store
 from trainer.compiler.storage import TRANSFORMS, operands, stored_tensors
 from trainer.compiler.transforms import transformed
 from trainer.compiler.values import Indices, Place, Values, time_index
@@ -55,6 +55,9 @@ class Lowering:
                 self.places[tensor] = self._place(tensor, tensor.shape, tensor.dtype, given=True)
             elif tensor.op == "scan":
                 self._scan(tensor)
+            elif tensor.op == "all_sum":
+                self.places[tensor] = place = self._temporary(tensor)
+                self.steps += [self._copy(tensor.inputs[0], place), Exchange(place.buffer, tensor.args[0])]
             elif tensor in self.stored and tensor.loop is None:
                 self.steps += self._compute(tensor, self._temporary(tensor))
         self.outputs = [self._place(object(), output.shape, output.dtype) for output in computation.outputs]

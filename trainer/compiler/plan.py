@@ -52,7 +52,10 @@ def map_kernels(steps: Iterable[Step], rule: Callable[[Kernel], Iterable[Kernel]
     result: list[Step] = []
     for step in steps:
         kernels = [new for kernel in kernels_of(step) for new in rule(kernel)]
-        result += [Repeat(step.length, tuple(kernels))] if isinstance(step, Repeat) else kernels
+        if isinstance(step, Repeat):
+            result.append(Repeat(step.length, tuple(kernels)))
+        else:
+            result += kernels if isinstance(step, Kernel) else [step]
     return result
 
 

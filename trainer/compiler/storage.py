@@ -14,7 +14,7 @@ CONTRACTIONS = frozenset(
     {"contract", "convolution", "convolution_input_gradient", "convolution_weight_gradient"}
 )
 TRANSFORMS = frozenset({"transform_tiles", "place_tiles"})
-_ALWAYS_STORED = CONTRACTIONS | TRANSFORMS | {"sum", "max", "concat", "scatter_add", "copy"}
+_ALWAYS_STORED = CONTRACTIONS | TRANSFORMS | {"sum", "max", "concat", "scatter_add", "copy", "all_sum"}
 # Rough instruction counts; any other elementwise primitive counts as one.
 _COSTS = {
     **dict.fromkeys(["exp", "log", "log1p", "tanh", "sigmoid", "erf", "quotient", "remainder"], 12),

@@ -49,7 +49,7 @@ def _maps(kernel: int) -> _Maps:
         return _Maps(*[((1.0,),)] * 3)
 
     def powers(count: int) -> list[list[float]]:
-        return [*([point**power for power in range(count)] for point in _POINTS), [0] * (count - 1) + [1]]
+        return [*([point**power for power in range(count)] for point in _POINTS), [0.0] * (count - 1) + [1.0]]
 
     others = [[other for other in _POINTS if other != point] for point in _POINTS]
     inputs = [[*polyfromroots(roots), 0] for roots in others] + [list(polyfromroots(_POINTS))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from trainer.graph.tensor import BATCH, DType, Operand, Size, Tensor, constant, elementwise, labelled, resized
 
@@ -160,6 +161,14 @@ def convolution(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     if min(sizes) < 1 or x.size(3) != weight.size(2) * geometry.groups or weight.size(3) % geometry.groups:
         raise ValueError(f"cannot convolve {x} with {weight} under {geometry}")
     return Tensor("convolution", (x, weight), (x.shape[0], *sizes, weight.size(3)), "float", (geometry,))
+
+
+def all_sum(x: Tensor, add_up: Callable[[Any], None]) -> Tensor:
+    """The sum of `x` over all processes, which `add_up` makes in place in a flat array on the host.
+
+    `x` has no batch axis and is outside any scan. Only dependence orders two such sums.
+    """
+    return Tensor("all_sum", (x,), x.shape, x.dtype, (add_up,))
 
 
 def copy(x: Tensor, order: Sequence[int] | None = None) -> Tensor:

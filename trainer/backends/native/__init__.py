@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 from trainer.backends.interface import Array, Backend
 from trainer.backends.native.program import NativeProgram
 from trainer.backends.native.rewrites import rewrite
-from trainer.backends.native.target import Target, allowed_cores, host_target
+from trainer.backends.native.target import Target, host_target
 from trainer.compiler import Layout, make_plan
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import Lifetimes, pack
+from trainer.cores import allowed_cores
+from trainer.errors import InputError
 from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete, fixed_size
 
 _CACHE_LINE = 64
@@ -23,6 +25,8 @@ _LAYOUT = Layout(alignment=16, avoided_multiple=256)
 
 class NativeBackend(Backend):
     def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise InputError(f"threads must be at least 1, not {threads}.")
         self.threads = threads or allowed_cores()
         self.target = target or host_target()
         plural = "s" if self.threads > 1 else ""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from trainer.backends.native.emission import Nest
 from trainer.backends.native.target import Target
 from trainer.backends.native.tiling import ROW_MULTIPLE, Tile, can_pack, choose_tile, loop_bounds
 from trainer.compiler.expressions import Buffer, Load, load
 from trainer.compiler.index import Axis, Index, flatten
-from trainer.compiler.kernels import BATCH_AXIS, Kernel, Repeat, Step, Store, volume
+from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, Repeat, Step, Store, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.splitting import split_reduction
 
@@ -42,14 +43,22 @@ class Job:
     """A packed panel, of which each thread has its own."""
     task_multiple: int = 1
     """Rows that one task must take together, because they add to one partial sum."""
+    exchange: Exchange | None = None
+    """What a job with no calls does instead."""
 
-    @property
+    @cached_property
     def reads(self) -> set[Buffer]:
-        return set().union(*(call.kernel.reads for call in self.calls))
+        return (
+            self.exchange.reads if self.exchange else set().union(*(call.kernel.reads for call in self.calls))
+        )
 
-    @property
+    @cached_property
     def writes(self) -> set[Buffer]:
-        return set().union(*(call.kernel.writes for call in self.calls))
+        return (
+            self.exchange.writes
+            if self.exchange
+            else set().union(*(call.kernel.writes for call in self.calls))
+        )
 
     @property
     def cycles(self) -> float:
@@ -66,8 +75,8 @@ class Job:
 def make_jobs(steps: Sequence[Step], target: Target) -> list[Job]:
     jobs: list[Job] = []
     for step in steps:
-        if isinstance(step, Repeat):
-            jobs += _loop_jobs(step, target)
+        if not isinstance(step, Kernel):
+            jobs += _loop_jobs(step, target) if isinstance(step, Repeat) else [Job((), False, exchange=step)]
             continue
         axis = step.reduce_axes[0] if step.reductions else None
         if axis and axis.name == BATCH_AXIS and (chunk := _batch_chunk(step, axis)):

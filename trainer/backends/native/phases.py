@@ -145,8 +145,8 @@ def _slice_and_task_rows(jobs: Sequence[Job], capacity: int, threads: int) -> tu
 
 
 def _parts(job: Job, capacity: int, threads: int) -> list[Task]:
-    nest = job.calls[-1].nest
-    if nest.part is None:
+    nest = job.calls[-1].nest if job.calls else None
+    if nest is None or nest.part is None:
         return [Task([job], (0, capacity), (0, 0), capacity)]
     step = nest.tile.step(nest.part)
     tiles = ceiling(nest.part.extent, step)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -20,14 +19,16 @@ from trainer.backends.native.phases import Phase, make_phases
 from trainer.backends.native.tiling import ROW_MULTIPLE
 from trainer.compiler import Plan
 from trainer.compiler.expressions import Buffer
+from trainer.compiler.kernels import Exchange
 from trainer.compiler.memory import lifetimes, round_up
-from trainer.graph import Computation
+from trainer.graph import NUMPY_TYPES, Computation
 
 if TYPE_CHECKING:
     from trainer.backends.native import NativeBackend
 
 _DRIVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3)
-_YIELD = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined, unused-ignore]
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 6)
+_YIELD = ctypes.CDLL(None).sched_yield
 # A run shorter than this is over before another thread would have woken.
 _SHARED_RUN_CYCLES = 400_000
 _CLOCKS_WORD = 6
@@ -49,7 +50,8 @@ class NativeProgram(Program):
             HostView(self.memory[0][place.buffer], place, x, capacity)
             for place, x in zip(plan.outputs, computation.outputs, strict=True)
         ]
-        self.calls: list[Call] = []
+        self.calls: list[Call | None] = []
+        self.callbacks: list[object] = []
         self.clocks: Array | None = None
         self.timed_seconds = self.timed_steps = 0.0
         self.arrays = self._tabulate()
@@ -84,7 +86,7 @@ class NativeProgram(Program):
 
         self.clocks = clocks = np.zeros((self.backend.threads, len(self.calls) + 1), np.int64)
         self.tables[_CLOCKS_WORD] = clocks.ctypes.data
-        repeats = [job.repeats for phase in self.phases for job in phase.jobs for _ in job.calls]
+        repeats = [job.repeats for phase in self.phases for job in phase.jobs for _ in job.calls or [None]]
 
         def report() -> list[Timing]:
             if not self.timed_steps:
@@ -94,6 +96,8 @@ class NativeProgram(Program):
             rates = peak_rates(self.backend.target)
             timings = [
                 timing(call.kernel, float(spent), runs, rates)
+                if call
+                else Timing("exchange", "sum", spent, 0)
                 for call, spent, runs in zip(self.calls, seconds, repeats, strict=True)
             ]
             return [*timings, Timing("waiting", "barriers", self.backend.threads * step - seconds.sum(), 0)]
@@ -117,6 +121,11 @@ class NativeProgram(Program):
         sizes = {buffer: buffer.bytes(rows) for buffer, rows in private.items()}
         return [shared | self.backend.reserve(sizes, spans) for _ in range(self.backend.threads)]
 
+    def _callback(self, exchange: Exchange) -> int:
+        values = self.memory[0][exchange.buffer].view(NUMPY_TYPES[exchange.buffer.dtype])
+        self.callbacks.append(callback := _KERNEL(lambda *arguments: exchange.function(values)))
+        return ctypes.cast(callback, ctypes.c_void_p).value or 0
+
     def _tabulate(self) -> Sequence[Array]:
         """The task bounds, tasks, calls and buffers, as `emit_driver` describes them."""
         bounds, tasks = [0], []
@@ -130,7 +139,10 @@ class NativeProgram(Program):
                     calls.append([0, 2 * len(buffers), 0, 0])
                     buffers += [(buffer, _row_bytes(buffer, phase)) for buffer in call.kernel.buffers]
                     self.calls.append(call)
-                calls[-1][2:] = len(job.calls) - 1, job.repeats
+                if job.exchange:
+                    calls.append([self._callback(job.exchange), 0, 0, 0])
+                    self.calls.append(None)
+                calls[-1][2:] = len(calls) - first - 1, job.repeats
                 spans[id(job)] = first, len(calls)
             for own in phase.tasks:
                 tasks += [
@@ -138,10 +150,9 @@ class NativeProgram(Program):
                     for jobs, rows, part, step in own
                 ]
                 bounds.append(len(tasks))
-        for row, address in zip(
-            calls, addresses([call.nest for call in self.calls], self.backend.target), strict=True
-        ):
-            row[0] = address
+        compiled = iter(addresses([call.nest for call in self.calls if call], self.backend.target))
+        for row in calls:
+            row[0] = row[0] or next(compiled)
         starts = [{buffer: array.ctypes.data for buffer, array in memory.items()} for memory in self.memory]
         words = [[word for buffer, size in buffers for word in (start[buffer], size)] for start in starts]
         return [np.array(table, np.int64) for table in (bounds, tasks, calls, words)]
