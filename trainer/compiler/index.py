@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 T = TypeVar("T")
@@ -17,19 +17,25 @@ T = TypeVar("T")
 class _Interning(type):
     """Equal nodes are one object, so comparing is cheap and common subexpressions are shared."""
 
-    table: ClassVar[weakref.WeakValueDictionary[Any, Any]] = weakref.WeakValueDictionary()
+    table: ClassVar[dict[tuple[Any, ...], weakref.ref[Any]]] = {}
     serials = itertools.count()
     lock = threading.Lock()
 
     def __call__(cls: type[T], *fields: Any) -> T:
-        key = (cls, *fields)
+        # Compiling spends much of its time here, hence the bare dictionary and no call of __init__.
+        key, table = (cls, *fields), _Interning.table
         with _Interning.lock:
-            node = _Interning.table.get(key)
+            known = table.get(key)
+            node: Any = known() if known else None
             if node is None:
-                node = _Interning.table[key] = type.__call__(cls, *fields)
-                axes = [node] if isinstance(node, Axis) else []
-                node.__dict__["serial"] = next(_Interning.serials)
-                node.__dict__["axes"] = frozenset(axes).union(*[child.axes for child in node.children])
+                node = object.__new__(cls)
+                state = node.__dict__
+                state.update(zip(node.__match_args__, fields, strict=True), serial=next(_Interning.serials))
+                axes = frozenset([node] if cls is Axis else ())
+                for child in node.children:
+                    axes = child.axes if axes <= child.axes else axes | child.axes
+                state["axes"] = axes
+                table[key] = weakref.ref(node, functools.partial(table.pop, key))
         return node  # type: ignore[no-any-return]
 
 
@@ -97,7 +103,7 @@ class Index(Node):
         """The sum of the parts, each times its factor."""
         terms: dict[Atom, int] = {}
         for part, factor in parts:
-            index = Index.of(part)
+            index = part if isinstance(part, Index) else Index.of(part)
             constant += index.constant * factor
             for atom, coefficient in index.terms:
                 terms[atom] = terms.get(atom, 0) + coefficient * factor
@@ -112,7 +118,9 @@ class Index(Node):
         return Index.total(zip(children, (factor for _, factor in self.terms), strict=True), self.constant)
 
     def __add__(self, other: Index | int) -> Index:
-        return Index.total([(self, 1), (Index.of(other), 1)])
+        if isinstance(other, int):
+            return Index(self.terms, self.constant + other)
+        return Index.total([(self, 1), (other, 1)])
 
     def __sub__(self, other: Index | int) -> Index:
         return Index.total([(self, 1), (Index.of(other), -1)])
@@ -144,7 +152,7 @@ class Index(Node):
     def has_quotient(self) -> bool:
         return any(isinstance(atom, Quotient) for atom, _ in self.terms)
 
-    @cached_property
+    @functools.cached_property
     def bounds(self) -> tuple[int, int]:
         """Values that the index stays between."""
         reaches = [(atom.extent - 1) * factor for atom, factor in self.terms]
@@ -202,23 +210,28 @@ def walk(roots: Iterable[Node], stop: type[Node] | tuple[()] = ()) -> list[Node]
     """Every node under the roots, children first, not looking inside nodes of the type `stop`."""
     order: list[Node] = []
     seen: set[Node] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        node, expanded = pending.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            if not isinstance(node, stop):
-                pending.extend((child, False) for child in reversed(node.children) if child not in seen)
+    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    while path:
+        parent, children = path[-1]
+        for node in children:
+            if node not in seen:
+                seen.add(node)
+                path.append((node, iter(() if isinstance(node, stop) else node.children)))
+                break
+        else:
+            path.pop()
+            if parent is not None:
+                order.append(parent)
     return order
 
 
-def substitute(roots: Sequence[Node], replacements: Mapping[Any, Any]) -> list[Any]:
-    """The roots with some nodes replaced. An axis may be replaced by an index."""
+def substitute(
+    roots: Sequence[Node], replacements: Mapping[Any, Any], order: Sequence[Node] = ()
+) -> list[Any]:
+    """The roots with some nodes replaced, an axis possibly by an index. `order` is their walk, if at hand."""
     new: dict[Node, Any] = dict(replacements)
-    for node in walk(roots):
-        if node not in new and any(child in new for child in node.children):
-            new[node] = node.rebuilt([new.get(child, child) for child in node.children])
+    changed = new.keys()
+    for node in order or walk(roots):
+        if not changed.isdisjoint(children := node.children) and node not in new:
+            new[node] = node.rebuilt([new.get(child, child) for child in children])
     return [new.get(root, root) for root in roots]

@@ -92,7 +92,9 @@ class Kernel:
         return volume(self.axes) * volume(self.reduce_axes)
 
     def substituted(self, replacements: Mapping[Any, Any], **changes: Any) -> Kernel:
-        parts = substitute([*(part for store in self.stores for part in store), *self.guards], replacements)
+        parts = substitute(
+            [*(part for store in self.stores for part in store), *self.guards], replacements, self.nodes
+        )
         stores = tuple(Store(*parts[3 * number : 3 * number + 3]) for number in range(len(self.stores)))
         return replace(self, stores=stores, guards=undecided(parts[3 * len(stores) :]), **changes)
 

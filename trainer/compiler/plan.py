@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from trainer.compiler.expressions import Buffer
@@ -30,6 +32,19 @@ class Plan:
         return {place.buffer for place in (*self.inputs, *self.outputs)}
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many small objects that all stay in use, which Python would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def make_plan(computation: Computation, capacity: int, layout: Layout) -> Plan:
     lowering = Lowering(computation, capacity, layout)
     places = lowering.places
@@ -41,7 +56,9 @@ def make_plan(computation: Computation, capacity: int, layout: Layout) -> Plan:
 
     def finished(kernel: Kernel) -> list[Kernel]:
         stores = tuple(store for store in kernel.stores if store.buffer in needed)
-        return [simplify_axes(replace(kernel, stores=stores))] if stores else []
+        if not stores:
+            return []
+        return [simplify_axes(kernel if stores == kernel.stores else replace(kernel, stores=stores))]
 
     inputs = [places[tensor] for tensor in computation.inputs]
     return Plan(map_kernels(steps, finished), inputs, lowering.outputs, given)

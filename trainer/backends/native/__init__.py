@@ -15,6 +15,7 @@ from trainer.backends.native.target import Target, host_target
 from trainer.compiler import Layout, make_plan
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import Lifetimes, pack
+from trainer.compiler.plan import collector_paused
 from trainer.cores import allowed_cores
 from trainer.errors import InputError
 from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete, fixed_size
@@ -34,6 +35,7 @@ class NativeBackend(Backend):
         self.helpers = ThreadPoolExecutor(max(1, self.threads - 1), "trainer")
         self.variables: dict[Tensor, Array] = {}
 
+    @collector_paused()
     def compile(self, computation: Computation, capacity: int = 1) -> NativeProgram:
         plan = make_plan(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
         return NativeProgram(self, computation, plan, capacity)

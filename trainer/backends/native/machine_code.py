@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
 
@@ -12,6 +13,7 @@ from trainer.backends.native.driver import emit_driver
 from trainer.backends.native.emission import Nest, emit
 from trainer.backends.native.target import Target
 
+_BATCH = 6
 _lock = threading.Lock()
 _addresses: dict[tuple[Nest | None, Target], int] = {}
 # An engine owns its code, which programs go on calling by address.
@@ -47,6 +49,13 @@ def addresses(nests: Iterable[Nest | None], target: Target) -> list[int]:
     wanted = [(nest, target) for nest in nests]
     with _lock:
         if missing := [key for key in dict.fromkeys(wanted) if key not in _addresses]:
-            functions = [emit(nest, target) if nest else emit_driver(target) for nest, _ in missing]
-            _addresses.update(zip(missing, load_functions(functions, target), strict=True))
+            # LLVM compiles one batch, without the interpreter's lock, while Python writes the next.
+            with ThreadPoolExecutor(1) as compiler:
+                batches = []
+                for first in range(0, len(missing), _BATCH):
+                    nests = [nest for nest, _ in missing[first : first + _BATCH]]
+                    functions = [emit(nest, target) if nest else emit_driver(target) for nest in nests]
+                    batches.append(compiler.submit(load_functions, functions, target))
+                starts = [address for batch in batches for address in batch.result()]
+            _addresses.update(zip(missing, starts, strict=True))
         return [_addresses[key] for key in wanted]

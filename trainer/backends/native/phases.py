@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trainer.backends.native.jobs import CACHED_FLOATS, Job
+from trainer.backends.native.recomputation import with_recomputation
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import ceiling, round_up
 
@@ -47,6 +48,7 @@ class Phase:
 
 
 def make_phases(jobs: Sequence[Job], lasting: Collection[Buffer], capacity: int, threads: int) -> list[Phase]:
+    jobs = with_recomputation(jobs, _phase_numbers(jobs), lasting, capacity)
     numbered: defaultdict[int, Phase] = defaultdict(Phase)
     for job, number in zip(jobs, _phase_numbers(jobs), strict=True):
         (numbered[number].by_rows if job.by_rows else numbered[number].others).append(job)

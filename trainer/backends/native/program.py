@@ -122,7 +122,7 @@ class NativeProgram(Program):
         return [shared | self.backend.reserve(sizes, spans) for _ in range(self.backend.threads)]
 
     def _callback(self, exchange: Exchange) -> int:
-        values = self.memory[0][exchange.buffer].view(NUMPY_TYPES[exchange.buffer.dtype])
+        values: Array = self.memory[0][exchange.buffer].view(NUMPY_TYPES[exchange.buffer.dtype])
         self.callbacks.append(callback := _KERNEL(lambda *arguments: exchange.function(values)))
         return ctypes.cast(callback, ctypes.c_void_p).value or 0
 

@@ -98,7 +98,7 @@ def _sizes(kernel: Kernel, vector: Axis | None, row: Axis | None, target: Target
     heights: Sequence[int] = [1]
     if row:
         heights = range(2, min(row.extent, 16) + 1) if kernel.reductions else [target.lanes]
-    operations = sum(_operation_cost(node) for node in kernel.inner_nodes)
+    operations = sum(operation_cost(node) for node in kernel.inner_nodes)
     for count in counts:
         for height in heights:
             tile = Tile(vector, count * lanes, row, height)
@@ -117,7 +117,7 @@ def _suits_batch(batch: Axis | None, tile: Tile) -> bool:
     )
 
 
-def _operation_cost(node: Node) -> int:
+def operation_cost(node: Node) -> int:
     return _OPERATION_COSTS.get(node.op, 1) if isinstance(node, Apply) else 0
 
 
@@ -147,7 +147,7 @@ class _Estimate:
                 )
                 memory[2 * (row in axes) + (vector in axes)] += self._load_cost(node)
             elif node not in fused:
-                arithmetic[kind] += _operation_cost(node)
+                arithmetic[kind] += operation_cost(node)
         if not stores:
             arithmetic[3] += len(self.kernel.reductions)
         elif vector in self.kernel.reduce_axes:
