@@ -27,6 +27,7 @@ from trainer.cli.options import (
 @set_option
 @click.option("--resume", is_flag=True, help="Continue from the folder's checkpoint.")
 @click.option("--overwrite", is_flag=True, help="Replace the run that the folder holds.")
+@click.option("--profile", is_flag=True, help="Also print the time of each layer and kernel, and its floor.")
 def train(
     config: Path,
     out: Path | None,
@@ -36,10 +37,11 @@ def train(
     overrides: tuple[str, ...],
     resume: bool,
     overwrite: bool,
+    profile: bool,
 ) -> None:
     """Train a model, then score its best weights."""
     from trainer.cli.progress import console_observer
-    from trainer.cli.tables import scores_table
+    from trainer.cli.tables import profile_tables, scores_table
 
     with console_observer() as observer:
         run = trainer.train(
@@ -51,8 +53,11 @@ def train(
             device=device,
             resume=resume,
             overwrite=overwrite,
+            profile=profile,
             observer=observer,
         )
+    if run.profile:
+        click.echo(profile_tables(run.profile) + "\n")
     click.echo(scores_table(run.metrics, run.classes))
     click.echo(f"\nThe weights of epoch {run.best_epoch} are in {run.model_path}")
 

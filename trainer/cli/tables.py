@@ -1,9 +1,13 @@
 """Results as aligned text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trainer.backends.interface import Timing
 
 _MAX_CLASSES_SHOWN = 20
+_MAX_KERNELS_SHOWN = 15
 
 
 def number(value: float | None) -> str:
@@ -45,6 +49,30 @@ def scores_table(splits: Mapping[str, Mapping[str, Any] | None], classes: Sequen
         rows = [[name, *map(number, counts)] for name, counts in zip(classes, matrix, strict=True)]
         parts.append(_aligned([["true \\ predicted", *classes], *rows], 1))
     return "\n\n".join(parts)
+
+
+def profile_tables(timings: Sequence["Timing"]) -> str:
+    """Time by layer, then the kernels that are furthest above their floor."""
+    total = sum(timing.seconds for timing in timings)
+
+    def figures(group: Sequence["Timing"]) -> list[str]:
+        seconds, floor = sum(each.seconds for each in group), sum(each.floor for each in group)
+        return [f"{seconds * 1e6:,.1f}", f"{floor * 1e6:,.1f}", f"{seconds / total:.1%}"]
+
+    layers: dict[str, list[Timing]] = {}
+    for timing in timings:
+        layers.setdefault(timing.label.removesuffix(" packing").removesuffix(" gradient"), []).append(timing)
+    by_layer = [[name, *figures(group)] for name, group in [*layers.items(), ("total", list(timings))]]
+    worst = sorted(timings, key=lambda timing: timing.floor - timing.seconds)[:_MAX_KERNELS_SHOWN]
+    by_kernel = [[timing.label, timing.kernel, *figures([timing])] for timing in worst]
+    headings = ["time", "floor", "share"]
+    return "\n\n".join(
+        [
+            "Microseconds a step, added over all threads. A fused kernel counts toward its first layer.",
+            _aligned([["layer", *headings], *by_layer], 1),
+            _aligned([["largest gaps", "kernel", *headings], *by_kernel], 2),
+        ]
+    )
 
 
 def _shape(shape: Sequence[int] | None) -> str:

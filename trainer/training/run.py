@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer.backends import open_backend
+from trainer.backends.interface import Timing
 from trainer.config.loader import ConfigSource, read_config, to_yaml
 from trainer.config.overrides import Overrides, with_override
 from trainer.data import Examples
@@ -36,6 +37,8 @@ class Run:
     history: list[Record] = dataclasses.field(repr=False)
     best_epoch: int
     classes: tuple[str, ...]
+    profile: list[Timing] = dataclasses.field(default_factory=list, repr=False)
+    """If it was asked for: each kernel's processor time in an average step."""
 
 
 def validate(
@@ -59,6 +62,7 @@ def train(
     device: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    profile: bool = False,
     on_epoch: Callable[[Record], object] | None = None,
     observer: Observer | None = None,
 ) -> Run:
@@ -88,13 +92,14 @@ def train(
         loop = Loop(plan, start, opened, folder, observer)
         del start
         _announce(loop)
+        timings = loop.program.profile() if profile else list
         loop.run(on_epoch)
         if len(loop.history) < plan.config.training.epochs:
             observer.note(f"Stopped early: {plan.config.training.early_stopping.metric} no longer improved.")
         splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n")
-        return _finished(plan, folder, loop.history)
+        return dataclasses.replace(_finished(plan, folder, loop.history), profile=timings())
 
 
 def _new_start(plan: Plan, folder: RunFolder, observer: Observer, borrow: bool) -> Checkpoint:

@@ -10,6 +10,7 @@ from trainer.graph import BATCH, Computation, Tensor
 from trainer.layers import Network, row_losses
 from trainer.layers.encodings import augment, encode_inputs, encode_targets, gather
 from trainer.model.definition import graph_dtype
+from trainer.training.averaging import WeightAverage
 from trainer.training.optimizers import Optimizer
 
 # The last part of a random key tells its uses apart. Layers count up from 1.
@@ -35,14 +36,16 @@ class Step:
     """The sum of the weighted losses of this epoch's rows so far."""
     loss_weight: Tensor
     optimizer: Optimizer
+    average: WeightAverage
 
     @property
     def state(self) -> dict[str, Tensor]:
         """The variables that, with the weights, fix all later steps. They start as zeros."""
         own = (self.counter, self.loss_total, self.loss_weight)
-        return {variable.name: variable for variable in own} | self.optimizer.state
+        return {variable.name: variable for variable in own} | self.optimizer.state | self.average.state
 
 
+@graph.labelled("input")
 def build_step(config: Spec, network: Network, examples: Examples) -> Step:
     """The step of a config whose loss is complete. Allocates nothing."""
     preprocessing, count = examples.preprocessing, len(examples)
@@ -65,14 +68,19 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
         graph.random_key(config.seed, counter, _AUGMENTING),
     )
     forward = network.build(encode_inputs(preprocessing, raw, network.parameter), counter)
-    losses = row_losses(config.loss, forward.output, encode_targets(preprocessing, raw), raw.get("weights"))
-    epochs = config.training.epochs
-    optimizer = Optimizer(
-        config.optimizer, losses.mean(), network.trainable, counter, steps_per_epoch, epochs
-    )
+    with graph.labelled("loss"):
+        losses = row_losses(
+            config.loss, forward.output, encode_targets(preprocessing, raw), raw.get("weights")
+        )
+        loss = losses.mean()
+    with graph.labelled("optimizer"):
+        epochs = config.training.epochs
+        optimizer = Optimizer(config.optimizer, loss, network.trainable, counter, steps_per_epoch, epochs)
 
     loss_total, loss_weight = graph.variable("loss_total"), graph.variable("loss_weight")
     updates = {counter: counter + 1, **forward.updates, **optimizer.updates}
+    average = WeightAverage(network, updates, counter, config.training.average_epochs * steps_per_epoch)
+    updates |= average.updates
     for variable, added in ((loss_total, losses.total()), (loss_weight, losses.total_weight())):
         updates[variable] = graph.where(batch_number > 0, variable, 0) + added
     return Step(
@@ -86,4 +94,5 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
         loss_total=loss_total,
         loss_weight=loss_weight,
         optimizer=optimizer,
+        average=average,
     )
