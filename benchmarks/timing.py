@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -45,7 +46,7 @@ def config_of(job, folder, batches, epochs=1):
     }
 
 
-def ours(job, threads=None, backend="native"):
+def ours(job, threads=None, backend="native", pick=min):
     """A step's share of the best epoch of a real run, so shuffling, gathering and the loss are included."""
     import trainer
 
@@ -54,7 +55,7 @@ def ours(job, threads=None, backend="native"):
         with tempfile.TemporaryDirectory() as folder:
             config = config_of(job, folder, batches, epochs)
             run = trainer.train(config, out=f"{folder}/run", threads=threads, backend=backend)
-        seconds = min(record["seconds"] for record in run.history[1:]) / batches
+        seconds = pick(record["seconds"] for record in run.history[1:]) / batches
         batches = max(2, min(int(ROUND_SECONDS / seconds), 500))
     return seconds
 
@@ -83,6 +84,7 @@ def jax(job):
 CONTESTANTS = {
     "ours": ours,
     "ours-1-thread": lambda job: ours(job, threads=1),
+    "ours-typical": lambda job: ours(job, pick=statistics.mean),
     "pytorch": pytorch,
     "torch.compile": lambda job: pytorch(job, compiled=True),
     "jax": jax,

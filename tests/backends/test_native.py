@@ -1,12 +1,22 @@
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.graph.primitive_cases import CASES
+from tests.graph.primitive_cases import CASES, SAME, Case, normalized
 from trainer import graph
 from trainer.backends.native import NativeBackend
-from trainer.backends.native.target import host_target
+from trainer.backends.native.driver import emit_driver
+from trainer.backends.native.emission import emit
+from trainer.backends.native.jobs import make_jobs
+from trainer.backends.native.machine_code import module_of, target_machine
+from trainer.backends.native.profile import arithmetic, peak_rates
+from trainer.backends.native.rewrites import rewrite
+from trainer.backends.native.target import Target, host_target
 from trainer.backends.reference import ReferenceBackend
+from trainer.compiler import Layout, make_plan
+from trainer.graph import Geometry
 from trainer.graph.operations import all_sum
 
 GUARD = 256
@@ -71,3 +81,71 @@ def test_the_host_changes_a_sum_between_kernels():
     program = backend.compile(graph.Computation([x], [x * tripled], {total: total + tripled}), 8)
     assert_array_equal(program.run(np.ones((5, 3)), rows=5, steps=4)[0], np.full((5, 3), 15))
     assert_array_equal(backend.read(total), [60] * 3)
+
+
+def test_code_for_64_bit_arm_compiles():
+    target = Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
+    nests = []
+    for case in CASES[::4]:
+        plan = make_plan(rewrite(case.build(8)[0], 8, target.lanes), 8, Layout())
+        nests += [call.nest for job in make_jobs(plan.steps, target) for call in job.calls]
+    module = module_of([emit_driver(target), *(emit(nest, target) for nest in nests)], target)
+    module.verify()
+    assert "fmla" in target_machine(target).emit_assembly(module)
+
+
+def test_winograd_and_recomputation_keep_a_large_normalized_network_right():
+    def network(x, first, second):
+        for weight in (first, second):
+            x = graph.convolution(x, weight * 0.05, Geometry(padding=SAME))
+            x = graph.maximum(normalized(x, (0, 1, 2)), -1e9)  # As cheap as a ReLU, with no kink to straddle.
+        return x
+
+    case = Case("network", [(graph.BATCH, 21, 18, 32), (3, 3, 32, 40), (3, 3, 40, 24)], network)
+    assert "place_tiles" in {tensor.op for tensor in rewrite(case.build(1)[0], 40, 16).tensors()}
+    assert_agrees(backend := GuardedBackend(3), case, 40, 37)
+    backend.assert_guards_intact()
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "values"),
+    [
+        (graph.exp, np.exp, np.linspace(-87, 88, 4001)),
+        (graph.log, np.log, np.geomspace(1e-37, 1e38, 4001)),
+        (graph.log1p, np.log1p, np.r_[np.geomspace(1e-30, 1e30, 3000), -np.geomspace(1e-30, 0.99, 1001)]),
+        (graph.tanh, np.tanh, np.r_[np.geomspace(1e-30, 1e30, 2000), np.linspace(-10, 10, 2001)]),
+        (graph.erf, np.vectorize(math.erf), np.r_[np.geomspace(1e-30, 1e30, 2000), np.linspace(-5, 5, 2001)]),
+    ],
+)
+def test_functions_are_within_a_few_units_in_the_last_place(function, exact, values):
+    x, values = graph.placeholder("x", values.shape), values.astype(np.float32)
+    (result,) = NativeBackend().compile(graph.Computation([x], [function(x)])).run(values)
+    assert_allclose(result, exact(values.astype(np.float64)), rtol=6e-7)
+
+
+def test_infinities_and_nan_pass_through_functions():
+    x = graph.placeholder("x", (5,))
+    program = NativeBackend().compile(graph.Computation([x], [graph.exp(x), graph.log(x), graph.sigmoid(x)]))
+    exponentials, logarithms, squashed = program.run([-np.inf, -200, 0, np.inf, np.nan])
+    assert_array_equal(exponentials, [0, 0, 1, np.inf, np.nan])
+    assert_array_equal(logarithms, [np.nan, np.nan, -np.inf, np.inf, np.nan])
+    assert_array_equal(squashed, [0, 0, 0.5, 1, np.nan])
+
+
+def test_long_sums_keep_their_precision():
+    x, values = graph.placeholder("x", (3_000_001,)), np.full(3_000_001, 0.1, np.float32)
+    (total,) = NativeBackend().compile(graph.Computation([x], [x.sum()])).run(values)
+    assert_allclose(total, 300_000.1, rtol=1e-4)
+
+
+def test_a_profile_names_each_layer_and_counts_a_matmuls_arithmetic():
+    x = graph.placeholder("x", (graph.BATCH, 64))
+    with graph.labelled("hidden"):
+        computation = graph.Computation([x], [x @ graph.variable("weight", (64, 48))])
+    program = NativeBackend(1).compile(computation, 32)
+    report = program.profile()
+    program.run(np.ones((32, 64)), rows=32, steps=10)
+    matmul, waiting = report()
+    assert (matmul.label, matmul.kernel, waiting.label) == ("hidden", "contraction 32x48 over 64", "waiting")
+    assert matmul.floor == pytest.approx(arithmetic(computation, 32) / peak_rates(host_target()).operations)
+    assert arithmetic(computation, 32) == 2 * 32 * 48 * 64
