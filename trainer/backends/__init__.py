@@ -5,14 +5,14 @@ from __future__ import annotations
 from trainer.backends.interface import Backend, Program
 from trainer.errors import InputError
 
-__all__ = ["Backend", "Program", "check_backend", "open_backend"]
+__all__ = ["GPU_BACKENDS", "Backend", "Program", "check_backend", "open_backend"]
 
-_GPU_BACKENDS = ("gpu", "cuda", "wgpu")
+GPU_BACKENDS = ("gpu", "cuda", "wgpu")
 
 
 def check_backend(name: str) -> None:
     """Raise if this machine has no device for the backend. Takes up none."""
-    if name in _GPU_BACKENDS:
+    if name in GPU_BACKENDS:
         from trainer.backends.gpu import choose
 
         choose(name)
@@ -23,7 +23,7 @@ def open_backend(name: str = "native", threads: int | None = None, device: int |
 
     `threads` defaults to the cores that the process may use, and `device` numbers the backend's GPUs.
     """
-    if name in _GPU_BACKENDS:
+    if name in GPU_BACKENDS:
         from trainer.backends.gpu import open_gpu
 
         return open_gpu(name, device or 0)

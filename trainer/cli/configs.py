@@ -1,5 +1,8 @@
 """The commands that take or describe a config."""
 
+import io
+import shlex
+import sys
 from pathlib import Path
 
 import click
@@ -10,10 +13,50 @@ from trainer.cli.options import (
     PATH,
     Command,
     backend_option,
+    check_output,
     device_option,
+    overwrite_option,
     set_option,
     threads_option,
 )
+
+
+@click.command(cls=Command)
+@click.argument("data", type=PATH)
+@click.option("--target", multiple=True, metavar="COLUMN", help="The column to predict.")
+@click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out.")
+@click.option("--time", multiple=True, metavar="COLUMN", help="The column that makes the table a series.")
+@set_option
+@click.option("-o", "--output", type=PATH, metavar="CONFIG", help="Default: standard output.")
+@overwrite_option
+def init(
+    data: Path,
+    target: tuple[str, ...],
+    ignore: tuple[str, ...],
+    time: tuple[str, ...],
+    overrides: tuple[str, ...],
+    output: Path | None,
+    overwrite: bool,
+) -> None:
+    """Draft a config for a table, a series or a folder of images."""
+    from trainer.cli.progress import console_observer
+
+    check_output(output, [data], overwrite=overwrite)
+    with console_observer() as observer:
+        text = trainer.init(
+            data,
+            target=target,
+            ignore=ignore,
+            time=time,
+            overrides=overrides,
+            output=output,
+            overwrite=overwrite,
+            observer=observer,
+        )
+    if output:
+        click.echo(f"Wrote {output}. Next: train {shlex.quote(str(output))}", err=True)
+    else:
+        click.echo(text, nl=False)
 
 
 @click.command(cls=Command, context_settings=CONTEXT)
@@ -42,7 +85,11 @@ def train(
     """Train a model, then score its best weights."""
     from trainer.cli.progress import console_observer
     from trainer.cli.tables import profile_tables, scores_table
+    from trainer.parallel import join
 
+    if not join().leads:
+        # Every rank has the same results and errors, and the leader prints them.
+        sys.stdout = sys.stderr = io.StringIO()
     with console_observer() as observer:
         run = trainer.train(
             config,

@@ -10,7 +10,7 @@ import yaml
 
 from trainer.config.message import build_message, read_spec
 from trainer.config.nodes import MAX_BYTES, Entries, Entry, Items, Leaf, Node, from_python, from_yaml, is_null
-from trainer.config.overrides import Overrides, apply_overrides
+from trainer.config.overrides import Overrides, apply_settings, read_settings
 from trainer.config.schema import Struct, find_struct
 from trainer.config.spec import Route, Spec
 from trainer.config.walker import Walker, match_name
@@ -46,7 +46,12 @@ def read_config(source: ConfigSource, overrides: Overrides = None) -> Reading:
     root = from_python(source, Place("config")) if isinstance(source, Mapping) else _read_file(Path(source))
     if not isinstance(root, Entries):
         raise ConfigError(Fault(root.place, "A config is a mapping with at least 'data' and 'layers'."))
-    root = apply_overrides(_with_loss_lifted(root, struct), struct, overrides)
+    return read_tree(apply_settings(_with_loss_lifted(root, struct), struct, read_settings(overrides)))
+
+
+def read_tree(root: Node) -> Reading:
+    """Read a config that has been parsed, and whose overrides are in place."""
+    struct = find_struct(CONFIG)
     walker = Walker(Place(root.place.source))
     message = build_message(CONFIG, walker.walk(struct, _with_loss_lifted(root, struct), "the config"))
     spec = read_spec(CONFIG, message, walker.places)
@@ -97,6 +102,11 @@ def to_yaml(spec: Spec) -> str:
     return yaml.safe_dump(
         spec.plain(), sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
     )
+
+
+def is_path(value: Any) -> bool:
+    """Whether a value of a plain config names a file. Loading has made every path absolute."""
+    return isinstance(value, str) and os.path.isabs(value)
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -1,14 +1,13 @@
 """Checkpoints: a model file of the latest weights, with all that an exact resume needs."""
 
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from trainer.backends.interface import Array
-from trainer.config import Spec
-from trainer.config.loader import differences
+from trainer.config import Spec, make_spec
+from trainer.config.loader import CONFIG, differences, is_path
 from trainer.errors import InputError, ModelFileError
 from trainer.model.definition import Definition
 from trainer.model.file import pack_tensors, read_file, unpack_tensors, write_file
@@ -33,6 +32,10 @@ class Checkpoint:
     best_weights: dict[str, Array] = field(default_factory=dict)
     history: str = ""
     epoch_seconds: float = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For sending to other ranks. A Spec holds its schema, which cannot be pickled."""
+        return _unpickled, (vars(self) | {"config": self.config.plain()},)
 
     def write(self, path: Path, definition: Definition) -> None:
         fields = vars(self) | {name: pack_tensors(getattr(self, name)) for name in _TENSOR_LISTS}
@@ -60,7 +63,7 @@ class Checkpoint:
         reasons = [
             f"{key} was {_shown(old)}, and is now {_shown(new)}."
             for key, old, new in differences(self.config.plain(), config.plain())
-            if key not in _MAY_CHANGE and not (_is_path(old) and _is_path(new))
+            if key not in _MAY_CHANGE and not (is_path(old) and is_path(new))
         ]
         if data_fingerprint != self.data_fingerprint:
             reasons.append("The data, or the way it is split, has changed.")
@@ -74,8 +77,8 @@ class Checkpoint:
 _TENSOR_LISTS = ("weights", "state", "best_weights")
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str) and os.path.isabs(value)
+def _unpickled(fields: dict[str, Any]) -> Checkpoint:
+    return Checkpoint(make_spec(CONFIG, fields.pop("config")), **fields)
 
 
 def _shown(value: Any) -> str:

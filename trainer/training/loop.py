@@ -14,6 +14,7 @@ from trainer.files import write_whole
 from trainer.model import Model
 from trainer.model.file import pack_tensors, write_file
 from trainer.observer import Observer
+from trainer.parallel import Ranks
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.folder import RunFolder
 from trainer.training.history import History, Record
@@ -34,12 +35,19 @@ class Loop:
     """
 
     def __init__(
-        self, plan: Plan, start: Checkpoint, backend: Backend, folder: RunFolder, observer: Observer
+        self,
+        plan: Plan,
+        start: Checkpoint,
+        backend: Backend,
+        folder: RunFolder,
+        observer: Observer,
+        ranks: Ranks,
     ):
         self.plan = plan
         self.backend = backend
         self.folder = folder
         self.observer = observer
+        self.ranks = ranks
         self.step = step = plan.step
         self.training = plan.config.training
         self.history = History(self.training.early_stopping, start.history)
@@ -55,7 +63,7 @@ class Loop:
         self.program = backend.compile(step.computation, step.batch_size)
         if len(plan.dataset.validation):
             self.model.inference.program(True, self.model.inference.capacity)
-        self.signals = DeferredSignals()
+        self.signals = DeferredSignals(ranks)
         self.stretch = 1
         self.saved_at = self.history_written_at = time.monotonic()
         self.epoch_started_at = self.saved_at - start.epoch_seconds
@@ -78,8 +86,7 @@ class Loop:
                 raise DeviceError(f"{error}\nThe last checkpoint is kept. Continue with --resume.") from error
             self._save()
             self.signals.check()
-        if self.best_weights:
-            self.model.set_weights(self.best_weights)
+        self.model.set_weights(self.best_weights or self._weights_to_keep())
 
     def _train_epoch(self) -> None:
         step = self.step
@@ -102,14 +109,15 @@ class Loop:
         started = time.perf_counter()
         self.program.run(rows=self.step.batch_size, steps=steps)
         wanted = min(_STRETCH_SECONDS, self.training.checkpoint_seconds)
-        self.stretch = max(int(steps * wanted / max(time.perf_counter() - started, 1e-6)), 1)
+        fitting = int(steps * wanted / max(time.perf_counter() - started, 1e-6))
+        self.stretch = self.ranks.highest(max(fitting, 1))
         return steps
 
     def _pause(self, what: str, done: int, total: int) -> None:
         """A point at which the state is complete."""
         self.observer.progress(what, done, total)
         self.signals.check()
-        if time.monotonic() - self.saved_at >= self.training.checkpoint_seconds:
+        if self.ranks.highest(time.monotonic() - self.saved_at >= self.training.checkpoint_seconds):
             self._save()
 
     def _end_epoch(self) -> None:
@@ -120,7 +128,8 @@ class Loop:
         loss = total / weight if weight else 0.0
         record: Record = {"epoch": len(self.history) + 1, "train_loss": loss, "validation_loss": None}
         if rows := len(validation):
-            scores = self.model.score(validation, lambda done: self._validating(done, rows))
+            with step.average.in_place(self.backend):
+                scores = self.model.score(validation, lambda done: self._validating(done, rows))
             if scores["loss"] is None:
                 raise self._diverged("the validation loss")
             loss = record["validation_loss"] = scores["loss"]
@@ -129,9 +138,9 @@ class Loop:
         now = time.monotonic()
         record["seconds"], self.epoch_started_at = round(now - self.epoch_started_at, 6), now
         if rows and self.history.would_be_best(record):
-            self.best_weights = self._finite_weights()
+            self.best_weights = self._weights_to_keep()
         self.history.add(record)
-        if now - self.history_written_at >= _HISTORY_SECONDS:
+        if self.ranks.leads and now - self.history_written_at >= _HISTORY_SECONDS:
             self._write_history()
         self.observer.epoch_ended(dict(record), self.training.epochs)
 
@@ -147,8 +156,16 @@ class Loop:
                 raise self._diverged(name)
         return weights
 
+    def _weights_to_keep(self) -> dict[str, Array]:
+        with self.step.average.in_place(self.backend):
+            return self._finite_weights()
+
     def _save(self) -> None:
         weights = self._finite_weights()
+        self.ranks.by_leader(lambda: self._write_checkpoint(weights))
+        self.saved_at = time.monotonic()
+
+    def _write_checkpoint(self, weights: dict[str, Array]) -> None:
         checkpoint = Checkpoint(
             config=self.plan.config,
             data_fingerprint=self.plan.dataset.fingerprint,
@@ -162,8 +179,7 @@ class Loop:
         checkpoint.write(
             self.folder.checkpoint, dataclasses.replace(self.plan.definition, epoch=len(self.history))
         )
-        self._write_best(self.best_weights or weights)
-        self.saved_at = time.monotonic()
+        self._write_best(self.best_weights or self._weights_to_keep())
 
     def _write_best(self, weights: Mapping[str, Array]) -> None:
         definition = dataclasses.replace(self.plan.definition, epoch=self.history.best_epoch)
@@ -176,7 +192,7 @@ class Loop:
 
     def _diverged(self, what: str) -> TrainingError:
         if self.best_weights:
-            self._write_best(self.best_weights)
+            self.ranks.by_leader(lambda: self._write_best(self.best_weights))
         kept = f" The last good weights are in {self.folder.model}." if self.folder.model.exists() else ""
         epoch = min(len(self.history) + 1, self.training.epochs)
         return TrainingError(

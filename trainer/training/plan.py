@@ -1,6 +1,7 @@
 """Everything before the first step. `validate` is exactly this, so it refuses whatever `train` would."""
 
 import contextlib
+import dataclasses
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,6 +28,7 @@ from trainer.layers import (
 )
 from trainer.model.definition import Definition, network_input
 from trainer.observer import Observer
+from trainer.parallel import Ranks
 from trainer.training import metrics
 from trainer.training.optimizers import optimizer_faults
 from trainer.training.start import borrowed_weights
@@ -132,7 +134,9 @@ def check_without_data(reading: Reading) -> list[LayerSummary]:
     return summary
 
 
-def make_plan(reading: Reading, observer: Observer, *, borrow: bool = True) -> Plan:
+def make_plan(
+    reading: Reading, observer: Observer, *, borrow: bool = True, ranks: Ranks | None = None
+) -> Plan:
     """Read the data and build the step, or raise every fault. Only `borrow` opens `start_from`."""
     checks, config = _Checks(reading), reading.spec
     dataset, loss = None, config.loss if reading.is_sound("loss") else None
@@ -158,7 +162,7 @@ def make_plan(reading: Reading, observer: Observer, *, borrow: bool = True) -> P
     target, truth = dataset.preprocessing.target, dataset.train.targets()
     config = config.replace(layers=network.layers, loss=complete_loss(loss, target, truth))
     step = build_step(config, network, dataset.train)
-    if faults := list(_size_faults(config, step)):
+    if faults := list(_size_faults(config, step, ranks or Ranks())):
         raise ConfigError(*faults)
     baseline = metrics.trivial_prediction(target, truth)
     definition = Definition(config.layers, config.loss, dataset.preprocessing, baseline)
@@ -183,16 +187,17 @@ def _load(
             return _load(config, loss, layers, observer)
     for sentence in notes:
         observer.note(sentence)
-    return dataset, loss
+    return dataclasses.replace(dataset, notes=tuple(notes)), loss
 
 
-def _size_faults(config: Spec, step: Step) -> Iterator[Fault]:
+def _size_faults(config: Spec, step: Step, ranks: Ranks) -> Iterator[Fault]:
     if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
         yield config.training.fault(
             f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}.", "epochs"
         )
-    available = _memory_available()
-    if (needed := _memory_needed(step, available)) > available:
+    available = _memory_available() // ranks.count_on_host
+    share = dataclasses.replace(step, batch_size=ranks.largest_share(step.batch_size))
+    if (needed := _memory_needed(share, available)) > available:
         sizes = f"about {needed / 2**30:,.1f} GiB of memory, and there are {available / 2**30:,.1f} GiB"
         yield config.fault(f"Training needs {sizes}. Use smaller layers or a smaller batch_size.", "layers")
 

@@ -1,5 +1,6 @@
 """`train` and `validate`: a config in, a finished run folder out."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -8,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer.backends import open_backend
 from trainer.backends.interface import Timing
 from trainer.config.loader import ConfigSource, read_config, to_yaml
 from trainer.config.overrides import Overrides, with_override
@@ -19,6 +19,7 @@ from trainer.graph import fixed_size
 from trainer.model import Model, describe
 from trainer.model.model import Scores
 from trainer.observer import Observer
+from trainer.parallel import join
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.folder import CONFIG_HEADER, RunFolder, claim_folder
 from trainer.training.history import History, Record
@@ -71,35 +72,51 @@ def train(
         raise InputError("Choose one of --resume and --overwrite.")
     if backend:
         overrides = with_override(overrides, "backend", backend)
-    observer = observer or Observer()
-    plan = make_plan(read_config(config, overrides), observer, borrow=not resume)
-    opened = open_backend(plan.config.backend, threads, device)
-    name = "run" if isinstance(config, Mapping) else Path(config).stem
-    with claim_folder(None if out is None else Path(out), name, resume=resume, overwrite=overwrite) as folder:
-        if resume and folder.checkpoint.exists():
-            start = Checkpoint.read(folder.checkpoint)
-            steps = plan.step.steps_per_epoch * plan.config.training.epochs
-            start.check_continues(folder.checkpoint, plan.config, plan.dataset.fingerprint, steps)
-            history = History(plan.config.training.early_stopping, start.history)
-            if history.is_complete(plan.config.training.epochs) and folder.metrics.exists():
-                observer.note(f"The run in {folder.path} has already finished.")
-                return _finished(plan, folder, history)
-            observer.note(f"Resuming after {len(history)} epochs, at step {int(start.state['step']):,}.")
-            folder.remove_results()
-        else:
-            start = _new_start(plan, folder, observer, borrow=resume)
-        write_whole(folder.config, CONFIG_HEADER + to_yaml(plan.config))
-        loop = Loop(plan, start, opened, folder, observer)
+    ranks = join()
+    observer = observer if observer and ranks.leads else Observer()
+    with ranks.together(), contextlib.ExitStack() as claims:
+        plan = make_plan(
+            read_config(config, overrides), observer, borrow=ranks.leads and not resume, ranks=ranks
+        )
+        ranks.check_same(plan.config, plan.dataset.fingerprint)
+        opened = ranks.open_backend(plan.config.backend, threads, device)
+        name = "run" if isinstance(config, Mapping) else Path(config).stem
+        claim = claim_folder(None if out is None else Path(out), name, resume=resume, overwrite=overwrite)
+        folder = ranks.by_leader(lambda: claims.enter_context(claim))
+        start = ranks.by_leader(lambda: _prepare_folder(plan, folder, observer, resume))
+        if isinstance(start, Run):
+            return start
+        loop = Loop(plan, start, opened, folder, observer, ranks)
         del start
         _announce(loop)
         timings = loop.program.profile() if profile else list
-        loop.run(on_epoch)
+        loop.run(on_epoch if ranks.leads else None)
         if len(loop.history) < plan.config.training.epochs:
             observer.note(f"Stopped early: {plan.config.training.early_stopping.metric} no longer improved.")
         splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
-        write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n")
-        return dataclasses.replace(_finished(plan, folder, loop.history), profile=timings())
+        ranks.by_leader(lambda: _write_report(loop, scores))
+        ranks.by_leader(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
+        run = ranks.by_leader(lambda: _finished(plan, folder, loop.history))
+        return dataclasses.replace(run, profile=timings())
+
+
+def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: bool) -> Checkpoint | Run:
+    """Where to train from, or the run if it has already finished."""
+    if resume and folder.checkpoint.exists():
+        start = Checkpoint.read(folder.checkpoint)
+        steps = plan.step.steps_per_epoch * plan.config.training.epochs
+        start.check_continues(folder.checkpoint, plan.config, plan.dataset.fingerprint, steps)
+        history = History(plan.config.training.early_stopping, start.history)
+        if history.is_complete(plan.config.training.epochs) and folder.metrics.exists():
+            observer.note(f"The run in {folder.path} has already finished.")
+            return _finished(plan, folder, history)
+        observer.note(f"Resuming after {len(history)} epochs, at step {int(start.state['step']):,}.")
+        folder.remove_results()
+    else:
+        start = _new_start(plan, folder, observer, borrow=resume)
+    write_whole(folder.config, CONFIG_HEADER + to_yaml(plan.config))
+    return start
 
 
 def _new_start(plan: Plan, folder: RunFolder, observer: Observer, borrow: bool) -> Checkpoint:
@@ -134,6 +151,13 @@ def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | No
         return None
     scores = model.score(examples, lambda done: observer.progress("scoring", done, len(examples)))
     return scores | {"baseline": model.baseline(examples)}
+
+
+def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
+    from trainer.training.report import report_page
+
+    name = loop.folder.path.resolve().name
+    write_whole(loop.folder.report, report_page(name, loop.plan, loop.model, loop.history, scores))
 
 
 def _finished(plan: Plan, folder: RunFolder, history: History) -> Run:

@@ -6,13 +6,15 @@ from types import FrameType
 from typing import Any
 
 from trainer.errors import Interrupted
+from trainer.parallel import Ranks
 
 
 class DeferredSignals:
     """Inside this context a signal is only noted, and `check` raises it. A second Ctrl-C raises at once."""
 
-    def __init__(self) -> None:
-        self._received: int | None = None
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
+        self._received = 0
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> "DeferredSignals":
@@ -33,5 +35,6 @@ class DeferredSignals:
         self._received = number
 
     def check(self) -> None:
-        if self._received is not None:
-            raise Interrupted(self._received)
+        """A signal to any rank stops them all."""
+        if number := self._ranks.highest(self._received):
+            raise Interrupted(number)

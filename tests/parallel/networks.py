@@ -1,0 +1,54 @@
+"""Configs that between them use every way in which rows meet. Each epoch ends with a batch of one row."""
+
+import numpy as np
+
+from tests.samples import arrays_config, table_config
+
+DROPOUT = {"dropout": {"probability": 0.2}}
+# 57 rows in all leave 33 for training, in four batches of eight and one of one.
+ROWS = 57
+SECTIONS = {
+    "split": {"validation": 0.21, "test": 0.21},
+    "optimizer": {"sgd": {"learning_rate": 0.02, "momentum": 0.5}},
+    "training": {"epochs": 4, "batch_size": 8},
+}
+
+
+def dense(folder):
+    # Batch norm cancels a bias before it, and Adam would scale the rounding in that gradient up to steps.
+    layers = [{"linear": {"output_size": 8, "bias": False}}, "batch_norm", "relu", DROPOUT, "linear"]
+    sections = SECTIONS | {"optimizer": {"adam": 0.01, "clip_norm": 0.5}}
+    loss = {"cross_entropy": {"class_weights": [1, 2, 3]}}
+    return table_config(folder, rows=ROWS, layers=layers, loss=loss, **sections)
+
+
+def convolutional(folder):
+    random = np.random.default_rng(0)
+    block = [{"convolution": {"channels": 4, "kernel": 3, "padding": 1}}, "batch_norm", "tanh"]
+    config = arrays_config(
+        folder,
+        random.integers(0, 256, (ROWS, 6, 6, 2), np.uint8),
+        np.arange(ROWS) % 3,
+        layers=[*block, *block, "flatten", DROPOUT, "linear"],
+        **SECTIONS,
+    )
+    config["data"]["arrays"]["augment"] = {"flip": True, "shift": 1}
+    return config
+
+
+def recurrent(folder):
+    random = np.random.default_rng(0)
+    layers = [
+        {"embedding": {"vocabulary_size": 7, "output_size": 4}},
+        {"gru": {"hidden_size": 5, "bidirectional": True, "return_sequence": True}},
+        "batch_norm",
+        {"lstm": {"hidden_size": 4, "num_layers": 2, "dropout": 0.2, "return_sequence": True}},
+        {"attention": {"heads": 2}},
+        "global_pool",
+        "linear",
+    ]
+    tokens, targets = random.integers(0, 7, (ROWS, 5), np.int32), random.normal(size=ROWS)
+    return arrays_config(folder, tokens, targets, layers=layers, **SECTIONS)
+
+
+NETWORKS = [dense, convolutional, recurrent]

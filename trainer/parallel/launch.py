@@ -1,0 +1,38 @@
+"""Finding out whether a launcher started this process as one of several."""
+
+import functools
+import os
+
+from trainer.errors import InputError
+from trainer.parallel.ranks import Ranks
+
+# Slurm's comes last, because mpiexec may use srun to start one helper on each host. SLURM_NTASKS would
+# not do: a batch script has it too, though it is one process.
+_COUNT_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+@functools.cache
+def join() -> Ranks:
+    """The processes that train together, which with no launcher is this one alone."""
+    variable = next((name for name in _COUNT_VARIABLES if os.environ.get(name, "").isdecimal()), None)
+    count = int(os.environ[variable]) if variable else None
+    # A PMIx launcher may name a process's rank, and leave the count for MPI to tell.
+    if count == 1 or (count is None and "PMIX_RANK" not in os.environ):
+        return Ranks()
+    evidence = f"{variable} is {count}" if variable else "PMIX_RANK is set"
+    try:
+        from trainer.parallel.mpi import MpiRanks
+    except (ImportError, RuntimeError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(
+            f"A launcher started this process ({evidence}), but MPI cannot be loaded: {reason}. "
+            "Run: pip install 'trainer[mpi]'"
+        ) from None
+    ranks = MpiRanks()
+    if count and ranks.count != count:
+        raise InputError(
+            f"A launcher started {count} processes ({evidence}), but MPI joins only {ranks.count}. Use the "
+            "mpiexec of the MPI that mpi4py loads or, with Slurm, srun --mpi=pmi2 or --mpi=pmix. "
+            f"To train each process on its own, unset {variable}."
+        )
+    return ranks

@@ -1,0 +1,46 @@
+"""What training asks of the processes that share a run."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+from trainer.backends import Backend, open_backend
+from trainer.config import Spec
+
+Result = TypeVar("Result")
+
+
+class Ranks:
+    """A process on its own. With several, every rank must make the same calls in the same order."""
+
+    rank = 0
+    count = 1
+    count_on_host = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the rank that prints and writes."""
+        return self.rank == 0
+
+    def largest_share(self, rows: int) -> int:
+        """The most rows of a batch that fall to one rank."""
+        return -(-rows // self.count)
+
+    def together(self) -> AbstractContextManager[None]:
+        """A block that no rank leaves by an exception while others go on or wait for it."""
+        return nullcontext()
+
+    def highest(self, value: int) -> int:
+        """The largest of the ranks' values. It settles whatever depends on a clock or a signal."""
+        return value
+
+    def by_leader(self, work: Callable[[], Result]) -> Result:
+        """The leader does the work, and every rank gets its result or its error."""
+        return work()
+
+    def check_same(self, config: Spec, data_fingerprint: str) -> None:
+        """Refuse to go on unless every rank holds this config and data."""
+
+    def open_backend(self, name: str, threads: int | None, device: int | None) -> Backend:
+        """A backend whose programs take whole batches, and compute this rank's share of them."""
+        return open_backend(name, threads, device)
