@@ -3,6 +3,7 @@
 import pytest
 from click.testing import CliRunner
 
+from tests.backends.gpu.devices_under_test import RUNTIMES
 from trainer.cli import main
 
 
@@ -10,11 +11,21 @@ def pytest_addoption(parser):
     parser.addoption(
         "--fail-on-skip", action="store_true", help="Fail if a test that needs no GPU is skipped."
     )
+    parser.addoption("--all-gpu-cases", action="store_true", help="Run the slow_on_gpu cases everywhere.")
 
 
 def _needs_gpu(report):
     # The report of a module that is skipped whole has no keywords.
     return "gpu" in getattr(report, "keywords", ())
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        return item.get_closest_marker("slow_on_gpu") and any(name in item.name for name in RUNTIMES)
+
+    if not config.getoption("--all-gpu-cases"):
+        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+        items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_sessionfinish(session):

@@ -41,7 +41,9 @@ def test_layer_matches_the_reference(compiled_backend, case):
     assert_matches_reference(compiled_backend, case)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow_on_gpu) for seed in range(4, 40))]
+)
 def test_random_network_matches_the_reference(compiled_backend, seed):
     assert_matches_reference(compiled_backend, random_network(seed), training=seed % 4 > 0)
 

@@ -103,6 +103,7 @@ CONVOLUTIONAL = [
 @pytest.mark.parametrize(
     "layers, shape", [(DENSE, (21,)), (CONVOLUTIONAL, (13, 12, 3))], ids=["dense", "conv"]
 )
+@pytest.mark.slow_on_gpu
 def test_ten_whole_steps(backend, layers, shape):
     trial = Trial("", [*layers, "log_softmax"], shape, rows=19).build()
     targets = np.random.default_rng(0).integers(5, size=(10, 19), dtype=np.int32)

@@ -57,6 +57,7 @@ def pytorch_factors(make_scheduler, pace):
 
 
 @pytest.mark.parametrize("ours, theirs, options, pace", CASES, ids=[str(case[0]) for case in CASES])
+@pytest.mark.slow_on_gpu
 def test_schedule_matches_pytorch(backend, ours, theirs, options, pace):
     expected = pytorch_factors(lambda module, optimizer: getattr(module, theirs)(optimizer, **options), pace)
     assert_allclose(factors(backend, ours), expected, rtol=1e-5)
@@ -74,6 +75,7 @@ def test_warm_up_then_cosine_matches_pytorch(backend):
 
 @pytest.mark.parametrize("kind", ["constant", "step", "polynomial", "cosine", "reduce_on_plateau"])
 @pytest.mark.parametrize("epochs", [4 / 3, 20])
+@pytest.mark.slow_on_gpu
 def test_any_schedule_can_warm_up_even_past_the_end_of_the_run(backend, kind, epochs):
     expected = [count / (epochs * STEPS) for count in (1, 2, 3, 4)]
     assert_allclose(factors(backend, {kind: {"warmup_epochs": epochs}})[:4], expected, rtol=1e-6)

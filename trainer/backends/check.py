@@ -9,13 +9,13 @@ from trainer.backends.interface import Array, Backend
 from trainer.backends.reference import ReferenceBackend
 from trainer.graph import BATCH, Computation, Geometry
 
-# Float32 sums in another order, carried through the steps, differ by about a hundredth of this.
+# Float32 sums in another order, carried through the steps, differ by far less than this.
 TOLERANCE = 1e-4
 _ROWS, _STEPS = 50, 10
 
 
 def difference_from_reference(backend: Backend) -> float:
-    """Trains a small convolutional network. Returns how far its weights end from the reference's, relatively."""
+    """Trains a small convolutional network. Returns its weights' relative distance from the reference's."""
     pairs = zip(_trained_weights(backend), _trained_weights(ReferenceBackend(np.float64)), strict=True)
     return float(np.max([np.abs(actual - wanted).max() / np.abs(wanted).max() for actual, wanted in pairs]))
 

@@ -133,10 +133,6 @@ class Stream:
     def sync(self):
         """Emulated work is done by the time it is launched."""
 
-    @stands_for(core.Stream.create_graph_builder)
-    def create_graph_builder(self):
-        return GraphBuilder()
-
 
 class Device:
     name, arch = "emulated on the CPU", "80"
@@ -148,6 +144,10 @@ class Device:
     @stands_for(core.Device.create_stream)
     def create_stream(self):
         return Stream()
+
+    @stands_for(core.Device.create_graph_builder)
+    def create_graph_builder(self):
+        return GraphBuilder()
 
     @stands_for(core.Device.allocate)
     def allocate(self, size, *, stream):

@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.backends.gpu.devices_under_test import open_device
+from tests.backends.gpu.devices_under_test import RUNTIMES, open_device
 from tests.backends.test_native import assert_agrees
-from tests.graph.primitive_cases import CASES
+from tests.graph.primitive_cases import CASES, SAME, Case, convolution_case, recurrent
+from trainer import graph
+from trainer.backends.gpu import schedule
 from trainer.backends.gpu.backend import GpuBackend
+from trainer.graph import BATCH as B
 
 GUARD = 256
 
@@ -29,7 +32,7 @@ class GuardedBackend(GpuBackend):
         assert_array_equal(memory[self.guards], 0xFF)
 
 
-@pytest.fixture(params=["wgpu", "cuda"])
+@pytest.fixture(params=RUNTIMES)
 def backend(request):
     return GuardedBackend(open_device(request.param))
 
@@ -38,3 +41,97 @@ def backend(request):
 def test_primitives_match_the_reference_and_stay_in_their_buffers(backend, case):
     assert_agrees(backend, case, capacity=37, rows=21)
     backend.assert_guards_intact()
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name in ("sums", "matmul", "scan")], ids=str)
+def test_programs_for_a_single_row(backend, case):
+    assert_agrees(backend, case, capacity=1, rows=1)
+    backend.assert_guards_intact()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("matmul", [(B, 70), (70, 150)], lambda x, w: x @ w),
+        convolution_case("convolution", (2, 2, 9), (3, 3, 9, 40), padding=SAME),
+    ],
+    ids=str,
+)
+def test_the_largest_tiles(backend, case, monkeypatch):
+    # As on a device that one workgroup keeps busy, so that small operands get the tiles of large ones.
+    monkeypatch.setattr(schedule, "_BUSY_GROUPS", 1)
+    assert_agrees(backend, case, capacity=140, rows=133)
+    backend.assert_guards_intact()
+
+
+def test_a_wide_loop_launches_each_of_its_steps(backend):
+    case = Case(
+        "wide scan",
+        [(B, 3, 600), (300, 600), (B, 300), (600,)],
+        lambda x, w, *rest: recurrent(x, w * 0.05, *rest),
+    )
+    assert max(stage.length for stage in backend.compile(case.build(9)[0], 10).stages) == 3
+    assert_agrees(backend, case, capacity=10, rows=9)
+    backend.assert_guards_intact()
+
+
+def small_whole_numbers(*shape):
+    """Their sums are exact in float32, so one lost term shows."""
+    return np.random.default_rng(0).integers(1, 4, shape).astype(np.float32)
+
+
+def run(backend, function, *arrays):
+    inputs = [
+        graph.placeholder(f"x{number}", (B, *array.shape[1:]), "int" if array.dtype.kind == "i" else "float")
+        for number, array in enumerate(arrays)
+    ]
+    rows = len(arrays[0])
+    return backend.compile(graph.Computation(inputs, function(*inputs)), rows + 1).run(*arrays, rows=rows)
+
+
+def test_sums_of_more_than_65535_terms(backend):
+    x = small_whole_numbers(2, 70_001, 8)
+    results = run(
+        backend, lambda x: [x.sum(), x.sum(1), x.sum((1, 2)), graph.contract("bti,btj->ij", x, x)], x
+    )
+    for actual, wanted in zip(
+        results, [x.sum(), x.sum(1), x.sum((1, 2)), np.einsum("bti,btj->ij", x, x)], strict=True
+    ):
+        assert_array_equal(actual, wanted)
+
+
+def test_a_scatter_of_more_than_65535_terms(backend):
+    tokens, table = small_whole_numbers(2, 35_001).astype(np.int32), graph.variable("table", (5, 2))
+    (counts,) = run(backend, lambda x: graph.gradients(graph.take(table, x).sum(), [table]), tokens)
+    assert_array_equal(counts.T, [np.bincount(tokens.ravel(), minlength=5)] * 2)
+
+
+def test_a_long_loop_runs_all_its_steps(backend):
+    def totals(x):
+        start = graph.full((B, 1), 0)
+        return [
+            graph.scan(lambda state, part: [state[0] + part[0].sum(1, True)], [start], [x.permute(1, 0, 2)])[
+                0
+            ][-1]
+        ]
+
+    # Few enough steps to launch one by one, but more iterations than one thread may take.
+    x = small_whole_numbers(2, 4100, 64)
+    assert_array_equal(run(backend, totals, x)[0][:, 0], x.sum((1, 2)))
+
+
+def test_more_workgroups_than_one_dimension_holds(monkeypatch):
+    monkeypatch.setattr(schedule, "THREADS", 1)
+    x = small_whole_numbers(2, 35_001)
+    assert_array_equal(run(GpuBackend(open_device("wgpu")), lambda x: [x + 1], x)[0], x + 1)
+
+
+def test_nan_and_infinity_are_not_hidden(backend):
+    x = np.array([[np.nan, -np.inf, np.inf, -2, 2]], np.float32)
+    results = run(
+        backend, lambda x: [graph.clip(x, -1, 1), graph.is_nan(x), graph.where(x < 0, -np.inf, x)], x
+    )
+    for actual, wanted in zip(
+        results, [x.clip(-1, 1), np.isnan(x), np.where(x < 0, -np.inf, x)], strict=True
+    ):
+        assert_array_equal(actual, wanted)

@@ -37,7 +37,7 @@ def find_cuda() -> Search:
         offers = [Offer(gpu.name, functools.partial(cuda.CudaDevice, gpu)) for gpu in cuda.gpus()]
     except RuntimeError as error:
         return Search(advice=f"CUDA needs an NVIDIA GPU with driver 580 or later. It reported: {error}")
-    return Search(offers, "" if offers else "NVIDIA's driver found no GPU.")
+    return Search(offers, "" if offers else "CUDA found no GPU of compute capability 7.5 or later.")
 
 
 def find_wgpu() -> Search:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trainer.backends.gpu.device import Device, Region
-from trainer.backends.gpu.generator import generate
+from trainer.backends.gpu.device import Device, Region, Replay
+from trainer.backends.gpu.generator import Stage, generate
 from trainer.backends.host import HostView
 from trainer.backends.interface import Array, Backend, Program
 from trainer.compiler import Layout, Plan, make_plan
 from trainer.compiler.expressions import Buffer
-from trainer.compiler.kernels import kernels_of, volume
+from trainer.compiler.kernels import Exchange, kernels_of, volume
 from trainer.compiler.memory import Lifetimes, lifetimes, pack, round_up
 from trainer.compiler.values import Place
 from trainer.errors import DeviceError
@@ -90,12 +92,14 @@ class GpuProgram(Program):
                     f"{kernel.label or 'A layer'} has too many values for a GPU kernel, which counts to "
                     "2^31. Try a smaller training.batch_size."
                 )
-        self.stages = list(generate(plan.steps, self.device.dialect, capacity))
-        moments = [plan.lasting, *(stage.buffers for stage in self.stages), plan.lasting]
+        parts = list(generate(plan.steps, self.device.dialect, capacity))
+        self.stages = [part for part in parts if isinstance(part, Stage)]
+        used = (part.buffers if isinstance(part, Stage) else part.reads for part in parts)
+        moments = [plan.lasting, *used, plan.lasting]
         spans = lifetimes(buffers.difference(plan.given) for buffers in moments)
         regions = backend.place(plan.given)
         regions |= backend.reserve({buffer: buffer.bytes(capacity) for buffer in spans}, spans)
-        self.replay = self.device.record(self.stages, regions)
+        self.replay = _record(self.device, parts, regions)
 
         def ports(places: Iterable[Place], tensors: Iterable[Tensor]) -> list[_Port]:
             pairs = zip(places, tensors, strict=True)
@@ -119,6 +123,32 @@ class GpuProgram(Program):
         for port in self.outputs:
             self.device.read(port.region, port.used(rows))
         return [port.view.copy(rows) for port in self.outputs]
+
+
+def _record(device: Device, parts: Sequence[Stage | Exchange], regions: Mapping[Buffer, Region]) -> Replay:
+    """One replay of a whole step or, where the host has work within it, of the stretches in turn."""
+    if not any(isinstance(part, Exchange) for part in parts):
+        return device.record([part for part in parts if isinstance(part, Stage)], regions)
+    stretches: list[Replay] = [
+        functools.partial(_exchange, device, first, regions[first.buffer])
+        if isinstance(first, Exchange)
+        else _record(device, [first, *others], regions)
+        for _, (first, *others) in itertools.groupby(parts, lambda part: isinstance(part, Stage) or id(part))
+    ]
+
+    def replay(rows: int, steps: int) -> None:
+        for _ in range(steps):
+            for stretch in stretches:
+                stretch(rows, 1)
+
+    return replay
+
+
+def _exchange(device: Device, exchange: Exchange, region: Region, rows: int, steps: int) -> None:
+    memory = np.empty(region.size, np.uint8)
+    device.read(region, memory)
+    exchange.function(memory.view(NUMPY_TYPES[exchange.buffer.dtype]))
+    device.write(region, memory)
 
 
 class _Port:

@@ -116,7 +116,7 @@ class Code:
 
     @contextlib.contextmanager
     def loop(self, start: object, end: object, step: int = 1, unroll: bool = False) -> Iterator[str]:
-        counter = f"i{next(self._numbers)}"
+        counter = f"turn{next(self._numbers)}"
         first = self.dialect.variable.format(name=counter, type=self.dialect.types["int"], value=start)
         self.line(self.dialect.unroll if unroll else "")
         with self._block(f"for ({first} {counter} < {end}; {counter} += {step})"):

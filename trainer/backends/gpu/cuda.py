@@ -20,6 +20,8 @@ from trainer.compiler.expressions import Buffer
 
 # Modules compile side by side, and each has a fixed cost.
 _KERNELS_PER_MODULE = 16
+# NVRTC 13 compiles for Turing and later. An older card is left to wgpu.
+_OLDEST = (7, 5)
 
 
 def gpus() -> Sequence[Any]:
@@ -30,7 +32,7 @@ def gpus() -> Sequence[Any]:
         core.Program("", "c++", core.ProgramOptions(arch="sm_80"))
     except CUDAError as error:
         raise RuntimeError(str(error)) from error
-    return found
+    return [gpu for gpu in found if gpu.compute_capability >= _OLDEST]
 
 
 class CudaDevice(Device):
@@ -63,7 +65,7 @@ class CudaDevice(Device):
         row_count = self.allocate(4)
         with self._current():
             self._compile([launch.source for stage in stages for launch in stage.launches])
-            builder = self.stream.create_graph_builder().begin_building()
+            builder = self.gpu.create_graph_builder().begin_building()
             for stage in stages:
                 for time in range(stage.length):
                     for launch in stage.launches:

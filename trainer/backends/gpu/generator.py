@@ -19,7 +19,7 @@ from trainer.backends.gpu.schedule import (
 )
 from trainer.compiler.expressions import Buffer, identity
 from trainer.compiler.index import Axis, Node
-from trainer.compiler.kernels import BATCH_AXIS, TIME, Kernel, Repeat, Step, volume
+from trainer.compiler.kernels import BATCH_AXIS, TIME, Exchange, Kernel, Repeat, Step, kernels_of, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.plan import map_kernels
 
@@ -45,14 +45,16 @@ class Stage:
         return {buffer for launch in self.launches for buffer in launch.buffers}
 
 
-def generate(steps: Sequence[Step], dialect: Dialect, capacity: int) -> Iterator[Stage]:
+def generate(steps: Sequence[Step], dialect: Dialect, capacity: int) -> Iterator[Stage | Exchange]:
     for step in steps:
-        if isinstance(step, Repeat) and runs_by_rows(step):
+        if isinstance(step, Exchange):
+            yield step
+        elif isinstance(step, Repeat) and runs_by_rows(step):
             yield Stage((_loop_launch(step, Code(dialect, capacity)),))
-            continue
-        for part in map_kernels([step], divided):
-            kernels, length = (part.kernels, part.length) if isinstance(part, Repeat) else ((part,), 1)
-            yield Stage(tuple(_kernel_launch(kernel, Code(dialect, capacity)) for kernel in kernels), length)
+        else:
+            for part in map_kernels([step], divided):
+                launches = tuple(_kernel_launch(each, Code(dialect, capacity)) for each in kernels_of(part))
+                yield Stage(launches, part.length if isinstance(part, Repeat) else 1)
 
 
 def _kernel_launch(kernel: Kernel, code: Code) -> Launch:

@@ -60,11 +60,13 @@ class Tiling:
     common: tuple[Axis, ...]
     down: Operand
     across: Operand
+    terms: int
 
     @property
     def depth(self) -> int:
-        """The terms staged at a time, so that both panels fit in 16 KiB of workgroup memory."""
-        return 8 if self.down.each + self.across.each > 12 else 16
+        """The terms staged at a time. Each turn waits for memory, but both panels must fit in 16 KiB."""
+        size = self.down.each + self.across.each
+        return 8 if size > 12 else 32 if size <= 4 and self.terms >= 256 else 16
 
     @property
     def groups(self) -> int:
@@ -108,13 +110,16 @@ def choose_tiling(kernel: Kernel) -> Tiling | None:
         operands.append(Operand(staged, axes, min(8, _power_above(ceiling(volume(axes), SIDE)))))
 
     # Large tiles load least, but there must be enough of them, counting those that a split sum gives.
-    tiling, chunks = Tiling(common, *operands), ceiling(volume(kernel.reduce_axes), 1024)
+    tiling = Tiling(common, operands[0], operands[1], volume(kernel.reduce_axes))
+    chunks = ceiling(tiling.terms, 1024)
     while tiling.groups * chunks < _BUSY_GROUPS and max(tiling.down.each, tiling.across.each) > 2:
         if tiling.down.each >= tiling.across.each:
             tiling = replace(tiling, down=replace(tiling.down, each=tiling.down.each // 2))
         else:
             tiling = replace(tiling, across=replace(tiling.across, each=tiling.across.each // 2))
-    return tiling
+    # A few narrow tiles, as in a last layer, would take their terms in turn while most of the device waits.
+    narrow = min(tiling.down.each, tiling.across.each) == 1 and tiling.groups * chunks < _BUSY_GROUPS // 8
+    return None if narrow and tiling.terms >= 64 else tiling
 
 
 def choose_sharing(kernel: Kernel, in_one_group: bool = False) -> Sharing:

@@ -150,8 +150,8 @@ class WgpuDevice(Device):
         )
         if len(pages) > self.bindings or max(values) > 2**32:
             raise DeviceError(
-                f"{self.description} lets a kernel reach {self.bindings} blocks of {self.page_bytes >> 20} MiB, "
-                "and 2^32 values of one array. This data or network needs more: try a smaller "
+                f"{self.description} lets a kernel reach {self.bindings} blocks of {self.page_bytes >> 20} "
+                "MiB, and 2^32 values of one array. This data or network needs more: try a smaller "
                 "training.batch_size, or --backend cuda or native."
             )
         bindings = tuple(tuple(map(pages.index, region.pages)) for region in used)
@@ -187,7 +187,7 @@ class WgpuDevice(Device):
             # wgpu reports some failed allocations as failed validations.
             if isinstance(error, MemoryError) or "not enough memory" in str(error).lower():
                 raise self.out_of_memory() from error
-            raise self.lost(error) from error
+            raise self.lost(" ".join(str(error).split())) from error
 
 
 def _module(source: Source, bindings: _Bindings, page_words: int) -> str:
@@ -220,12 +220,12 @@ def _accessors(number: int, dtype: DType, written: bool, pages: Sequence[int], p
     """The functions that load from a buffer and store to it, in whichever of its pages an offset lies."""
 
     def in_page(statement: str) -> str:
-        choices = [
-            f"if (word < {(order + 1) * page_words}u) {{ {statement.format(f'page{page}[word - {order * page_words}u]')} }} else "
-            for order, page in enumerate(pages[:-1])
-        ]
-        last = statement.format(f"page{pages[-1]}[word - {(len(pages) - 1) * page_words}u]")
-        return "".join(choices) + f"{{ {last} }}"
+        branches = []
+        for order, page in enumerate(pages):
+            test = f"if (word < {(order + 1) * page_words}u) " if order + 1 < len(pages) else ""
+            place = f"page{page}[word - {order * page_words}u]"
+            branches.append(f"{test}{{ {statement.format(place)} }}")
+        return " else ".join(branches)
 
     start = f"let word = starts[{number // 4}][{number % 4}] + u32(offset)"
     if dtype == "byte":
