@@ -1,10 +1,12 @@
 import math
+import random
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.graph.primitive_cases import CASES, SAME, Case, normalized
+from tests.graph.random_graphs import random_case
 from trainer import graph
 from trainer.backends.native import NativeBackend
 from trainer.backends.native.driver import emit_driver
@@ -62,6 +64,15 @@ def assert_agrees(backend, case, capacity, rows):
 def test_primitives_match_the_reference_and_stay_in_their_buffers(case, bits, capacity, rows):
     backend = GuardedBackend(2, host_target(bits))
     assert_agrees(backend, case, capacity, rows)
+    backend.assert_guards_intact()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_chains_of_primitives_match_the_reference(seed):
+    numbers = random.Random(seed)
+    capacity = numbers.choice([1, 2, 5, 16, 33, 100])
+    backend = GuardedBackend(numbers.randint(1, 3), host_target(numbers.choice([512, 256, 128])))
+    assert_agrees(backend, random_case(seed), capacity, numbers.randint(1, capacity))
     backend.assert_guards_intact()
 
 

@@ -133,6 +133,8 @@ def take(x: Tensor, indices: Tensor, axis: int = 0, paired: int = 0) -> Tensor:
     if indices.dtype != "int" or x.shape[:paired] != indices.shape[:paired] or x.shape[axis] is BATCH:
         raise ValueError(f"cannot take {indices} along axis {axis} of {x}")
     shape = resized(x.shape, axis, *indices.shape[paired:])
+    if x.shape[axis] == 1:
+        return x.reshape(resized(x.shape, axis, *[1] * (indices.ndim - paired))).broadcast(shape)
     return Tensor("take", (x, indices), shape, x.dtype, (axis, paired))
 
 
