@@ -4,6 +4,7 @@
 using import "annotations.capnp".above;
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
+using import "annotations.capnp".max;
 using import "annotations.capnp".min;
 using import "annotations.capnp".minLength;
 using import "annotations.capnp".optional;
@@ -42,6 +43,8 @@ struct TrainingConfig $doc("How long to train, and from where.") {
     $doc("Left out, every epoch runs and the lowest validation loss picks the best weights.");
   startFrom @4 :Text $optional $path
     $doc("A model whose weights start each layer that has the same name and shape here.");
+  averageEpochs @5 :Float64 $default("0") $min(0) $max(1e9)
+    $doc("Validate and keep a running mean of the weights over about this many epochs. 0 turns it off.");
 }
 
 struct EarlyStoppingConfig $doc("Stops a run that no longer improves on the validation rows.") {

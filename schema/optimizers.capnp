@@ -46,6 +46,7 @@ struct AdamwConfig $doc("Adam, with decay that acts on the weights directly.") {
   beta1 @2 :Float64 $default("0.9") $min(0) $below(1) $doc("The share of the mean gradient that is kept.");
   beta2 @3 :Float64 $default("0.999") $min(0) $below(1) $doc("The share of the mean square that is kept.");
   epsilon @4 :Float64 $default("1e-8") $min(1e-30) $doc("Added to the root of the mean square.");
+  spareBiases @5 :Bool $default("false") $doc("No decay for biases, or for the scales of normalization layers.");
 }
 
 struct RmspropConfig $doc("Steps divided by the root of a running mean of squared gradients.") {

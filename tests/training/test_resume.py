@@ -25,12 +25,12 @@ from trainer.training.checkpoint import Checkpoint
 
 @pytest.fixture
 def config(workspace):
-    """Has every kind of state: dropout, running statistics, moments, a plateau schedule and a short batch."""
+    """Has every kind of state: dropout, statistics, moments, averages, a plateau schedule, a short batch."""
     return table_config(
         workspace,
         layers=[{"linear": 8}, "batch_norm", "relu", {"dropout": {"probability": 0.2}}, "linear"],
         optimizer={"adam": 0.05, "schedule": {"reduce_on_plateau": {"patience": 0, "factor": 0.9}}},
-        training={"epochs": 5, "batch_size": 16},
+        training={"epochs": 5, "batch_size": 16, "average_epochs": 1.5},
     )
 
 

@@ -1,7 +1,7 @@
 """Changing one value of a config by its dotted path, as `--set` does."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainer.config.nodes import Entries, Entry, Items, Leaf, Node, from_python, from_yaml, is_null
 from trainer.config.schema import List, Struct, Type
@@ -14,11 +14,21 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 _MAX_KEYS = 32
 
 
-def apply_overrides(root: Node, struct: Struct, overrides: Overrides) -> Node:
+class Setting(NamedTuple):
+    keys: list[str]
+    value: Node
+
+
+def read_settings(overrides: Overrides) -> Iterator[Setting]:
     for path, value in _parsed(overrides):
         keys = path.strip().replace("[", ".").replace("]", "").split(".")
         if "" in keys or len(keys) > _MAX_KEYS:
             raise ConfigError(Fault(value.place, "This is not a path such as training.epochs."))
+        yield Setting(keys, value)
+
+
+def apply_settings(root: Node, struct: Struct, settings: Iterable[Setting]) -> Node:
+    for keys, value in settings:
         root = _with_value(root, struct, keys, value)
     return root
 
@@ -70,14 +80,14 @@ def _with_value(node: Node, type: Type | None, keys: list[str], value: Node) -> 
             child_type = members[key].type
             if default := members[key].default:
                 child = default_node(default)
-    place = value.place
-    for entry in entries:
+    place, position = value.place, len(entries)
+    for index, entry in enumerate(entries):
         if entry.key == key or match_name(entry.key, [key]):
-            entries.remove(entry)
-            child = entry.value
+            child, position = entries.pop(index).value, index
             place = entry.place if keys[1:] else place
             break
-    return Entries(node.place, [*entries, Entry(key, place, _with_value(child, child_type, keys[1:], value))])
+    entries.insert(position, Entry(key, place, _with_value(child, child_type, keys[1:], value)))
+    return Entries(node.place, entries)
 
 
 def _entries(node: Node, type: Type | None) -> list[Entry]:

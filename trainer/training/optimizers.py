@@ -102,7 +102,12 @@ def _adam(config: Spec, optimizer: Optimizer) -> Rule:
 def _adamw(config: Spec, optimizer: Optimizer) -> Rule:
     adam = _adam(config, optimizer)
     decay = optimizer.learning_rate * config.weight_decay
-    return lambda parameter, gradient: adam(parameter, gradient) - parameter * decay
+
+    def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
+        moved = adam(parameter, gradient)
+        return moved if config.spare_biases and parameter.ndim == 1 else moved - parameter * decay
+
+    return rule
 
 
 def _rmsprop(config: Spec, optimizer: Optimizer) -> Rule:

@@ -1,0 +1,59 @@
+"""`trainer init`: from a data file or folder to a short, commented config."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from trainer.config.overrides import Overrides, read_settings
+from trainer.drafting.draft import Draft
+from trainer.drafting.images import draft_images
+from trainer.drafting.series import draft_series
+from trainer.drafting.tables import draft_table
+from trainer.errors import InputError
+from trainer.files import write_whole
+from trainer.observer import Observer
+
+__all__ = ["init"]
+
+
+def init(
+    data: str | os.PathLike[str],
+    *,
+    target: str | Sequence[str] = (),
+    ignore: str | Sequence[str] = (),
+    time: str | Sequence[str] = (),
+    overrides: Overrides = None,
+    output: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    observer: Observer | None = None,
+) -> str:
+    """Draft a config: of images for a folder, of a series with `time`, and otherwise of a table.
+
+    Returns its YAML, and writes that to `output` if given. Paths start from `output`'s folder, or else from
+    the working directory.
+    """
+    path, settings = Path(data).expanduser(), list(read_settings(overrides))
+    if output is not None and Path(output).is_file() and not overwrite:
+        raise InputError(f"{output}: exists already. Choose another -o, or pass --overwrite.")
+    named = {"target": target, "time": time, "ignore": ignore}
+    columns = {key: [names] if isinstance(names, str) else [*names] for key, names in named.items() if names}
+    if path.is_dir():
+        if columns:
+            raise InputError(
+                f"{path}: is a folder of images, which has no column for --{next(iter(columns))}."
+            )
+        kind, complete = "images", draft_images
+    elif time or any(each.keys[:2] in (["data", "series"], ["data", "time"]) for each in settings):
+        kind, complete = "series", draft_series
+    else:
+        kind, complete = "table", draft_table
+    draft = Draft(kind, {"path": str(path), **columns}, settings, observer or Observer())
+    complete(draft)
+    config = draft.read().data.options
+    for source in filter(None, (config.path, config.test_path)):
+        if output is not None and Path(output).resolve() == Path(source).resolve():
+            raise InputError(f"{output}: is an input of this command. Choose another -o.")
+    text = draft.to_yaml(Path(output or "config.yaml").parent)
+    if output is not None:
+        write_whole(Path(output), text)
+    return text

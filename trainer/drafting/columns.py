@@ -1,0 +1,98 @@
+"""What tables and series share: which columns to leave out, and what the task is."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from trainer.config import Spec
+from trainer.data import ColumnSurvey, Dataset, Needs, Notes, check_options, load_dataset, survey_table
+from trainer.data.notes import listed
+from trainer.data.numerals import read_numbers
+from trainer.drafting.draft import Draft
+from trainer.errors import ConfigError, DataError
+from trainer.layers import default_loss, target_need
+
+_REASONS = {
+    "id": "Left out as ids",
+    "free text": "Left out as free text",
+    "empty": "Left out as empty",
+    "constant": "Left out as constant",
+}
+_HOW_TO_SET = (
+    "Give init such options with --set, as in --set 'data.columns=[a, b]' or --set data.missing=n/a."
+)
+# Stands for the target until one is named, since no config can be read without.
+_UNNAMED = "(not named)"
+
+
+def survey(draft: Draft) -> dict[str, ColumnSurvey]:
+    """Every column that the user has not left out. The target need not be known yet."""
+    draft.options.setdefault("target", _UNNAMED)
+    config = draft.read()
+    options = config.data.options if has_target(draft) else config.data.options.replace(target=())
+    if faults := check_options(config.data.replace(options=options), config.split):
+        raise ConfigError(*faults)
+    try:
+        columns = survey_table(options, config.split, Notes(draft.observer.progress))
+    except DataError as error:
+        # Options of the data are named in backticks.
+        raise DataError(f"{error}\n{_HOW_TO_SET}" if "`" in str(error) else str(error)) from None
+    return {column.name: column for column in columns}
+
+
+def has_target(draft: Draft) -> bool:
+    return bool(draft.read().data.options.target != (_UNNAMED,))
+
+
+def no_target(draft: Draft, columns: Collection[str]) -> DataError:
+    names = listed(list(columns), 30)
+    return DataError(f"Name the column to predict with --target. {draft.options['path']} has {names}.")
+
+
+def leave_out_flawed(draft: Draft, columns: Collection[ColumnSurvey]) -> list[ColumnSurvey]:
+    """Ignore the columns that teach nothing, and return the other inputs."""
+    config = draft.read()
+    options = config.data.options
+    roles = {*options.target, *getattr(options, "time", ()), options.weights, config.split.group}
+    inputs = [column for column in columns if column.name not in roles and column.name not in options.ignore]
+    # A column that the user has said anything about is meant to be used.
+    wanted = {*options.types, *options.features.columns, getattr(options, "group", None), config.split.time}
+    flaws = {column.name: _flaw(column) for column in inputs if column.name not in wanted}
+    for flaw, reason in _REASONS.items():
+        if names := [name for name in flaws if flaws[name] == flaw]:
+            draft.note(f"{reason}: {listed(names, 20)}.")
+    # --ignore and a setting of data.ignore add up.
+    ignored = [*draft.options.get("ignore", ()), *options.ignore, *filter(flaws.get, flaws)]
+    if ignored:
+        draft.amendments["data.ignore"] = list(dict.fromkeys(ignored))
+    kept = [column for column in inputs if not flaws.get(column.name)]
+    if faults := [column.fault for column in kept if column.fault]:
+        raise DataError("\n".join([*faults[:20], _HOW_TO_SET]))
+    return kept
+
+
+def _flaw(column: ColumnSurvey) -> str:
+    """A column that cannot be read is an id only if it mixes numbers with many words, as ticket codes do."""
+    if not column.fault:
+        return column.flaw
+    is_number = read_numbers(column.parsed.texts).is_number
+    is_mixed = 0.3 < is_number.mean() < 0.9 and np.count_nonzero(~is_number) >= 10
+    return column.flaw if is_mixed else ""
+
+
+def load(draft: Draft) -> tuple[Dataset, str]:
+    """The data as training will read it, and the kind of its loss."""
+    config = draft.read()
+    with draft.observer.notes() as notes:
+        needs = Needs(target_need(config.loss, ()))
+        dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
+    loss: Spec = config.loss or default_loss((), dataset.preprocessing.target)
+    return dataset, loss.kind
+
+
+def task_in_words(dataset: Dataset) -> str:
+    target = dataset.preprocessing.target
+    names: Sequence[str] = target.columns
+    if target.classes and len(names) == 1:
+        return f"{listed(names)}, one of {len(target.classes):,} classes"
+    return f"{listed(names)}, as {'a number' if target.kind == 'values' else 'a probability'}"

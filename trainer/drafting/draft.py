@@ -1,0 +1,109 @@
+"""A config in the making: what has been chosen so far, under the user's own settings."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trainer.config import Spec
+from trainer.config.loader import CONFIG, Reading, read_tree
+from trainer.config.nodes import Node, from_python
+from trainer.config.overrides import Setting, apply_settings
+from trainer.config.schema import find_struct
+from trainer.config.walker import match_name
+from trainer.drafting.writing import commented_yaml, to_plain
+from trainer.errors import ConfigError, InputError, Place
+from trainer.observer import Observer
+from trainer.training.plan import check_without_data
+
+# Settings of these sections decide how the data is read. The others change what is drafted from it.
+_READING_SECTIONS = ("seed", "data", "split", "loss")
+_FIRST_OPTIONS = ("path", "test_path", "columns", "target", "time", "group", "ignore")
+_ENDINGS = {"negative_log_likelihood": "log_softmax", "binary_cross_entropy": "sigmoid"}
+
+
+class Draft:
+    """`options` are those of the data's kind, `sections` the rest of the config, and `comments` go by key.
+
+    The user's settings win over both. Only `amendments`, which start from what the user gave, win over those.
+    """
+
+    def __init__(self, kind: str, options: dict[str, Any], settings: Sequence[Setting], observer: Observer):
+        self.kind = kind
+        self.options = options
+        self.sections: dict[str, Any] = {"layers": ["linear"]}
+        self.amendments: dict[str, Any] = {}
+        self.comments: dict[str, str] = {}
+        self.heading: list[str] = []
+        self.settings = settings
+        self.observer = observer
+
+    def note(self, sentence: str) -> None:
+        """Tell the user now, and again at the top of the config."""
+        self.observer.note(sentence)
+        self.heading.append(sentence)
+
+    def describe(self, sentence: str) -> None:
+        """The config's first line."""
+        self.observer.note(sentence)
+        self.heading.insert(0, sentence)
+
+    def read(self) -> Spec:
+        """The config so far, with the settings that bear on the data."""
+        early = [setting for setting in self.settings if match_name(setting.keys[0], _READING_SECTIONS)]
+        reading = self._reading(early)
+        if reading.faults:
+            raise ConfigError(*reading.faults)
+        if reading.spec.data.kind != self.kind:
+            raise InputError(f"--set data.{reading.spec.data.kind}: this data is drafted as `{self.kind}`.")
+        return reading.spec
+
+    def set_network(self, hidden_layers: list[Any], loss: str) -> None:
+        """The layers, ending as the loss needs."""
+        ending = [_ENDINGS[loss]] if loss in _ENDINGS else []
+        self.sections |= {"layers": [*hidden_layers, "linear", *ending], "loss": loss}
+
+    def to_yaml(self, folder: Path) -> str:
+        """The finished config, for a file in `folder`. Raises the faults that the user's settings cause."""
+        reading = self._reading(self.settings)
+        check_without_data(reading)
+        config, options = reading.spec, reading.spec.data.options
+        paths = {
+            "data.path": options.path,
+            "data.test_path": options.test_path,
+            "training.start_from": config.training.start_from,
+        }
+        self.amendments |= {key: _from_folder(path, folder) for key, path in paths.items() if path}
+        plain, drafted = self._plain(self.settings), self._plain(())
+        # A comment explains our choice, and would be wrong beside the user's.
+        changed = {key for key in self.sections if plain.get(key) != drafted[key]}
+        comments = {key: comment for key, comment in self.comments.items() if key not in changed}
+        given = plain["data"][self.kind]
+        plain["data"][self.kind] = {key: given[key] for key in _FIRST_OPTIONS if key in given} | given
+        ordered = {key: plain[key] for key in find_struct(CONFIG).fields if key in plain}
+        return commented_yaml(ordered, self.heading, comments)
+
+    def _tree(self, settings: Sequence[Setting]) -> Node:
+        root = from_python({"data": {self.kind: self.options}, **self.sections}, Place("init"))
+        amendments = [
+            Setting(path.split("."), from_python(value, root.place))
+            for path, value in self.amendments.items()
+        ]
+        return apply_settings(root, find_struct(CONFIG), [*settings, *amendments])
+
+    def _reading(self, settings: Sequence[Setting]) -> Reading:
+        return read_tree(self._tree(settings))
+
+    def _plain(self, settings: Sequence[Setting]) -> Any:
+        return to_plain(self._tree(settings))
+
+
+def _from_folder(path: str, folder: Path) -> str:
+    """A relative path, so that a project can move, unless the file lies far from the config."""
+    relative = os.path.relpath(path, folder.resolve())
+    if (
+        relative.startswith(os.path.join("..", "..", ""))
+        or os.path.commonpath([path, folder.resolve()]) == os.sep
+    ):
+        return path
+    return os.path.join(".", relative) if relative.startswith("~") else relative

@@ -1,0 +1,33 @@
+"""The way of training that every draft shares: AdamW on a cosine schedule, with averaged weights."""
+
+import math
+
+from trainer.drafting.draft import Draft
+
+# The share of a run over which weights are averaged.
+_AVERAGED_SHARE = 0.125
+
+
+def epochs_for(rows: int, batch_size: int, steps: int, fewest: int, most: int) -> int:
+    """As many epochs as make up `steps`, within limits."""
+    return min(max(round(steps / math.ceil(rows / batch_size)), fewest), most)
+
+
+def set_training(
+    draft: Draft, learning_rate: float, weight_decay: float, epochs: int, batch_size: int
+) -> None:
+    adamw = {"learning_rate": learning_rate, "weight_decay": _rounded(weight_decay), "spare_biases": True}
+    draft.sections["optimizer"] = {"adamw": adamw, "schedule": "cosine"}
+    average_epochs = _rounded(epochs * _AVERAGED_SHARE)
+    draft.sections["training"] = {
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "average_epochs": average_epochs,
+    }
+    draft.comments["optimizer"] = "More weight_decay gives a smoother model, and less a closer fit."
+    draft.comments["training"] = "The weights are averaged over recent epochs, and the best average is kept."
+
+
+def _rounded(value: float) -> float:
+    rounded = float(f"{value:.2g}")
+    return int(rounded) if rounded.is_integer() else rounded

@@ -1,0 +1,96 @@
+"""The draft for a time series."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trainer.data import ColumnSurvey
+from trainer.data.dates import DAY
+from trainer.data.header import name_key
+from trainer.data.notes import listed
+from trainer.drafting import columns
+from trainer.drafting.draft import Draft
+from trainer.drafting.recipe import epochs_for, set_training
+
+_DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+_USUAL_WINDOW = 24
+
+
+def draft_series(draft: Draft) -> None:
+    surveyed = columns.survey(draft)
+    if not columns.has_target(draft):
+        time = draft.options.get("time", ())
+        others = [name for name, column in surveyed.items() if name not in time and not column.flaw]
+        if len(others) != 1:
+            raise columns.no_target(draft, surveyed)
+        draft.options["target"] = others
+    lengths = _settle_time(draft, surveyed)
+    columns.leave_out_flawed(draft, surveyed.values())
+    draft.options["window"] = _window(draft, surveyed, int(np.median(lengths)))
+    draft.options["horizon"] = 1
+    draft.comments["window"] = "The network sees `window` rows, and forecasts the next `horizon`."
+
+    dataset, loss = columns.load(draft)
+    rows, target = len(dataset.train), dataset.preprocessing.target
+    draft.describe(f"Forecasts {columns.task_in_words(dataset)}, from {rows:,} training windows.")
+    hidden: list[object] = [{"gru": {"hidden_size": 32}}]
+    if target.kind == "classes" and target.shape:
+        hidden += [
+            {"linear": {"output_size": 32 * target.shape[0]}},
+            {"reshape": {"shape": [-1, 32]}},
+            "relu",
+        ]
+    draft.set_network(hidden, loss)
+    batch_size = 32 if rows < 10_000 else 128
+    set_training(draft, 5e-3, min(300 / rows, 1), epochs_for(rows, batch_size, 2000, 5, 200), batch_size)
+    draft.sections["optimizer"]["clip_norm"] = 1
+
+
+def _settle_time(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> Sequence[int]:
+    """Where times repeat, find the rest of the date or the column of the series. Returns their lengths."""
+    options = draft.read().data.options
+    time, group = list(options.time), options.group
+    if len(time) == 1 and name_key(time[0]) == "year" and _repeats(surveyed, [*time, group]):
+        by_key = {name_key(name): name for name in surveyed}
+        while len(time) < len(_DATE_PARTS) and _DATE_PARTS[len(time)] in by_key:
+            time.append(by_key[_DATE_PARTS[len(time)]])
+        if len(time) > 1:
+            draft.amendments["data.time"] = time
+            draft.note(f"The time is put together from {listed(time)}.")
+    if time and not group and _repeats(surveyed, time):
+        labels = [
+            column
+            for column in surveyed.values()
+            if column.name not in (*time, *options.target) and _could_name_series(column)
+        ]
+        fitting = [column.name for column in labels if not _repeats(surveyed, [*time, column.name])]
+        if len(fitting) == 1:
+            group = draft.options["group"] = fitting[0]
+            draft.note(f"Times repeat, so each value of {group!r} is taken for a series of its own.")
+    if group:
+        return list(np.unique(surveyed[group].parsed.values, return_counts=True)[1])
+    return [len(surveyed[options.target[0]].parsed.values)]
+
+
+def _could_name_series(column: ColumnSurvey) -> bool:
+    values = column.parsed.values
+    is_code = column.parsed.type == "category" or bool((values == np.floor(values)).all())
+    # Series of one table cover much the same times, so a measurement would give far more uneven counts.
+    counts = np.unique(values, return_counts=True)[1]
+    is_even = column.parsed.type == "category" or 2 * counts.min() >= counts.max()
+    return is_code and is_even and not column.missing_share and 1 < column.distinct <= len(values) / 4
+
+
+def _repeats(surveyed: Mapping[str, ColumnSurvey], names: Sequence[str | None]) -> bool:
+    keys = np.stack([surveyed[name].parsed.values for name in names if name], axis=1)
+    return len(np.unique(keys, axis=0)) < len(keys)
+
+
+def _window(draft: Draft, surveyed: Mapping[str, ColumnSurvey], length: int) -> int:
+    """A whole number of cycles where the spacing suggests one, and short beside the series."""
+    options, window = draft.read().data.options, _USUAL_WINDOW
+    if len(options.time) == 1 and (time := surveyed[options.time[0]].parsed).type == "date":
+        moments = np.unique(time.values[~time.is_missing()])
+        step = float(np.median(np.diff(moments))) if len(moments) > 1 else 0.0
+        window = {DAY: 28, DAY / 48: 48, DAY / 96: 96, 7 * DAY: 52}.get(step, window)
+    return max(min(max(window, 2 * int(options.horizon)), length // 5), 1)
