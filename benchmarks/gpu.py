@@ -98,7 +98,7 @@ def main():
         sys.exit("\n".join(["There is no GPU here.", *(search.advice for search in searches.values())]))
     commands = [["trainer", "devices", "--check"]]
     if not arguments.no_tests:
-        commands.append(["pytest", "-q", "--all-gpu-cases", "-k", " or ".join(["gpu", *runtimes])])
+        commands.append(["pytest", "-q", "--all-gpu-cases", "-k", "gpu or cuda"])
     root = Path(__file__).parent.parent
     statuses = [subprocess.run([sys.executable, "-m", *command], cwd=root).returncode for command in commands]
     print_table(arguments.names or NAMES, runtimes)

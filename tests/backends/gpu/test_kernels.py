@@ -37,7 +37,12 @@ def backend(request):
     return GuardedBackend(open_device(request.param))
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+def marked(case):
+    large = case.name.startswith(("wide", "large", "reused"))
+    return pytest.param(case, marks=[pytest.mark.slow_on_gpu] * large)
+
+
+@pytest.mark.parametrize("case", list(map(marked, CASES)), ids=str)
 def test_primitives_match_the_reference_and_stay_in_their_buffers(backend, case):
     assert_agrees(backend, case, capacity=37, rows=21)
     backend.assert_guards_intact()
