@@ -19,6 +19,9 @@ from trainer.errors import (
 )
 
 if TYPE_CHECKING:
+    from trainer.drafting import init
+    from trainer.interop.export import export
+    from trainer.interop.juice import import_juice
     from trainer.model import Model, Predictions, load
     from trainer.observer import Observer
     from trainer.training.run import Run, train, validate
@@ -37,6 +40,9 @@ __all__ = [
     "Run",
     "TrainerError",
     "TrainingError",
+    "export",
+    "import_juice",
+    "init",
     "load",
     "train",
     "validate",
@@ -47,6 +53,9 @@ _MODULES = {
     **dict.fromkeys(("Model", "Predictions", "load"), "trainer.model"),
     **dict.fromkeys(("Run", "train", "validate"), "trainer.training.run"),
     "Observer": "trainer.observer",
+    "init": "trainer.drafting",
+    "export": "trainer.interop.export",
+    "import_juice": "trainer.interop.juice",
 }
 
 

@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import trainer
 from tests.samples import weight_bytes
-from trainer.config.schema import message_type
+from trainer.config.schema import SCHEMA_FOLDER, message_type
 from trainer.model import file
 
 HERE = Path(__file__).parent
@@ -111,3 +113,12 @@ def test_stored_fields_keep_their_numbers_and_types():
     pinned = (HERE / "layout.txt").read_text().splitlines()
     assert [line for line in pinned if line not in current] == [], "Saved files depend on these fields."
     assert [line for line in current if line not in pinned] == [], "Add these lines to layout.txt."
+
+
+@pytest.mark.skipif(not shutil.which("capnp"), reason="needs the capnp tool")
+@pytest.mark.parametrize("name", ["best.model", "last.checkpoint"])
+def test_the_stock_tool_decodes_a_file_with_the_shipped_schema(classifier_path, name):
+    arguments = ["capnp", "decode", SCHEMA_FOLDER / "model.capnp", "ModelFile"]
+    contents = classifier_path.with_name(name).read_bytes()
+    decoded = subprocess.run(arguments, input=contents, capture_output=True, check=True).stdout
+    assert all(text in decoded for text in (b"formatVersion = 1", b'"linear_1.weight"', b'"north"'))

@@ -3,14 +3,16 @@
 import click
 
 import trainer
-from trainer.cli.configs import schema, train, validate
+from trainer.cli.configs import init, schema, train, validate
 from trainer.cli.devices import devices
+from trainer.cli.interop import export, import_juice
 from trainer.cli.models import evaluate, inspect, predict
 from trainer.cli.options import CONTEXT
 
 
 @click.group(
-    commands=[train, validate, evaluate, predict, inspect, devices, schema], context_settings=CONTEXT
+    commands=[init, train, validate, evaluate, predict, inspect, devices, export, import_juice, schema],
+    context_settings=CONTEXT,
 )
 @click.version_option(trainer.__version__, prog_name="trainer")
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from trainer.cli.tables import number
+from trainer.formatting import number
 from trainer.observer import Observer
 
 if TYPE_CHECKING:

@@ -3,19 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from trainer.formatting import number, shape_text
+
 if TYPE_CHECKING:
     from trainer.backends.interface import Timing
+    from trainer.interop.onnx_model import Signature
 
 _MAX_CLASSES_SHOWN = 20
 _MAX_KERNELS_SHOWN = 15
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, int) or 1e4 <= abs(value) < 1e12:
-        return f"{value:,.0f}"
-    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:.3e}"
 
 
 def _aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
@@ -75,22 +70,23 @@ def profile_tables(timings: Sequence["Timing"]) -> str:
     )
 
 
-def _shape(shape: Sequence[int] | None) -> str:
-    return "?" if shape is None else f"({', '.join(map(str, shape))})"
-
-
 def _layers_table(contents: Mapping[str, Any]) -> str:
     rows = [["layer", "kind", "shape", "parameters"]]
     if "input_shape" in contents:
         embedded = contents["parameters"] - sum(layer["parameters"] for layer in contents["layers"])
-        rows.append(["input", contents["data"], _shape(contents["input_shape"]), number(embedded)])
+        rows.append(["input", contents["data"], shape_text(contents["input_shape"]), number(embedded)])
     for layer in contents["layers"]:
         kind = layer["kind"] + " (frozen)" * layer["frozen"]
         count = "?" if layer["parameters"] is None else number(layer["parameters"])
-        rows.append([layer["name"], kind, _shape(layer["shape"]), count])
+        rows.append([layer["name"], kind, shape_text(layer["shape"]), count])
     if "parameters" in contents:
         rows.append(["total", "", "", number(contents["parameters"])])
     return _aligned(rows, 3)
+
+
+def _class_list(classes: Sequence[str]) -> str:
+    more = f" and {len(classes) - _MAX_CLASSES_SHOWN:,} more" * (len(classes) > _MAX_CLASSES_SHOWN)
+    return ", ".join(classes[:_MAX_CLASSES_SHOWN]) + more
 
 
 def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
@@ -104,8 +100,7 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
     if target := contents.get("target"):
         facts.append(["target", ", ".join(target["names"])])
         if classes := target["classes"]:
-            more = f" and {len(classes) - _MAX_CLASSES_SHOWN:,} more" * (len(classes) > _MAX_CLASSES_SHOWN)
-            facts.append(["classes", ", ".join(classes[:_MAX_CLASSES_SHOWN]) + more])
+            facts.append(["classes", _class_list(classes)])
         facts.append(["loss", next(iter(contents["loss"]))])
     return facts
 
@@ -118,3 +113,19 @@ def contents_tables(contents: Mapping[str, Any]) -> str:
             _aligned([["column", "type", "encoding"], *(list(each.values()) for each in columns)], 3)
         )
     return "\n\n".join(filter(None, [*parts, _layers_table(contents)]))
+
+
+def signature_tables(signature: "Signature") -> str:
+    """How to call an exported model."""
+    parts = []
+    for heading, ports in (("input", signature.inputs), ("output", signature.outputs)):
+        rows = [
+            [port.name, port.dtype.replace("object", "string"), shape_text(port.shape), port.meaning]
+            for port in ports.values()
+        ]
+        parts.append(_aligned([[heading, "type", "shape", "holds"], *rows], 4))
+    if signature.classes:
+        parts.append(f"Classes, in order: {_class_list(signature.classes)}")
+    if signature.caller_steps:
+        parts.append("\n- ".join(["Left to the caller:", *signature.caller_steps]))
+    return "\n\n".join(parts)

@@ -261,7 +261,7 @@ def _store_targets(target: Target, labels: Array, name: str, notes: Notes) -> Ar
     _require_numbers(labels, name)
     if target.dtype == "uint8" and labels.dtype != np.uint8:
         raise DataError(f"The model's targets are uint8 images, but {name} holds {labels.dtype}.")
-    is_rescaled = any(target.offsets) or set(target.units) != {1}
+    is_rescaled = target.is_rescaled
 
     def check(rows: Array, first: int) -> Array:
         _check_finite(name, rows, first)

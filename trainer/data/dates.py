@@ -27,7 +27,7 @@ _DATE = re.compile(
 _QUARTER = re.compile(r"(0000)[- ]?q(0)")
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?Z?)?", re.ASCII)
 _DIGITS_TO_ZEROS = str.maketrans("123456789", "0" * 9)
-_PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 # The ranges of year, month, day, hour, minute and second.
 _LOWEST, _HIGHEST = np.array([[1, 1, 1, 0, 0, 0], [9999, 12, 31, 24, 59, 60]])[..., None]
 
@@ -118,7 +118,7 @@ def calendar_parts(seconds: Array, trend: bool) -> list[str]:
     """The calendar features that these times can teach. A cycle that they barely cover is left out."""
     known = seconds[~np.isnan(seconds)]
     span = float(np.ptp(known)) if len(known) else 0.0
-    cycles = [cycle for cycle, period in _PERIODS.items() if span >= 0.8 * period]
+    cycles = [cycle for cycle, period in PERIODS.items() if span >= 0.8 * period]
     if "day" in cycles and np.ptp(known % DAY) == 0:
         cycles.remove("day")
     parts = ["days"] if trend else []
@@ -135,7 +135,7 @@ def calendar_feature(seconds: Array, part: str) -> Array:
         feature = np.where(np.isnan(seconds), np.nan, (seconds // DAY + 3) % 7 >= 5)
     else:
         cycle, wave = part.split("_")
-        angle = seconds % _PERIODS[cycle] * (2 * np.pi / _PERIODS[cycle])
+        angle = seconds % PERIODS[cycle] * (2 * np.pi / PERIODS[cycle])
         # Rounded, or the sine of a constant half turn would be noise that scaling then magnifies.
         feature = np.round(np.sin(angle) if wave == "sin" else np.cos(angle), 9)
     return feature

@@ -32,12 +32,14 @@ class Examples:
     The arrays are those of `Preprocessing.raw_inputs`, then `targets` and `weights` where there are any. In
     a series they hold one row a time step, and each of `rows` is the last step of a window. `labels` holds
     the columns that stand before each prediction: one entry an example, or `horizon` of them for a series.
+    `origins` tells where each stored row came from: its line, its file, or its time and series.
     """
 
     preprocessing: Preprocessing
     arrays: Mapping[str, Array]
     rows: Array
     labels: Mapping[str, Array] = field(default_factory=dict)
+    origins: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -86,6 +88,7 @@ class Dataset:
     train: Examples
     validation: Examples
     test: Examples
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def fingerprint(self) -> str:

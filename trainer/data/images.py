@@ -165,6 +165,12 @@ def _usual_size(files: Sequence[str]) -> tuple[int, int]:
     return max(1, round(height * shrink)), max(1, round(width * shrink))
 
 
+def survey_images(options: Spec, notes: Notes) -> tuple[Counter[str], tuple[int, int]]:
+    """The number of images in each class, and the size that they would be given. Decodes none."""
+    files, labels = _files_and_labels(Path(options.path), notes)
+    return Counter(labels), (options.size * 2)[:2] if options.size else _usual_size(files)
+
+
 def _are_grey(pixels: Array, rows: Array) -> bool:
     step = STRETCH_BYTES // pixels[0].size + 1
     batches = (pixels[rows[start : start + step]] for start in range(0, len(rows), step))
@@ -219,14 +225,15 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
         if options.test_path is None
         else read_labelled_images(preprocessing, Path(options.test_path), notes)
     )
-    return splits.divide(preprocessing, {"input": pixels, "targets": stored}, parts, test)
+    return splits.divide(
+        preprocessing, {"input": pixels, "targets": stored}, parts, test, file=np.array(files, object)
+    )
 
 
 def _examples(preprocessing: Preprocessing, files: Sequence[str], notes: Notes, **arrays: Array) -> Examples:
     arrays = {"input": decode_images(files, preprocessing.array_shape, notes), **arrays}
-    return Examples(
-        preprocessing, arrays, np.arange(len(files), dtype=np.int32), {"file": np.array(files, object)}
-    )
+    labels = {"file": np.array(files, object)}
+    return Examples(preprocessing, arrays, np.arange(len(files), dtype=np.int32), labels, origins=labels)
 
 
 def read_labelled_images(preprocessing: Preprocessing, folder: Path, notes: Notes) -> Examples:

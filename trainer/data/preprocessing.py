@@ -91,9 +91,14 @@ class Target:
         """The shape that the network's last layer must give."""
         return (*self.shape, len(self.classes)) if self.kind == "classes" else self.shape
 
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether values are stored as other than themselves."""
+        return any(self.offsets) or any(unit != 1 for unit in self.units)
+
     def to_user_units(self, stored: Array) -> Array:
         """Stored values in the user's units: float64 where float32 could not hold them."""
-        if not any(self.offsets) and all(unit == 1 for unit in self.units):
+        if not self.is_rescaled:
             return stored
         by_name = stored.reshape(-1, len(self.offsets)).astype(np.float64)
         values: Array = by_name * np.array(self.units) + np.array(self.offsets)

@@ -48,6 +48,9 @@ class _Timeline:
         notes.count(f"Missing values in '{name}', filled in with the one before", gaps)
         return dataclasses.replace(column, values=values)
 
+    def origins(self) -> dict[str, Array]:
+        return {"time": self.times.values, "series": np.array(self.groups.texts, object)[self.groups.values]}
+
     def window_ends(self, window: int) -> Array:
         return np.flatnonzero(np.arange(len(self.order)) - self.first_rows >= window - 1)
 
@@ -195,7 +198,7 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
         weights = tables.read_weights(table, options.weights, table_format, timeline.order[train + 1])
         arrays["weights"] = np.roll(weights[timeline.order], -1)
     test = None if options.test_path is None else read_series(preprocessing, options.test_path, notes, True)
-    return splits.divide(preprocessing, arrays, parts, test)
+    return splits.divide(preprocessing, arrays, parts, test, **timeline.origins())
 
 
 def _store_targets(target: Target, timeline: _Timeline, values: Array) -> dict[str, Array]:
@@ -246,7 +249,8 @@ def read_series(
             column.name, parse_known_column(table, column, preprocessing), notes
         )
     arrays = store_inputs(preprocessing, parsed, notes) | _store_targets(target, timeline, values)
-    return Examples(preprocessing, arrays, ends, _forecast_labels(table, timeline, series, ends, keep))
+    labels = _forecast_labels(table, timeline, series, ends, keep)
+    return Examples(preprocessing, arrays, ends, labels, timeline.origins())
 
 
 def _forecast_labels(

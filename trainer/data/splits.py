@@ -84,8 +84,15 @@ def strata(target: Target, stored: Array) -> Array | None:
 
 
 def divide(
-    preprocessing: Preprocessing, arrays: Mapping[str, Array], parts: Array, test: Examples | None
+    preprocessing: Preprocessing,
+    arrays: Mapping[str, Array],
+    parts: Array,
+    test: Examples | None,
+    **origins: Array,
 ) -> Dataset:
     """The data set, with `test` in place of the test part where that has a file of its own."""
-    splits = [Examples(preprocessing, arrays, rows_of(parts, part)) for part in (TRAIN, VALIDATION, TEST)]
+    splits = [
+        Examples(preprocessing, arrays, rows_of(parts, part), origins=origins)
+        for part in (TRAIN, VALIDATION, TEST)
+    ]
     return Dataset(preprocessing, splits[TRAIN], splits[VALIDATION], splits[TEST] if test is None else test)

@@ -15,7 +15,7 @@ from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import fit_column, parse_known_column, store_inputs
 from trainer.data.header import Request, name_key
 from trainer.data.notes import Notes, listed
-from trainer.data.numerals import ZERO_PADDED
+from trainer.data.numerals import ZERO_PADDED, are_measurements
 from trainer.data.preprocessing import Array, Column, Preprocessing, TableFormat
 from trainer.data.sources import read_table, require_columns
 from trainer.errors import ConfigError, DataError, suggestion
@@ -102,6 +102,9 @@ def parse_new_column(
         return parse_column(table, name, "date", table_format)
     if kind != "category" or name in options.types:
         return column
+    if are_measurements(column.texts):
+        problem = f"is a number with a unit. Remove the units, or set `types: {{{name}: category}}`."
+        raise table.error(name, ~column.is_missing(), problem)
     if padded := next(filter(ZERO_PADDED.fullmatch, column.texts), None):
         notes.add(f"Column '{name}' has codes such as {padded}, and is read as categories. See `types`.")
     return merge_spellings(name, column, notes)
@@ -171,7 +174,7 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
     test = None if options.test_path is None else read_labelled_table(preprocessing, options.test_path, notes)
-    return splits.divide(preprocessing, arrays, parts, test)
+    return splits.divide(preprocessing, arrays, parts, test, **{table.line_word: table.lines})
 
 
 def parse_required(table: Table, name: str, column: Parsed) -> Parsed:
@@ -236,4 +239,6 @@ def read_labelled_table(preprocessing: Preprocessing, source: Any, notes: Notes)
     examples = table_examples(preprocessing, table, (), notes)
     stored = targets.store_targets(target, values).reshape(len(table), *target.shape)
     labels = {table.line_word: table.lines}
-    return dataclasses.replace(examples, arrays={**examples.arrays, "targets": stored}, labels=labels)
+    return dataclasses.replace(
+        examples, arrays={**examples.arrays, "targets": stored}, labels=labels, origins=labels
+    )

@@ -1,0 +1,48 @@
+"""The commands that write and read other formats."""
+
+from pathlib import Path
+
+import click
+
+import trainer
+from trainer.cli.options import PATH, Command, check_output, overwrite_option
+
+
+@click.command(cls=Command)
+@click.argument("model", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, metavar="FILE.onnx", help="The file to write.")
+@overwrite_option
+def export(model: Path, output: Path, overwrite: bool) -> None:
+    """Write a model as ONNX, preprocessing included."""
+    from trainer.cli.tables import signature_tables
+
+    _check_new_model(output, model, overwrite)
+    exported = trainer.export(trainer.load(model), output)
+    click.echo(signature_tables(exported.signature))
+    agreement = f"ONNX Runtime agrees with the model to a relative {exported.difference:.0e}"
+    click.echo(f"\nWrote {output}. On made-up inputs, {agreement}.", err=True)
+
+
+@click.command("import", cls=Command)
+@click.argument("file", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, metavar="MODEL", help="The file to write.")
+@overwrite_option
+def import_juice(file: Path, output: Path, overwrite: bool) -> None:
+    """Read a model that Juice saved."""
+    from trainer.cli.tables import contents_tables
+    from trainer.model import describe
+
+    _check_new_model(output, file, overwrite)
+    model = trainer.import_juice(file)
+    model.save(output)
+    click.echo(contents_tables(describe(model.definition)))
+    click.echo(
+        f"\nWrote {output}. It takes arrays in Juice's layout, scaled as they were for Juice.", err=True
+    )
+
+
+def _check_new_model(output: Path, source: Path, overwrite: bool) -> None:
+    check_output(output, [source], overwrite=overwrite)
+    # Models in other formats cannot be told from other files, so no file is replaced unasked.
+    if output.is_file() and not overwrite:
+        raise trainer.InputError(f"{output}: exists. Choose another -o, or pass --overwrite.")

@@ -1,0 +1,46 @@
+"""HTML as a tree of elements. Strings only ever become text, so no name from the data can become markup."""
+
+from collections.abc import Iterable, Sequence
+from xml.etree.ElementTree import Element
+
+Content = Element | str | None
+
+MAX_ROWS = 200
+_MAX_CHARACTERS = 60
+
+
+def tag(name: str, /, *children: Content, **attributes: str) -> Element:
+    """`tag("p.hint", ...)` is a p of the class hint. Children that are None are left out."""
+    name, _, style_class = name.partition(".")
+    element = Element(name, attributes | ({"class": style_class} if style_class else {}))
+    for child in children:
+        if isinstance(child, Element):
+            element.append(child)
+        elif child and len(element):
+            element[-1].tail = (element[-1].tail or "") + child
+        elif child:
+            element.text = (element.text or "") + child
+    return element
+
+
+def shortened(text: str) -> str:
+    """A long name with its middle left out."""
+    half = _MAX_CHARACTERS // 2
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}…{text[-half:]}"
+
+
+def card(title: str, hint: str, *children: Content, wide: bool = False) -> Element:
+    heading = tag("h2", title), tag("p.hint", hint) if hint else None
+    return tag("section.wide" if wide else "section", *heading, *children)
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> Element:
+    """The first `text_columns` are set to the left, and the others to the right."""
+
+    def line(name: str, cells: Iterable[str]) -> Element:
+        names = [f"{name}.text"] * text_columns + [name] * (len(headings) - text_columns)
+        return tag("tr", *(tag(each, shortened(cell)) for each, cell in zip(names, cells, strict=True)))
+
+    lines = [line("th", headings), *(line("td", row) for row in rows[:MAX_ROWS])]
+    more = tag("p.hint", f"And {len(rows) - MAX_ROWS:,} more.") if len(rows) > MAX_ROWS else None
+    return tag("div.scroll", tag("table", *lines), more)
