@@ -35,7 +35,7 @@ class Ranks:
         return value
 
     def by_leader(self, work: Callable[[], Result]) -> Result:
-        """The leader does the work, and every rank gets its result or its error."""
+        """The leader does the work, which must run no shared program. All get its result or its error."""
         return work()
 
     def check_same(self, config: Spec, data_fingerprint: str) -> None:

@@ -95,7 +95,7 @@ def train(
             observer.note(f"Stopped early: {plan.config.training.early_stopping.metric} no longer improved.")
         splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
-        ranks.by_leader(lambda: _write_report(loop, scores))
+        _write_report(loop, scores)
         ranks.by_leader(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
         run = ranks.by_leader(lambda: _finished(plan, folder, loop.history))
         return dataclasses.replace(run, profile=timings())
@@ -157,7 +157,9 @@ def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
     from trainer.training.report import report_page
 
     name = loop.folder.path.resolve().name
-    write_whole(loop.folder.report, report_page(name, loop.plan, loop.model, loop.history, scores))
+    # Making the page runs the model, in which every rank takes part.
+    page = report_page(name, loop.plan, loop.model, loop.history, scores)
+    loop.ranks.by_leader(lambda: write_whole(loop.folder.report, page))
 
 
 def _finished(plan: Plan, folder: RunFolder, history: History) -> Run:
