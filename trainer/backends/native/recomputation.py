@@ -16,7 +16,7 @@ _MOST_OPERATIONS = 8
 def with_recomputation(
     jobs: Sequence[Job], numbers: Sequence[int], lasting: Collection[Buffer], capacity: int
 ) -> list[Job]:
-    """The jobs, given their phases, with cheap ones repeated in later phases that read their inputs anyway."""
+    """The jobs, with cheap ones repeated in later phases that read their inputs anyway."""
     writers: defaultdict[Buffer, list[int]] = defaultdict(list)
     read_in: defaultdict[int, set[Buffer]] = defaultdict(set)
     for position, job in enumerate(jobs):
