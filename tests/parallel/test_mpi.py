@@ -106,6 +106,7 @@ def test_a_killed_rank_ends_the_job_and_other_ranks_resume_it(workspace, alone):
     assert Checkpoint.read(workspace / "run/last.checkpoint").state["step"] == 10
     output, messages = launch("-n", 3, *TRAIN, "--resume")
     assert_same_run("run", alone[dense] / "run")
+    assert sorted(os.listdir("run")) == sorted(os.listdir(alone[dense] / "run"))
     assert output.count("The weights of epoch") == messages.count("epoch 4/4") == 1
     threads = max(allowed_cores() // 3, 1)
     assert f" {threads} thread{'s' * (threads > 1)}) on each of 3 ranks" in messages
