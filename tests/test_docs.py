@@ -39,6 +39,14 @@ def test_the_python_example_runs(clone, capsys):
     assert "'Adelie'" in capsys.readouterr().out
 
 
+def test_the_export_example_runs(clone, command, capsys):
+    pytest.importorskip("onnxruntime")
+    for line in blocks("docs/export.md", "sh")[0].splitlines():
+        command(*line.removeprefix("trainer ").split())
+    exec(blocks("docs/export.md", "python")[0], {})
+    assert "'Adelie' 'Gentoo'" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())

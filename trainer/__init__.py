@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trainer.errors import (
     ConfigError,
     DataError,
+    DeviceError,
     InputError,
     Interrupted,
     ModelFileError,
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConfigError",
     "DataError",
+    "DeviceError",
     "InputError",
     "Interrupted",
     "Model",

@@ -86,6 +86,7 @@ def test_the_worst_mistake_leads_to_its_line_and_the_notes_are_shown(workspace):
     errors = [abs(float(row[3].replace(",", ""))) for row in rows]
     assert errors == sorted(errors, reverse=True)
     assert any("no target, left out: 5" in text for text in page.texts)
+    assert "path: table.csv" in page.source and workspace.name not in page.source
 
 
 def test_a_forecasts_mistakes_name_their_series_and_time(workspace):

@@ -34,7 +34,8 @@ def _matrix(outcomes: Outcomes) -> Element:
     names = [shortened(name) for name in outcomes.classes]
     counts = np.bincount(_pairs(outcomes), minlength=len(names) ** 2).reshape(len(names), -1)
     heading = "th.upright" if len(names) * max(map(len, names)) > 44 else "th"
-    lines = [tag("tr", tag("th"), *(tag(heading, tag("span", name)) for name in names), tag("th", "recall"))]
+    tops = (tag(heading, tag("span", name), style=f"width:{0.75 / len(names):.1%}") for name in names)
+    lines = [tag("tr", tag("th"), *tops, tag("th", "recall"))]
     for actual, row in enumerate(counts.tolist()):
         cells = []
         for predicted, count in enumerate(row):
@@ -101,8 +102,10 @@ def _forecast(outcomes: Outcomes, index: int) -> Element:
     times = examples.origins["time"][examples.rows[shown] + 1]
     across = Axis(", ".join(series.time) or "step", "{:.10g}".format)
     if series.step_unit != "number":
-        step = DAY if np.ptp(times) > 10 * DAY else 60
-        across = Axis(across.name, lambda time: date_texts(np.array([time // step * step]))[0][:16])
+        # Counted in days, so that the ticks fall on midnights.
+        times = times / DAY
+        step = DAY if np.ptp(times) > 10 else 1
+        across = Axis(across.name, lambda day: date_texts(np.array([round(day * DAY) // step * step]))[0])
     traces = [
         Trace("actual", times, outcomes.actual[shown, index], "second"),
         Trace("forecast", times, outcomes.predicted[shown, index], "first"),

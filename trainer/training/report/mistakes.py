@@ -25,7 +25,7 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
     examples, preprocessing = outcomes.examples, outcomes.examples.preprocessing
     wrong = np.flatnonzero((outcomes.actual != outcomes.predicted).any(axis=1))
     if not len(wrong):
-        return card("Worst mistakes", f"Every {outcomes.split} example is predicted rightly.", wide=True)
+        return card("Worst mistakes", f"Every {outcomes.split} example is predicted correctly.", wide=True)
     are_pictures = preprocessing.array_dtype == "uint8" and preprocessing.array_shape[2:] in ((1,), (3,))
     worst = wrong[np.argsort(-outcomes.losses[wrong], kind="stable")]
     worst = worst[: _MAX_PICTURES if are_pictures else _MAX_ROWS].tolist()

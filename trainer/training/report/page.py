@@ -1,5 +1,6 @@
 """The report's page: a summary, curves, scores, errors, the network, the data and the config."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,9 @@ from xml.etree.ElementTree import Element, tostring
 import numpy as np
 
 import trainer
-from trainer.config.loader import to_yaml
+from trainer.config import Spec
+from trainer.config.loader import is_path, to_yaml
+from trainer.data import data_paths
 from trainer.formatting import number, shape_text
 from trainer.model import Model, describe
 from trainer.model.model import Scores
@@ -41,8 +44,7 @@ def report_page(
         split = list(scored)[-1]
         outcomes = find_outcomes(model, split, getattr(plan.dataset, split))
         cards += [*comparisons(outcomes), worst_mistakes(outcomes)]
-    config = card("Config", "With every default filled in.", tag("pre", to_yaml(plan.config)), wide=True)
-    cards += [_layers(contents), _data(plan, contents), config]
+    cards += [_layers(contents), _data(plan, contents), _config(plan.config)]
 
     head = tag(
         "head",
@@ -159,7 +161,12 @@ def _layers(contents: Mapping[str, Any]) -> Element:
 
 
 def _data(plan: Plan, contents: Mapping[str, Any]) -> Element:
-    notes = [tag("li", note[:500]) for note in plan.dataset.notes[:MAX_ROWS]]
+    folders = {os.path.join(path.parent, "") for path in data_paths(plan.config.data)} - {os.sep}
+    notes = []
+    for note in plan.dataset.notes[:MAX_ROWS]:
+        for folder in sorted(folders, key=len, reverse=True):
+            note = note.replace(folder, "")
+        notes.append(tag("li", note[:500]))
     columns = [list(column.values()) for column in contents["columns"]]
     target, classes = plan.dataset.preprocessing.target, []
     if target.kind == "classes":
@@ -172,3 +179,16 @@ def _data(plan: Plan, contents: Mapping[str, Any]) -> Element:
         table(["column", "type", "encoding"], columns, 3) if columns else None,
         table(["class", "share of training examples"], classes, 1) if classes else None,
     )
+
+
+def _config(config: Spec) -> Element:
+    """Paths lose their folders, which are nobody's business where the page is passed on."""
+    options = config.data.options
+    names = {key: os.path.basename(value) for key, value in options.plain().items() if is_path(value)}
+    start = config.training.start_from
+    config = config.replace(
+        data=config.data.replace(options=options.replace(**names)),
+        training=config.training.replace(start_from=start and os.path.basename(start)),
+    )
+    hint = "With every default filled in, and files named without their folders."
+    return card("Config", hint, tag("pre", to_yaml(config)), wide=True)
