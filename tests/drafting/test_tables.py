@@ -83,6 +83,22 @@ def test_a_stray_word_is_refused_until_it_is_called_missing(command):
     assert (config.data.options.missing, config.data.options.ignore) == (("broken",), ())
 
 
+def test_numbers_with_units_are_neither_categories_nor_free_text(command):
+    table = table_columns()
+    write_table("t.csv", table | {"x": [f"{x} mm" for x in table["x"]]})
+    assert "is a number with a unit" in command("init", "t.csv", "--target", "kind", status=2).stderr
+    seats = [f"{row % 10 + 1}{'ABCD'[row % 4]}" for row in range(120)]
+    sizes = [f"{2 ** (row % 4)} GB" for row in range(120)]
+    config, _ = drafted(command, table | {"seat": seats, "size": sizes}, "--target", "kind")
+    assert config.data.options.ignore == ()
+
+
+def test_a_class_with_one_row_is_pointed_out(command):
+    table = table_columns()
+    _, said = drafted(command, table | {"shop": [*table["shop"][:-1], "nroth"]}, "--target", "shop")
+    assert "single row, perhaps mistyped: 'nroth'" in said
+
+
 LEAKS = {
     "recoded": ("kind", lambda table: [f"code {kind}" for kind in table["kind"]]),
     "banded": ("kind", lambda table: np.arange(120) % 3 + np.linspace(0, 0.5, 120)),

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from trainer.data import ColumnSurvey
+import numpy as np
+
+from trainer.data import ColumnSurvey, Target
+from trainer.data.notes import listed
 from trainer.drafting import columns
 from trainer.drafting.draft import Draft
 from trainer.drafting.leaks import gives_away
@@ -24,20 +27,7 @@ def draft_table(draft: Draft) -> None:
     target, rows = dataset.preprocessing.target, len(dataset.train)
     draft.describe(f"Predicts {columns.task_in_words(dataset)}, from {rows:,} training rows.")
     for name in target.columns:
-        for column in inputs:
-            if gives_away(column.parsed, surveyed[name].parsed, target.kind != "values"):
-                draft.note(
-                    f"Warning: {column.name!r} alone gives {name!r} away. If it is not known at the time of "
-                    "prediction, list it under `ignore`."
-                )
-    if (
-        target.kind == "classes"
-        and surveyed[target.names[0]].parsed.type == "number"
-        and len(target.classes) > 2
-    ):
-        draft.note(
-            "Its few whole numbers are taken for classes. For amounts, use the loss mean_squared_error."
-        )
+        _comment_on_target(draft, surveyed[name], target, inputs)
 
     if bins := _bins(inputs, rows):
         draft.options["features"] = {"numbers": "piecewise_linear", "bins": bins}
@@ -53,6 +43,29 @@ def draft_table(draft: Draft) -> None:
         # With bins this fine, a classifier learns its training rows by heart before it has settled.
         learning_rate, weight_decay = 1e-3, min(45_000 / rows, 1.5)
     set_training(draft, learning_rate, weight_decay, epochs, batch_size)
+
+
+def _comment_on_target(
+    draft: Draft, column: ColumnSurvey, target: Target, inputs: Sequence[ColumnSurvey]
+) -> None:
+    for other in inputs:
+        if gives_away(other.parsed, column.parsed, target.kind != "values"):
+            draft.note(
+                f"Warning: {other.name!r} alone gives {column.name!r} away. If it is not known at the time "
+                "of prediction, list it under `ignore`."
+            )
+    if target.kind != "classes":
+        return
+    if column.parsed.type == "number" and len(target.classes) > 2:
+        draft.note(
+            "The target's few whole numbers are classes. For amounts, use the loss mean_squared_error."
+        )
+    if column.parsed.type == "category":
+        counts = np.bincount(column.parsed.values, minlength=len(column.parsed.texts))
+        if lone := [
+            text for text, count in zip(column.parsed.texts, counts, strict=True) if text and count == 1
+        ]:
+            draft.note(f"Classes with a single row, perhaps mistyped: {listed(lone)}.")
 
 
 def _bins(inputs: Sequence[ColumnSurvey], rows: int) -> int:
