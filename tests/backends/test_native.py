@@ -160,3 +160,14 @@ def test_a_profile_names_each_layer_and_counts_a_matmuls_arithmetic():
     assert (matmul.label, matmul.kernel, waiting.label) == ("hidden", "contraction 32x48 over 64", "waiting")
     assert matmul.floor == pytest.approx(arithmetic(computation, 32) / peak_rates(host_target()).operations)
     assert arithmetic(computation, 32) == 2 * 32 * 48 * 64
+
+
+def test_a_convolution_of_a_blank_patch_is_exactly_zero():
+    numbers = np.random.default_rng(0)
+    image = numbers.normal(size=(8, 14, 14, 32))
+    image[:, 5:, 5:] = 0
+    x = graph.placeholder("x", (graph.BATCH, *image.shape[1:]))
+    y = graph.convolution(x, graph.constant(numbers.normal(size=(3, 3, 32, 32))), Geometry())
+    (result,) = NativeBackend().compile(graph.Computation([x], [y]), 8).run(image, rows=8)
+    assert not result[:, 5:, 5:].any()
+    assert result[:, :5].all()

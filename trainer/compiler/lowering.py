@@ -131,7 +131,7 @@ class Lowering:
         return kernels
 
     def _transform(self, tensor: Tensor, place: Place) -> list[Kernel]:
-        (source,), (matrices, *steps) = tensor.inputs, tensor.args
+        (source,), (matrices, noise, *steps) = tensor.inputs, tensor.args
         values = Values(self.places, self.capacity)
         # Tiles that overlap are added up one after the other.
         overlapping = bool(steps) and list(map(len, matrices)) != list(*steps)
@@ -147,7 +147,7 @@ class Lowering:
         ]
         corner = (outer[0], outer[1] * steps[0][0], outer[2] * steps[0][1]) if steps else (*outer, ZERO, ZERO)
         start, stores = place.offset((*corner, channel)), []
-        for line, results in enumerate(transformed(tile, matrices)):
+        for line, results in enumerate(transformed(tile, matrices, noise)):
             for column, result in enumerate(results):
                 offset = start + (line * place.strides[-3] + column * place.strides[-2])
                 stores.append(

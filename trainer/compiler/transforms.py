@@ -18,20 +18,29 @@ Matrix = tuple[tuple[float, ...], ...]
 def transform_tiles(tiles: Tensor, matrices: Sequence[Matrix]) -> Tensor:
     """From (..., height, width, channels), with a matrix applied to the height and one to the width."""
     shape = (*tiles.shape[:-3], *map(len, matrices), tiles.shape[-1])
-    return Tensor("transform_tiles", (tiles,), shape, "float", (tuple(matrices),))
+    return Tensor("transform_tiles", (tiles,), shape, "float", (tuple(matrices), 0))
 
 
-def place_tiles(tiles: Tensor, matrices: Sequence[Matrix], steps: Sequence[int]) -> Tensor:
-    """Transform (batch, down, across, height, width, channels), and add the tiles up `steps` apart."""
+def place_tiles(tiles: Tensor, matrices: Sequence[Matrix], steps: Sequence[int], noise: float = 0) -> Tensor:
+    """Transform (batch, down, across, height, width, channels), and add the tiles up `steps` apart.
+
+    A result smaller than `noise` times its tile's norm becomes zero.
+    """
     sizes = [(tiles.size(axis + 1) - 1) * steps[axis] + len(matrices[axis]) for axis in range(2)]
     shape = (tiles.shape[0], *sizes, tiles.shape[-1])
-    return Tensor("place_tiles", (tiles,), shape, "float", (tuple(matrices), tuple(steps)))
+    return Tensor("place_tiles", (tiles,), shape, "float", (tuple(matrices), noise, tuple(steps)))
 
 
-def transformed(tile: Sequence[Sequence[Expression]], matrices: Sequence[Matrix]) -> list[list[Expression]]:
+def transformed(
+    tile: Sequence[Sequence[Expression]], matrices: Sequence[Matrix], noise: float
+) -> list[list[Expression]]:
     down, across = matrices
     columns = list(zip(*([_combination(row, values) for row in across] for values in tile), strict=True))
-    return [[_combination(row, column) for column in columns] for row in down]
+    results = [[_combination(row, column) for column in columns] for row in down]
+    if not noise:
+        return results
+    floor = functools.reduce(operator.add, [value * value for values in tile for value in values]) * noise**2
+    return [[apply("where", apply("less", y * y, floor), 0, y) for y in line] for line in results]
 
 
 def _combination(factors: Sequence[float], values: Sequence[Expression]) -> Expression:

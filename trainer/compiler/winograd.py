@@ -22,6 +22,9 @@ from trainer.graph import Geometry, Tensor, contract
 # With infinity, the points of evaluation. These lose far less to rounding than 1 and 2 would.
 _POINTS = (0, 0.625, -0.625, 1.5, -1.5)
 _TILE = len(_POINTS) + 1
+# Over a blank patch the result must be zero, not rounding noise from the rest of the tile: a ReLU after it
+# would otherwise pass gradients there. This share of a tile's norm is the reach of that noise.
+_NOISE = 1e-6
 
 
 class _Maps(NamedTuple):
@@ -112,7 +115,7 @@ class Winograd:
             products = contract(
                 "byxijc,ijck->byxijk", tiles_of(x, inputs, [top, left]), self._once(weights, weight)
             )
-            return place_tiles(products, _transposed(outputs), steps)[:, : y.size(1), : y.size(2)]
+            return place_tiles(products, _transposed(outputs), steps, _NOISE)[:, : y.size(1), : y.size(2)]
         upstream = self._once(lambda: tiles_of(y, outputs, [0, 0]), y, kernel)
         if tensor is x:
             products = contract("byxijk,ijck->byxijc", upstream, self._once(weights, weight))
