@@ -1,6 +1,7 @@
-"""Numbers and shapes as the terminal and the report show them."""
+"""Numbers, shapes and layers as the terminal and the report show them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def number(value: float | None) -> str:
@@ -13,3 +14,18 @@ def number(value: float | None) -> str:
 
 def shape_text(shape: Sequence[object] | None) -> str:
     return "?" if shape is None else f"({', '.join(map(repr, shape))})"
+
+
+def layer_rows(contents: Mapping[str, Any]) -> list[list[str]]:
+    """Headings, then a row for each layer of a described model. The first three columns are text."""
+    rows = [["layer", "kind", "shape", "parameters"]]
+    if "input_shape" in contents:
+        embedded = contents["parameters"] - sum(layer["parameters"] for layer in contents["layers"])
+        rows.append(["input", contents["data"], shape_text(contents["input_shape"]), number(embedded)])
+    for layer in contents["layers"]:
+        kind = layer["kind"] + " (frozen)" * layer["frozen"]
+        count = "?" if layer["parameters"] is None else number(layer["parameters"])
+        rows.append([layer["name"], kind, shape_text(layer["shape"]), count])
+    if "parameters" in contents:
+        rows.append(["total", "", "", number(contents["parameters"])])
+    return rows

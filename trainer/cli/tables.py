@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from trainer.formatting import number, shape_text
+from trainer.formatting import layer_rows, number, shape_text
 
 if TYPE_CHECKING:
     from trainer.backends.interface import Timing
@@ -70,20 +70,6 @@ def profile_tables(timings: Sequence["Timing"]) -> str:
     )
 
 
-def _layers_table(contents: Mapping[str, Any]) -> str:
-    rows = [["layer", "kind", "shape", "parameters"]]
-    if "input_shape" in contents:
-        embedded = contents["parameters"] - sum(layer["parameters"] for layer in contents["layers"])
-        rows.append(["input", contents["data"], shape_text(contents["input_shape"]), number(embedded)])
-    for layer in contents["layers"]:
-        kind = layer["kind"] + " (frozen)" * layer["frozen"]
-        count = "?" if layer["parameters"] is None else number(layer["parameters"])
-        rows.append([layer["name"], kind, shape_text(layer["shape"]), count])
-    if "parameters" in contents:
-        rows.append(["total", "", "", number(contents["parameters"])])
-    return _aligned(rows, 3)
-
-
 def _class_list(classes: Sequence[str]) -> str:
     more = f" and {len(classes) - _MAX_CLASSES_SHOWN:,} more" * (len(classes) > _MAX_CLASSES_SHOWN)
     return ", ".join(classes[:_MAX_CLASSES_SHOWN]) + more
@@ -112,7 +98,7 @@ def contents_tables(contents: Mapping[str, Any]) -> str:
         parts.append(
             _aligned([["column", "type", "encoding"], *(list(each.values()) for each in columns)], 3)
         )
-    return "\n\n".join(filter(None, [*parts, _layers_table(contents)]))
+    return "\n\n".join(filter(None, [*parts, _aligned(layer_rows(contents), 3)]))
 
 
 def signature_tables(signature: "Signature") -> str:

@@ -12,7 +12,7 @@ import trainer
 from trainer.config import Spec
 from trainer.config.loader import is_path, to_yaml
 from trainer.data import data_paths
-from trainer.formatting import number, shape_text
+from trainer.formatting import layer_rows, number, shape_text
 from trainer.model import Model, describe
 from trainer.model.model import Scores
 from trainer.training.history import History
@@ -149,15 +149,8 @@ def _scores(plan: Plan, scored: Mapping[str, Scores]) -> Element:
 
 
 def _layers(contents: Mapping[str, Any]) -> Element:
-    layers = contents["layers"]
-    embedded = contents["parameters"] - sum(layer["parameters"] for layer in layers)
-    rows = [["input", contents["data"], shape_text(contents["input_shape"]), number(embedded)]]
-    for layer in layers:
-        kind = layer["kind"] + " (frozen)" * layer["frozen"]
-        rows.append([layer["name"], kind, shape_text(layer["shape"]), number(layer["parameters"])])
-    return card(
-        "Layers", "Shapes leave out the batch.", table(["layer", "kind", "shape", "parameters"], rows, 3)
-    )
+    headings, *rows = layer_rows(contents)
+    return card("Layers", "Shapes leave out the batch.", table(headings, rows, 3))
 
 
 def _data(plan: Plan, contents: Mapping[str, Any]) -> Element:
