@@ -32,6 +32,8 @@ def best_seconds(step, wait=lambda: None):
 
 def config_of(job, folder, batches, epochs=1):
     """A config that trains the workload on `batches` batches an epoch, with its data written to `folder`."""
+    if job.columns:
+        return drafted_config(job, folder, batches, epochs)
     inputs, targets = job.arrays(batches)
     paths = {"inputs": f"{folder}/inputs.npy", "targets": f"{folder}/targets.npy"}
     np.save(paths["inputs"], inputs)
@@ -46,17 +48,32 @@ def config_of(job, folder, batches, epochs=1):
     }
 
 
+def drafted_config(job, folder, batches, epochs):
+    import trainer
+
+    table, path = Path(folder, "table.csv"), Path(folder, "config.yaml")
+    numbers = np.random.default_rng(0).normal(size=(max(batches, 100) * job.batch, job.columns + 1))
+    numbers[:, -1] = numbers[:, -1] > 0
+    header = ",".join([*(f"x{column}" for column in range(job.columns)), "y"])
+    np.savetxt(table, numbers, "%.6g", ",", header=header, comments="")
+    settings = {"split": {"validation": 0, "test": 0}, "training.epochs": epochs}
+    trainer.init(table, target="y", overrides=settings, output=path)
+    drafted = trainer.validate(path)
+    assert drafted["input_shape"] == job.shape and len(drafted["layers"]) == len(job.layers), drafted
+    return path
+
+
 def ours(job, threads=None, backend="native", pick=min):
     """A step's share of the best epoch of a real run, so shuffling, gathering and the loss are included."""
     import trainer
 
-    batches, seconds = 2, 0.0
+    batches, seconds = 100 if job.columns else 2, 0.0
     for epochs in (3, ROUNDS + 1):
         with tempfile.TemporaryDirectory() as folder:
             config = config_of(job, folder, batches, epochs)
             run = trainer.train(config, out=f"{folder}/run", threads=threads, backend=backend)
         seconds = pick(record["seconds"] for record in run.history[1:]) / batches
-        batches = max(2, min(int(ROUND_SECONDS / seconds), 500))
+        batches = max(batches, min(int(ROUND_SECONDS / seconds), 500))
     return seconds
 
 

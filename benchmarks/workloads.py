@@ -14,6 +14,11 @@ class Workload:
     batch: int
     classes: int
     hidden: list
+    columns: int = 0
+    """If set, ours is whatever `trainer init` drafts for a table of this many number columns.
+
+    The peers then get the same layers, over features that are encoded already, and average no weights.
+    """
 
     @property
     def layers(self):
@@ -98,6 +103,7 @@ WORKLOADS = {
     "wide": Workload((784,), 512, 10, dense(2048, 2048)),
     "resnet": Workload((32, 32, 3), 64, 10, resnet((16, 32, 64), 3)),
     "depthwise": Workload((32, 32, 3), 64, 10, separable(32, (64, 1), (128, 2), (128, 1), (256, 2))),
+    "drafted": Workload((8 * 128,), 128, 2, [*dense(128), {"dropout": {"probability": 0.2}}] * 2, columns=8),
     "gru": Workload((40, 16), 64, 4, [{"gru": {"hidden_size": 96}}]),
     "transformer": Workload((32, 16), 32, 4, transformer(64, 4, 2)),
 }

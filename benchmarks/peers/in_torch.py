@@ -55,6 +55,8 @@ def module(kind, options, x):
             return nn.BatchNorm2d(x.shape[1])
         case "layer_norm":
             return nn.LayerNorm(x.shape[-1])
+        case "dropout":
+            return nn.Dropout(options["probability"])
         case "max_pool":
             return nn.MaxPool2d(options["kernel"])
         case "global_pool":

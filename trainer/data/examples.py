@@ -45,11 +45,12 @@ class Examples:
         return len(self.rows)
 
     def take(self, name: str, start: int = 0, stop: int | None = None) -> Array:
-        """One array's values for examples `start` to `stop`, as the graph takes them."""
+        """One array's values for examples `start` to `stop`, as the graph takes them. May be a view."""
         array, rows = self.arrays[name], self.rows[start:stop]
         steps = window_steps(self.preprocessing, name)
         if steps is None:
-            return array.take(rows, axis=0)
+            is_run = len(rows) == 1 or (len(rows) and (np.diff(rows) == 1).all())
+            return array[rows[0] : rows[-1] + 1] if is_run else array.take(rows, axis=0)
         windows: Array = array.take(rows[:, None] + steps, axis=0)
         return windows.reshape(len(rows), *self.preprocessing.target.shape) if name == "targets" else windows
 

@@ -15,7 +15,7 @@ from trainer.layers import Network, probabilities, row_losses
 from trainer.layers.encodings import decode_output, encode_targets
 from trainer.model.definition import Definition, batch_placeholder, network_input
 
-_MAX_CAPACITY = 256
+_MAX_CAPACITY = 1024
 # The largest tensor of a batch, unless one row alone is larger: 16 MiB of float32.
 _MAX_BATCH_VALUES = 2**22
 

@@ -124,6 +124,19 @@ class Value:
         text = f"shufflevector {self}, {other}, {self.code.vector(picks, 'i32')}"
         return self.code.pure(text, self.element, len(picks), self, other)
 
+    def lane(self, place: Value | int) -> Value:
+        place = place if isinstance(place, Value) else self.code.constant(place, "i32")
+        return self.code.pure(f"extractelement {self}, {place}", self.element, 1, self, place)
+
+    def picked(self, places: Value) -> Value:
+        """The lanes that `places` names. LLVM makes one permutation of this where the processor has it."""
+        result = Value(self.code, "poison", self.element, self.lanes)
+        for lane in range(self.lanes):
+            value = self.lane(places.lane(lane))
+            text = f"insertelement {result}, {value}, i32 {lane}"
+            result = self.code.pure(text, self.element, self.lanes, result, value)
+        return result
+
     def advanced(self, element: str, count: Value | int) -> Value:
         """This pointer, `count` elements on."""
         if count == 0:

@@ -245,8 +245,4 @@ class _Emitter:
         while (half := vector.lanes // 2) > 1:
             low, high = (vector.shuffle(vector, range(first, first + half)) for first in (0, half))
             vector = OPERATIONS[reduction.op](low, high)
-        pair = (
-            self.code.pure(f"extractelement {vector}, i32 {lane}", vector.element, 1, vector)
-            for lane in (0, 1)
-        )
-        return OPERATIONS[reduction.op](*pair)
+        return OPERATIONS[reduction.op](vector.lane(0), vector.lane(1))

@@ -11,7 +11,7 @@ from trainer.backends.native.target import Target
 from trainer.backends.native.tiling import ROW_MULTIPLE, Tile, can_pack, choose_tile, loop_bounds
 from trainer.compiler.expressions import Buffer, Load, load
 from trainer.compiler.index import Axis, Index, flatten
-from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, Repeat, Step, Store, volume
+from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, Repeat, Step, Store, kernels_of, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.splitting import split_reduction
 
@@ -21,6 +21,8 @@ CACHED_FLOATS = 96 * 1024
 _CHUNK_TERMS = 64
 # The most terms that one accumulator adds, which also bounds float32's rounding error.
 _LONGEST_SUM = 1 << 16
+# The share of a program's time that a kernel must save for each row that it adds to the shortest slice.
+_ROW_SHARE = 1 / 4000
 
 
 @dataclass(frozen=True)
@@ -73,24 +75,33 @@ class Job:
 
 
 def make_jobs(steps: Sequence[Step], target: Target) -> list[Job]:
+    points = sum(kernel.points * getattr(step, "length", 1) for step in steps for kernel in kernels_of(step))
+    row_price = _ROW_SHARE * points / (2 * target.lanes)
     jobs: list[Job] = []
     for step in steps:
-        if not isinstance(step, Kernel):
-            jobs += _loop_jobs(step, target) if isinstance(step, Repeat) else [Job((), False, exchange=step)]
-            continue
-        axis = step.reduce_axes[0] if step.reductions else None
-        if axis and axis.name == BATCH_AXIS and (chunk := _batch_chunk(step, axis)):
-            length, together = chunk
-            partial, step = split_reduction(step, axis, length, together)
-            chunked = _kernel_jobs(partial, target, partial.axes[0], length)
-            jobs += [replace(job, task_multiple=length * together) for job in chunked]
-        elif axis and not step.batch_axis and volume(step.reduce_axes) > _LONGEST_SUM:
-            partial, step = split_reduction(
-                step, axis, ceiling(_LONGEST_SUM * axis.extent, 2 * volume(step.reduce_axes))
-            )
-            jobs += _kernel_jobs(partial, target, None)
-        jobs += _kernel_jobs(step, target, step.batch_axis)
+        match step:
+            case Repeat():
+                jobs += _loop_jobs(step, target, row_price / step.length)
+            case Exchange():
+                jobs.append(Job((), False, exchange=step))
+            case Kernel():
+                jobs += _split_jobs(step, target, row_price)
     return jobs
+
+
+def _split_jobs(kernel: Kernel, target: Target, row_price: float) -> list[Job]:
+    """A kernel's jobs, after those for the partial sums if its reduction is long."""
+    axis, terms = kernel.reduce_axes[0] if kernel.reductions else None, volume(kernel.reduce_axes)
+    jobs = []
+    if axis and axis.name == BATCH_AXIS and (chunk := _batch_chunk(kernel, axis)):
+        length, together = chunk
+        partial, kernel = split_reduction(kernel, axis, length, together)
+        chunked = _kernel_jobs(partial, target, row_price, partial.axes[0], length)
+        jobs = [replace(job, task_multiple=length * together) for job in chunked]
+    elif axis and not kernel.batch_axis and terms > _LONGEST_SUM:
+        partial, kernel = split_reduction(kernel, axis, ceiling(_LONGEST_SUM * axis.extent, 2 * terms))
+        jobs = _kernel_jobs(partial, target, row_price, None)
+    return jobs + _kernel_jobs(kernel, target, row_price, kernel.batch_axis)
 
 
 def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
@@ -113,25 +124,32 @@ def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
     return (length, rows // length) if worthwhile and rows <= max(ROW_MULTIPLE, batch.extent // 16) else None
 
 
-def _loop_jobs(loop: Repeat, target: Target) -> list[Job]:
+def _loop_jobs(loop: Repeat, target: Target, row_price: float) -> list[Job]:
     """A loop needs no barriers: each task takes its own rows through every step."""
     by_rows = all(kernel.batch_axis for kernel in loop.kernels)
     ahead: list[Job] = []
     inside: list[Call] = []
     for kernel in loop.kernels:
-        for job in _kernel_jobs(kernel, target, kernel.batch_axis, in_loop=True):
-            if job.calls[0].kernel.label.endswith("packing") and job.reads.isdisjoint(loop.writes):
-                ahead.append(job)
+        *packings, job = _kernel_jobs(kernel, target, row_price, kernel.batch_axis, in_loop=True)
+        for packing in packings:
+            if packing.reads.isdisjoint(loop.writes):
+                ahead.append(packing)
             else:
-                inside += job.calls
+                inside += packing.calls
+        inside += job.calls
     whole = [replace(call, nest=replace(call.nest, part=None)) for call in inside]
     return [*ahead, Job(tuple(whole), by_rows, loop.length)]
 
 
 def _kernel_jobs(
-    kernel: Kernel, target: Target, sliced: Axis | None, rows_each: int = 1, in_loop: bool = False
+    kernel: Kernel,
+    target: Target,
+    row_price: float,
+    sliced: Axis | None,
+    rows_each: int = 1,
+    in_loop: bool = False,
 ) -> list[Job]:
-    tile, cycles = choose_tile(kernel.abstract, target)
+    tile, cycles = choose_tile(kernel.abstract, target, row_price)
     operand = next((factor for factor in kernel.factors or () if tile.vector in factor.offset.axes), None)
     panels = tile.vector is not None and tile.vector in kernel.axes and tile.vector.extent > tile.width
     shared = volume(operand.offset.axes) if operand and sliced not in operand.offset.axes else 0

@@ -7,6 +7,7 @@ through all of them, so what they pass on stays in that core's cache.
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -98,14 +99,14 @@ def _phase_numbers(jobs: Sequence[Job]) -> list[int]:
     ]
     numbers = earliest(max(prologue, default=0))
 
-    # Work that writes more than it reads waits until its result is needed, which then stays in cache.
+    # Work that writes as much as it reads waits until its result is needed, which then stays in cache.
     latest = [len(jobs) * 2] * len(jobs)
     for number in reversed(range(len(jobs))):
         job = jobs[number]
         read, written = (
             sum(buffer.size for buffer in side if buffer.batched) for side in (job.reads, job.writes)
         )
-        if job.by_rows and written > read and latest[number] < len(jobs) * 2:
+        if job.by_rows and written >= max(read, 1) and latest[number] < len(jobs) * 2:
             numbers[number] = latest[number]
         for other, barrier in waits[number]:
             latest[other] = min(latest[other], numbers[number] - barrier)
@@ -159,4 +160,13 @@ def _parts(job: Job, capacity: int, threads: int) -> list[Task]:
         else max(1, min(tiles, wanted - wanted % threads if wanted > threads else wanted))
     )
     edges = [tiles * number // count * step for number in range(count + 1)]
-    return [Task([job], (0, capacity), part, capacity) for part in itertools.pairwise(edges)]
+    rows = capacity
+    if nest.sliced and count < 3 * threads <= wanted:
+        # Too few parts to share evenly, so the rows are cut as well.
+        rows = round_up(ceiling(capacity, threads // math.gcd(count, threads)), job.row_multiple)
+    firsts = range(0, capacity, rows)
+    return [
+        Task([job], (first, first + rows), part, rows)
+        for part in itertools.pairwise(edges)
+        for first in firsts
+    ]

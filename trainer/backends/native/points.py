@@ -129,6 +129,9 @@ class Points:
             and transposes(load.offset, self.tile, self.lanes)
         ):
             return self._transposed(load, point)
+        match [term for term in load.offset.terms if self.tile.vector in term[0].axes]:
+            case [(Lookup() as lookup, 1)] if lookup.extent <= 3 * self.lanes and not load.guards:
+                return self._picked(load, lookup, point)
         pointer, lanes = self.address(load.buffer, load.offset, point)
         mask = self._holds(load.guards, point) if load.guards else None
         if lanes == 1 and mask and mask.lanes == 1:
@@ -138,6 +141,19 @@ class Points:
         if lanes > 1 and (tail := self.tail(point)):
             mask = mask & tail if mask else tail
         return self.code.load(pointer, element, lanes, mask)
+
+    def _picked(self, load: Load, lookup: Lookup, point: Point) -> Value:
+        """Picks from a short row by permuting it in registers, which is much quicker than a gather."""
+        element, places = ELEMENTS[load.buffer.dtype], self._atom(lookup, point)
+        start, _ = self.address(load.buffer, load.offset - Index.of(lookup), point)
+        result = self.code.constant(0, element)
+        for first in range(0, lookup.extent, self.lanes):
+            mask = self._first_lanes(lookup.extent - first)
+            picked = self.code.load(start.advanced(element, first), element, self.lanes, mask).picked(
+                places & (self.lanes - 1)
+            )
+            result = (places >= first).select(picked, result) if first else picked
+        return result
 
     def _transposed(self, load: Load, point: Point) -> Value:
         """Reads the whole tile along its rows, and interleaves halves until the lanes run the other way."""

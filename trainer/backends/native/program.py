@@ -15,6 +15,7 @@ from trainer.backends.interface import Array, Program, Timing
 from trainer.backends.native.driver import COUNTER_SPACING
 from trainer.backends.native.jobs import Call, make_jobs
 from trainer.backends.native.machine_code import addresses
+from trainer.backends.native.pace import Pace
 from trainer.backends.native.phases import Phase, make_phases
 from trainer.backends.native.tiling import ROW_MULTIPLE
 from trainer.compiler import Plan
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 _DRIVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3)
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 6)
 _YIELD = ctypes.CDLL(None).sched_yield
-# A run shorter than this is over before another thread would have woken.
-_SHARED_RUN_CYCLES = 400_000
+# A thread with less to do in each step than this would cost more in barriers than it saves.
+_THREAD_CYCLES = 25_000
 _CLOCKS_WORD = 6
 
 
@@ -39,8 +40,9 @@ class NativeProgram(Program):
         self.backend = backend
         self.capacity = capacity
         jobs = make_jobs(plan.steps, backend.target)
-        self.cycles = sum(job.cycles for job in jobs)
-        self.phases = make_phases(jobs, plan.lasting, capacity, backend.threads)
+        self.pace = Pace(sum(job.cycles for job in jobs))
+        self.threads = max(1, min(backend.threads, int(self.pace.cycles / _THREAD_CYCLES)))
+        self.phases = make_phases(jobs, plan.lasting, capacity, self.threads)
         self.memory = self._allocate(plan)
         self.inputs = [
             HostView(self.memory[0][place.buffer], place, x, capacity)
@@ -57,10 +59,10 @@ class NativeProgram(Program):
         self.arrays = self._tabulate()
         self.driver = _DRIVER(*addresses([None], backend.target))
         buffers = self.arrays[-1]
-        header = [backend.threads, len(self.phases), *(array.ctypes.data for array in self.arrays), 0]
+        header = [self.threads, len(self.phases), *(array.ctypes.data for array in self.arrays), 0]
         header += [buffers.shape[1], len(self.calls) + 1, ctypes.cast(_YIELD, ctypes.c_void_p).value or 0]
         self.tables = (ctypes.c_int64 * len(header))(*header)
-        self.counters = ctypes.c_int64 * ((backend.threads + 1) * COUNTER_SPACING)
+        self.counters = ctypes.c_int64 * ((self.threads + 1) * COUNTER_SPACING)
 
     def run(self, *inputs: ArrayLike, rows: int = 1, steps: int = 1) -> list[Array]:
         if not 0 < rows <= self.capacity:
@@ -68,23 +70,23 @@ class NativeProgram(Program):
         for view, values in zip(self.inputs, inputs, strict=True):
             view.fill(values, rows)
         counters = self.counters()
-        if self.cycles * steps > _SHARED_RUN_CYCLES:
-            for thread in range(1, self.backend.threads):
-                # A helper may wake after the run is over. It then finds every task claimed.
-                self.backend.helpers.submit(self._work, counters, thread, rows, steps)
-        if self.clocks is None:
-            self._work(counters, 0, rows, steps)
-        else:
-            started = time.perf_counter()
-            self._work(counters, 0, rows, steps)
-            self.timed_seconds += time.perf_counter() - started
+        helped = self.threads > 1 and self.pace.wants_helpers(steps)
+        started = time.perf_counter()
+        for thread in range(1, self.threads if helped else 1):
+            # A helper may wake after the run is over. It then finds every task claimed.
+            self.backend.helpers.submit(self._work, counters, thread, rows, steps)
+        self._work(counters, 0, rows, steps)
+        seconds = time.perf_counter() - started
+        self.pace.record(helped, steps, seconds)
+        if self.clocks is not None:
+            self.timed_seconds += seconds
             self.timed_steps += steps * rows / self.capacity
         return [view.copy(rows) for view in self.outputs]
 
     def profile(self) -> Callable[[], list[Timing]]:
         from trainer.backends.native.profile import peak_rates, timing
 
-        self.clocks = clocks = np.zeros((self.backend.threads, len(self.calls) + 1), np.int64)
+        self.clocks = clocks = np.zeros((self.threads, len(self.calls) + 1), np.int64)
         self.tables[_CLOCKS_WORD] = clocks.ctypes.data
         repeats = [job.repeats for phase in self.phases for job in phase.jobs for _ in job.calls or [None]]
 
@@ -100,7 +102,15 @@ class NativeProgram(Program):
                 else Timing("exchange", "sum", spent, 0)
                 for call, spent, runs in zip(self.calls, seconds, repeats, strict=True)
             ]
-            return [*timings, Timing("waiting", "barriers", self.backend.threads * step - seconds.sum(), 0)]
+            return [
+                *timings,
+                Timing(
+                    "waiting",
+                    "barriers",
+                    float(clocks[:, -1].sum() / clocks[0, -1] * step - seconds.sum()),
+                    0,
+                ),
+            ]
 
         return report
 
@@ -119,7 +129,7 @@ class NativeProgram(Program):
             (job.reads | job.writes) & phase.private for phase in self.phases for job in phase.jobs
         )
         sizes = {buffer: buffer.bytes(rows) for buffer, rows in private.items()}
-        return [shared | self.backend.reserve(sizes, spans) for _ in range(self.backend.threads)]
+        return [shared | self.backend.reserve(sizes, spans) for _ in range(self.threads)]
 
     def _callback(self, exchange: Exchange) -> int:
         values: Array = self.memory[0][exchange.buffer].view(NUMPY_TYPES[exchange.buffer.dtype])

@@ -39,10 +39,23 @@ class Tile:
         return self.width if axis is self.vector else self.rows if axis is self.row else 1
 
 
+def choose_tile(kernel: Kernel, target: Target, row_price: float) -> tuple[Tile, float]:
+    """The cheapest tile, and its cost in cycles.
+
+    The tallest tile along the batch sets the shortest slice for all kernels, so each row has a price.
+    """
+    choices = _cheapest_by_rows(kernel, target)
+    return choices[min(choices, key=lambda rows: choices[rows][1] + rows * row_price)]
+
+
 @functools.lru_cache(maxsize=4096)
-def choose_tile(kernel: Kernel, target: Target) -> tuple[Tile, float]:
-    """The cheapest tile, and its cost in cycles."""
-    return min(_candidates(kernel, target), key=lambda candidate: candidate[1])
+def _cheapest_by_rows(kernel: Kernel, target: Target) -> dict[int, tuple[Tile, float]]:
+    choices: dict[int, tuple[Tile, float]] = {}
+    for tile, cycles in _candidates(kernel, target):
+        rows = tile.step(kernel.batch_axis) if kernel.batch_axis else 0
+        if rows not in choices or cycles < choices[rows][1]:
+            choices[rows] = tile, cycles
+    return choices
 
 
 def loop_bounds(kernel: Kernel, tile: Tile) -> Guards:
