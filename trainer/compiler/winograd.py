@@ -41,7 +41,7 @@ class Sizes(NamedTuple):
     tiles: int
     places: int
     direct: int
-    """The pairs of an output pixel and a kernel position."""
+    """The pairs of an output pixel and a kernel position, less those that fall on padding."""
     inputs: int
     outputs: int
 
@@ -93,7 +93,14 @@ class Winograd:
         inputs, kernels, outputs = (list(maps) for maps in zip(*map(_maps, kernel), strict=True))
         steps = [len(matrix[0]) for matrix in outputs]
         counts = [ceiling(y.size(axis + 1), steps[axis]) for axis in range(2)]
-        direct = y.size(1) * y.size(2) * math.prod(kernel)
+        direct = math.prod(
+            sum(
+                0 <= pixel + tap - before < x.size(axis + 1)
+                for pixel in range(y.size(axis + 1))
+                for tap in range(kernel[axis])
+            )
+            for axis, (before, _) in enumerate(geometry.padding)
+        )
         if not self.pays(
             Sizes(math.prod(counts), len(inputs[0]) * len(inputs[1]), direct, x.size(3), y.size(3))
         ):

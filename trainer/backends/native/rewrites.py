@@ -12,7 +12,7 @@ from trainer.graph.operations import copy
 # With fewer input channels than this, a tile must span the kernel's width, and so cannot skip padding.
 _FEW_CHANNELS = 8
 # In vector multiply-adds: transforming one vector of a tile, and one vector of the weights.
-_TILE_COST, _WEIGHT_COST = 10, 40
+_TILE_COST, _WEIGHT_COST = 10, 60
 
 
 def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
@@ -24,7 +24,7 @@ def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
         per_place = (
             sizes.tiles * (products + _TILE_COST * (inputs + outputs)) + products * _WEIGHT_COST / capacity
         )
-        return sizes.places * per_place < 0.75 * sizes.direct * products
+        return sizes.places * per_place < 0.85 * sizes.direct * products
 
     winograd = Winograd(pays)
 
