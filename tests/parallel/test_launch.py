@@ -26,5 +26,5 @@ def test_a_single_process_never_imports_mpi(workspace, variables):
 def test_under_a_launcher_without_the_extra_it_says_what_to_install(workspace, name):
     result = train_without_mpi(workspace, {name: "2"})
     assert result.returncode == 2
-    assert result.stderr.endswith("pip install 'trainer[mpi]'\n")
+    assert result.stderr.endswith("pip install '.[mpi]'\n")
     assert not (workspace / "runs").exists()

@@ -26,7 +26,7 @@ def join() -> Ranks:
         reason = str(error).splitlines()[0]
         raise InputError(
             f"A launcher started this process ({evidence}), but MPI cannot be loaded: {reason}. "
-            "Run: pip install 'trainer[mpi]'"
+            "In a clone, run: pip install '.[mpi]'"
         ) from None
     ranks = MpiRanks()
     if count and ranks.count != count:

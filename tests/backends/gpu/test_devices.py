@@ -44,7 +44,7 @@ def test_missing_extras_are_named(monkeypatch):
     for module in ("cuda", "webgpu"):
         monkeypatch.delattr(gpu, module, raising=False)
         monkeypatch.setitem(sys.modules, f"{gpu.__name__}.{module}", None)
-    with pytest.raises(InputError, match=r"(?s)trainer\[cuda\].*trainer\[gpu\]"):
+    with pytest.raises(InputError, match=r"(?s)\.\[cuda\].*\.\[gpu\]"):
         open_backend("gpu")
 
 

@@ -32,7 +32,7 @@ def find_cuda() -> Search:
     try:
         from trainer.backends.gpu import cuda
     except ImportError:
-        return Search(advice="For an NVIDIA GPU, run: pip install 'trainer[cuda]'")
+        return Search(advice="For an NVIDIA GPU, run in a clone: pip install '.[cuda]'")
     try:
         offers = [Offer(gpu.name, functools.partial(cuda.CudaDevice, gpu)) for gpu in cuda.gpus()]
     except RuntimeError as error:
@@ -44,7 +44,7 @@ def find_wgpu() -> Search:
     try:
         from trainer.backends.gpu import webgpu
     except ImportError:
-        return Search(advice="For an AMD, Intel, Apple or NVIDIA GPU, run: pip install 'trainer[gpu]'")
+        return Search(advice="For an AMD, Intel, Apple or NVIDIA GPU, run in a clone: pip install '.[gpu]'")
     offers = [
         Offer(webgpu.describe(each), functools.partial(webgpu.WgpuDevice, each), webgpu.is_software(each))
         for each in webgpu.adapters()
