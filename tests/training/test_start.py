@@ -1,7 +1,8 @@
 import pytest
+from numpy.testing import assert_allclose
 
 import trainer
-from tests.samples import table_config, weight_bytes, write_config
+from tests.samples import outcome, table_columns, table_config, weight_bytes, write_config, write_table
 
 
 @pytest.fixture
@@ -37,3 +38,24 @@ def test_a_run_never_overwrites_the_model_that_it_starts_from(source):
             "source/config.yaml", out="source", overwrite=True, overrides={"training.start_from": source}
         )
     assert source.exists()
+
+
+@pytest.mark.parametrize("numbers", ["standard", "piecewise_linear"])
+def test_new_rows_reach_the_weights_as_the_old_ones_did(workspace, numbers):
+    config = table_config(workspace)
+    config["data"]["table"]["features"] = {"numbers": numbers}
+    source = trainer.train(config).model_path
+    # Other statistics, the columns in another order, and a new category that sorts before the known one.
+    columns = dict(reversed(table_columns(seed=1).items()))
+    columns["x"] += 2
+    columns["shop"] = ["east" if shop == "south" else shop for shop in columns["shop"]]
+    changes = {"data.path": write_table("new.csv", columns), "training.start_from": source}
+    run = trainer.train(config, overrides=changes | {"optimizer.learning_rate": 1e-12})
+    before, after = (trainer.load(path).predict("new.csv") for path in (source, run.model_path))
+    assert_allclose(after.probabilities, before.probabilities, atol=1e-6)
+
+    trainer.train(config, overrides=changes, out="whole")
+    trainer.train(config, overrides=changes | {"training.epochs": 2}, out="parts")
+    source.unlink()
+    trainer.train(config, overrides=changes, out="parts", resume=True)
+    assert outcome("parts") == outcome("whole")

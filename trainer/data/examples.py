@@ -1,5 +1,6 @@
 """Data in the form that training and prediction use: stored arrays, and row indexes into them."""
 
+import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from trainer.data.preprocessing import Array, Preprocessing, TargetKind
+from trainer.data.preprocessing import Array, Column, Preprocessing, TargetKind
 
 
 @dataclass(frozen=True)
@@ -17,12 +18,14 @@ class Needs:
 
     `soft_labels` also takes plain class labels, and the fitted target then says `classes`. `tokens` is for a
     network that starts with an embedding. `scale_target` is false where the last layer bounds its output.
+    `earlier_columns` are those of a model whose weights the network starts from.
     """
 
     target: TargetKind | Literal["infer"] = "infer"
     tokens: bool = False
     vocabulary_size: int | None = None
     scale_target: bool = True
+    earlier_columns: tuple[Column, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -93,11 +96,18 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when any stored value, split or fitted statistic does."""
+        """Changes when any stored value, its meaning or the split does. Checkpoints hold it."""
         arrays = [self.train.rows, self.validation.rows, self.test.rows, *self.train.arrays.values()]
         if self.test.arrays is not self.train.arrays:
             arrays += self.test.arrays.values()
-        checksum = zlib.crc32(repr(self.preprocessing).encode())
+        # Fitted statistics follow from the arrays, but their last bits may differ between machines.
+        target = self.preprocessing.target
+        meanings = [
+            (target.names, target.classes, target.offsets, target.units, self.preprocessing.array_shape),
+            [(column.name, column.categories) for column in self.preprocessing.columns],
+            [(number.offset, number.unit) for number in self.preprocessing.numbers],
+        ]
+        checksum = zlib.crc32(json.dumps(meanings).encode())
         for array in arrays:
             checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
         return f"{len(self.train)}-{len(self.validation)}-{len(self.test)}-{checksum:08x}"

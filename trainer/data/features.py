@@ -1,5 +1,6 @@
 """Fitting a table's input columns, and turning them into the `numbers` and `categories` arrays."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Mapping
@@ -81,6 +82,22 @@ def fit_column(name: str, column: Parsed, features: Spec, notes: Notes, trend: b
         return Column(name, "date", column.date_order, tuple(numbers)) if numbers else None
     encoding = "standard" if column.type == "boolean" else chosen or features.numbers
     return Column(name, column.type, numbers=(fit_number(column.values, encoding, features.bins),))
+
+
+def keep_encodings(
+    fitted: tuple[Column, ...], earlier: tuple[Column, ...], notes: Notes
+) -> tuple[Column, ...]:
+    """An earlier model's columns if they are the fitted ones, since its weights fit no other encoding."""
+
+    def form(columns: tuple[Column, ...]) -> object:
+        encodings = {number.encoding for column in columns for number in column.numbers} - {"standard"}
+        return encodings, {(column.name, column.type, column.embedding_size) for column in columns}
+
+    if form(fitted) != form(earlier):
+        return fitted
+    notes.add("The columns keep the order, scales and categories of the model in start_from.")
+    date_orders = {column.name: column.date_order for column in fitted}
+    return tuple(dataclasses.replace(column, date_order=date_orders[column.name]) for column in earlier)
 
 
 def parse_known_column(table: Table, column: Column, preprocessing: Preprocessing) -> Parsed:

@@ -185,7 +185,7 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
                 column = parse_column(table, name, "category", table_format)
             parsed[name] = timeline.column(name, column, notes)
     parsed = {name: column for name, column in parsed.items() if name not in options.ignore}
-    columns = tables.fit_columns(parsed, past, options, notes, trend=False)
+    columns = tables.fit_columns(parsed, past, options, needs, notes, trend=False)
 
     target = targets.fit_scale(target, values[past], needs)
     stored = _store_targets(target, timeline, values)

@@ -12,7 +12,7 @@ from trainer.data import splits, targets
 from trainer.data.cells import Table
 from trainer.data.columns import Parsed, are_dates_in_digits, infer_type, merge_spellings, parse_column
 from trainer.data.examples import Dataset, Examples, Needs
-from trainer.data.features import fit_column, parse_known_column, store_inputs
+from trainer.data.features import fit_column, keep_encodings, parse_known_column, store_inputs
 from trainer.data.header import Request, name_key
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import ZERO_PADDED, are_measurements
@@ -111,7 +111,7 @@ def parse_new_column(
 
 
 def fit_columns(
-    parsed: Mapping[str, Parsed], rows: Array, options: Spec, notes: Notes, trend: bool = True
+    parsed: Mapping[str, Parsed], rows: Array, options: Spec, needs: Needs, notes: Notes, trend: bool = True
 ) -> tuple[Column, ...]:
     fitted = []
     for done, (name, column) in enumerate(parsed.items(), start=1):
@@ -121,7 +121,7 @@ def fit_columns(
     columns = tuple(column for column in fitted if column)
     if not columns:
         raise DataError(f"{options.path} has no input column beside the target and those left out.")
-    return columns
+    return keep_encodings(columns, needs.earlier_columns, notes)
 
 
 def read_weights(table: Table, name: str, table_format: TableFormat, used: Array) -> Array:
@@ -167,7 +167,7 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
 
     target = targets.fit_scale(target, values[train], needs)
     # Held-out and future dates lie beyond all training dates, where a trend is pure extrapolation.
-    columns = fit_columns(parsed, train, options, notes, trend=not split.time)
+    columns = fit_columns(parsed, train, options, needs, notes, trend=not split.time)
     preprocessing = Preprocessing("table", target, columns, table_format)
     arrays = store_inputs(preprocessing, parsed, notes)
     arrays["targets"] = targets.store_targets(target, values).reshape(len(table), *target.shape)

@@ -89,6 +89,10 @@ def _default_path(name: str, resume: bool) -> Path:
         return _numbered(name, number)
 
 
+def checkpoint_to_resume(out: Path | None, name: str) -> Path:
+    return RunFolder(out or _numbered(name, _latest_number(name))).checkpoint
+
+
 @contextmanager
 def claim_folder(out: Path | None, name: str, *, resume: bool, overwrite: bool) -> Iterator[RunFolder]:
     """Create or open the folder of a run, and keep other runs out of it until the block ends."""

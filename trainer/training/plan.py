@@ -14,6 +14,7 @@ from trainer.backends.interface import Array
 from trainer.config import Spec
 from trainer.config.loader import Reading
 from trainer.data import Dataset, Needs, Notes, check_options, declared_input_shape, load_dataset
+from trainer.data.preprocessing import Column
 from trainer.errors import ConfigError, Fault, InputError
 from trainer.graph import Tensor
 from trainer.layers import (
@@ -31,7 +32,7 @@ from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.training import metrics
 from trainer.training.optimizers import optimizer_faults
-from trainer.training.start import borrowed_weights
+from trainer.training.start import borrowed_weights, earlier_columns
 from trainer.training.step import Step, build_step
 
 _MAX_STEPS = 2**31 - 1
@@ -135,14 +136,24 @@ def check_without_data(reading: Reading) -> list[LayerSummary]:
 
 
 def make_plan(
-    reading: Reading, observer: Observer, *, borrow: bool = True, ranks: Ranks | None = None
+    reading: Reading,
+    observer: Observer,
+    *,
+    borrow: bool = True,
+    ranks: Ranks | None = None,
+    checkpoint: Path | None = None,
 ) -> Plan:
-    """Read the data and build the step, or raise every fault. Only `borrow` opens `start_from`."""
-    checks, config = _Checks(reading), reading.spec
+    """Read the data and build the step, or raise every fault.
+
+    Only `borrow` takes weights from `start_from`. `checkpoint` is that of a run to resume.
+    """
+    checks, config, ranks = _Checks(reading), reading.spec, ranks or Ranks()
+    source = config.training.start_from if reading.is_sound("training") else None
+    columns = ranks.by_leader(lambda: earlier_columns(source, checkpoint))
     dataset, loss = None, config.loss if reading.is_sound("loss") else None
     if checks.data_options_are_sound():
         with checks.collecting("data"):
-            dataset, loss = _load(config, loss, reading.sound_layers, observer)
+            dataset, loss = _load(config, loss, reading.sound_layers, columns, observer)
     network, summary = checks.network(loss, dataset)
     checks.early_stopping(dataset)
     with checks.collecting("backend"):
@@ -162,7 +173,7 @@ def make_plan(
     target, truth = dataset.preprocessing.target, dataset.train.targets()
     config = config.replace(layers=network.layers, loss=complete_loss(loss, target, truth))
     step = build_step(config, network, dataset.train)
-    if faults := list(_size_faults(config, step, ranks or Ranks())):
+    if faults := list(_size_faults(config, step, ranks)):
         raise ConfigError(*faults)
     baseline = metrics.trivial_prediction(target, truth)
     definition = Definition(config.layers, config.loss, dataset.preprocessing, baseline)
@@ -170,7 +181,7 @@ def make_plan(
 
 
 def _load(
-    config: Spec, loss: Spec | None, layers: Sequence[Spec], observer: Observer
+    config: Spec, loss: Spec | None, layers: Sequence[Spec], columns: tuple[Column, ...], observer: Observer
 ) -> tuple[Dataset, Spec]:
     embedding = input_embedding(layers)
     needs = Needs(
@@ -178,13 +189,14 @@ def _load(
         tokens=embedding is not None,
         vocabulary_size=embedding.vocabulary_size if embedding else None,
         scale_target=not ends_in_activation(layers),
+        earlier_columns=columns,
     )
     notes = Notes(observer.progress)
     dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
     if loss is None:
         loss = default_loss(layers, dataset.preprocessing.target)
         if loss.kind == "binary_cross_entropy" and dataset.preprocessing.target.kind == "classes":
-            return _load(config, loss, layers, observer)
+            return _load(config, loss, layers, columns, observer)
     for sentence in notes:
         observer.note(sentence)
     return dataclasses.replace(dataset, notes=tuple(notes)), loss

@@ -21,7 +21,7 @@ from trainer.model.model import Scores
 from trainer.observer import Observer
 from trainer.parallel import join
 from trainer.training.checkpoint import Checkpoint
-from trainer.training.folder import CONFIG_HEADER, RunFolder, claim_folder
+from trainer.training.folder import CONFIG_HEADER, RunFolder, checkpoint_to_resume, claim_folder
 from trainer.training.history import History, Record
 from trainer.training.loop import Loop
 from trainer.training.plan import Plan, check_without_data, make_plan
@@ -74,14 +74,21 @@ def train(
         overrides = with_override(overrides, "backend", backend)
     ranks = join()
     observer = observer if observer and ranks.leads else Observer()
+    name = "run" if isinstance(config, Mapping) else Path(config).stem
+    out = None if out is None else Path(out)
     with ranks.together(), contextlib.ExitStack() as claims:
         plan = make_plan(
-            read_config(config, overrides), observer, borrow=ranks.leads and not resume, ranks=ranks
+            read_config(config, overrides),
+            observer,
+            borrow=ranks.leads and not resume,
+            ranks=ranks,
+            checkpoint=checkpoint_to_resume(out, name) if resume else None,
         )
+        if profile and plan.config.backend != "native":
+            raise InputError("Only the native backend can be profiled.")
         ranks.check_same(plan.config, plan.dataset.fingerprint)
         opened = ranks.open_backend(plan.config.backend, threads, device)
-        name = "run" if isinstance(config, Mapping) else Path(config).stem
-        claim = claim_folder(None if out is None else Path(out), name, resume=resume, overwrite=overwrite)
+        claim = claim_folder(out, name, resume=resume, overwrite=overwrite)
         folder = ranks.by_leader(lambda: claims.enter_context(claim))
         start = ranks.by_leader(lambda: _prepare_folder(plan, folder, observer, resume))
         if isinstance(start, Run):

@@ -6,13 +6,25 @@ from pathlib import Path
 from trainer.backends.interface import Array
 from trainer.config import Spec
 from trainer.data.notes import listed
-from trainer.data.preprocessing import Preprocessing
+from trainer.data.preprocessing import Column, Preprocessing
 from trainer.errors import ModelFileError
 from trainer.graph import Shape
 from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.file import read_file, unpack_tensors
 from trainer.observer import Observer
+
+
+def earlier_columns(start_from: str | None, checkpoint: Path | None) -> tuple[Column, ...]:
+    """The columns of `start_from`. A checkpoint has them too, so resuming does not need that file."""
+    if start_from is None:
+        return ()
+    try:
+        stored = read_file(checkpoint if checkpoint and checkpoint.exists() else Path(start_from))
+    except ModelFileError:
+        # Reported with its place when the weights are read.
+        return ()
+    return Definition.from_spec(stored.definition).preprocessing.columns
 
 
 def borrowed_weights(
