@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import trainer
-from tests.samples import weight_bytes
+from tests.samples import read_history, weight_bytes
 from trainer.config.schema import SCHEMA_FOLDER, message_type
 from trainer.model import file
 
@@ -81,6 +81,16 @@ def test_a_file_of_the_first_format_still_predicts():
     predictions = trainer.load(HERE / "format-1.model").predict(rows)
     # Another vector width sums in another order.
     assert_allclose(predictions.probabilities, expected, rtol=1e-4, atol=1e-7)
+
+
+def test_a_checkpoint_of_the_first_format_still_resumes(workspace):
+    """It holds two epochs of format-1.yaml. The expected history is that of all four, unbroken."""
+    (workspace / "run").mkdir()
+    shutil.copy(HERE / "format-1.checkpoint", "run/last.checkpoint")
+    trainer.train(HERE / "format-1.yaml", out="run", resume=True)
+    expected = json.loads((HERE / "format-1-history.json").read_text())
+    for record, wanted in zip(read_history("run"), expected, strict=True):
+        assert {key: record[key] for key in wanted} == pytest.approx(wanted, rel=1e-4)
 
 
 def stored_layout(schema, lines):
