@@ -3,11 +3,11 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from trainer.errors import TrainerError
+from trainer.errors import InputError, TrainerError
 
 PARTIAL_PATTERN = ".*.trainer-partial"
 
@@ -41,6 +41,16 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, contents: bytes | bytearray | str) -> None:
     with replacing(path) as partial:
         partial.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+
+
+def refuse_input_as_output(output: Path, inputs: Iterable[object]) -> None:
+    """Inputs that are no paths are passed over."""
+    for path in inputs:
+        if isinstance(path, str | os.PathLike) and output.is_file():
+            # An array may be named as file.npz:key.
+            for candidate in (Path(path), Path(str(path).rpartition(":")[0])):
+                if candidate.exists() and output.samefile(candidate):
+                    raise InputError(f"{output}: is an input of this command. Choose another output file.")
 
 
 def _sync(path: Path) -> None:

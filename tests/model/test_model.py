@@ -123,3 +123,16 @@ def test_the_columns_of_each_kind_of_target(workspace, targets, layers, columns)
     predictions = model.predict(INPUTS)
     assert list(predictions) == columns
     assert np.mean(abs(predictions.predicted.reshape(targets.shape) - targets) < 0.1) > 0.9
+
+
+def test_evaluating_never_replaces_its_data(classifier, tmp_path):
+    path = write_table(tmp_path / "rows.csv", table_columns())
+    before = path.read_bytes()
+    with pytest.raises(trainer.InputError, match="is an input"):
+        classifier.evaluate(str(path), output=path)
+    assert path.read_bytes() == before
+
+
+def test_a_run_folder_in_place_of_a_model_points_to_its_model(classifier_path):
+    with pytest.raises(trainer.ModelFileError, match=r"is a run folder.*best\.model"):
+        trainer.load(classifier_path.parent)

@@ -52,6 +52,7 @@ class Command(click.Command):
 
 def check_output(output: Path | None, inputs: Iterable[Path | None], *, overwrite: bool = False) -> None:
     """Refuse an `-o` that names an input, or a model or config without `overwrite`."""
+    from trainer.files import refuse_input_as_output
     from trainer.model.file import is_model_file
 
     if output is None:
@@ -62,10 +63,6 @@ def check_output(output: Path | None, inputs: Iterable[Path | None], *, overwrit
         raise InputError(f"{output}: the folder {output.parent} does not exist.")
     if not output.is_file():
         return
-    for path in filter(None, inputs):
-        # An array may be named as file.npz:key.
-        for candidate in (path, Path(str(path).rpartition(":")[0])):
-            if candidate.exists() and output.samefile(candidate):
-                raise InputError(f"{output}: is an input of this command. Choose another -o.")
+    refuse_input_as_output(output, inputs)
     if not overwrite and (output.suffix.lower() in (".yaml", ".yml") or is_model_file(output)):
         raise InputError(f"{output}: is an existing config or model. Choose another -o, or pass --overwrite.")

@@ -1,5 +1,6 @@
 """The model file: one Cap'n Proto message that carries its own magic, version, checksum and size."""
 
+import os
 import struct
 import zlib
 from collections.abc import Iterable, Mapping
@@ -68,6 +69,8 @@ def write_file(path: Path, **contents: Any) -> None:
 
 def read_file(path: Path) -> Spec:
     """The ModelFile at `path`. Nothing is decoded until its header and checksum hold."""
+    if os.path.isfile(inside := path / "best.model"):
+        raise ModelFileError(f"{path}: is a run folder. Its model is {inside}.")
     try:
         with path.open("rb") as file:
             data = file.read(_HEADER_SEARCH_BYTES)

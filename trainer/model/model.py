@@ -12,6 +12,7 @@ from trainer.backends import Backend, open_backend
 from trainer.backends.interface import Array
 from trainer.data import Examples, Notes, read_batches, read_labelled
 from trainer.errors import DataError, ModelFileError
+from trainer.files import refuse_input_as_output
 from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.file import pack_tensors, read_file, unpack_tensors, write_file
@@ -79,6 +80,8 @@ class Model:
         self, data: Any, targets: Any = None, *, output: FilePath | None = None, notes: Notes | None = None
     ) -> Scores:
         """Score the model. `targets` goes with an array. `output` gets each row's prediction and loss."""
+        if output is not None:
+            refuse_input_as_output(Path(output), [data, targets])
         notes = notes or Notes()
         examples = read_labelled(self.definition.preprocessing, data, targets, notes)
         if not len(examples):
