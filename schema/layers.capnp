@@ -78,7 +78,7 @@ struct Padding $doc("What is added round the edges.") {
 }
 
 struct ConvolutionConfig $doc("A convolution of (steps, channels) or (height, width, channels).") {
-  channels @0 :OptionalInt $optional $min(1) $max(1e9)
+  channels @0 :OptionalInt $optional $shorthand $min(1) $max(1e9)
     $doc("Output channels. In the last layer with weights, the target can set them.");
   kernel @1 :List(Int32) $default("3") $min(1) $max(65536) $minLength(1) $maxLength(2)
     $doc("The kernel's size: one number, or one for each axis.");

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from trainer.config.loader import differences, load_config, to_yaml
+from trainer.config.loader import differences, load_config, read_config, to_yaml
 from trainer.config.nodes import MAX_BYTES
 from trainer.errors import ConfigError
 
@@ -204,3 +204,28 @@ def test_yaml_round_trip(load):
 def test_differences_name_their_paths(load):
     old, new = load(BASE).plain(), load(BASE, "layers.0.output_size=5", "seed=3").plain()
     assert list(differences(old, new)) == [("seed", 0, 3), ("layers.0.linear.output_size", 4, 5)]
+
+
+SMALL = {"data": {"table": {"path": "t.csv", "target": "y"}}, "layers": ["linear"]}
+
+
+@pytest.mark.parametrize(
+    ("section", "home"),
+    [
+        ({"epochs": 3}, "training.epochs"),
+        ({"training": {"learning_rate": 0.1}}, "optimizer.adam.learning_rate"),
+        ({"optimizer": {"learning_rate": 0.1}}, "optimizer.adam.learning_rate"),
+        ({"training": {"patience": 3}}, "training.early_stopping.patience"),
+    ],
+)
+def test_an_option_in_the_wrong_section_is_shown_its_place(section, home):
+    (fault,) = read_config(SMALL | section).faults
+    assert home in fault.message
+
+
+def test_a_convolution_takes_its_channels_alone():
+    assert read_config(SMALL | {"layers": [{"convolution": 4}]}).spec.layers[0].options.channels == 4
+
+
+def test_one_override_needs_no_list():
+    assert read_config(SMALL, "training.epochs=7").spec.training.epochs == 7

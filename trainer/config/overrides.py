@@ -37,8 +37,12 @@ def with_override(overrides: Overrides, path: str, word: str) -> Overrides:
     return (
         {**overrides, path: word}
         if isinstance(overrides, Mapping)
-        else [*(overrides or ()), f"{path}={word}"]
+        else [*_strings(overrides), f"{path}={word}"]
     )
+
+
+def _strings(overrides: Iterable[str] | None) -> Iterable[str]:
+    return [overrides] if isinstance(overrides, str) else overrides or ()
 
 
 def _parsed(overrides: Overrides) -> Iterator[tuple[str, Node]]:
@@ -46,7 +50,7 @@ def _parsed(overrides: Overrides) -> Iterator[tuple[str, Node]]:
         for path, value in overrides.items():
             yield path, from_python(value, Place(f"override {path}"))
         return
-    for setting in overrides or ():
+    for setting in _strings(overrides):
         path, equals, text = setting.partition("=")
         if not equals:
             raise ConfigError(Fault(Place(f"--set {path}"), "Write PATH=VALUE, such as training.epochs=5."))

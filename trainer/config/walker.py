@@ -47,6 +47,15 @@ def _shown(node: Node) -> str:
     return "a list" if isinstance(node, Items) else "a mapping"
 
 
+def _homes(struct: Struct, word: str, before: str = "") -> list[str]:
+    """The dotted paths under `struct` that end in `word`, lists aside."""
+    paths = [before + name] if (name := match_name(word, struct.fields)) else []
+    for member in (struct.fields | struct.kinds).values():
+        if isinstance(member.type, Struct):
+            paths += _homes(member.type, word, f"{before}{member.name}.")
+    return paths
+
+
 class Walker:
     """Checks nodes against the schema and converts them to the dicts and lists that pycapnp takes.
 
@@ -58,9 +67,11 @@ class Walker:
         self.faults: list[Fault] = []
         self.faulty_routes: set[Route] = set()
         self.places: dict[Route, Place] = {(): place}
+        self._root: Struct | None = None
 
     def walk(self, struct: Struct, node: Node, name: str) -> dict[str, Any]:
         """Convert `node`, which messages call `name`."""
+        self._root = struct
         try:
             return self._struct(struct, node, (), name)
         except _RefusedError:
@@ -78,8 +89,19 @@ class Walker:
             for name in difflib.get_close_matches(entry.key[:100].lower(), list(names), n=1, cutoff=0.75):
                 self.faults.append(Fault(entry.place, f"{message} Did you mean '{name}'?"))
                 return name
+            if homes := self._other_homes(entry.key, route):
+                self._fault(entry.place, route, f"{message} You may mean {' or '.join(homes[:3])}.")
+                return None
         self._fault(entry.place, route, message + self._hint(entry.key, names))
         return None
+
+    def _other_homes(self, word: str, route: Route) -> list[str]:
+        """Where an option that stands in the wrong section may go. A layer's options have no other place."""
+        if self._root is None or any(isinstance(key, int) for key in route):
+            return []
+        homes = _homes(self._root, word)
+        depth = min((home.count(".") for home in homes), default=0)
+        return [home for home in homes if home.count(".") == depth]
 
     def _place(self, route: Route) -> Place:
         while route not in self.places:
