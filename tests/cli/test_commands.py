@@ -93,3 +93,11 @@ def test_help_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "click" in loaded
     assert not loaded & {"numpy", "capnp", "llvmlite", "duckdb", "rich", "yaml"}
+
+
+def test_a_profile_lists_the_layers_and_a_refused_one_replaces_no_run(workspace, command):
+    write_config("c.yaml", table_config(workspace))
+    assert "linear_1 " in command("train", "c.yaml", "--out", "run", "--profile").stdout
+    before = snapshot("run")
+    command("train", "c.yaml", "--out", "run", "--overwrite", "--profile", "--backend", "reference", status=2)
+    assert snapshot("run") == before

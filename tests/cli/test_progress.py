@@ -18,3 +18,12 @@ def test_long_work_gets_a_bar_on_a_terminal_and_lines_elsewhere(capsys, monkeypa
     assert ("\x1b[" in shown) == is_terminal
     assert "quick" not in shown
     assert all(part in shown for part in ("[slow]", "25%", "done"))
+
+
+@pytest.mark.parametrize(("seconds", "lines"), [(0.001, 11), (5.0, 300)])
+def test_a_terminal_gets_few_lines_for_short_epochs(monkeypatch, capsys, seconds, lines):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with progress.console_observer() as observer:
+        for epoch in range(1, 301):
+            observer.epoch_ended({"epoch": epoch, "train_loss": 1.0, "seconds": seconds}, 300)
+    assert capsys.readouterr().err.count("train_loss") == lines

@@ -1,5 +1,6 @@
 """Messages and progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -54,12 +55,26 @@ class _Bar(_Lines):
         super().__init__()
         self.bar: Progress | None = None
         self.what = ""
+        self.epochs_are_short = False
 
     def note(self, sentence: str) -> None:
         self.close()
         super().note(sentence)
 
+    def epoch_ended(self, record: Mapping[str, float | None], epochs: int) -> None:
+        """Short epochs share one bar and about ten lines, or they would scroll the notes out of sight."""
+        epoch = int(record["epoch"] or 0)
+        self.epochs_are_short = (record["seconds"] or 0) < self.SILENCE_SECONDS
+        if self.epochs_are_short and 1 < epoch < epochs and epoch % math.ceil(epochs / 10):
+            self._draw("epochs", epoch, epochs)
+        else:
+            super().epoch_ended(record, epochs)
+
     def progress(self, what: str, done: int, total: int) -> None:
+        if not self.epochs_are_short or what == "scoring":
+            self._draw(what, done, total)
+
+    def _draw(self, what: str, done: int, total: int) -> None:
         if time.monotonic() - self.last_line < self.SILENCE_SECONDS:
             return
         if self.bar is None or what != self.what:

@@ -56,7 +56,8 @@ def profile_tables(timings: Sequence["Timing"]) -> str:
 
     layers: dict[str, list[Timing]] = {}
     for timing in timings:
-        layers.setdefault(timing.label.removesuffix(" packing").removesuffix(" gradient"), []).append(timing)
+        layer = timing.label.removesuffix(" packing").removesuffix(" gradient").strip()
+        layers.setdefault(layer or "other", []).append(timing)
     by_layer = [[name, *figures(group)] for name, group in [*layers.items(), ("total", list(timings))]]
     worst = sorted(timings, key=lambda timing: timing.floor - timing.seconds)[:_MAX_KERNELS_SHOWN]
     by_kernel = [[timing.label, timing.kernel, *figures([timing])] for timing in worst]
