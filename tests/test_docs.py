@@ -23,11 +23,24 @@ def clone(workspace):
         shutil.copytree(ROOT / folder, workspace / folder)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
-def test_the_commands_run(clone, page):
+def run_commands(text):
     commands = f'trainer() {{ "{sys.executable}" -m trainer "$@"; }}; train() {{ trainer train "$@"; }}\n'
-    script = commands + "".join(blocks(page, "sh"))
-    subprocess.run(["sh", "-ec", script], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    subprocess.run(["sh", "-ec", commands + text], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+
+
+def test_the_commands_run(clone):
+    run_commands("".join(blocks("docs/commands.md", "sh")))
+
+
+def test_the_readmes_commands_run_and_predict_its_columns(clone, capfd):
+    lines = blocks("README.md", "console")[1].splitlines()
+    run_commands("\n".join(line.removeprefix("$ ") for line in lines if line.startswith("$ ")))
+    assert lines[-2] in capfd.readouterr().out
+
+
+def test_nothing_says_to_install_the_package_by_name():
+    files = [*PAGES, *(ROOT / "trainer").rglob("*.py")]
+    assert [file for file in files if re.search(r"pip install \W?trainer", file.read_text())] == []
 
 
 def test_the_readmes_config_trains(clone):
