@@ -94,8 +94,11 @@ def main():
         for runtime, search in searches.items()
         if any(arguments.software or not offer.software for offer in search.offers)
     ]
+    for runtime, search in searches.items():
+        if runtime not in runtimes:
+            print(f"{runtime} will not run on a GPU. {search.advice}", file=sys.stderr)
     if not runtimes:
-        sys.exit("\n".join(["There is no GPU here.", *(search.advice for search in searches.values())]))
+        sys.exit("There is no GPU here.")
     commands = [["trainer", "devices", "--check"]]
     if not arguments.no_tests:
         commands.append(["pytest", "-q", "--all-gpu-cases", "-k", "gpu or cuda"])

@@ -142,6 +142,14 @@ def test_forecasts(workspace, target, options):
     assert "windows of 5" in session.get_modelmeta().custom_metadata_map["caller_steps"]
 
 
+@pytest.mark.parametrize(("target", "time"), [("kind", None), ("price", None), ("price", "when")])
+def test_drafted_configs_with_their_averaged_weights(workspace, target, time):
+    frame = awkward_frame().drop(columns="y")
+    frame.to_csv("t.csv", index=False)
+    trainer.init("t.csv", target=target, time=time, output="c.yaml")
+    assert_columns_match(trained("c.yaml", **{"training.average_epochs": 1}), frame)
+
+
 def test_tokens_and_array_regression(workspace):
     tokens = np.random.default_rng(0).integers(9, size=(30, 5), dtype=np.int32)
     layers = [{"embedding": {"output_size": 4}}, "flatten", "linear"]

@@ -17,7 +17,8 @@ SECTIONS = {
 def dense(folder):
     # Batch norm cancels a bias before it, and Adam would scale the rounding in that gradient up to steps.
     layers = [{"linear": {"output_size": 8, "bias": False}}, "batch_norm", "relu", DROPOUT, "linear"]
-    sections = SECTIONS | {"optimizer": {"adam": 0.01, "clip_norm": 0.5}}
+    averaged = SECTIONS["training"] | {"average_epochs": 2}
+    sections = SECTIONS | {"optimizer": {"adam": 0.01, "clip_norm": 0.5}, "training": averaged}
     loss = {"cross_entropy": {"class_weights": [1, 2, 3]}}
     return table_config(folder, rows=ROWS, layers=layers, loss=loss, **sections)
 

@@ -1,12 +1,14 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from tests.backends.gpu.devices_under_test import open_device
 from trainer import graph
 from trainer.backends import gpu, open_backend
+from trainer.backends.check import TOLERANCE, difference_from_reference
 from trainer.backends.gpu import Offer, Search
-from trainer.backends.gpu.backend import GpuProgram
+from trainer.backends.gpu.backend import GpuBackend, GpuProgram
 from trainer.errors import DeviceError, InputError
 
 SOFTWARE = Offer("llvmpipe", None, software=True)
@@ -46,6 +48,34 @@ def test_missing_extras_are_named(monkeypatch):
         monkeypatch.setitem(sys.modules, f"{gpu.__name__}.{module}", None)
     with pytest.raises(InputError, match=r"(?s)\.\[cuda\].*\.\[gpu\]"):
         open_backend("gpu")
+
+
+@pytest.mark.parametrize("behind", [0, 1])
+def test_a_driver_older_than_the_compiler_is_known_before_any_work(monkeypatch, behind):
+    pytest.importorskip("cuda.core")
+    from trainer.backends.gpu import cuda
+
+    cards = [
+        SimpleNamespace(name=name, compute_capability=capability)
+        for name, capability in (("Volta", (7, 0)), ("Hopper", (9, 0)))
+    ]
+    major = cuda.nvrtc.nvrtcVersion()[1] - behind
+    monkeypatch.setattr(cuda.core, "Device", SimpleNamespace(get_all_devices=lambda: cards))
+    monkeypatch.setattr(cuda.driver, "cuDriverGetVersion", lambda: (0, 1000 * major + 20))
+    if behind:
+        with pytest.raises(InputError, match=f"the driver runs CUDA {major},"):
+            gpu.choose("cuda")
+    else:
+        assert gpu.choose("cuda").name == "Hopper"
+
+
+def test_wgpu_works_with_the_limits_that_it_asks_of_real_hardware(monkeypatch):
+    open_device("wgpu")
+    monkeypatch.setattr(gpu.webgpu, "is_software", lambda adapter: False)
+    adapter = gpu.webgpu.adapters()[0]
+    device = gpu.webgpu.WgpuDevice(adapter)
+    assert device.bindings == adapter.limits["max-storage-buffers-per-shader-stage"]
+    assert difference_from_reference(GpuBackend(device)) <= TOLERANCE
 
 
 def test_a_device_is_not_ignored_on_the_cpu():

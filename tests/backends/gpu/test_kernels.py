@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -5,6 +7,7 @@ from numpy.testing import assert_array_equal
 from tests.backends.gpu.devices_under_test import RUNTIMES, open_device
 from tests.backends.test_native import assert_agrees
 from tests.graph.primitive_cases import CASES, SAME, Case, convolution_case, recurrent
+from tests.graph.random_graphs import random_case
 from trainer import graph
 from trainer.backends.gpu import schedule
 from trainer.backends.gpu.backend import GpuBackend
@@ -45,6 +48,16 @@ def marked(case):
 @pytest.mark.parametrize("case", list(map(marked, CASES)), ids=str)
 def test_primitives_match_the_reference_and_stay_in_their_buffers(backend, case):
     assert_agrees(backend, case, capacity=37, rows=21)
+    backend.assert_guards_intact()
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow_on_gpu] * (seed >= 102)) for seed in range(100, 140)]
+)
+def test_random_chains_of_primitives_match_the_reference(backend, seed):
+    numbers = random.Random(seed)
+    capacity = numbers.choice([1, 2, 5, 16, 33, 100])
+    assert_agrees(backend, random_case(seed), capacity, numbers.randint(1, capacity))
     backend.assert_guards_intact()
 
 

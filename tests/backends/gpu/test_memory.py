@@ -8,6 +8,7 @@ from tests.backends.gpu.devices_under_test import RUNTIMES, open_device
 from tests.layers.trials import Trial, assert_close, exact_backend
 from trainer import graph
 from trainer.backends.gpu.backend import GpuBackend
+from trainer.backends.gpu.device import Region
 from trainer.errors import DeviceError
 from trainer.graph.operations import all_sum
 
@@ -55,6 +56,14 @@ def test_a_network_whose_weights_each_span_several_bindings():
 def test_data_past_all_bindings_is_refused():
     with pytest.raises(DeviceError, match="lets a kernel reach 8 blocks"):
         gathered(with_small_pages(1 << 20), random_bytes(9 << 10, 1 << 10), [0])
+
+
+def test_an_array_that_ends_past_the_last_word_that_a_shader_counts_is_refused():
+    backend, values = GpuBackend(open_device("wgpu")), graph.variable("values", (2**16, 2**16))
+    backend.regions[values] = Region((backend.device.allocate(4),), 256, 4 * 2**32)
+    row = graph.placeholder("row", (1,), "int")
+    with pytest.raises(DeviceError, match="values of one array"):
+        backend.compile(graph.Computation([row], [graph.take(values, row)]))
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

@@ -55,6 +55,15 @@ def test_a_run_repeats_exactly(runtime):
         assert_array_equal(second[name], values)
 
 
+@pytest.mark.parametrize("runtime", ["wgpu", pytest.param("cuda", marks=pytest.mark.slow_on_gpu)])
+def test_averaged_weights_match_native(runtime):
+    overrides = SHORT | {"training.average_epochs": 2}
+    runs = [trainer.train(PENGUINS, backend=name, overrides=overrides) for name in (runtime, "native")]
+    actual, expected = (trainer.load(run.model_path).weights for run in runs)
+    for name, values in expected.items():
+        assert_allclose(actual[name], values, rtol=1e-4, atol=1e-6)
+
+
 def test_divergence_is_reported():
     with pytest.raises(TrainingError, match="diverged"):
         trainer.train(PENGUINS, backend="wgpu", overrides={"optimizer": {"sgd": {"learning_rate": 1e30}}})

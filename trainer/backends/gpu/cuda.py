@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from cuda import core
+from cuda.bindings import driver, nvrtc
 from cuda.core._utils.cuda_utils import CUDAError
 
 from trainer.backends.gpu.code import Source
@@ -28,10 +29,15 @@ def gpus() -> Sequence[Any]:
     """NVIDIA's devices. Raises RuntimeError, with the reason, where the driver or NVRTC cannot be used."""
     try:
         found: Sequence[Any] = core.Device.get_all_devices()
-        # Loads NVRTC, so that a missing one is known before it is needed.
-        core.Program("", "c++", core.ProgramOptions(arch="sm_80"))
     except CUDAError as error:
         raise RuntimeError(str(error)) from error
+    # An older driver lists its devices all the same, and fails only when it is given the first kernel.
+    supported, needed = driver.cuDriverGetVersion()[1] // 1000, nvrtc.nvrtcVersion()[1]
+    if supported < needed:
+        raise RuntimeError(
+            f"the driver runs CUDA {supported}, and the installed compiler needs {needed}. "
+            "For a CUDA 12 driver, run in a clone and a new environment: pip install . 'cuda-core[cu12]'"
+        )
     return [gpu for gpu in found if gpu.compute_capability >= _OLDEST]
 
 

@@ -144,8 +144,9 @@ class WgpuDevice(Device):
         """A launch's pipeline, bind group and grid."""
         used = [regions[buffer] for buffer in launch.buffers]
         pages = list(dict.fromkeys(page for region in used for page in region.pages))
+        # A shader counts bytes from their region's start, but words from the start of its first page.
         values = (
-            region.size // (1 if each.dtype == "byte" else 4)
+            max(region.size if each.dtype == "byte" else 0, (region.start + region.size) // 4)
             for each, region in zip(launch.buffers, used, strict=True)
         )
         if len(pages) > self.bindings or max(values) > 2**32:
