@@ -81,5 +81,6 @@ struct Series {
   group @3 :Text $doc("The column that tells series apart.");
   dateOrder @4 :Text $doc("As for a column.");
   step @5 :Float64 $doc("The usual distance between rows.");
-  stepUnit @6 :Text $doc("number, second, weekday, month or month_end.");
+  stepUnit @6 :Text
+    $doc("number, second, weekday, month, month_end, month_first_weekday or month_last_weekday.");
 }

@@ -126,3 +126,11 @@ def test_the_shortcut_for_few_rows_agrees_with_the_full_reader(small, monkeypatc
 def test_faulty_rows(small, source, message):
     with pytest.raises(DataError, match=message):
         inputs_of(small, source)
+
+
+def test_pandas_rows_and_indexes_and_lazy_frames_go_by_name(tmp_path):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    preprocessing = load_text(tmp_path, "a,b,y\n1,2,u\n3,4,v\n").preprocessing
+    frame = pandas.DataFrame({"b": [20], "a": [10]})
+    for source in (frame.iloc[0], frame.set_index("a"), polars.LazyFrame({"b": [20], "a": [10]})):
+        assert inputs_of(preprocessing, source)["numbers"].tolist() == [[10, 20]]

@@ -124,3 +124,69 @@ def test_a_forecast_needs_one_whole_window(tmp_path):
     assert forecast_labels(dataset, {"t": [7, 8, 9], "y": [1, 2, 3]}) == {"t": [10]}
     with pytest.raises(DataError, match=r"needs 3 rows.*only 2"):
         forecast_labels(dataset, write(tmp_path, "t,y\n1,1\n2,2\n"))
+
+
+def series_at(moments):
+    return rows_text("t,y", [(moment, index % 7) for index, moment in enumerate(moments)])
+
+
+@pytest.mark.parametrize(
+    ("start", "frequency", "zone", "expected"),
+    [
+        ("2020-01-01", "MS", "Europe/Berlin", "2022-07-01"),
+        ("2020-03-10", "D", "Europe/Berlin", "2020-04-09"),
+        ("2020-10-24", "h", "Europe/Berlin", "2020-10-25T05:00:00+01:00"),
+        ("2020-01-01", "h", "America/St_Johns", "2020-01-02T06:00:00-03:30"),
+        ("2020-01-01", "BME", None, "2022-07-29"),
+        ("2020-04-01", "BMS", None, "2022-10-03"),
+    ],
+)
+def test_the_next_time_follows_the_calendar_and_zone_of_the_rows(tmp_path, start, frequency, zone, expected):
+    moments = pytest.importorskip("pandas").date_range(start, periods=30, freq=frequency, tz=zone)
+    dataset = load_series(tmp_path, series_at(moments))
+    assert forecast_labels(dataset, tmp_path / "table.csv")["t"][-1] == expected
+
+
+def test_irregular_rows_continue_at_their_median_distance(tmp_path):
+    dataset = load_series(tmp_path, series_at([0, 1, 41, 91, 151, 221]))
+    assert forecast_labels(dataset, tmp_path / "table.csv")["t"][-1] == 271
+
+
+@pytest.mark.parametrize("clock", ["{}:00", "{:02}.00.00", "{}"])
+def test_the_time_may_be_a_date_and_a_time_of_day(tmp_path, clock):
+    rows = [(f"0{day}/02/2024", clock.format(hour), hour) for day in (2, 1) for hour in range(24)]
+    dataset = load_series(tmp_path, rows_text("d,t,y", rows), time=["d", "t"], date_order="day_first")
+    labels = forecast_labels(dataset, tmp_path / "table.csv")["time"]
+    assert (labels[0], labels[-1]) == ("2024-02-01T03:00:00", "2024-02-03T00:00:00")
+
+
+def test_rows_of_another_spacing_or_with_no_past_values_are_refused(tmp_path):
+    days = np.datetime64("2024-01-01") + np.arange(10)
+    dataset = load_series(tmp_path, series_at(days))
+    hours = np.datetime64("2024-01-01T00:00") + 60 * np.arange(10)
+    with pytest.raises(DataError, match="are 1 hour apart, but the model was trained on rows 1 day apart"):
+        forecast_labels(dataset, {"t": hours, "y": np.arange(10)})
+    with pytest.raises(DataError, match="no past values of 'y'"):
+        forecast_labels(dataset, {"t": days, "y": [None] * 10})
+
+
+def test_the_time_may_be_a_pandas_index(tmp_path):
+    dataset = load_series(tmp_path, RAMP)
+    frame = pytest.importorskip("pandas").read_csv(tmp_path / "table.csv", index_col="t")
+    for source in (frame, frame["y"]):
+        assert forecast_labels(dataset, source)["t"] == list(range(4, 12))
+
+
+@pytest.mark.parametrize(
+    ("name", "periods", "expected"),
+    [
+        ("Quarter", ["Q1", "Q2", "Q3", "Q4"], ["2021-10-01", "2022-01-01"]),
+        ("quarter", [1, 2, 3, 4], ["2021-10-01", "2022-01-01"]),
+        ("week", [1, 2, 3, 4], ["2021-01-25", "2021-02-01"]),
+        ("month", ["Jan", "Feb", "March", "APR"], ["2021-04-01", "2021-05-01"]),
+    ],
+)
+def test_a_year_may_be_followed_by_its_quarter_week_or_month_name(tmp_path, name, periods, expected):
+    rows = [(2021, period, index) for index, period in enumerate(periods)]
+    dataset = load_series(tmp_path, rows_text(f"year,{name},y", rows), time=["year", name])
+    assert forecast_labels(dataset, tmp_path / "table.csv")["time"] == expected

@@ -44,3 +44,24 @@ def test_a_longer_horizon_gets_a_network_that_fits(workspace, target):
     columns = {"step": rows, "level": np.sin(rows), "state": np.array([*"abc"])[rows % 3]}
     options = drafted(columns, target=target, overrides=["data.series.time=step", "data.horizon=20"])
     assert (options.window, options.horizon) == (40, 20)
+
+
+@pytest.mark.parametrize(("name", "clock"), [("Time", "{:02}:00:00"), ("hour", "{}"), ("Hour", "{:02}")])
+def test_a_date_that_repeats_is_joined_by_its_time_of_day(workspace, name, clock):
+    rows = np.arange(240)
+    hours = [clock.format(hour) for hour in rows % 24]
+    columns = {"Date": np.datetime64("2020-01-01") + rows // 24, name: hours, "level": np.sin(rows)}
+    options = drafted(columns, time="Date", target="level")
+    assert (options.time, options.group) == (("Date", name), None)
+
+
+def test_quarters_are_times_and_a_code_with_its_name_is_one_group(workspace):
+    rows = np.arange(160)
+    columns = {
+        "year": 2000 + rows // 8,
+        "quarter": rows // 2 % 4 + 1,
+        "shop": rows % 2,
+        "sales": np.sin(rows),
+    }
+    options = drafted(columns | {"name": np.array([*"ab"])[rows % 2]}, time="year", target="sales")
+    assert (options.time, options.group) == (("year", "quarter"), "shop")

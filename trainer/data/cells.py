@@ -207,4 +207,4 @@ def join_tables(parts: Sequence[Table]) -> Table:
     names = list(parts[0].columns)
     columns = {name: join_cells([part.columns.pop(name) for part in parts]) for name in names}
     lines = np.concatenate([part.lines for part in parts])
-    return dataclasses.replace(parts[0], columns=columns, lines=lines)
+    return dataclasses.replace(parts[0], columns=columns, lines=lines, decimal=parts[-1].decimal)

@@ -1,6 +1,7 @@
 """Giving a column its type, and reading its cells as that type."""
 
 import dataclasses
+import functools
 import itertools
 import re
 import unicodedata
@@ -52,7 +53,7 @@ def infer_type(cells: Cells, table_format: TableFormat) -> ColumnType:
     numeric_cells = 0 if cells.numbers is None else np.count_nonzero(~np.isnan(cells.numbers))
     if not len(present):
         return "number"
-    if any(map(ZERO_PADDED.fullmatch, itertools.compress(cells.texts, counts.tolist()))):
+    if _holds_codes(cells, counts):
         return "category"
     sample = present[:: len(present) // _TYPE_SAMPLE + 1]
     texts = [cells.texts[index] for index in sample.tolist()]
@@ -65,6 +66,15 @@ def infer_type(cells: Cells, table_format: TableFormat) -> ColumnType:
     if weights[~np.isnan(dates.read_dates(texts)).all(axis=1)].sum() >= half:
         return "date"
     return "category"
+
+
+def _holds_codes(cells: Cells, counts: Array) -> bool:
+    """007 is a code, unless it is a stray among fractions. `counts` has the number of cells of each text."""
+    padded = counts[np.fromiter(map(bool, map(ZERO_PADDED.fullmatch, cells.texts)), bool)].sum()
+    if not padded:
+        return False
+    fractions = cells.with_values(read_numbers(cells.texts).values("")) % 1 > 0
+    return bool(np.count_nonzero(fractions) < 10 * padded)
 
 
 def parse_column(
@@ -222,18 +232,30 @@ def label_key(label: str) -> str:
 
 def match_labels(texts: Sequence[str], known: Sequence[str]) -> Array:
     """The index in `known` of each text, or -1. A text with no exact match takes the only one like it."""
-    exact = {label: index for index, label in enumerate(known)}
+    exact = _exact_indexes(tuple(known))
     indexes = [exact.get(text, -1) for text in texts]
     if known and -1 in indexes:
-        alike: dict[str, int] = {}
-        # Spreadsheets and data frames turn 007 into 7.
-        for index, label in enumerate(known):
-            key = label_key(label)
-            spellings = {key, key.lstrip("0") if ZERO_PADDED.fullmatch(key) else key}
-            for spelling in spellings:
-                alike[spelling] = -1 if spelling in alike else index
+        alike = _loose_indexes(tuple(known))
         indexes = [
             alike.get(label_key(text), -1) if index < 0 else index
             for text, index in zip(texts, indexes, strict=True)
         ]
     return np.array(indexes, np.int32)
+
+
+# Cached, or every block of a stream would pay for all of a model's categories.
+@functools.lru_cache(maxsize=64)
+def _exact_indexes(known: tuple[str, ...]) -> dict[str, int]:
+    return {label: index for index, label in enumerate(known)}
+
+
+@functools.lru_cache(maxsize=64)
+def _loose_indexes(known: tuple[str, ...]) -> dict[str, int]:
+    """The index of each label by its key, or -1 for a key that several share."""
+    alike: dict[str, int] = {}
+    for index, label in enumerate(known):
+        key = label_key(label)
+        # Spreadsheets and data frames turn 007 into 7.
+        for spelling in {key, key.lstrip("0") if ZERO_PADDED.fullmatch(key) else key}:
+            alike[spelling] = -1 if spelling in alike else index
+    return alike

@@ -12,7 +12,7 @@ DAY = 86400.0
 ORDERS = ("day_first", "month_first", "year_first")
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {
+MONTHS = {
     name[:length]: month for month, name in enumerate(_MONTH_NAMES.split(), start=1) for length in (3, 4, 9)
 }
 # These patterns match a text in lower case, with a zero for each digit.
@@ -24,6 +24,7 @@ _DATE = re.compile(
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zone_hours>00):?(?P<zone_minutes>00)?)?)?",
     re.ASCII,
 )
+_ZONE = re.compile(r":\d\d[^+-]*([+-])(\d\d):?(\d\d)?$", re.ASCII)
 _QUARTER = re.compile(r"(0000)[- ]?q(0)")
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?Z?)?", re.ASCII)
 _DIGITS_TO_ZEROS = str.maketrans("123456789", "0" * 9)
@@ -50,12 +51,26 @@ def read_dates(texts: Sequence[str]) -> Array:
     return readings
 
 
+def read_clocks(texts: Sequence[str]) -> Array:
+    """Seconds since midnight for texts such as 14:30, 14.30.00 or 14, and NaN for others."""
+    with_colons = (text.replace(".", ":") if text.count(".") == 2 else text for text in texts)
+    return read_dates([f"1970-01-01 {text}{':00' * text.isdigit()}" for text in with_colons])[:, 0]
+
+
+def zone_offsets(texts: Sequence[str]) -> Array:
+    """How many seconds the zone of each time is ahead of UTC: 0 if it names none."""
+    zones = (_ZONE.search(text) for text in texts)
+    return np.array(
+        [int(zone[1] + "1") * (int(zone[2]) * 3600 + int(zone[3] or 0) * 60) if zone else 0 for zone in zones]
+    )
+
+
 def _read_pattern(match: re.Match[str], digits: Array) -> Array:
     def field(group: int | str) -> Array:
         """The number that a group of the pattern holds in each text: 0 if it is absent."""
         start, stop = match.span(group)
         if match[group] and match[group].isalpha():
-            return np.full(len(digits), _MONTHS.get(match[group], np.nan))
+            return np.full(len(digits), MONTHS.get(match[group], np.nan))
         number: Array = digits[:, start:stop] @ 10.0 ** np.arange(stop - start)[::-1]
         return number
 

@@ -34,7 +34,14 @@ from trainer.data.header import (
     positions_to_read,
 )
 from trainer.data.notes import Notes
-from trainer.data.numerals import MISSING_MARKERS, PLAIN, ZERO_PADDED, decimal_mark
+from trainer.data.numerals import (
+    MISSING_MARKERS,
+    PLAIN,
+    THREE_DECIMALS,
+    ZERO_PADDED,
+    are_long_codes,
+    decimal_mark,
+)
 from trainer.data.preprocessing import Array
 from trainer.errors import DataError
 
@@ -65,13 +72,7 @@ class _Layout:
 def read_delimited(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
     """The file's rows in consecutive tables, of which there is at least one."""
     blocks = _blocks(path, request.format.encoding, notes)
-    head = next(blocks, b"").decode().removeprefix("\ufeff")
-    if "\0" in head:
-        line = head.count("\n", 0, head.index("\0")) + 1
-        raise DataError(
-            f"{path}, line {line}: a NUL character. The file is damaged, is no table, or needs "
-            "`encoding: utf-16`."
-        )
+    head = _without_nul(next(blocks, bytearray()), 1, path).decode().removeprefix("\ufeff")
     separator, header, top = _find_layout(head, request)
     check_header(str(path), header, top, request, notes)
     positions = positions_to_read(str(path), header.names, request, notes)
@@ -88,7 +89,7 @@ def read_delimited(path: Path, request: Request, notes: Notes) -> Iterator[Table
         yield Table(str(path), header.names, sample, lines, decimal=decimal)
         return
 
-    plan = _plan(sample, layout, width, decimal, request)
+    plan = _plan(sample, layout, width, decimal or request.format.decimal, request)
     # A thread a block keeps the cores busier than DuckDB's own threads would, one block at a time.
     workers = min(allowed_cores(), _MAX_WORKERS) if layout.width <= _MAX_QUERY_COLUMNS else 1
     with ThreadPoolExecutor(workers) as pool:
@@ -96,12 +97,24 @@ def read_delimited(path: Path, request: Request, notes: Notes) -> Iterator[Table
         block[:0] = body.encode()
         while block is not None or pending:
             if block is not None:
-                line_count = _count_lines(block)
+                line_count = _count_lines(_without_nul(block, first_line, path))
                 pending.append(pool.submit(_read_block, block, first_line, line_count, layout, plan))
                 first_line += line_count
                 block = next(blocks, None)
             if block is None or len(pending) > workers:
-                yield Table(str(path), header.names, *pending.popleft().result(), decimal=decimal)
+                columns, lines = pending.popleft().result()
+                decimal = decimal or decimal_mark(cells.texts for cells in columns.values())
+                yield Table(str(path), header.names, columns, lines, decimal=decimal)
+
+
+def _without_nul(block: bytearray, first_line: int, path: Path) -> bytearray:
+    if (position := block.find(0)) >= 0:
+        line = first_line + block.count(b"\n", 0, position)
+        raise DataError(
+            f"{path}, line {line}: a NUL character. The file is damaged, is no table, or needs "
+            "`encoding: utf-16`."
+        )
+    return block
 
 
 def _blocks(path: Path, encoding: str, notes: Notes) -> Iterator[bytearray]:
@@ -237,9 +250,14 @@ def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, r
     for name, cells in sample.items():
         texts = [text for text in cells.texts[:200] if text.lower() not in MISSING_MARKERS]
         # A column that the config names, and that has few values, may hold class labels to keep as written.
-        is_label = not request.only_known and name in request.known and len(texts) <= _FEW_LABELS
+        is_named = not request.only_known and name in request.known
+        is_label = is_named and (len(texts) <= _FEW_LABELS or are_long_codes(texts))
+        # Until a decimal mark is known, 1.234 may prove to be over a thousand.
+        is_open = not decimal and any(map(THREE_DECIMALS.fullmatch, texts))
         digits = (text.replace(",", ".") if decimal == "comma" else text for text in texts)
-        is_text = is_label or name in request.as_text or any(map(ZERO_PADDED.fullmatch, cells.texts))
+        is_text = (
+            is_label or is_open or name in request.as_text or any(map(ZERO_PADDED.fullmatch, cells.texts))
+        )
         if not is_text and all(map(PLAIN.fullmatch, digits)):
             numeric.add(name)
             if all(map(str.isdigit, texts)):

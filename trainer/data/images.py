@@ -23,6 +23,8 @@ from trainer.data.sources import unreadable
 from trainer.data.tables import shares_of
 from trainer.errors import DataError
 
+# Photos from phones, which must not be passed over as stray files.
+_UNREADABLE_SUFFIXES = (".heic", ".heif")
 SUFFIXES = frozenset(
     [
         ".png",
@@ -38,6 +40,7 @@ SUFFIXES = frozenset(
         ".ppm",
         ".pgm",
         ".pbm",
+        *_UNREADABLE_SUFFIXES,
     ]
 )
 MAX_PIXELS = 120_000_000
@@ -81,7 +84,16 @@ def _files_and_labels(folder: Path, notes: Notes) -> tuple[list[str], list[str]]
     if not pairs:
         raise DataError(f"{folder} must hold one folder a class, but its images lie directly in it.")
     notes.count(f"Images of {folder} in no class folder, left out", len(files) - len(pairs))
-    return [file for file, _ in pairs], [label for _, label in pairs]
+    return [file for file, _ in pairs], [_as_text(label) for _, label in pairs]
+
+
+def _as_text(name: str) -> str:
+    """A file's name, with any bytes that are not UTF-8 written as escapes."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _file_labels(files: Sequence[str]) -> Array:
+    return np.array(list(map(_as_text, files)), object)
 
 
 @contextlib.contextmanager
@@ -95,7 +107,11 @@ def _opened(file: str) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
+        if file.lower().endswith(_UNREADABLE_SUFFIXES):
+            raise DataError(f"{file} is a HEIF image, which cannot be read. Save it as JPEG.") from None
         raise DataError(f"{file} is broken, or is not an image.") from None
+    except FileNotFoundError as error:
+        raise unreadable(Path(file), error) from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise DataError(f"{file} is broken, or cannot be read: {error}") from None
 
@@ -226,13 +242,13 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
         else read_labelled_images(preprocessing, Path(options.test_path), notes)
     )
     return splits.divide(
-        preprocessing, {"input": pixels, "targets": stored}, parts, test, file=np.array(files, object)
+        preprocessing, {"input": pixels, "targets": stored}, parts, test, file=_file_labels(files)
     )
 
 
 def _examples(preprocessing: Preprocessing, files: Sequence[str], notes: Notes, **arrays: Array) -> Examples:
     arrays = {"input": decode_images(files, preprocessing.array_shape, notes), **arrays}
-    labels = {"file": np.array(files, object)}
+    labels = {"file": _file_labels(files)}
     return Examples(preprocessing, arrays, np.arange(len(files), dtype=np.int32), labels, origins=labels)
 
 

@@ -29,7 +29,7 @@ _SPACES = " '\u2019\u00a0\u202f\u2009"
 # The full-width forms of East Asian keyboards, and the typographic minus.
 _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
 _CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
-_THREE_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}", re.ASCII)
+THREE_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}", re.ASCII)
 _WITH_UNIT = re.compile(r"[+-]?[0-9][0-9.,]*\s?([^\d\s.,]{1,10}[23]?)\.?")
 # Fewer values than this work well as categories, and more units than this make codes, such as seats.
 _FEWEST_MEASUREMENTS, _MOST_UNITS = 20, 3
@@ -74,7 +74,7 @@ def read_numbers(texts: Sequence[str]) -> Readings:
 
 
 def _read_number(text: str) -> tuple[float, float]:
-    if PLAIN.fullmatch(text) and not _THREE_DECIMALS.fullmatch(text):
+    if PLAIN.fullmatch(text) and not THREE_DECIMALS.fullmatch(text):
         return float(text), np.nan if "." in text else float(text)
     text = _CURRENCY.sub("", text.translate(_TO_ASCII), count=1)
     divisor = 1
@@ -111,3 +111,8 @@ def are_measurements(texts: Sequence[str]) -> bool:
 def are_booleans(texts: Iterable[str]) -> bool:
     words = {text.lower() for text in texts}
     return any(words <= family.keys() for family in BOOLEAN_FAMILIES)
+
+
+def are_long_codes(texts: Iterable[str]) -> bool:
+    """Whether there are whole numbers among these texts that float64 cannot tell from their neighbours."""
+    return any(len(text) > 15 and text.isdigit() for text in texts)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data import dates, splits, tables, targets, times
+from trainer.data import splits, tables, targets, times
 from trainer.data.cells import Table
 from trainer.data.columns import Parsed, infer_type, parse_column
 from trainer.data.examples import Dataset, Examples, Needs
@@ -16,6 +16,7 @@ from trainer.data.features import parse_known_column, store_inputs
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import Array, Preprocessing, Series, TableFormat, Target
 from trainer.data.sources import read_table, require_columns
+from trainer.data.time_columns import read_times, with_zones
 from trainer.errors import DataError
 
 # The part of a row that ends no usable window.
@@ -28,6 +29,7 @@ class _Timeline:
 
     order: Array
     times: Parsed
+    zone_offsets: Array
     groups: Parsed
     first_rows: Array
     last_rows: Array
@@ -48,6 +50,11 @@ class _Timeline:
         notes.count(f"Missing values in '{name}', filled in with the one before", gaps)
         return dataclasses.replace(column, values=values)
 
+    def continues(self) -> Array:
+        """Whether each row but the first is of the same series as the one before."""
+        same: Array = np.diff(self.groups.values) == 0
+        return same
+
     def origins(self) -> dict[str, Array]:
         return {"time": self.times.values, "series": np.array(self.groups.texts, object)[self.groups.values]}
 
@@ -59,24 +66,8 @@ def _time_name(series: Series) -> str:
     return "-".join(series.time) if len(series.time) > 1 else "".join(series.time)
 
 
-def _read_times(table: Table, series: Series, table_format: TableFormat, as_dates: bool) -> Parsed:
-    if not series.time:
-        return Parsed("number", np.arange(len(table)) + 1.0)
-    first, *others = series.time
-    if not others:
-        column = parse_column(table, first, "date" if as_dates else "number", table_format, series.date_order)
-        return tables.parse_required(table, first, column)
-    parts = [parse_column(table, name, "number", table_format).values for name in series.time]
-    seconds = dates.compose_dates(parts)
-    if np.isnan(seconds).any():
-        problem = (
-            f"makes no date with {', '.join(others)}. `time` lists the year, month, day, hour... in order."
-        )
-        raise table.error(first, np.isnan(seconds), problem)
-    return Parsed("date", seconds)
-
-
 def _arrange(table: Table, series: Series, table_format: TableFormat, moments: Parsed) -> _Timeline:
+    moments, offsets = with_zones(table, series, moments)
     groups = Parsed("category", np.zeros(len(table), np.int32), [""])
     if series.group:
         groups = parse_column(table, series.group, "category", table_format)
@@ -97,7 +88,7 @@ def _arrange(table: Table, series: Series, table_format: TableFormat, moments: P
         fix = "" if series.group else " If the file holds several series, name their column as `group`."
         problem = f"repeats the time of {table.line_word} {earlier}.{fix}"
         raise table.error(series.time[-1], np.arange(len(table)) == order[repeats[0] + 1], problem)
-    return _Timeline(order, moments, groups, first_rows, last_rows)
+    return _Timeline(order, moments, offsets[order], groups, first_rows, last_rows)
 
 
 def _scored_windows(timeline: _Timeline, series: Series, values: Array, source: str, notes: Notes) -> Array:
@@ -123,6 +114,11 @@ def _note_short_series(timeline: _Timeline, length: int, notes: Notes) -> None:
     notes.count(f"Series of fewer than {length:,} rows, left out", len(np.unique(timeline.first_rows[short])))
 
 
+def _note_jumps(timeline: _Timeline, series: Series, notes: Notes) -> None:
+    jumps = times.count_jumps(timeline.times.values, timeline.continues(), series)
+    notes.count("Jumps in time, across which windows run as if there were none", jumps)
+
+
 def _last_values(timeline: _Timeline, values: Array) -> Array:
     return np.stack([timeline.filled(column) for column in values.T], axis=1)
 
@@ -146,11 +142,17 @@ def _choose_target(
 
 def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Dataset:
     table, table_format = tables.read_configured(options, split, notes)
-    series = Series(options.window, options.horizon, options.time, options.group or "")
+    series = Series(
+        options.window,
+        options.horizon,
+        options.time,
+        options.group or "",
+        date_order=tables.date_order_of(options),
+    )
     if len(series.time) == 1:
         moments = tables.parse_time(table, series.time[0], options, table_format)
     else:
-        moments = _read_times(table, series, table_format, as_dates=True)
+        moments = read_times(table, series, table_format, as_dates=True)
     timeline = _arrange(table, series, table_format, moments)
     target = _choose_target(table, options, table_format, needs, notes)
     values = targets.read_targets(table, target, table_format)[timeline.order]
@@ -171,11 +173,9 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
             f"{table.source} is too short to leave a training window. Lower `horizon`.", "horizon"
         )
 
-    continues = np.arange(1, len(table)) != timeline.first_rows[1:]
     step, unit = times.usual_step(timeline.times.select(past), np.diff(timeline.groups.values[past]) == 0)
     series = dataclasses.replace(series, date_order=moments.date_order, step=step, step_unit=unit)
-    jumps = times.count_jumps(timeline.times.values, continues, series)
-    notes.count("Jumps in time, across which windows run as if there were none", jumps)
+    _note_jumps(timeline, series, notes)
 
     parsed = {_time_name(series): timeline.times} if moments.type == "date" else {}
     for name in table.columns:
@@ -229,9 +229,20 @@ def read_series(
     table = read_table(source, tables.request_for(preprocessing, names, [*group, *keep]), notes)
     require_columns(table, [*names, *keep])
     table = tables.without_filler(table, notes)
-    moments = _read_times(table, series, table_format, as_dates=series.step_unit != "number")
+    moments = read_times(table, series, table_format, as_dates=series.step_unit != "number")
     timeline = _arrange(table, series, table_format, moments)
     values = targets.read_targets(table, target, table_format)[timeline.order]
+    if spacings := times.other_spacing(timeline.times.values, timeline.continues(), series):
+        found, expected = spacings
+        raise DataError(
+            f"The rows of {table.source} are {found} apart, "
+            f"but the model was trained on rows {expected} apart."
+        )
+    _note_jumps(timeline, series, notes)
+    if (is_empty := np.isnan(values).all(axis=0)).any():
+        raise DataError(
+            f"{table.source} has no past values of '{target.names[is_empty.argmax()]}' to forecast from."
+        )
     if labelled:
         ends = _scored_windows(timeline, series, values, table.source, notes)
     else:
@@ -267,7 +278,9 @@ def _forecast_labels(
     moments = np.where(
         beyond > 0, times.advance(timeline.times.values[rows], beyond, series), timeline.times.values[rows]
     )
-    labels[series.time[0] if len(series.time) == 1 else "time"] = times.time_labels(moments, series)
+    labels[series.time[0] if len(series.time) == 1 else "time"] = times.time_labels(
+        moments, series, timeline.zone_offsets[rows]
+    )
     if series.horizon > 1:
         labels["steps_ahead"] = steps
     for name in keep:

@@ -16,6 +16,7 @@ from trainer.data.header import (
     check_header,
     filled_width,
     find_header,
+    name_key,
     positions_to_read,
     respell,
 )
@@ -133,6 +134,7 @@ def _decimal_mark(columns: Mapping[str, Cells]) -> str:
 
 
 def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
+    source = _with_named_columns(source, request)
     if isinstance(source, list | tuple) and source and all(isinstance(row, Mapping) for row in source):
         keys = dict.fromkeys(key for row in source for key in row)
         source = {key: [row.get(key) for row in source] for key in keys}
@@ -153,6 +155,20 @@ def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
         raise DataError(f"The columns differ in length: {sizes}.")
     lines = np.arange(next(iter(lengths), 0)) + 1
     return Table(IN_MEMORY, names, columns, lines, "row", _decimal_mark(columns))
+
+
+def _with_named_columns(source: Any, request: Request) -> Any:
+    """Lazy frames are computed, a pandas index becomes a column, and a pandas row goes by its names."""
+    if hasattr(source, "collect_schema") and hasattr(source, "collect"):
+        return source.collect()
+    if not hasattr(source, "reset_index"):
+        return source
+    columns = source.columns if source.ndim == 2 else [source.name]
+    wanted = {name_key(name) for name in request.known} - {name_key(str(name)) for name in columns}
+    if levels := [name for name in source.index.names if name_key(str(name)) in wanted]:
+        return source.reset_index(levels)
+    is_row = source.ndim == 1 and all(isinstance(name, str) for name in source.index)
+    return [source.to_dict()] if is_row else source
 
 
 def _columns_by_position(source: Any, names: list[str]) -> dict[str, Any]:

@@ -75,11 +75,14 @@ def read_configured(options: Spec, split: Spec, notes: Notes) -> tuple[Table, Ta
 
 
 def without_filler(table: Table, notes: Notes) -> Table:
-    """The table without its empty rows, or a last row of totals."""
+    """The table without its empty rows, repeats of its header, or a last row of totals."""
     empty = np.ones(len(table), bool)
     for cells in table.columns.values():
         if empty.any():
             empty &= cells.is_empty()
+    repeats = _header_repeats(table)
+    notes.count(f"Rows of {table.source} that repeat its header, left out", np.count_nonzero(repeats))
+    empty |= repeats
     if empty.all():
         raise DataError(f"{table.source} has no rows.")
     last = len(table) - 1 - int(np.argmin(empty[::-1]))
@@ -89,6 +92,19 @@ def without_filler(table: Table, notes: Notes) -> Table:
             notes.add(f"{table.source}, {table.line_word} {table.lines[last]} holds totals, and is left out.")
             empty[last] = True
     return table.select(~empty)
+
+
+def _header_repeats(table: Table) -> Array:
+    """The rows that joining several files leaves behind."""
+    rows = np.arange(len(table) if len(table.columns) > 1 else 0)
+    # Columns with few texts come first, and rule out nearly every row cheaply.
+    for name, cells in sorted(table.columns.items(), key=lambda column: len(column[1].texts)):
+        if len(rows):
+            codes = [code for code, text in enumerate(cells.texts) if name_key(text) == name_key(name)]
+            rows = rows[np.isin(cells.all_codes()[rows], codes)] if codes else rows[:0]
+    repeats = np.zeros(len(table), bool)
+    repeats[rows] = True
+    return repeats
 
 
 def parse_new_column(

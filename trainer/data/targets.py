@@ -10,7 +10,7 @@ from trainer.data.cells import Table, number_text
 from trainer.data.columns import Parsed, infer_type, label_key, match_labels, merge_spellings, parse_column
 from trainer.data.examples import Needs
 from trainer.data.notes import Notes, listed
-from trainer.data.numerals import BOOLEANS, read_numbers
+from trainer.data.numerals import BOOLEANS, are_long_codes, read_numbers
 from trainer.data.preprocessing import Array, ColumnType, TableFormat, Target
 from trainer.data.statistics import mean_and_deviation, storage_scale, to_stored
 from trainer.errors import DataError
@@ -46,6 +46,8 @@ def choose_target(
     columns = []
     for name in names:
         kind = types.get(name) or infer_type(table.columns[name], table_format)
+        if name not in types and needs.target != "values" and are_long_codes(table.columns[name].texts):
+            kind = "category"
         if kind == "date":
             raise DataError(f"{table.source}: the target '{name}' holds dates, which cannot be predicted.")
         columns.append(parse_column(table, name, kind, table_format))

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from trainer.data import ColumnSurvey
-from trainer.data.dates import DAY
+from trainer.data.dates import DAY, read_clocks
 from trainer.data.header import name_key
 from trainer.data.notes import listed
+from trainer.data.time_columns import QUARTER_NAMES, WEEK_NAMES
 from trainer.drafting import columns
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training
@@ -54,9 +55,15 @@ def _settle_time(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> Sequence
         by_key = {name_key(name): name for name in surveyed}
         while len(time) < len(_DATE_PARTS) and _DATE_PARTS[len(time)] in by_key:
             time.append(by_key[_DATE_PARTS[len(time)]])
-        if len(time) > 1:
-            draft.amendments["data.time"] = time
-            draft.note(f"The time is put together from {listed(time)}.")
+        if len(time) == 1:
+            time += [by_key[key] for key in (*WEEK_NAMES, *QUARTER_NAMES) if key in by_key][:1]
+    clocks = [name for name, column in surveyed.items() if name not in options.ignore and _is_clock(column)]
+    is_day = len(time) == 1 and surveyed[time[0]].parsed.type == "date"
+    if is_day and len(clocks) == 1 and _repeats(surveyed, [*time, group]):
+        time += clocks
+    if len(time) > len(options.time):
+        draft.amendments["data.time"] = time
+        draft.note(f"The time is put together from {listed(time)}.")
     if time and not group and _repeats(surveyed, time):
         labels = [
             column
@@ -64,12 +71,21 @@ def _settle_time(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> Sequence
             if column.name not in (*time, *options.target) and _could_name_series(column)
         ]
         fitting = [column.name for column in labels if not _repeats(surveyed, [*time, column.name])]
-        if len(fitting) == 1:
+        # A code and a name for the same series are one choice.
+        if fitting and _count_distinct(surveyed, fitting) == min(surveyed[name].distinct for name in fitting):
             group = draft.options["group"] = fitting[0]
             draft.note(f"Times repeat, so each value of {group!r} is taken for a series of its own.")
     if group:
         return list(np.unique(surveyed[group].parsed.values, return_counts=True)[1])
     return [len(surveyed[options.target[0]].parsed.values)]
+
+
+def _is_clock(column: ColumnSurvey) -> bool:
+    is_named, texts = name_key(column.name) in ("hour", "hr"), column.parsed.texts[:100]
+    if column.parsed.type == "number":
+        return is_named and bool(np.isin(column.parsed.values, np.arange(25)).all())
+    could_be = bool(texts) and (is_named or not any(map(str.isdigit, texts)))
+    return could_be and not np.isnan(read_clocks(texts)).any()
 
 
 def _could_name_series(column: ColumnSurvey) -> bool:
@@ -82,8 +98,12 @@ def _could_name_series(column: ColumnSurvey) -> bool:
 
 
 def _repeats(surveyed: Mapping[str, ColumnSurvey], names: Sequence[str | None]) -> bool:
+    return _count_distinct(surveyed, names) < len(next(iter(surveyed.values())).parsed.values)
+
+
+def _count_distinct(surveyed: Mapping[str, ColumnSurvey], names: Sequence[str | None]) -> int:
     keys = np.stack([surveyed[name].parsed.values for name in names if name], axis=1)
-    return len(np.unique(keys, axis=0)) < len(keys)
+    return len(np.unique(keys, axis=0))
 
 
 def _window(draft: Draft, surveyed: Mapping[str, ColumnSurvey], length: int) -> int:

@@ -1,0 +1,78 @@
+"""The time of each row of a series, from one column or from several."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainer.data import dates
+from trainer.data.cells import Table
+from trainer.data.columns import Parsed, infer_type, parse_column
+from trainer.data.header import name_key
+from trainer.data.preprocessing import Array, Series, TableFormat
+from trainer.data.tables import parse_required
+
+QUARTER_NAMES = ("quarter", "qtr")
+WEEK_NAMES = ("week", "week_of_year", "weekofyear")
+
+
+def read_times(table: Table, series: Series, table_format: TableFormat, as_dates: bool) -> Parsed:
+    if not series.time:
+        return Parsed("number", np.arange(len(table)) + 1.0)
+    first, *others = series.time
+    has_clock = len(others) == 1 and infer_type(table.columns[first], table_format) == "date"
+    if others and not has_clock:
+        return Parsed("date", _from_parts(table, series.time, table_format))
+    column = parse_column(table, first, "date" if as_dates else "number", table_format, series.date_order)
+    parse_required(table, first, column)
+    if has_clock:
+        return dataclasses.replace(column, values=column.values + _read_clock(table, others[0]))
+    return column
+
+
+def _read_clock(table: Table, name: str) -> Array:
+    codes, texts = table.columns[name].as_text()
+    seconds: Array = dates.read_clocks(texts)[codes]
+    if np.isnan(seconds).any():
+        raise table.error(name, np.isnan(seconds), "is neither a time of day, such as 14:30, nor an hour.")
+    return seconds
+
+
+def _from_parts(table: Table, names: Sequence[str], table_format: TableFormat) -> Array:
+    """Times from a year and its month, day, hour..., or from a year and its quarter or ISO week."""
+    first, second, *others = names
+    years, *rest = (parse_column(table, name, "number", table_format).values for name in (first, *others))
+    codes, texts = table.columns[second].as_text()
+    letter = "w" if name_key(second) in WEEK_NAMES else "q" if name_key(second) in QUARTER_NAMES else ""
+    periods = np.array([_period(text, letter) for text in texts])[codes]
+    if letter == "w":
+        # The first week is the one with 4 January, and 1970 began on a Thursday.
+        days = dates.compose_dates([years]) // dates.DAY + 3
+        mondays = days - (days + 3) % 7 + 7 * (periods - 1)
+        seconds = np.where((periods <= 53) & (not others), mondays * dates.DAY, np.nan)
+    else:
+        months = 3 * periods - 2 if letter == "q" else periods
+        seconds = dates.compose_dates([years, months, *rest])
+    if np.isnan(seconds).any():
+        problem = (
+            f"makes no date with {', '.join(names[1:])}. `time` lists the year, month, day, hour... in order."
+        )
+        raise table.error(first, np.isnan(seconds), problem)
+    return seconds
+
+
+def _period(text: str, letter: str) -> float:
+    """The number of a month, quarter or week, from 3, March, Q3 or W3. NaN for any other text."""
+    digits = text.lower().removeprefix(letter).removesuffix(".0")
+    return float(digits) if digits.isdecimal() else dates.MONTHS.get(text.lower(), np.nan)
+
+
+def with_zones(table: Table, series: Series, moments: Parsed) -> tuple[Parsed, Array]:
+    """Each time and its zone's offset. Rows at one local time of day go by their own calendar, not UTC's."""
+    offsets = np.zeros(len(table), np.int32)
+    if moments.type == "date" and len(series.time) == 1:
+        cells = table.columns[series.time[0]]
+        offsets = np.append(dates.zone_offsets(cells.texts), 0).astype(np.int32)[cells.all_codes()]
+    if offsets.any() and not np.ptp((moments.values + offsets) % dates.DAY):
+        return dataclasses.replace(moments, values=moments.values + offsets), np.zeros_like(offsets)
+    return moments, offsets
