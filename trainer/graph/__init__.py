@@ -1,5 +1,6 @@
 """Tensor graphs: a few primitives, their gradients, and a batch axis whose length is left open."""
 
+from trainer.graph.computation import Computation, ancestors
 from trainer.graph.gradients import gradients
 from trainer.graph.loops import scan
 from trainer.graph.operations import (
@@ -35,12 +36,10 @@ from trainer.graph.random import permutation, random_key, uniform
 from trainer.graph.tensor import (
     BATCH,
     NUMPY_TYPES,
-    Computation,
     DType,
     Shape,
     Size,
     Tensor,
-    ancestors,
     concrete,
     constant,
     contract,

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from trainer.graph import loops
+from trainer.graph.computation import ancestors
 from trainer.graph.derivatives import DERIVATIVES
 from trainer.graph.operations import concat, full
-from trainer.graph.tensor import VIEWS, Loop, Tensor, ancestors, contract, labelled
+from trainer.graph.tensor import VIEWS, Loop, Tensor, contract, labelled
 
 Contributions = defaultdict[Tensor, list[Tensor]]
 

@@ -7,8 +7,8 @@ import contextvars
 import enum
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
@@ -310,44 +310,6 @@ class Tensor:
             raise ValueError(f"a window of {size} does not fit axis {axis} of {self}")
         shape = resized(self.shape, axis, (self.size(axis) - size) // stride + 1, size)
         return Tensor("window", (self,), shape, self.dtype, (axis, stride))
-
-
-@dataclass(frozen=True)
-class Computation:
-    """What a program does in one step. Outputs and updates all see the variables' old values."""
-
-    inputs: Sequence[Tensor] = ()
-    outputs: Sequence[Tensor] = ()
-    updates: Mapping[Tensor, Tensor] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for target, value in self.updates.items():
-            if (target.op, target.shape, target.dtype) != ("variable", value.shape, value.dtype):
-                raise ValueError(f"cannot assign {value} to {target}")
-
-    def tensors(self) -> list[Tensor]:
-        return ancestors([*self.inputs, *self.outputs, *self.updates, *self.updates.values()])
-
-    def rewritten(self, rule: Callable[[Tensor], Tensor]) -> Computation:
-        """Replace each tensor, inputs first, by what `rule` makes of it."""
-        new: dict[Tensor, Tensor] = {}
-        for tensor in self.tensors():
-            with labelled(tensor.label):
-                new[tensor] = rule(tensor.with_inputs([new[source] for source in tensor.inputs]))
-        updates = {target: new[value] for target, value in self.updates.items()}
-        return Computation(self.inputs, [new[output] for output in self.outputs], updates)
-
-
-def ancestors(roots: Iterable[Tensor]) -> list[Tensor]:
-    """The roots and all that they depend on, in order of creation, which puts inputs first."""
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        for source in pending.pop().inputs:
-            if source not in found:
-                found.add(source)
-                pending.append(source)
-    return sorted(found, key=lambda tensor: tensor.serial)
 
 
 def constant(value: ArrayLike, dtype: DType | None = None) -> Tensor:

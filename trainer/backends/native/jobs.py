@@ -68,10 +68,8 @@ class Job:
 
     @property
     def row_multiple(self) -> int:
-        return max(
-            call.nest.tile.step(call.nest.sliced) * call.nest.rows_each if call.nest.sliced else 1
-            for call in self.calls
-        )
+        nests = [call.nest for call in self.calls if call.nest.sliced]
+        return max((nest.tile.step(nest.sliced) * nest.rows_each for nest in nests), default=1)
 
 
 def make_jobs(steps: Sequence[Step], target: Target) -> list[Job]:

@@ -57,7 +57,34 @@ def peak_rates(target: Target) -> Rates:
     return Rates(2 * chains * target.lanes * rounds / spinning, 2 * 20 * source.size / copying)
 
 
-def timing(kernel: Kernel, seconds: float, runs: float, rates: Rates) -> Timing:
+class Profiler:
+    """Holds the clocks that the driver adds to: for each thread, one a call and one for the whole run."""
+
+    def __init__(self, calls: Sequence[tuple[Kernel | None, int]], threads: int, target: Target) -> None:
+        """`calls` has each call's kernel, or None for an exchange, and how often a step makes it."""
+        self.calls = calls
+        self.target = target
+        self.clocks = np.zeros((threads, len(calls) + 1), np.int64)
+        self.seconds = self.steps = 0.0
+
+    def record(self, steps: float, seconds: float) -> None:
+        self.steps += steps
+        self.seconds += seconds
+
+    def report(self) -> list[Timing]:
+        if not self.steps:
+            return []
+        # The first thread is in every run from start to end, which gives the length of a tick.
+        *spent, total = (self.clocks.sum(0) / self.clocks[0, -1] * self.seconds / self.steps).tolist()
+        rates = peak_rates(self.target)
+        timings = [
+            _timing(kernel, seconds, runs, rates) if kernel else Timing("exchange", "sum", seconds, 0)
+            for (kernel, runs), seconds in zip(self.calls, spent, strict=True)
+        ]
+        return [*timings, Timing("waiting", "barriers", total - sum(spent), 0)]
+
+
+def _timing(kernel: Kernel, seconds: float, runs: float, rates: Rates) -> Timing:
     """`seconds` is the time that all threads together spent in `runs` runs of the kernel."""
     offsets = {(load.buffer, load.offset) for load in kernel.loads}
     axes = {*kernel.axes, *kernel.reduce_axes}

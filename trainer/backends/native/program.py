@@ -17,7 +17,6 @@ from trainer.backends.native.jobs import Call, make_jobs
 from trainer.backends.native.machine_code import addresses
 from trainer.backends.native.pace import Pace
 from trainer.backends.native.phases import Phase, make_phases
-from trainer.backends.native.tiling import ROW_MULTIPLE
 from trainer.compiler import Plan
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange
@@ -26,6 +25,7 @@ from trainer.graph import NUMPY_TYPES, Computation
 
 if TYPE_CHECKING:
     from trainer.backends.native import NativeBackend
+    from trainer.backends.native.profile import Profiler
 
 _DRIVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3)
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 6)
@@ -54,8 +54,7 @@ class NativeProgram(Program):
         ]
         self.calls: list[Call | None] = []
         self.callbacks: list[object] = []
-        self.clocks: Array | None = None
-        self.timed_seconds = self.timed_steps = 0.0
+        self.profiler: Profiler | None = None
         self.arrays = self._tabulate()
         self.driver = _DRIVER(*addresses([None], backend.target))
         buffers = self.arrays[-1]
@@ -78,41 +77,18 @@ class NativeProgram(Program):
         self._work(counters, 0, rows, steps)
         seconds = time.perf_counter() - started
         self.pace.record(helped, steps, seconds)
-        if self.clocks is not None:
-            self.timed_seconds += seconds
-            self.timed_steps += steps * rows / self.capacity
+        if self.profiler:
+            self.profiler.record(steps * rows / self.capacity, seconds)
         return [view.copy(rows) for view in self.outputs]
 
     def profile(self) -> Callable[[], list[Timing]]:
-        from trainer.backends.native.profile import peak_rates, timing
+        from trainer.backends.native.profile import Profiler
 
-        self.clocks = clocks = np.zeros((self.threads, len(self.calls) + 1), np.int64)
-        self.tables[_CLOCKS_WORD] = clocks.ctypes.data
         repeats = [job.repeats for phase in self.phases for job in phase.jobs for _ in job.calls or [None]]
-
-        def report() -> list[Timing]:
-            if not self.timed_steps:
-                return []
-            step = self.timed_seconds / self.timed_steps
-            seconds = clocks[:, :-1].sum(0) / clocks[0, -1] * step
-            rates = peak_rates(self.backend.target)
-            timings = [
-                timing(call.kernel, float(spent), runs, rates)
-                if call
-                else Timing("exchange", "sum", spent, 0)
-                for call, spent, runs in zip(self.calls, seconds, repeats, strict=True)
-            ]
-            return [
-                *timings,
-                Timing(
-                    "waiting",
-                    "barriers",
-                    float(clocks[:, -1].sum() / clocks[0, -1] * step - seconds.sum()),
-                    0,
-                ),
-            ]
-
-        return report
+        kernels = [call.kernel if call else None for call in self.calls]
+        self.profiler = Profiler(list(zip(kernels, repeats, strict=True)), self.threads, self.backend.target)
+        self.tables[_CLOCKS_WORD] = self.profiler.clocks.ctypes.data
+        return self.profiler.report
 
     def _work(self, counters: ctypes.Array[ctypes.c_int64], thread: int, rows: int, steps: int) -> None:
         self.driver(self.tables, counters, thread, rows, steps)
@@ -122,7 +98,10 @@ class NativeProgram(Program):
         private = {buffer: phase.slice_rows for phase in self.phases for buffer in phase.private}
         moments = [plan.lasting, *(phase.buffers for phase in self.phases), plan.lasting]
         spans = lifetimes(buffers.difference(private, plan.given) for buffers in moments)
-        rows = round_up(self.capacity, ROW_MULTIPLE) if self.capacity > 1 else 1
+        # A tile along the batch is never cut short, so buffers hold whole tiles.
+        rows = round_up(
+            self.capacity, max((job.row_multiple for phase in self.phases for job in phase.jobs), default=1)
+        )
         shared = self.backend.reserve({buffer: buffer.bytes(rows) for buffer in spans}, spans)
         shared.update({buffer: self.backend.storage(tensor) for buffer, tensor in plan.given.items()})
         spans = lifetimes(

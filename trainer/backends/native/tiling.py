@@ -13,7 +13,7 @@ from trainer.compiler.kernels import BATCH_AXIS, TIME, Kernel, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.splitting import CHUNK
 
-# Buffers hold a multiple of this many rows, so that no tile along the batch needs a remainder.
+# Every tile along the batch divides this, so that the tallest one is a multiple of the others.
 ROW_MULTIPLE = 16
 # Costs in issue slots, of which a cycle has two for arithmetic and two for memory.
 _OPERATION_COSTS = {"exp": 14, "log": 26, "divide": 6, "sqrt": 8, "quotient": 20, "remainder": 20}
@@ -124,7 +124,7 @@ def _sizes(kernel: Kernel, vector: Axis | None, row: Axis | None, target: Target
 
 
 def _suits_batch(batch: Axis | None, tile: Tile) -> bool:
-    """A tile must divide the buffers' rows, and leave a batch enough slices to share among threads."""
+    """A tile must fit in with the others, and leave a batch enough slices to share among threads."""
     return not batch or (
         ROW_MULTIPLE % tile.step(batch) == 0 and tile.step(batch) <= max(4, batch.extent // 4)
     )
