@@ -46,3 +46,11 @@ def test_classes_with_more_digits_than_a_float_stay_apart(tmp_path):
     dataset = load_text(tmp_path, rows_text("x,y", enumerate(labels * 10)))
     assert dataset.preprocessing.target.classes == tuple(labels)
     np.testing.assert_array_equal(dataset.train.targets(), list(range(30)) * 10)
+
+
+def test_numbers_stay_numbers_where_most_cells_are_one_word(tmp_path):
+    rows = [(index / 4 if index < 100 else "not measured", index % 2) for index in range(300)]
+    with pytest.raises(DataError, match="line 102, column 'x': 'not measured'"):
+        load_text(tmp_path, rows_text("x,y", rows))
+    dataset = load_text(tmp_path, rows_text("x,y", rows), missing=["not measured"])
+    np.testing.assert_array_equal(dataset.train.arrays["numbers"][99:101, 0], [24.75, np.nan])

@@ -190,3 +190,11 @@ def test_a_year_may_be_followed_by_its_quarter_week_or_month_name(tmp_path, name
     rows = [(2021, period, index) for index, period in enumerate(periods)]
     dataset = load_series(tmp_path, rows_text(f"year,{name},y", rows), time=["year", name])
     assert forecast_labels(dataset, tmp_path / "table.csv")["time"] == expected
+
+
+def test_a_polars_column_keeps_its_zone(tmp_path):
+    polars = pytest.importorskip("polars")
+    days = np.datetime64("2024-01-01", "us") + np.arange(10) * np.timedelta64(1, "D")
+    dataset = load_series(tmp_path, series_at(days))
+    frame = polars.DataFrame({"t": polars.Series(days).dt.replace_time_zone("Asia/Tokyo"), "y": range(10)})
+    assert forecast_labels(dataset, frame)["t"][-1] == "2024-01-11"

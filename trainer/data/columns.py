@@ -18,6 +18,7 @@ from trainer.data.preprocessing import Array, ColumnType, TableFormat
 
 # How many of a column's distinct texts decide its type.
 _TYPE_SAMPLE = 2000
+_MOST_MARKERS, _MANY_NUMBERS = 3, 20
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date")
 # Spreadsheets count days, and reach 1970 at this count.
 _SERIAL_DATE, _SERIAL_EPOCH = re.compile(r"\d{5}(\.\d+)?", re.ASCII), 25569
@@ -61,11 +62,20 @@ def infer_type(cells: Cells, table_format: TableFormat) -> ColumnType:
     half = (numeric_cells + counts.sum()) / 2
     if not numeric_cells and are_booleans(texts):
         return "boolean"
-    if numeric_cells + weights[read_numbers(texts).is_number].sum() >= half:
+    is_number = read_numbers(texts).is_number
+    if numeric_cells + weights[is_number].sum() >= half or _are_markers(cells, is_number):
         return "number"
     if weights[~np.isnan(dates.read_dates(texts)).all(axis=1)].sum() >= half:
         return "date"
     return "category"
+
+
+def _are_markers(cells: Cells, is_number: Array) -> bool:
+    """Whether a few words, however often they occur, stand among many different numbers."""
+    if np.count_nonzero(~is_number) > _MOST_MARKERS:
+        return False
+    numbers = () if cells.numbers is None else np.unique(cells.numbers[~np.isnan(cells.numbers)])
+    return bool(len(numbers) + np.count_nonzero(is_number) >= _MANY_NUMBERS)
 
 
 def _holds_codes(cells: Cells, counts: Array) -> bool:

@@ -89,7 +89,9 @@ def _read_workbook(path: Path, request: Request, notes: Notes) -> Table:
                 top = [[_cell_text(cell) for cell in row] for row in rows[:SEARCHED_ROWS]]
                 sheets.append((find_header(top, request), name, rows, top, (sheet.start or (0, 0))[0]))
     except calamine.CalamineError as error:
-        raise DataError(f"{path} cannot be read as a workbook: {error}") from None
+        raise DataError(
+            f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it."
+        ) from None
     if not sheets:
         raise DataError(f"{path} is empty.")
     header, name, rows, top, first = max(
@@ -186,6 +188,9 @@ def _cells(name: str, column: Any) -> Cells:
         if any(isinstance(item, list | tuple | dict | np.ndarray) for item in column):
             raise DataError(f"Column '{name}' must hold one value a row, but holds lists.")
         return cells_of_objects(column)
+    # As an array, a polars column would lose its time zone.
+    if getattr(getattr(column, "dtype", None), "time_zone", None):
+        return cells_of_objects(column.to_list())
     array = np.atleast_1d(column.to_numpy() if hasattr(column, "to_numpy") else column)
     if array.ndim != 1:
         raise DataError(f"Column '{name}' must hold one value a row, but has the shape {array.shape}.")
