@@ -28,7 +28,7 @@ def main():
     parser.add_argument("names", nargs="*", help=f"{', '.join(WORKLOADS)} or random-SEED; all by default")
     parser.add_argument("--peers", nargs="+", default=PEERS, choices=[*PEERS, "ours-1-thread"])
     arguments = parser.parse_args()
-    names = arguments.names or [*WORKLOADS, *(f"random-{seed}" for seed in range(6))]
+    names = arguments.names or [*WORKLOADS, *(f"random-{seed}" for seed in range(9))]
 
     peak = peak_rates(host_target()).operations * allowed_cores()
     print(f"{allowed_cores()} cores, peak {peak / 1e9:.0f} GFLOP/s. Microseconds a step:\n")

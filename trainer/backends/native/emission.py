@@ -13,7 +13,8 @@ from trainer.backends.native.target import Target
 from trainer.backends.native.tiling import Tile, loop_bounds
 from trainer.compiler.expressions import Apply, Holds, Load, Reduce, holds, identity, load
 from trainer.compiler.index import Axis, Guards, Index
-from trainer.compiler.kernels import ROW_COUNT, TIME, Kernel, volume
+from trainer.compiler.kernels import ROW_COUNT, TIME, Kernel
+from trainer.compiler.memory import ceiling
 
 Counters = Mapping[Axis, Value]
 Sums = list[Value]
@@ -22,6 +23,8 @@ Body = Callable[[Counters, Tile, Sums], Sums]
 
 # An innermost reduce loop is written out if that makes at most this many products.
 _UNROLLED_PRODUCTS = 100
+# A buffer of more values than this is not expected to be in the first-level cache.
+_DISTANT = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,6 @@ class _Emitter:
             sums = [
                 self.code.constant(x.value, ELEMENTS[x.dtype], points.lanes) for _ in points for x in starts
             ]
-            self._prefetch_epilogue(points)
             sums = self._reduce(kernel.reduce_axes, counters, tile, sums, self._accumulate)
             if tile.vector in kernel.reduce_axes:
                 sums = list(map(self._across_lanes, sums, kernel.reductions * tile.rows))
@@ -169,20 +171,20 @@ class _Emitter:
 
         self.code.each(0, tile.rows, 1, one_row)
 
-    def _prefetch_epilogue(self, points: Points) -> None:
-        """Memory that the stores need arrives while the sums are being made."""
-        kernel, tile = self.kernel, points.tile
-        if not kernel.factors or not tile.vector or volume(kernel.reduce_axes) < 16:
-            return
-        loads = [node for node in kernel.outer_nodes if isinstance(node, Load) and tile.row in node.axes]
-        for buffer, offset in dict.fromkeys((access.buffer, access.offset) for access in loads):
-            plain = (
-                all(isinstance(atom, Axis) for atom, _ in offset.terms) and offset.stride(tile.vector) == 1
-            )
-            if plain and offset.bounds[1] > 1 << 15:
-                for point in points:
-                    if point.column % 16 == 0:
-                        self.code.prefetch(points.address(buffer, offset, point)[0])
+    def _distant_loads(self, tile: Tile) -> list[Load]:
+        """The large operands of a contraction's epilogue."""
+        kernel = self.kernel
+        if not kernel.factors or not tile.vector or tile.vector not in kernel.axes:
+            return []
+        return [
+            node
+            for node in kernel.outer_nodes
+            if isinstance(node, Load)
+            and all(isinstance(atom, Axis) for atom, _ in node.offset.terms)
+            and tile.row in node.axes
+            and node.offset.stride(tile.vector) == 1
+            and node.offset.bounds[1] > _DISTANT
+        ]
 
     def _reduce(self, axes: Sequence[Axis], counters: Counters, tile: Tile, sums: Sums, body: Body) -> Sums:
         if not axes:
@@ -203,6 +205,26 @@ class _Emitter:
         ):
             for counter in range(0, axis.extent - left, step):
                 sums = inner(self.code.constant(counter, "i64"), sums)
+        elif (
+            axes == self.kernel.reduce_axes
+            and axis.extent >= 4 * tile.rows
+            and (distant := self._distant_loads(tile))
+        ):
+            # These are fetched a row at a time between stretches of the sum, which hide the wait.
+            length = ceiling(axis.extent, tile.rows)
+
+            def stretch(row: Value, sums: Sums) -> Sums:
+                assert tile.row
+                points = self._points({**counters, tile.row: counters[tile.row] + row}, tile)
+                for operand in distant:
+                    for column in range(0, tile.width, 16):
+                        self.code.prefetch(
+                            points.address(operand.buffer, operand.offset, Point(0, column))[0]
+                        )
+                first = row * length
+                return self.code.loop(first.at_least(start), (first + length).at_most(stop), 1, inner, sums)
+
+            sums = self.code.loop(0, tile.rows, 1, stretch, sums)
         else:
             sums = self.code.loop(start, stop, step, inner, sums)
         if left:
