@@ -1,6 +1,6 @@
 """Test error of drafted configs beside that of scikit-learn's default HistGradientBoosting.
 
-    python benchmarks/tables.py [--seeds 3] [--threads N] [--no-bundled] [FILE.csv:TARGET]...
+    python -m benchmarks.tables [--seeds 3] [--threads N] [--no-bundled] [FILE.csv:TARGET]...
 
 Both get the same training and test rows, the same columns and the same task. The error is the share of wrong
 classes, or the RMSE. Any files need a header row.
