@@ -92,7 +92,7 @@ def test_the_stored_date_order_settles_a_single_row(tmp_path):
         ({"x": 1.5, "z": 2, "c": "a", "flag": False}, True),
         ({"x": np.array([1.5]), "c": np.array(["a"])}, True),
         ({"x": [float("nan")], "c": [7], "flag": ["no"]}, True),
-        ({"x": [None]}, False),
+        ({"x": [None]}, True),
         ({"x": ["1,5"]}, False),
         ({"x": [-200]}, False),
         ({"x": [1e300]}, False),

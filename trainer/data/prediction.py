@@ -155,6 +155,8 @@ def _plain_cells(preprocessing: Preprocessing, source: Any) -> tuple[Array, Arra
         if column.type == "category":
             indexes = column.category_indexes
             categories.append([indexes[cell if type(cell) is not int else str(cell)] for cell in cells])
+        elif column.type == "number":
+            numbers.append([np.nan if cell is None else cell for cell in cells])
         else:
-            numbers.append(cells if column.type == "number" else [_BOOLEAN_CELLS[cell] for cell in cells])
+            numbers.append([_BOOLEAN_CELLS[cell] for cell in cells])
     return np.array(numbers).T, np.ascontiguousarray(np.array(categories, np.int32).T)
