@@ -58,10 +58,8 @@ def step_seconds(plan, backend):
     step = plan.step
     for weight in plan.network.weights.values():
         backend.write(weight.variable, weight.initial_values())
-    for variable, values in step.data.items():
-        backend.bind(variable, values)
-    backend.compile(step.shuffle).run()
-    program = backend.compile(step.computation, step.batch_size)
+    shuffle, program = step.compile(backend)
+    shuffle.run()
     return best_seconds(lambda: program.run(rows=step.batch_size, steps=STEPS_A_RUN)) / STEPS_A_RUN
 
 

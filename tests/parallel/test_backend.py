@@ -37,10 +37,8 @@ def one_epoch(plan, backend):
     step = plan.step
     for weight in plan.network.weights.values():
         backend.write(weight.variable, weight.initial_values())
-    for variable, values in step.data.items():
-        backend.bind(variable, values)
-    backend.compile(step.shuffle).run()
-    program = backend.compile(step.computation, step.batch_size)
+    shuffle, program = step.compile(backend)
+    shuffle.run()
     program.run(rows=step.batch_size, steps=step.steps_per_epoch - 1)
     program.run(rows=step.last_batch_size)
     return {variable.name: backend.read(variable) for variable in step.computation.updates}

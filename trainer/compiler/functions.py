@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from trainer.compiler.expressions import Constant, Expression, apply
 
+Number = TypeVar("Number", bound=Any)
 
-def polynomial(x: Expression, coefficients: Sequence[float]) -> Expression:
-    """Coefficients come lowest power first."""
-    result: Expression = Constant(coefficients[-1], "float")
-    for coefficient in reversed(coefficients[:-1]):
+
+def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
+    """Horner's rule on anything with + and *. There are at least two coefficients, lowest power first."""
+    result: Number = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
         result = result * x + coefficient
     return result
 

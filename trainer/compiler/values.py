@@ -12,8 +12,9 @@ from trainer.compiler.expressions import Buffer, Constant, Expression, Lookup, P
 from trainer.compiler.functions import FUNCTIONS
 from trainer.compiler.index import ZERO, Axis, Guards, Index, flatten, undecided, unflatten, within
 from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME
+from trainer.compiler.memory import ceiling
 from trainer.compiler.storage import CONTRACTIONS
-from trainer.graph import BATCH, Geometry, Shape, Size, Tensor
+from trainer.graph import BATCH, Geometry, Shape, Size, Tensor, fixed_size
 from trainer.graph.tensor import ELEMENTWISE, Loop
 
 Indices = tuple[Index, ...]
@@ -125,10 +126,7 @@ class Values:
     def _reduce(
         self, op: str, shape: Sequence[Size], term: Term, written_out: int = _WRITTEN_OUT
     ) -> Expression:
-        sizes = [size for size in shape if size is not BATCH]
-        if (BATCH not in shape or self.capacity == 1) and functools.reduce(
-            int.__mul__, sizes, 1
-        ) <= written_out:
+        if (BATCH not in shape or self.capacity == 1) and fixed_size(shape) <= written_out:
             points = itertools.product(*(range(1 if size is BATCH else size) for size in shape))
             terms = (term(tuple(map(Index.of, point))) for point in points)
             masked = (
@@ -245,7 +243,7 @@ class _Overlap:
     @property
     def terms(self) -> int:
         """How many windows to try. With no dilation, only every `stride`th place can meet a position."""
-        return -(-self.size // self.stride) if self.dilation == 1 else self.size
+        return ceiling(self.size, self.stride) if self.dilation == 1 else self.size
 
     def source(self, position: Index, term: Index) -> tuple[Index, Index, Guards]:
         """A window, the place in it, and the guards under which that is the position."""

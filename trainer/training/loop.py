@@ -56,11 +56,8 @@ class Loop:
         self.model.set_weights(start.weights)
         for name, values in start.state.items():
             backend.write(step.state[name], values)
-        for variable, values in step.data.items():
-            backend.bind(variable, values)
         # Compiled now, while Ctrl-C still acts at once.
-        self.shuffle = backend.compile(step.shuffle)
-        self.program = backend.compile(step.computation, step.batch_size)
+        self.shuffle, self.program = step.compile(backend)
         if len(plan.dataset.validation):
             self.model.inference.program(True, self.model.inference.capacity)
         self.signals = DeferredSignals(ranks)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trainer import graph
-from trainer.backends.interface import Array
+from trainer.backends.interface import Array, Backend, Program
 from trainer.config import Spec
 from trainer.data import Examples
 from trainer.graph import BATCH, Computation, Tensor
@@ -21,7 +21,7 @@ _SHUFFLING, _AUGMENTING = 0, -1
 class Step:
     """The two programs of training. All that changes is in variables, so a backend runs many steps alone.
 
-    Bind `data`, then in each epoch run `shuffle` once and `computation` `steps_per_epoch` times: on
+    After `compile`, in each epoch run `shuffle` once and `computation` `steps_per_epoch` times: on
     `batch_size` rows, and the last time on `last_batch_size`.
     """
 
@@ -43,6 +43,12 @@ class Step:
         """The variables that, with the weights, fix all later steps. They start as zeros."""
         own = (self.counter, self.loss_total, self.loss_weight)
         return {variable.name: variable for variable in own} | self.optimizer.state | self.average.state
+
+    def compile(self, backend: Backend) -> tuple[Program, Program]:
+        """Bind the data, and compile the shuffle and the step."""
+        for variable, values in self.data.items():
+            backend.bind(variable, values)
+        return backend.compile(self.shuffle), backend.compile(self.computation, self.batch_size)
 
 
 @graph.labelled("input")

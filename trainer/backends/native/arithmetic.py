@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from trainer.backends.native.builder import Value
+from trainer.compiler.functions import polynomial
 
 ELEMENTS = {"float": "float", "int": "i32", "byte": "i8", "bool": "i1"}
 
 # ln 2 in two parts, the first so short that its multiples are exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    result = x.code.constant(coefficients[-1], "float")
-    for coefficient in reversed(coefficients[:-1]):
-        result = result * x + coefficient
-    return result
 
 
 def _exp(x: Value) -> Value:
@@ -31,7 +25,7 @@ def _exp(x: Value) -> Value:
     rest = x - power * _LN2_HIGH - power * _LN2_LOW
     scale = shifted.convert("bitcast", "i32").binary("shl", 23).convert("bitcast", "float")
     return (
-        _polynomial(rest, [1, 1, 0.500000006, 0.1666654, 0.0416663183, 0.00836643018, 0.00139426654]) * scale
+        polynomial(rest, [1, 1, 0.500000006, 0.1666654, 0.0416663183, 0.00836643018, 0.00139426654]) * scale
     )
 
 
@@ -41,7 +35,7 @@ def _log(x: Value) -> Value:
     power = (bits - 0x3F3504F3).binary("ashr", 23)  # The bits of the square root of one half.
     near_one = (bits - power.binary("shl", 23)).convert("bitcast", "float")
     ratio = (near_one - 1) / (near_one + 1)
-    series = ratio * _polynomial(ratio * ratio, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9])
+    series = ratio * polynomial(ratio * ratio, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9])
     result = (x < math.inf).select(power.convert("sitofp", "float") * math.log(2) + series, x)
     outside = (x < 0).select(x.code.constant(math.nan, "float"), -math.inf)
     return x.compare("<=", 0).select(outside, result)
