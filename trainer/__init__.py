@@ -16,6 +16,8 @@ from trainer.errors import (
     Interrupted,
     ModelFileError,
     TrainerError,
+    TrainerNote,
+    TrainerWarning,
     TrainingError,
 )
 
@@ -41,6 +43,8 @@ __all__ = [
     "Predictions",
     "Run",
     "TrainerError",
+    "TrainerNote",
+    "TrainerWarning",
     "TrainingError",
     "export",
     "import_juice",

@@ -41,6 +41,14 @@ class Interrupted(KeyboardInterrupt):
         self.exit_status = 128 + signal_number
 
 
+class TrainerWarning(UserWarning):
+    """The result may be wrong unless the user acts."""
+
+
+class TrainerNote(UserWarning):
+    """What was done with the data, such as missing values filled in."""
+
+
 @dataclass(frozen=True, order=True)
 class Place:
     """A position in a config. Line and column count from 1, and are 0 where there is no file."""

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+# As in Python's repr: past this size, even a double has no digits left to write out.
+EXPONENT_FROM = 1e16
+
 
 def number(value: float | None) -> str:
     if value is None:
         return "-"
-    if isinstance(value, int) or 1e4 <= abs(value) < 1e12:
+    if isinstance(value, int) or 1e4 <= abs(value) < EXPONENT_FROM:
         return f"{value:,.0f}"
-    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:.3e}"
+    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:#.4g}"
 
 
 def shape_text(shape: Sequence[object] | None) -> str:

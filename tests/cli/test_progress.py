@@ -20,10 +20,23 @@ def test_long_work_gets_a_bar_on_a_terminal_and_lines_elsewhere(capsys, monkeypa
     assert all(part in shown for part in ("[slow]", "25%", "done"))
 
 
+@pytest.mark.parametrize("is_terminal", [True, False])
 @pytest.mark.parametrize(("seconds", "lines"), [(0.001, 11), (5.0, 300)])
-def test_a_terminal_gets_few_lines_for_short_epochs(monkeypatch, capsys, seconds, lines):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+def test_short_epochs_get_few_lines(monkeypatch, capsys, seconds, lines, is_terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     with progress.console_observer() as observer:
         for epoch in range(1, 301):
             observer.epoch_ended({"epoch": epoch, "train_loss": 1.0, "seconds": seconds}, 300)
     assert capsys.readouterr().err.count("train_loss") == lines
+
+
+def test_a_run_that_stops_early_shows_its_last_epoch(capsys):
+    with progress.console_observer() as observer:
+        for epoch in range(1, 18):
+            observer.epoch_ended({"epoch": epoch, "train_loss": 1.0, "seconds": 0.001}, 300)
+        observer.status("Stopped early.")
+    assert [line[:13] for line in capsys.readouterr().err.splitlines()] == [
+        "epoch   1/300",
+        "epoch  17/300",
+        "Stopped early",
+    ]

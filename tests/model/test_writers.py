@@ -56,3 +56,10 @@ def test_a_late_fault_leaves_the_earlier_file(tmp_path, suffix):
 def test_an_unknown_suffix_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\.parquet"):
         write_predictions(batches(), tmp_path / "out.xlsx")
+
+
+def test_large_numbers_are_written_out(tmp_path):
+    values = np.array([1528483.5, -2.5e9, 999999.9, 0.1, 3e20, 1e-9], np.float32)
+    write_predictions([Predictions(y=values)], tmp_path / "p.csv")
+    expected = ["y", "1528483.5", "-2500000000.0", "999999.9", "0.1", "3e+20", "1e-09"]
+    assert (tmp_path / "p.csv").read_text().split() == expected

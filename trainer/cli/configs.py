@@ -122,7 +122,7 @@ def validate(configs: tuple[Path, ...], overrides: tuple[str, ...], no_data: boo
     status = 0
     for config in configs:
         try:
-            with console_observer() as observer:
+            with console_observer(summarize=False) as observer:
                 contents = trainer.validate(config, overrides=overrides, data=not no_data, observer=observer)
         except trainer.InputError as error:
             click.echo(error, err=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trainer.data.notes import WARNING_PREFIX
 from trainer.formatting import number
 from trainer.observer import Observer
 
@@ -16,34 +17,54 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SHOWN = ("train_loss", "validation_loss", "accuracy", "rmse")
+_SHORT_EPOCH_SECONDS = 0.3
 
 
 class _Lines(Observer):
-    """A line for each note and epoch, and one now and then during a long silence."""
+    """A line for each note and long epoch, and one now and then during a long silence."""
 
     SILENCE_SECONDS = 10.0
 
-    def __init__(self) -> None:
+    def __init__(self, summarize: bool) -> None:
+        self.summarize = summarize
         self.last_line = time.monotonic()
+        self.epochs_are_short = False
+        self.skipped_epoch = ""
 
     def note(self, sentence: str) -> None:
-        self.last_line = time.monotonic()
-        click.echo(sentence, err=True)
+        # A run that stops early still shows its last epoch.
+        self.close()
+        self._write(sentence)
+
+    def warn(self, sentence: str) -> None:
+        self.note(click.style(WARNING_PREFIX + sentence, fg="yellow", bold=True))
 
     def progress(self, what: str, done: int, total: int) -> None:
         if time.monotonic() - self.last_line > self.SILENCE_SECONDS:
-            self.note(f"{what}: {done / total:.0%}" if total else f"{what}: {done:,}")
+            self._write(
+                self.skipped_epoch or (f"{what}: {done / total:.0%}" if total else f"{what}: {done:,}")
+            )
 
     def epoch_ended(self, record: Mapping[str, float | None], epochs: int) -> None:
+        """Short epochs share about ten lines, or they would scroll the notes out of sight."""
+        epoch, seconds = int(record["epoch"] or 0), record["seconds"] or 0
         scores = "  ".join(
             f"{name} {number(record[name])}" for name in _SHOWN if record.get(name) is not None
         )
-        self.note(
-            f"epoch {record['epoch']:>{len(str(epochs))}}/{epochs}  {scores}  {record['seconds']:.2f} s"
-        )
+        line = f"epoch {epoch:>{len(str(epochs))}}/{epochs}  {scores}  {seconds:.2f} s"
+        self.epochs_are_short = seconds < _SHORT_EPOCH_SECONDS
+        if self.epochs_are_short and 1 < epoch < epochs and epoch % math.ceil(epochs / 10):
+            self.skipped_epoch = line
+        else:
+            self._write(line)
+
+    def _write(self, line: str) -> None:
+        self.last_line, self.skipped_epoch = time.monotonic(), ""
+        click.echo(line, err=True)
 
     def close(self) -> None:
-        pass
+        if self.skipped_epoch:
+            self._write(self.skipped_epoch)
 
 
 class _Bar(_Lines):
@@ -51,24 +72,19 @@ class _Bar(_Lines):
 
     SILENCE_SECONDS = 0.3
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, summarize: bool) -> None:
+        super().__init__(summarize)
         self.bar: Progress | None = None
         self.what = ""
-        self.epochs_are_short = False
 
-    def note(self, sentence: str) -> None:
-        self.close()
-        super().note(sentence)
+    def _write(self, line: str) -> None:
+        self._remove_bar()
+        super()._write(line)
 
     def epoch_ended(self, record: Mapping[str, float | None], epochs: int) -> None:
-        """Short epochs share one bar and about ten lines, or they would scroll the notes out of sight."""
-        epoch = int(record["epoch"] or 0)
-        self.epochs_are_short = (record["seconds"] or 0) < self.SILENCE_SECONDS
-        if self.epochs_are_short and 1 < epoch < epochs and epoch % math.ceil(epochs / 10):
-            self._draw("epochs", epoch, epochs)
-        else:
-            super().epoch_ended(record, epochs)
+        super().epoch_ended(record, epochs)
+        if self.skipped_epoch:
+            self._draw("epochs", int(record["epoch"] or 0), epochs)
 
     def progress(self, what: str, done: int, total: int) -> None:
         if not self.epochs_are_short or what == "scoring":
@@ -78,11 +94,15 @@ class _Bar(_Lines):
         if time.monotonic() - self.last_line < self.SILENCE_SECONDS:
             return
         if self.bar is None or what != self.what:
-            self.close()
+            self._remove_bar()
             self.bar, self.what = _start_bar(what), what
         self.bar.update(self.bar.task_ids[0], completed=done, total=total or None)
 
     def close(self) -> None:
+        self._remove_bar()
+        super().close()
+
+    def _remove_bar(self) -> None:
         if self.bar:
             self.bar.stop()
             self.bar = None
@@ -101,8 +121,8 @@ def _start_bar(what: str) -> "Progress":
 
 
 @contextmanager
-def console_observer(bars: bool = True) -> Iterator[Observer]:
-    observer = _Bar() if bars and sys.stderr.isatty() else _Lines()
+def console_observer(bars: bool = True, *, summarize: bool = True) -> Iterator[Observer]:
+    observer = _Bar(summarize) if bars and sys.stderr.isatty() else _Lines(summarize)
     try:
         yield observer
     finally:

@@ -57,7 +57,7 @@ def fit_column(name: str, column: Parsed, features: Spec, notes: Notes, trend: b
         return None
     if flaw:
         looks = {"constant": "is constant", "id": "looks like an id", "free text": "looks like free text"}
-        notes.add(f"Column '{name}' {looks[flaw]}. Consider listing it under `ignore`.")
+        notes.warn(f"Column '{name}' {looks[flaw]}. Consider listing it under `ignore`.")
 
     chosen = features.columns.get(name)
     fits = CATEGORY_ENCODINGS if column.type == "category" else ()
@@ -105,7 +105,7 @@ def parse_known_column(table: Table, column: Column, preprocessing: Preprocessin
 
 
 def note_missing(name: str, count: SupportsInt, notes: Notes) -> None:
-    notes.count(f"Missing values in '{name}', filled in from the training rows", count)
+    notes.count("Missing values in {}, filled in from the training rows", count, name)
 
 
 def store_inputs(
@@ -117,7 +117,7 @@ def store_inputs(
         if column.type == "category":
             indexes = (match_labels(source.texts, column.categories) + UNKNOWN + 1)[source.values]
             unknown = np.count_nonzero(indexes == UNKNOWN)
-            notes.count(f"Values of '{column.name}' that were rare or unseen in training, pooled", unknown)
+            notes.count("Values of {} that were rare or unseen in training, pooled", unknown, column.name)
             categories.append(indexes)
             continue
         note_missing(column.name, np.count_nonzero(np.isnan(source.values)), notes)

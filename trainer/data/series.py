@@ -47,7 +47,7 @@ class _Timeline:
             return column
         values = self.filled(column.values)
         gaps -= np.count_nonzero(np.isnan(values))
-        notes.count(f"Missing values in '{name}', filled in with the one before", gaps)
+        notes.count("Missing values in {}, filled in with the one before", gaps, name)
         return dataclasses.replace(column, values=values)
 
     def continues(self) -> Array:

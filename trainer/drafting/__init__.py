@@ -11,7 +11,7 @@ from trainer.drafting.series import draft_series
 from trainer.drafting.tables import draft_table
 from trainer.errors import InputError
 from trainer.files import write_whole
-from trainer.observer import Observer
+from trainer.observer import Observer, WarningsObserver
 
 __all__ = ["init"]
 
@@ -47,7 +47,7 @@ def init(
         kind, complete = "series", draft_series
     else:
         kind, complete = "table", draft_table
-    draft = Draft(kind, {"path": str(path), **columns}, settings, observer or Observer())
+    draft = Draft(kind, {"path": str(path), **columns}, settings, observer or WarningsObserver())
     complete(draft)
     config = draft.read().data.options
     for source in filter(None, (config.path, config.test_path)):

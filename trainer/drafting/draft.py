@@ -11,6 +11,7 @@ from trainer.config.nodes import Node, from_python
 from trainer.config.overrides import Setting, apply_settings
 from trainer.config.schema import find_struct
 from trainer.config.walker import match_name
+from trainer.data.notes import WARNING_PREFIX
 from trainer.drafting.writing import commented_yaml, to_plain
 from trainer.errors import ConfigError, InputError, Place
 from trainer.observer import Observer
@@ -43,9 +44,13 @@ class Draft:
         self.observer.note(sentence)
         self.heading.append(sentence)
 
+    def warn(self, sentence: str) -> None:
+        self.observer.warn(sentence)
+        self.heading.append(WARNING_PREFIX + sentence)
+
     def describe(self, sentence: str) -> None:
         """The config's first line."""
-        self.observer.note(sentence)
+        self.observer.status(sentence)
         self.heading.insert(0, sentence)
 
     def read(self) -> Spec:

@@ -50,8 +50,8 @@ def _comment_on_target(
 ) -> None:
     for other in inputs:
         if gives_away(other.parsed, column.parsed, target.kind != "values"):
-            draft.note(
-                f"Warning: {other.name!r} alone gives {column.name!r} away. If it is not known at the time "
+            draft.warn(
+                f"{other.name!r} alone gives {column.name!r} away. If it is not known at the time "
                 "of prediction, list it under `ignore`."
             )
     if target.kind != "classes":

@@ -19,10 +19,13 @@ from trainer.model.file import pack_tensors, read_file, unpack_tensors, write_fi
 from trainer.model.inference import Inference
 from trainer.model.predictions import Columns, Predictions
 from trainer.model.writers import write_predictions
+from trainer.observer import WarningsObserver
 from trainer.training import metrics
 
 FilePath = str | os.PathLike[str]
 Scores = dict[str, Any]
+
+_WARNINGS = WarningsObserver()
 
 
 class Model:
@@ -69,20 +72,24 @@ class Model:
     ) -> Iterator[Predictions]:
         """The same as `predict`, in pieces, so that neither the data nor the result is held whole."""
         keep = (keep,) if isinstance(keep, str) else keep
-        done = 0
-        for examples in read_batches(self.definition.preprocessing, data, keep, notes):
+        done, collected = 0, notes or Notes()
+        for examples in read_batches(self.definition.preprocessing, data, keep, collected):
             output, estimates = self.inference.predict(examples)
             _check_finite(estimates, done)
             yield self._columns.fill(examples.labels, output, estimates)
             done += len(examples)
+        if notes is None:
+            _WARNINGS.pass_on(collected)
 
     def evaluate(
         self, data: Any, targets: Any = None, *, output: FilePath | None = None, notes: Notes | None = None
     ) -> Scores:
         """Score the model. `targets` goes with an array. `output` gets each row's prediction and loss."""
+        if notes is None:
+            with _WARNINGS.notes() as collected:
+                return self.evaluate(data, targets, output=output, notes=collected)
         if output is not None:
             refuse_input_as_output(Path(output), [data, targets])
-        notes = notes or Notes()
         examples = read_labelled(self.definition.preprocessing, data, targets, notes)
         if not len(examples):
             raise DataError("The data has no row with a target, so there is nothing to score.")

@@ -13,6 +13,7 @@ import numpy as np
 from trainer.backends.interface import Array
 from trainer.errors import InputError
 from trainer.files import replacing
+from trainer.formatting import EXPONENT_FROM
 from trainer.model.predictions import Predictions
 
 Batches = Iterable[Predictions]
@@ -58,6 +59,9 @@ def _csv_cells(column: Array) -> list[str]:
     cells = column.astype(str)
     if column.dtype.kind == "f":
         cells[np.isnan(column)] = ""
+        # NumPy gives a float32 an exponent from a million on, and a double of the same digits none.
+        large = (np.abs(column) >= 1e6) & (np.abs(column) < EXPONENT_FROM)
+        cells[large] = cells[large].astype(np.float64).astype(str)
     return list(cells.tolist())
 
 

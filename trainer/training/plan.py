@@ -168,7 +168,7 @@ def make_plan(
     checks.raise_faults()
     assert dataset and loss
     if config.loss is None:
-        observer.note(f"No loss is given, so it is {loss.kind}.")
+        observer.status(f"No loss is given, so it is {loss.kind}.")
 
     target, truth = dataset.preprocessing.target, dataset.train.targets()
     config = config.replace(layers=network.layers, loss=complete_loss(loss, target, truth))
@@ -197,8 +197,7 @@ def _load(
         loss = default_loss(layers, dataset.preprocessing.target)
         if loss.kind == "binary_cross_entropy" and dataset.preprocessing.target.kind == "classes":
             return _load(config, loss, layers, columns, observer)
-    for sentence in notes:
-        observer.note(sentence)
+    observer.pass_on(notes)
     return dataclasses.replace(dataset, notes=tuple(notes)), loss
 
 

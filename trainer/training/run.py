@@ -18,7 +18,7 @@ from trainer.files import write_whole
 from trainer.graph import fixed_size
 from trainer.model import Model, describe
 from trainer.model.model import Scores
-from trainer.observer import Observer
+from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.folder import CONFIG_HEADER, RunFolder, checkpoint_to_resume, claim_folder
@@ -49,8 +49,8 @@ def validate(
     reading = read_config(config, overrides)
     if not data:
         return {"layers": [dataclasses.asdict(layer) for layer in check_without_data(reading)]}
-    plan = make_plan(reading, observer or Observer())
-    return describe(plan.definition) | {"rows": _split_sizes(plan)}
+    plan = make_plan(reading, observer or WarningsObserver())
+    return describe(plan.definition) | {"rows": _split_sizes(plan), "notes": list(plan.dataset.notes)}
 
 
 def train(
@@ -73,7 +73,7 @@ def train(
     if backend:
         overrides = with_override(overrides, "backend", backend)
     ranks = join()
-    observer = observer if observer and ranks.leads else Observer()
+    observer = (observer or WarningsObserver()) if ranks.leads else Observer()
     name = "run" if isinstance(config, Mapping) else Path(config).stem
     out = None if out is None else Path(out)
     with ranks.together(), contextlib.ExitStack() as claims:
@@ -99,7 +99,9 @@ def train(
         timings = loop.program.profile() if profile else list
         loop.run(on_epoch if ranks.leads else None)
         if len(loop.history) < plan.config.training.epochs:
-            observer.note(f"Stopped early: {plan.config.training.early_stopping.metric} no longer improved.")
+            observer.status(
+                f"Stopped early: {plan.config.training.early_stopping.metric} no longer improved."
+            )
         splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         _write_report(loop, scores)
@@ -116,9 +118,9 @@ def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: b
         start.check_continues(folder.checkpoint, plan.config, plan.dataset.fingerprint, steps)
         history = History(plan.config.training.early_stopping, start.history)
         if history.is_complete(plan.config.training.epochs) and folder.metrics.exists():
-            observer.note(f"The run in {folder.path} has already finished.")
+            observer.status(f"The run in {folder.path} has already finished.")
             return _finished(plan, folder, history)
-        observer.note(f"Resuming after {len(history)} epochs, at step {int(start.state['step']):,}.")
+        observer.status(f"Resuming after {len(history)} epochs, at step {int(start.state['step']):,}.")
         folder.remove_results()
     else:
         start = _new_start(plan, folder, observer, borrow=resume)
@@ -149,8 +151,8 @@ def _announce(loop: Loop) -> None:
     rows = "{train:,} rows ({validation:,} for validation, {test:,} for test)".format(
         **_split_sizes(loop.plan)
     )
-    loop.observer.note(f"Training {parameters:,} parameters on {rows}.")
-    loop.observer.note(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")
+    loop.observer.status(f"Training {parameters:,} parameters on {rows}.")
+    loop.observer.status(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")
 
 
 def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | None:

@@ -56,9 +56,9 @@ def borrowed_weights(
     }
     for heading, layers in groups.items():
         if layers:
-            observer.note(f"{heading}: {', '.join(layers)}.")
+            observer.status(f"{heading}: {', '.join(layers)}.")
     if _meanings(Definition.from_spec(stored.definition).preprocessing) != _meanings(preprocessing):
-        observer.note("That model had other columns, categories or classes. Weights are taken by position.")
+        observer.warn("That model had other columns, categories or classes. Weights are taken by position.")
     return {name: weights[name] for layer in taken for name in ours[layer]}
 
 
