@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import subprocess
@@ -17,7 +18,7 @@ HERE = Path(__file__).parent
 
 def refusal(data):
     with pytest.raises(trainer.ModelFileError) as caught:
-        file.check_bytes(HERE, data)
+        file.check_contents(HERE, io.BytesIO(data))
     return str(caught.value).removeprefix(str(HERE))
 
 
@@ -59,7 +60,7 @@ def test_a_newer_file_asks_for_an_upgrade(classifier, tmp_path, monkeypatch):
 
 
 def test_weights_that_do_not_fit_their_layers_are_refused(classifier, tmp_path):
-    weights = file.pack_tensors(classifier.weights | {"linear_1.bias": np.zeros(1, np.float32)})
+    weights = classifier.weights | {"linear_1.bias": np.zeros(1, np.float32)}
     file.write_file(tmp_path / "odd.model", definition=classifier.definition.to_plain(), weights=weights)
     with pytest.raises(trainer.ModelFileError, match="shapes of the weights"):
         trainer.load(tmp_path / "odd.model")

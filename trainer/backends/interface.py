@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from trainer.errors import InputError
-from trainer.graph import Computation, Tensor
+from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete
 
 Array = NDArray[Any]
 
@@ -52,6 +53,17 @@ class Backend(ABC):
     @abstractmethod
     def read(self, variable: Tensor) -> Array:
         """A copy of a variable's values."""
+
+    def view(self, variable: Tensor) -> Array:
+        """A variable's values, without a copy where the device allows. Only to be read, and at once."""
+        return self.read(variable)
+
+    def fill(self, variable: Tensor, filler: Callable[[Array], None]) -> None:
+        """Have `filler` write all of a variable's values, in place where the device allows."""
+        values: Array = np.empty(concrete(variable.shape, 0), NUMPY_TYPES[variable.dtype])
+        filler(values)
+        # A backend whose `bind` cannot replace values must override this.
+        self.bind(variable, values)
 
     def bind(self, variable: Tensor, values: Array) -> None:
         """Give a variable that no program updates its values, without a copy where the device allows.

@@ -7,7 +7,7 @@ from typing import Any
 from trainer.data import describe_columns
 from trainer.graph import fixed_size
 from trainer.model.definition import Definition, network_input
-from trainer.model.file import read_file, unpack_tensors
+from trainer.model.file import read_file
 
 
 def describe(definition: Definition) -> dict[str, Any]:
@@ -38,11 +38,11 @@ def describe_file(path: Path) -> dict[str, Any]:
         "epoch": definition.epoch,
         **describe(definition),
         "layer_specs": [layer.plain() for layer in definition.layers],
-        "weights": {tensor.name: tensor.shape for tensor in stored.weights},
+        "weights": {name: values.shape for name, values in stored.weights.items()},
     }
     if checkpoint := stored.checkpoint:
         contents |= {
-            "step": int(unpack_tensors(checkpoint.state)["step"]),
+            "step": int(checkpoint.state["step"]),
             "config": checkpoint.config.plain(),
         }
     return contents

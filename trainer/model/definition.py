@@ -12,7 +12,7 @@ from trainer.data.preprocessing import Preprocessing, RawInput
 from trainer.graph import BATCH, DType, Tensor
 from trainer.layers import Network
 from trainer.layers.encodings import encode_inputs
-from trainer.model.file import pack_tensors, unpack_tensors
+from trainer.model.file import pack_tensor, unpack_tensor
 
 _DTYPES = {np.dtype(numpy_type): dtype for dtype, numpy_type in graph.NUMPY_TYPES.items()}
 
@@ -28,13 +28,13 @@ class Definition:
     epoch: int = 0
 
     def to_plain(self) -> dict[str, Any]:
-        (baseline,) = pack_tensors({"baseline": self.baseline.astype(np.float64)})
+        baseline = pack_tensor("baseline", self.baseline.astype(np.float64))
         return vars(self) | {"preprocessing": self.preprocessing.to_plain(), "baseline": baseline}
 
     @staticmethod
     def from_spec(stored: Spec) -> "Definition":
         preprocessing = Preprocessing.from_plain(stored.preprocessing.plain())
-        (baseline,) = unpack_tensors([stored.baseline]).values()
+        baseline = unpack_tensor(stored.baseline)
         return Definition(stored.layers, stored.loss, preprocessing, baseline, stored.epoch)
 
     def network(self) -> Network:

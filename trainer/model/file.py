@@ -1,11 +1,19 @@
-"""The model file: one Cap'n Proto message that carries its own magic, version, checksum and size."""
+"""The model file: one Cap'n Proto message that carries its own magic, version, checksum and size.
 
+Weights go straight between the file and the place that holds them, so neither direction needs a copy.
+"""
+
+import math
+import mmap
 import os
+import shutil
 import struct
+import tempfile
+import weakref
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import capnp
 import numpy as np
@@ -15,7 +23,9 @@ from trainer.config import Spec, make_spec
 from trainer.config.message import make_message, read_spec
 from trainer.config.schema import message_type
 from trainer.errors import ConfigError, ModelFileError, Place
-from trainer.files import write_whole
+from trainer.files import replacing
+from trainer.model import wire
+from trainer.model.tensors import LazyArray, Values
 
 MAGIC = b"\x89TRAINER"
 FORMAT_VERSION = 1
@@ -28,66 +38,201 @@ _CHECKSUM_OFFSET = 12
 _HEADER_SEARCH_BYTES = 4096
 # Cap'n Proto holds less than 512 MiB in one Data value.
 _CHUNK_BYTES = 256 * 2**20
+_BLOCK_BYTES = 2**18
 _MAX_NESTING = 256
 
 
-def pack_tensors(arrays: Mapping[str, Array]) -> list[dict[str, Any]]:
-    """Plain values for a list of the schema's Tensor."""
-    tensors = []
-    for name, array in arrays.items():
-        data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
-        chunks = [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
-        tensors.append({"name": name, "shape": array.shape, "type": array.dtype.name, "chunks": chunks})
-    return tensors
+def pack_tensor(name: str, array: Array) -> dict[str, Any]:
+    """Plain values for a Tensor that is small enough to be part of the definition."""
+    return _outline(name, array) | {"chunks": list(_chunks(array))}
 
 
-def unpack_tensors(tensors: Iterable[Spec]) -> dict[str, Array]:
-    """Read-only arrays by name."""
-    arrays = {}
+def unpack_tensor(tensor: Spec) -> Array:
+    values = np.frombuffer(b"".join(tensor.chunks), _stored_type(tensor.type))
+    _check_size(tensor, values.nbytes)
+    return values.reshape(tensor.shape)
+
+
+def write_file(
+    path: Path,
+    definition: Mapping[str, Any],
+    weights: Mapping[str, Values],
+    checkpoint: Mapping[str, Any] | None = None,
+) -> None:
+    """Write a ModelFile. A checkpoint's `state` and `best_weights` hold values by name, as `weights` does."""
+
+    def outlines(tensors: Mapping[str, Values]) -> list[dict[str, Any]]:
+        values.extend(tensors.values())
+        return [_outline(name, each) for name, each in tensors.items()]
+
+    values: list[Values] = []
+    magic = int.from_bytes(MAGIC, "little")
+    fields: dict[str, Any] = {"magic": magic, "format_version": FORMAT_VERSION, "crc32": 0, "size": 0}
+    fields |= {"definition": definition, "weights": outlines(weights)}
+    if checkpoint:
+        state, best = outlines(checkpoint["state"]), outlines(checkpoint["best_weights"])
+        fields["checkpoint"] = {**checkpoint, "state": state, "best_weights": best}
+    message = wire.Message(bytearray(make_message(_ROOT, fields).to_bytes()))
+    pointers = [chunk for chunks in _chunk_lists(message) for chunk in message.pointers(chunks)]
+    head = message.extended(pointers, [size for each in values for size in _chunk_sizes(each)])
+    with replacing(path) as partial, partial.open("wb") as file:
+        if file.seekable():
+            _write(file, head, values)
+        else:
+            with tempfile.TemporaryFile() as spool:
+                _write(spool, head, values)
+                spool.seek(0)
+                shutil.copyfileobj(spool, file)
+
+
+def _write(file: BinaryIO, head: bytes, tensors: Iterable[Values]) -> None:
+    start = head.index(MAGIC)
+    checksum = _head_checksum(head, start)
+    size = file.write(head)
     for tensor in tensors:
-        values = np.frombuffer(b"".join(tensor.chunks), np.dtype(tensor.type).newbyteorder("<"))
-        try:
-            arrays[tensor.name] = values.reshape(tensor.shape)
-        except ValueError:
-            raise tensor.error(f"The values of '{tensor.name}' do not fill its shape.") from None
-    return arrays
-
-
-def write_file(path: Path, **contents: Any) -> None:
-    """Write a ModelFile whose fields after the header are `contents`."""
-    header = {
-        "magic": int.from_bytes(MAGIC, "little"),
-        "format_version": FORMAT_VERSION,
-        "crc32": 0,
-        "size": 0,
-    }
-    data = bytearray(make_message(_ROOT, header | contents).to_bytes())
-    start = data.index(MAGIC)
-    _HEADER.pack_into(data, start, MAGIC, FORMAT_VERSION, _checksum(data, start), len(data))
-    write_whole(path, data)
+        for chunk in _chunks(np.asarray(tensor)):
+            before, after = wire.framing(len(chunk))
+            for part in (before, chunk, after):
+                checksum = zlib.crc32(part, checksum)
+                size += file.write(part)
+    file.seek(start)
+    file.write(_HEADER.pack(MAGIC, FORMAT_VERSION, checksum, size))
 
 
 def read_file(path: Path) -> Spec:
-    """The ModelFile at `path`. Nothing is decoded until its header and checksum hold."""
+    """The ModelFile at `path`. Nothing is decoded until its header and checksum hold.
+
+    Each list of tensors is a dict by name, of arrays that are read from the file when they are asked for.
+    """
     if os.path.isfile(inside := path / "best.model"):
         raise ModelFileError(f"{path}: is a run folder. Its model is {inside}.")
     try:
-        with path.open("rb") as file:
-            data = file.read(_HEADER_SEARCH_BYTES)
-            if MAGIC in data:
-                data += file.read()
+        source = _Source(path)
+        check_contents(path, source.file)
+        # Private, so that it can be edited. The pages of the tensors are never touched.
+        data = mmap.mmap(source.file.fileno(), 0, access=mmap.ACCESS_COPY)
     except OSError as error:
         raise ModelFileError(f"{path}: cannot be read: {error.strerror}.") from None
-    check_bytes(path, data)
     try:
-        # The limit counts every access, and stops a small file from expanding through shared pointers.
-        limits = {"traversal_limit_in_words": len(data), "nesting_limit": _MAX_NESTING}
-        with message_type(_ROOT).from_bytes(data, **limits) as message:
-            stored = read_spec(_ROOT, message, {(): Place(str(path))})
-        # Walking it again checks every range, and fills in fields added since the file was written.
-        return make_spec(_ROOT, stored, Place(str(path)))
+        extents = iter(_detach_chunks(wire.Message(data)))
+        stored = _decode(path, data)
     except (capnp.KjException, ConfigError, RecursionError, RuntimeError, UnicodeError, ValueError) as error:
         raise ModelFileError(f"{path}: has a valid checksum, but does not hold a valid model.") from error
+
+    def arrays(tensors: Iterable[Spec]) -> dict[str, Values]:
+        found = {tensor.name: _StoredArray(source, tensor, next(extents)) for tensor in tensors}
+        return {name: each if each.shape else np.asarray(each) for name, each in found.items()}
+
+    stored = stored.replace(weights=arrays(stored.weights))
+    if saved := stored.checkpoint:
+        saved = saved.replace(state=arrays(saved.state), best_weights=arrays(saved.best_weights))
+    return stored.replace(checkpoint=saved)
+
+
+def _decode(path: Path, data: mmap.mmap) -> Spec:
+    # The limit counts every access, and stops a small file from expanding through shared pointers.
+    limits = {"traversal_limit_in_words": len(data), "nesting_limit": _MAX_NESTING}
+    with message_type(_ROOT).from_bytes(memoryview(data), **limits) as message:
+        stored = read_spec(_ROOT, message, {(): Place(str(path))})
+    # Walking it again checks every range, and fills in fields added since the file was written.
+    return make_spec(_ROOT, stored, Place(str(path)))
+
+
+class _Source:
+    """A file that stays open while its tensors are wanted, so that a run may replace it meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.file: BinaryIO = path.open("rb")
+        weakref.finalize(self, self.file.close)
+        if not self.file.seekable():
+            pipe, self.file = self.file, tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self.file.close)
+            self.file.write(head := pipe.read(_HEADER_SEARCH_BYTES))
+            if MAGIC in head:
+                shutil.copyfileobj(pipe, self.file)
+            self.file.seek(0)
+
+    def read_into(self, extents: Iterable[wire.Extent], destination: Array) -> None:
+        rest = destination.reshape(-1).view(np.uint8).data
+        for start, size in extents:
+            self.file.seek(start)
+            if self.file.readinto(rest[:size]) != size:  # type: ignore[attr-defined]
+                raise ModelFileError(f"{self.path}: was cut short while it was read.")
+            rest = rest[size:]
+
+
+class _StoredArray(LazyArray):
+    def __init__(self, source: _Source, tensor: Spec, extents: Sequence[wire.Extent]) -> None:
+        _check_size(tensor, sum(extent.size for extent in extents))
+        shape, dtype = tensor.shape, _stored_type(tensor.type)
+
+        def fetch() -> Array:
+            source.read_into(extents, values := np.empty(shape, dtype))
+            return values
+
+        super().__init__(shape, dtype, fetch)
+        self._source, self._extents = source, extents
+
+    def copy_to(self, destination: Array) -> None:
+        if (destination.shape, destination.dtype) == (
+            self.shape,
+            self.dtype,
+        ) and destination.flags.c_contiguous:
+            self._source.read_into(self._extents, destination)
+        else:
+            super().copy_to(destination)
+
+
+def _chunk_lists(message: wire.Message) -> Iterator[int | None]:
+    """The pointer to each tensor's chunks: the weights, then a checkpoint's state and best weights."""
+
+    def field(pointers: range, struct_name: str, name: str) -> int | None:
+        index = message_type(f"model.{struct_name}").schema.fields[name].proto.slot.offset
+        return pointers[index] if index < len(pointers) else None
+
+    root = message.root()
+    checkpoint = message.struct(field(root, "ModelFile", "checkpoint"))
+    lists = [field(checkpoint, "Checkpoint", name) for name in ("state", "bestWeights")]
+    for pointer in (field(root, "ModelFile", "weights"), *lists):
+        yield from (field(tensor, "Tensor", "chunks") for tensor in message.structs(pointer))
+
+
+def _detach_chunks(message: wire.Message) -> list[list[wire.Extent]]:
+    """Where each tensor's values lie. The message is left without them, so that pycapnp copies none."""
+    extents, room = [], len(message.data)
+    for chunks in list(_chunk_lists(message)):
+        extents.append([message.extent(chunk) for chunk in message.pointers(chunks)])
+        room -= sum(8 + extent.size for extent in extents[-1])
+        if chunks is None or room < 0:
+            raise ValueError("a tensor without bytes of its own")
+        message.empty(chunks)
+    return extents
+
+
+def _outline(name: str, values: Values) -> dict[str, Any]:
+    """A Tensor whose chunks are all still empty."""
+    chunks = [b""] * len(_chunk_sizes(values))
+    return {"name": name, "shape": values.shape, "type": values.dtype.name, "chunks": chunks}
+
+
+def _chunk_sizes(values: Values) -> list[int]:
+    size = math.prod(values.shape) * values.dtype.itemsize
+    return [min(_CHUNK_BYTES, size - start) for start in range(0, size, _CHUNK_BYTES)]
+
+
+def _chunks(array: Array) -> Iterator[memoryview]:
+    data = np.ascontiguousarray(array, _stored_type(array.dtype.name)).reshape(-1).view(np.uint8).data
+    return (data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES))
+
+
+def _stored_type(name: str) -> np.dtype[Any]:
+    return np.dtype(name).newbyteorder("<")
+
+
+def _check_size(tensor: Spec, size: int) -> None:
+    if size != math.prod(tensor.shape) * np.dtype(tensor.type).itemsize:
+        raise tensor.error(f"The values of '{tensor.name}' do not fill its shape.")
 
 
 def is_model_file(path: Path) -> bool:
@@ -95,25 +240,29 @@ def is_model_file(path: Path) -> bool:
         return MAGIC in file.read(_HEADER_SEARCH_BYTES)
 
 
-def _checksum(data: bytes | bytearray, start: int) -> int:
-    view = memoryview(data)
+def _head_checksum(head: bytes, start: int) -> int:
+    view = memoryview(head)
     return zlib.crc32(view[start + _HEADER.size :], zlib.crc32(view[: start + _CHECKSUM_OFFSET]))
 
 
-def check_bytes(path: Path, data: bytes | bytearray) -> None:
+def check_contents(path: Path, file: BinaryIO) -> None:
     """Refuse the contents of a foreign, truncated, damaged or newer file, and say which it is."""
-    start = data.find(MAGIC, 0, _HEADER_SEARCH_BYTES)
+    head = file.read(_HEADER_SEARCH_BYTES + _HEADER.size)
+    start = head.find(MAGIC, 0, _HEADER_SEARCH_BYTES)
     if start < 0:
         raise ModelFileError(
             f"{path}: is not a trainer model file, or its first bytes are missing or damaged."
         )
-    if len(data) < start + _HEADER.size:
+    if len(head) < start + _HEADER.size:
         raise ModelFileError(f"{path}: is truncated: it ends inside its header.")
-    _, version, checksum, size = _HEADER.unpack_from(data, start)
-    intact = checksum == _checksum(data, start)
-    if not intact and len(data) < size:
-        raise ModelFileError(f"{path}: is truncated: it has {len(data):,} of its {size:,} bytes.")
-    if not intact or len(data) != size:
+    _, version, checksum, size = _HEADER.unpack_from(head, start)
+    found = _head_checksum(head, start)
+    while block := file.read(_BLOCK_BYTES):
+        found = zlib.crc32(block, found)
+    intact, length = checksum == found, file.tell()
+    if not intact and length < size:
+        raise ModelFileError(f"{path}: is truncated: it has {length:,} of its {size:,} bytes.")
+    if not intact or length != size:
         raise ModelFileError(f"{path}: is damaged: it does not match its checksum.")
     if version > FORMAT_VERSION:
         raise ModelFileError(

@@ -1,5 +1,6 @@
 """A trained model: loading, predicting, scoring and saving."""
 
+import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,9 +16,10 @@ from trainer.errors import DataError, ModelFileError
 from trainer.files import refuse_input_as_output
 from trainer.layers import Network
 from trainer.model.definition import Definition
-from trainer.model.file import pack_tensors, read_file, unpack_tensors, write_file
+from trainer.model.file import read_file, write_file
 from trainer.model.inference import Inference
 from trainer.model.predictions import Columns, Predictions
+from trainer.model.tensors import Values, copy_values, held_by
 from trainer.model.writers import write_predictions
 from trainer.observer import WarningsObserver
 from trainer.training import metrics
@@ -52,16 +54,17 @@ class Model:
         """Copies of the parameters and running statistics, by name."""
         return {name: self._backend.read(weight.variable) for name, weight in self.network.weights.items()}
 
-    def set_weights(self, weights: Mapping[str, Array]) -> None:
+    def set_weights(self, weights: Mapping[str, Values]) -> None:
         """Replace every weight. Not while another thread predicts."""
         expected = {name: weight.variable.shape for name, weight in self.network.weights.items()}
         if {name: array.shape for name, array in weights.items()} != expected:
             raise ModelFileError("The names and shapes of the weights are not those that the layers need.")
         for name, weight in self.network.weights.items():
-            self._backend.write(weight.variable, weights[name])
+            self._backend.fill(weight.variable, functools.partial(copy_values, weights[name]))
 
     def save(self, path: FilePath) -> None:
-        write_file(Path(path), definition=self.definition.to_plain(), weights=pack_tensors(self.weights))
+        variables = {name: weight.variable for name, weight in self.network.weights.items()}
+        write_file(Path(path), self.definition.to_plain(), held_by(self._backend, variables))
 
     def predict(self, data: Any, *, keep: Sequence[str] = (), notes: Notes | None = None) -> Predictions:
         """One row of predictions for each row of data, after the columns named in `keep`."""
@@ -144,5 +147,5 @@ def load(
     stored = read_file(Path(path))
     definition = Definition.from_spec(stored.definition)
     model = Model(definition, definition.network(), open_backend(backend, threads, device))
-    model.set_weights(unpack_tensors(stored.weights))
+    model.set_weights(stored.weights)
     return model

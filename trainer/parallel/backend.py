@@ -33,6 +33,12 @@ class SharedBackend(Backend):
     def read(self, variable: Tensor) -> Array:
         return self.local.read(variable)
 
+    def view(self, variable: Tensor) -> Array:
+        return self.local.view(variable)
+
+    def fill(self, variable: Tensor, filler: Callable[[Array], None]) -> None:
+        self.local.fill(variable, filler)
+
     def bind(self, variable: Tensor, values: Array) -> None:
         self.local.bind(variable, values)
 

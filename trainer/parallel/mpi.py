@@ -4,9 +4,9 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -26,6 +26,14 @@ from trainer.parallel.ranks import Ranks, Result
 _GRACE_SECONDS = 2.0
 _POLL_SECONDS = 0.005
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+# MPI takes scratch memory of a message's size, and counts its values in 32 bits.
+_PIECE_VALUES = 2**23
+
+
+def _pieces(values: Array) -> Sequence[Array]:
+    if values.size <= _PIECE_VALUES:
+        return (values,)
+    return np.split(values.reshape(-1), range(_PIECE_VALUES, values.size, _PIECE_VALUES))
 
 
 class MpiRanks(Ranks):
@@ -39,7 +47,8 @@ class MpiRanks(Ranks):
     def add_up(self, values: Array) -> None:
         """Replace the values by their sums over all ranks."""
         try:
-            self._world.Allreduce(MPI.IN_PLACE, values)
+            for piece in _pieces(values):
+                self._world.Allreduce(MPI.IN_PLACE, piece)
         except BaseException as error:
             # Compiled code calls this, and would go on with a partial sum.
             self._abort(error)
@@ -59,7 +68,12 @@ class MpiRanks(Ranks):
         received: Result | TrainerError = self._world.bcast(outcome)
         if isinstance(received, TrainerError):
             raise received
-        return received
+        # The leader keeps the original, which may hold what a pickle leaves out.
+        return cast(Result, outcome) if self.leads else received
+
+    def broadcast(self, values: Array) -> None:
+        for piece in _pieces(values):
+            self._world.Bcast(piece)
 
     def check_same(self, config: Spec, data_fingerprint: str) -> None:
         held = self._world.allgather((trainer.__version__, config.plain(), data_fingerprint))

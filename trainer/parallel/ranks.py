@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from trainer.backends import Backend, open_backend
+from trainer.backends.interface import Array
 from trainer.config import Spec
 
 Result = TypeVar("Result")
@@ -37,6 +38,9 @@ class Ranks:
     def by_leader(self, work: Callable[[], Result]) -> Result:
         """The leader does the work, which must run no shared program. All get its result or its error."""
         return work()
+
+    def broadcast(self, values: Array) -> None:
+        """Replace a contiguous array's values by the leader's."""
 
     def check_same(self, config: Spec, data_fingerprint: str) -> None:
         """Refuse to go on unless every rank holds this config and data."""

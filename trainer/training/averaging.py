@@ -26,15 +26,25 @@ class WeightAverage:
         self.updates = {mean: mean + (changes[weight] - mean) * share for weight, mean in self._means.items()}
         self.state = {mean.name: mean for mean in self._means.values()}
 
+    def means(self, backend: Backend) -> Mapping[Tensor, Tensor]:
+        """The variable with the mean of each weight that has one. None has before the first step."""
+        return self._means if self._means and backend.read(self._counter) > 0 else {}
+
     @contextmanager
     def in_place(self, backend: Backend) -> Iterator[None]:
         """Let the network's weights hold their means during the block."""
-        has_begun = bool(self._means) and backend.read(self._counter) > 0
-        latest = {weight: backend.read(weight) for weight in self._means if has_begun}
+
+        def swap() -> None:
+            # One tensor at a time, so that there is never a copy of them all.
+            for weight, mean in means.items():
+                values = backend.read(weight)
+                backend.write(weight, backend.view(mean))
+                backend.write(mean, values)
+                del values
+
+        means = self.means(backend)
+        swap()
         try:
-            for weight in latest:
-                backend.write(weight, backend.read(self._means[weight]))
             yield
         finally:
-            for weight, values in latest.items():
-                backend.write(weight, values)
+            swap()

@@ -1,16 +1,19 @@
 """Checkpoints: a model file of the latest weights, with all that an exact resume needs."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainer.backends.interface import Array
+import numpy as np
+
 from trainer.config import Spec, make_spec
 from trainer.config.loader import CONFIG, differences, is_path
 from trainer.errors import InputError, ModelFileError
 from trainer.model.definition import Definition
-from trainer.model.file import pack_tensors, read_file, unpack_tensors, write_file
+from trainer.model.file import read_file, write_file
+from trainer.model.tensors import Values
 
 # What may change between the parts of one run. Files may also move, since their contents are compared.
 _MAY_CHANGE = (
@@ -27,9 +30,9 @@ class Checkpoint:
 
     config: Spec
     data_fingerprint: str
-    weights: dict[str, Array]
-    state: dict[str, Array] = field(default_factory=dict)
-    best_weights: dict[str, Array] = field(default_factory=dict)
+    weights: Mapping[str, Values]
+    state: Mapping[str, Values] = field(default_factory=dict)
+    best_weights: Mapping[str, Values] = field(default_factory=dict)
     history: str = ""
     epoch_seconds: float = 0.0
 
@@ -37,23 +40,25 @@ class Checkpoint:
         """For sending to other ranks. A Spec holds its schema, which cannot be pickled."""
         return _unpickled, (vars(self) | {"config": self.config.plain()},)
 
+    @property
+    def step(self) -> int:
+        return int(np.asarray(self.state["step"]))
+
     def write(self, path: Path, definition: Definition) -> None:
-        fields = vars(self) | {name: pack_tensors(getattr(self, name)) for name in _TENSOR_LISTS}
-        write_file(path, definition=definition.to_plain(), weights=fields.pop("weights"), checkpoint=fields)
+        fields = dict(vars(self))
+        write_file(path, definition.to_plain(), fields.pop("weights"), fields)
 
     @staticmethod
     def read(path: Path) -> "Checkpoint":
         stored = read_file(path)
         if (saved := stored.checkpoint) is None:
             raise ModelFileError(f"{path}: is a model, not a checkpoint.")
-        tensors = map(unpack_tensors, (stored.weights, saved.state, saved.best_weights))
-        weights, state, best_weights = tensors
         return Checkpoint(
             saved.config,
             saved.data_fingerprint,
-            weights,
-            state,
-            best_weights,
+            stored.weights,
+            saved.state,
+            saved.best_weights,
             saved.history,
             saved.epoch_seconds,
         )
@@ -67,14 +72,11 @@ class Checkpoint:
         ]
         if data_fingerprint != self.data_fingerprint:
             reasons.append("The data, or the way it is split, has changed.")
-        if not reasons and self.state["step"] > steps:
+        if not reasons and self.step > steps:
             reasons.append(f"training.epochs is {config.training.epochs}, but the run is already past that.")
         if reasons:
             heading = f"{path}: cannot be resumed. Undo the difference, or start a new run."
             raise InputError("\n  ".join([heading, *reasons]))
-
-
-_TENSOR_LISTS = ("weights", "state", "best_weights")
 
 
 def _unpickled(fields: dict[str, Any]) -> Checkpoint:

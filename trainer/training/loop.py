@@ -1,6 +1,7 @@
 """The training loop. The backend runs stretches of steps; between them the host reports, saves and stops."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -9,10 +10,12 @@ import numpy as np
 
 from trainer.backends import Backend
 from trainer.backends.interface import Array
-from trainer.errors import DeviceError, Interrupted, TrainingError
+from trainer.errors import DeviceError, Interrupted, ModelFileError, TrainingError
 from trainer.files import write_whole
+from trainer.graph import Tensor
 from trainer.model import Model
-from trainer.model.file import pack_tensors, write_file
+from trainer.model.file import write_file
+from trainer.model.tensors import Values, copy_values, held_by
 from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.training.checkpoint import Checkpoint
@@ -51,11 +54,10 @@ class Loop:
         self.step = step = plan.step
         self.training = plan.config.training
         self.history = History(self.training.early_stopping, start.history)
-        self.best_weights = start.best_weights
         self.model = Model(plan.definition, plan.network, backend)
-        self.model.set_weights(start.weights)
-        for name, values in start.state.items():
-            backend.write(step.state[name], values)
+        self.weights = {name: weight.variable for name, weight in plan.network.weights.items()}
+        self.best_weights: dict[str, Array] = {}
+        self._restore(start)
         # Compiled now, while Ctrl-C still acts at once.
         self.shuffle, self.program = step.compile(backend)
         if len(plan.dataset.validation):
@@ -64,6 +66,24 @@ class Loop:
         self.stretch = 1
         self.saved_at = self.history_written_at = time.monotonic()
         self.epoch_started_at = self.saved_at - start.epoch_seconds
+
+    def _restore(self, start: Checkpoint) -> None:
+        """Only the leader can fetch the values. It passes them on one tensor at a time."""
+
+        def fetch(values: Values, destination: Array) -> None:
+            if values.shape != destination.shape:
+                raise ModelFileError(f"{self.folder.checkpoint}: has a tensor that does not fit its layers.")
+            if self.ranks.leads:
+                copy_values(values, destination)
+            self.ranks.broadcast(destination)
+
+        for name, variable in self.weights.items():
+            self.backend.fill(variable, functools.partial(fetch, start.weights[name]))
+        for name, values in start.state.items():
+            self.backend.fill(self.step.state[name], functools.partial(fetch, values))
+        for name, values in start.best_weights.items():
+            self.best_weights[name] = np.empty(values.shape, values.dtype)
+            fetch(values, self.best_weights[name])
 
     def run(self, on_epoch: Callable[[Record], object] | None = None) -> None:
         """Train to the end and save. The model is left holding the best weights."""
@@ -135,7 +155,7 @@ class Loop:
         now = time.monotonic()
         record["seconds"], self.epoch_started_at = round(now - self.epoch_started_at, 6), now
         if rows and self.history.would_be_best(record):
-            self.best_weights = self._weights_to_keep()
+            self._keep_as_best()
         self.history.add(record)
         if self.ranks.leads and now - self.history_written_at >= _HISTORY_SECONDS:
             self._write_history()
@@ -146,28 +166,36 @@ class Loop:
         self.observer.progress("validating", done, total)
         self.signals.check()
 
-    def _finite_weights(self) -> dict[str, Array]:
-        weights = self.model.weights
-        for name, values in weights.items():
-            if not np.isfinite(values).all():
+    def _finite(self, variables: Mapping[str, Tensor]) -> Mapping[str, Values]:
+        for name, variable in variables.items():
+            values = self.backend.view(variable)
+            # The extremes show NaN too, and unlike isfinite they need no second array.
+            if not (math.isfinite(values.min()) and math.isfinite(values.max())):
                 raise self._diverged(name)
-        return weights
+        return held_by(self.backend, variables)
 
-    def _weights_to_keep(self) -> dict[str, Array]:
-        with self.step.average.in_place(self.backend):
-            return self._finite_weights()
+    def _weights_to_keep(self) -> Mapping[str, Values]:
+        means = self.step.average.means(self.backend)
+        return self._finite({name: means.get(variable, variable) for name, variable in self.weights.items()})
+
+    def _keep_as_best(self) -> None:
+        for name, values in self._weights_to_keep().items():
+            if name not in self.best_weights:
+                self.best_weights[name] = np.empty(values.shape, values.dtype)
+            copy_values(values, self.best_weights[name])
 
     def _save(self) -> None:
-        weights = self._finite_weights()
-        self.ranks.by_leader(lambda: self._write_checkpoint(weights))
+        weights = self._finite(self.weights)
+        best = self.best_weights or self._weights_to_keep()
+        self.ranks.by_leader(lambda: self._write_checkpoint(weights, best))
         self.saved_at = time.monotonic()
 
-    def _write_checkpoint(self, weights: dict[str, Array]) -> None:
+    def _write_checkpoint(self, weights: Mapping[str, Values], best: Mapping[str, Values]) -> None:
         checkpoint = Checkpoint(
             config=self.plan.config,
             data_fingerprint=self.plan.dataset.fingerprint,
             weights=weights,
-            state={name: self.backend.read(variable) for name, variable in self.step.state.items()},
+            state=held_by(self.backend, self.step.state),
             best_weights=self.best_weights,
             history=self.history.text,
             epoch_seconds=time.monotonic() - self.epoch_started_at,
@@ -176,11 +204,11 @@ class Loop:
         checkpoint.write(
             self.folder.checkpoint, dataclasses.replace(self.plan.definition, epoch=len(self.history))
         )
-        self._write_best(self.best_weights or self._weights_to_keep())
+        self._write_best(best)
 
-    def _write_best(self, weights: Mapping[str, Array]) -> None:
+    def _write_best(self, weights: Mapping[str, Values]) -> None:
         definition = dataclasses.replace(self.plan.definition, epoch=self.history.best_epoch)
-        write_file(self.folder.model, definition=definition.to_plain(), weights=pack_tensors(weights))
+        write_file(self.folder.model, definition.to_plain(), weights)
         self._write_history()
 
     def _write_history(self) -> None:

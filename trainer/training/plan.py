@@ -10,7 +10,6 @@ from pathlib import Path
 
 from trainer import graph
 from trainer.backends import check_backend
-from trainer.backends.interface import Array
 from trainer.config import Spec
 from trainer.config.loader import Reading
 from trainer.data import Dataset, Needs, Notes, check_options, declared_input_shape, load_dataset
@@ -28,6 +27,7 @@ from trainer.layers import (
     target_need,
 )
 from trainer.model.definition import Definition, network_input
+from trainer.model.tensors import Values
 from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.training import metrics
@@ -48,7 +48,7 @@ class Plan:
     definition: Definition
     network: Network
     step: Step
-    borrowed_weights: dict[str, Array]
+    borrowed_weights: dict[str, Values]
 
 
 class _Checks:

@@ -120,7 +120,7 @@ def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: b
         if history.is_complete(plan.config.training.epochs) and folder.metrics.exists():
             observer.status(f"The run in {folder.path} has already finished.")
             return _finished(plan, folder, history)
-        observer.status(f"Resuming after {len(history)} epochs, at step {int(start.state['step']):,}.")
+        observer.status(f"Resuming after {len(history)} epochs, at step {start.step:,}.")
         folder.remove_results()
     else:
         start = _new_start(plan, folder, observer, borrow=resume)

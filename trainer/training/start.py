@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from trainer.backends.interface import Array
 from trainer.config import Spec
 from trainer.data.notes import listed
 from trainer.data.preprocessing import Column, Preprocessing
@@ -11,7 +10,8 @@ from trainer.errors import ModelFileError
 from trainer.graph import Shape
 from trainer.layers import Network
 from trainer.model.definition import Definition
-from trainer.model.file import read_file, unpack_tensors
+from trainer.model.file import read_file
+from trainer.model.tensors import Values, lazy_variable
 from trainer.observer import Observer
 
 
@@ -29,7 +29,7 @@ def earlier_columns(start_from: str | None, checkpoint: Path | None) -> tuple[Co
 
 def borrowed_weights(
     training: Spec, network: Network, preprocessing: Preprocessing, observer: Observer
-) -> dict[str, Array]:
+) -> dict[str, Values]:
     """The weights of `start_from` for each layer that matches whole, with a report of which did."""
     if training.start_from is None:
         return {}
@@ -37,7 +37,7 @@ def borrowed_weights(
         stored = read_file(Path(training.start_from))
     except ModelFileError as error:
         raise training.error(str(error), "start_from") from None
-    weights = unpack_tensors(stored.weights)
+    weights = stored.weights
     theirs = _by_layer((name, array.shape) for name, array in weights.items())
     ours = _by_layer((name, weight.variable.shape) for name, weight in network.weights.items())
     taken = [layer for layer in ours if ours[layer] == theirs.get(layer)]
@@ -62,9 +62,9 @@ def borrowed_weights(
     return {name: weights[name] for layer in taken for name in ours[layer]}
 
 
-def first_weights(network: Network, borrowed: Mapping[str, Array]) -> dict[str, Array]:
+def first_weights(network: Network, borrowed: Mapping[str, Values]) -> dict[str, Values]:
     return {
-        name: borrowed[name] if name in borrowed else weight.initial_values()
+        name: borrowed[name] if name in borrowed else lazy_variable(weight.variable, weight.initial_values)
         for name, weight in network.weights.items()
     }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -50,6 +50,12 @@ class NativeBackend(Backend):
 
     def read(self, variable: Tensor) -> Array:
         return np.array(self.storage(variable))
+
+    def view(self, variable: Tensor) -> Array:
+        return self.storage(variable)
+
+    def fill(self, variable: Tensor, filler: Callable[[Array], None]) -> None:
+        filler(self.storage(variable))
 
     def storage(self, tensor: Tensor) -> Array:
         """The memory of a variable, or new memory with a constant's values."""
