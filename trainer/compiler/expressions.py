@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trainer.compiler.index import Atom, Guards, Index, Node, undecided
-from trainer.graph import DType
+from trainer.compiler.index import Atom, Guards, Index, Interning, Node, undecided
+from trainer.graph import DType, Tensor
 from trainer.graph.tensor import COMPARISONS
 
 # Where each reduction starts.
@@ -20,10 +20,17 @@ class Buffer(Node):
     """A flat piece of memory. A batched one holds `size` values for each row."""
 
     key: object
-    """Tells buffers apart: the graph tensor that it holds, or any other marker."""
+    """Tells buffers apart: the graph tensor that it holds, an argument's number, or a new `object()`."""
     dtype: DType
     size: int
     batched: bool
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        if isinstance(self.key, int):
+            return 0, self.key
+        # Only a buffer with a new key cannot be left over from an earlier program.
+        return (1, self.key.serial) if isinstance(self.key, Tensor) else (2, self.serial)
 
     def bytes(self, rows: int) -> int:
         return self.size * (rows if self.batched else 1) * (1 if self.dtype == "byte" else 4)
@@ -47,8 +54,16 @@ class Expression(Node):
         return apply("divide", self, other)
 
 
+class _Canonical(Interning):
+    """Python finds 0, 0.0, -0.0 and False equal, so whichever was interned first would stand for all."""
+
+    def __call__(cls, value: float, dtype: DType) -> Any:
+        number = value + 0.0 if dtype == "float" else bool(value) if dtype == "bool" else int(value)
+        return super().__call__(number, dtype)
+
+
 @dataclass(frozen=True, eq=False)
-class Constant(Expression):
+class Constant(Expression, metaclass=_Canonical):
     value: float
     dtype: DType
 

@@ -14,37 +14,61 @@ from typing import Any, ClassVar, TypeVar
 T = TypeVar("T")
 
 
-class _Interning(type):
+class Interning(type):
     """Equal nodes are one object, so comparing is cheap and common subexpressions are shared."""
 
     table: ClassVar[dict[tuple[Any, ...], weakref.ref[Any]]] = {}
     serials = itertools.count()
-    lock = threading.Lock()
+    # The collector may forget a node in the middle of making another.
+    lock = threading.RLock()
 
     def __call__(cls: type[T], *fields: Any) -> T:
         # Compiling spends much of its time here, hence the bare dictionary and no call of __init__.
-        key, table = (cls, *fields), _Interning.table
-        with _Interning.lock:
+        key, table = (cls, *fields), Interning.table
+        with Interning.lock:
             known = table.get(key)
             node: Any = known() if known else None
             if node is None:
                 node = object.__new__(cls)
                 state = node.__dict__
-                state.update(zip(node.__match_args__, fields, strict=True), serial=next(_Interning.serials))
+                state.update(zip(node.__match_args__, fields, strict=True), serial=next(Interning.serials))
                 axes = frozenset([node] if cls is Axis else ())
                 for child in node.children:
                     axes = child.axes if axes <= child.axes else axes | child.axes
                 state["axes"] = axes
-                table[key] = weakref.ref(node, functools.partial(table.pop, key))
+                table[key] = weakref.ref(node, functools.partial(Interning.forget, key))
         return node  # type: ignore[no-any-return]
 
+    @staticmethod
+    def forget(key: tuple[Any, ...], dead: weakref.ref[Any]) -> None:
+        with Interning.lock:
+            # Another thread may have made the node again since it died.
+            if Interning.table.get(key) is dead:
+                del Interning.table[key]
 
-class Node(metaclass=_Interning):
+
+class Node(metaclass=Interning):
     """A part of a kernel's expressions."""
 
+    __match_args__: ClassVar[tuple[str, ...]]
     serial: int
+    """When the node was first made, perhaps for an earlier program. Sort by `sort_key` instead."""
     axes: frozenset[Axis]
     """The axes that the value varies along."""
+
+    @functools.cached_property
+    def sort_key(self) -> tuple[Any, ...]:
+        """Orders nodes by what they are, so that a program depends on nothing compiled before it.
+
+        It is a flat list of all that lies under the node, since nested keys would overflow Python's stack.
+        """
+        positions = {node: position for position, node in enumerate(walk([self]))}
+        return tuple((type(node).__name__, _numbered(node.identity, positions)) for node in positions)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """What tells the node from others of its class."""
+        return tuple(getattr(self, name) for name in self.__match_args__)
 
     @property
     def children(self) -> Sequence[Node]:
@@ -53,6 +77,12 @@ class Node(metaclass=_Interning):
     def rebuilt(self, children: Sequence[Any]) -> Node:
         """The same node over other children, simplified."""
         return self
+
+
+def _numbered(field: Any, positions: Mapping[Node, int]) -> Any:
+    if isinstance(field, tuple):
+        return tuple(_numbered(part, positions) for part in field)
+    return positions[field] if isinstance(field, Node) else field
 
 
 class Atom(Node):
@@ -107,7 +137,7 @@ class Index(Node):
             constant += index.constant * factor
             for atom, coefficient in index.terms:
                 terms[atom] = terms.get(atom, 0) + coefficient * factor
-        kept = sorted((term for term in terms.items() if term[1]), key=lambda term: term[0].serial)
+        kept = sorted((term for term in terms.items() if term[1]), key=lambda term: term[0].sort_key)
         return Index(tuple(kept), constant)
 
     @property
@@ -185,7 +215,7 @@ ZERO = Index((), 0)
 
 def undecided(guards: Iterable[Index]) -> Guards:
     """The guards that might fail."""
-    return tuple(sorted({guard for guard in guards if guard.bounds[0] < 0}, key=lambda guard: guard.serial))
+    return tuple(sorted({guard for guard in guards if guard.bounds[0] < 0}, key=lambda guard: guard.sort_key))
 
 
 def within(index: Index, length: int) -> Guards:

@@ -114,7 +114,10 @@ class Kernel:
 
     @cached_property
     def abstract(self) -> Kernel:
-        """The kernel over numbered buffers, so that layers of one shape share their code."""
+        """The kernel over numbered buffers, so that layers of one shape share their code.
+
+        A buffer's key is its position in this kernel's `buffers`. The result may meet them in another order.
+        """
         numbered = enumerate(self.buffers)
         return self.substituted(
             {old: Buffer(number, old.dtype, old.size, old.batched) for number, old in numbered}

@@ -22,7 +22,7 @@ def pack(sizes: Mapping[Buffer, int], spans: Lifetimes, alignment: int) -> tuple
     """Each buffer's offset, largest first into the lowest gap, and the arena's size."""
     offsets: dict[Buffer, int] = {}
     placed: list[tuple[int, int, int, int]] = []
-    for buffer in sorted(sizes, key=lambda buffer: (-sizes[buffer], buffer.serial)):
+    for buffer in sorted(sizes, key=lambda buffer: (-sizes[buffer], buffer.sort_key)):
         size, (first, last) = round_up(sizes[buffer], alignment), spans[buffer]
         offset = 0
         for start, end, _, _ in sorted(other for other in placed if other[2] <= last and first <= other[3]):

@@ -75,7 +75,9 @@ class _Emitter:
         self.code = code = Function("ptr", *["i64"] * 6)
         table, first_row, end_row, first, end, row_count, time = code.parameters
         self.pointers = {}
-        for number, buffer in enumerate(nest.kernel.buffers):
+        for buffer in nest.kernel.buffers:
+            number = buffer.key
+            assert isinstance(number, int)
             pointer = code.load(table.advanced("i64", 2 * number), "ptr")
             if buffer.batched:
                 pointer = pointer.advanced(

@@ -31,6 +31,8 @@ class Call:
 
     nest: Nest
     kernel: Kernel
+    arguments: Sequence[Buffer]
+    """What each numbered buffer of the nest stands for."""
     cycles: float
 
 
@@ -192,7 +194,7 @@ def _kernel_jobs(
             else:
                 jobs.append(_packing_job(packing, tile, target))
     nest = Nest(kernel.abstract, tile, tuple(loops), sliced, rows_each, part)
-    return [*jobs, Job((*calls, Call(nest, kernel, cycles)), by_rows, private=private)]
+    return [*jobs, Job((*calls, Call(nest, kernel, kernel.buffers, cycles)), by_rows, private=private)]
 
 
 def _part(loops: Sequence[Axis], tile: Tile, sliced: Axis | None, prefer_first: bool) -> Axis | None:
@@ -248,7 +250,7 @@ def _packing_call(packing: Kernel, tile: Tile, target: Target) -> Call:
     nest = Nest(
         packing.abstract, copied, loops, packing.batch_axis, 1, None if packing.batch_axis else vector
     )
-    return Call(nest, packing, packing.points / target.lanes * 5)
+    return Call(nest, packing, packing.buffers, packing.points / target.lanes * 5)
 
 
 def _packing_job(packing: Kernel, tile: Tile, target: Target) -> Job:

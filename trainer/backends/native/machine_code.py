@@ -1,10 +1,12 @@
-"""Turning functions into machine code, each at most once in a process."""
+"""Turning functions into machine code, which lasts while a program uses it or it is recent."""
 
 from __future__ import annotations
 
 import threading
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -14,10 +16,10 @@ from trainer.backends.native.emission import Nest, emit
 from trainer.backends.native.target import Target
 
 _BATCH = 6
+# Enough kernels for the programs of a large network, so that a sweep over its settings compiles them once.
+_KEPT = 256
 _lock = threading.Lock()
-_addresses: dict[tuple[Nest | None, Target], int] = {}
-# An engine owns its code, which programs go on calling by address.
-_engines: list[llvm.ExecutionEngine] = []
+_recent: OrderedDict[tuple[Nest | None, Target], Code] = OrderedDict()
 
 
 def target_machine(target: Target) -> llvm.TargetMachine:
@@ -35,20 +37,24 @@ def module_of(functions: Iterable[Function], target: Target) -> llvm.ModuleRef:
     return module
 
 
-def load_functions(functions: Sequence[Function], target: Target) -> list[int]:
-    """Compile the functions, and return where each starts."""
-    _engines.append(
-        engine := llvm.create_mcjit_compiler(module_of(functions, target), target_machine(target))
-    )
+class Code(NamedTuple):
+    """Where a function starts, and the engine that owns it. Keep the engine for as long as the address."""
+
+    address: int
+    engine: llvm.ExecutionEngine
+
+
+def load_functions(functions: Sequence[Function], target: Target) -> list[Code]:
+    engine = llvm.create_mcjit_compiler(module_of(functions, target), target_machine(target))
     engine.finalize_object()
-    return [engine.get_function_address(f"f{number}") for number in range(len(functions))]
+    return [Code(engine.get_function_address(f"f{number}"), engine) for number in range(len(functions))]
 
 
-def addresses(nests: Iterable[Nest | None], target: Target) -> list[int]:
-    """Where the code of each nest, or for None the driver, starts."""
+def compiled(nests: Iterable[Nest | None], target: Target) -> list[Code]:
+    """The code of each nest, or for None that of the driver."""
     wanted = [(nest, target) for nest in nests]
     with _lock:
-        if missing := [key for key in dict.fromkeys(wanted) if key not in _addresses]:
+        if missing := [key for key in dict.fromkeys(wanted) if key not in _recent]:
             # LLVM compiles one batch, without the interpreter's lock, while Python writes the next.
             with ThreadPoolExecutor(1) as compiler:
                 batches = []
@@ -56,6 +62,11 @@ def addresses(nests: Iterable[Nest | None], target: Target) -> list[int]:
                     nests = [nest for nest, _ in missing[first : first + _BATCH]]
                     functions = [emit(nest, target) if nest else emit_driver(target) for nest in nests]
                     batches.append(compiler.submit(load_functions, functions, target))
-                starts = [address for batch in batches for address in batch.result()]
-            _addresses.update(zip(missing, starts, strict=True))
-        return [_addresses[key] for key in wanted]
+                codes = [code for batch in batches for code in batch.result()]
+            _recent.update(zip(missing, codes, strict=True))
+        codes = [_recent[key] for key in wanted]
+        for key in wanted:
+            _recent.move_to_end(key)
+        while len(_recent) > _KEPT:
+            _recent.popitem(last=False)
+        return codes

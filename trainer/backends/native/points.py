@@ -32,6 +32,11 @@ class _Sum:
     varying: list[tuple[Value, int]]
 
 
+def _unpacked(loaded: Value) -> Value:
+    """A byte has no sign, and is an int in every expression."""
+    return loaded.convert("zext", "i32") if loaded.element == "i8" else loaded
+
+
 class Points:
     """Evaluates expressions for the tile that starts at `counters`, each at most once."""
 
@@ -104,8 +109,7 @@ class Points:
             case Apply(op, operands):
                 return OPERATIONS[op](*(self.value(operand, point) for operand in operands))
             case Load():
-                loaded = self._load(node, point)
-                return loaded.convert("zext", "i32") if node.buffer.dtype == "byte" else loaded
+                return _unpacked(self._load(node, point))
             case Constant(number, dtype):
                 return self.code.constant(number, ELEMENTS[dtype])
             case Position(index):
@@ -169,7 +173,8 @@ class Points:
         ]
         for _ in range(half.bit_length()):
             block = [block[row].shuffle(block[row + half], picks) for row in range(half) for picks in halves]
-        self.known.update({self.key(load, Point(row, 0)): block[row] for row in range(self.tile.rows)})
+        for row in range(self.tile.rows):
+            self.known[self.key(load, Point(row, 0))] = _unpacked(block[row])
         return block[point.row]
 
     def _sum(self, index: Index, point: Point) -> _Sum:

@@ -44,7 +44,8 @@ def peak_rates(target: Target) -> Rates:
 
     for pointer, value in zip(pointers, code.loop(0, rounds, 1, multiply_add, start), strict=True):
         code.store(pointer, value)
-    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(*load_functions([code], target))
+    (loaded,) = load_functions([code], target)
+    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(loaded.address)
     source, copy = np.ones((2, CACHED_FLOATS // 2), np.float32)
     spinning, copying = math.inf, math.inf
     for _ in range(20):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +14,7 @@ from trainer.backends.host import HostView
 from trainer.backends.interface import Array, Program, Timing
 from trainer.backends.native.driver import COUNTER_SPACING
 from trainer.backends.native.jobs import Call, make_jobs
-from trainer.backends.native.machine_code import addresses
+from trainer.backends.native.machine_code import compiled
 from trainer.backends.native.pace import Pace
 from trainer.backends.native.phases import Phase, make_phases
 from trainer.compiler import Plan
@@ -55,8 +55,10 @@ class NativeProgram(Program):
         self.calls: list[Call | None] = []
         self.callbacks: list[object] = []
         self.profiler: Profiler | None = None
-        self.arrays = self._tabulate()
-        self.driver = _DRIVER(*addresses([None], backend.target))
+        nests = [call.nest for phase in self.phases for job in phase.jobs for call in job.calls]
+        self.code = compiled([None, *nests], backend.target)
+        self.driver = _DRIVER(self.code[0].address)
+        self.arrays = self._tabulate(code.address for code in self.code[1:])
         buffers = self.arrays[-1]
         header = [self.threads, len(self.phases), *(array.ctypes.data for array in self.arrays), 0]
         header += [buffers.shape[1], len(self.calls) + 1, ctypes.cast(_YIELD, ctypes.c_void_p).value or 0]
@@ -115,7 +117,7 @@ class NativeProgram(Program):
         self.callbacks.append(callback := _KERNEL(lambda *arguments: exchange.function(values)))
         return ctypes.cast(callback, ctypes.c_void_p).value or 0
 
-    def _tabulate(self) -> Sequence[Array]:
+    def _tabulate(self, addresses: Iterator[int]) -> Sequence[Array]:
         """The task bounds, tasks, calls and buffers, as `emit_driver` describes them."""
         bounds, tasks = [0], []
         calls: list[list[int]] = []
@@ -125,8 +127,8 @@ class NativeProgram(Program):
             for job in phase.jobs:
                 first = len(calls)
                 for call in job.calls:
-                    calls.append([0, 2 * len(buffers), 0, 0])
-                    buffers += [(buffer, _row_bytes(buffer, phase)) for buffer in call.kernel.buffers]
+                    calls.append([next(addresses), 2 * len(buffers), 0, 0])
+                    buffers += [(buffer, _row_bytes(buffer, phase)) for buffer in call.arguments]
                     self.calls.append(call)
                 if job.exchange:
                     calls.append([self._callback(job.exchange), 0, 0, 0])
@@ -139,9 +141,6 @@ class NativeProgram(Program):
                     for jobs, rows, part, step in own
                 ]
                 bounds.append(len(tasks))
-        compiled = iter(addresses([call.nest for call in self.calls if call], self.backend.target))
-        for row in calls:
-            row[0] = row[0] or next(compiled)
         starts = [{buffer: array.ctypes.data for buffer, array in memory.items()} for memory in self.memory]
         words = [[word for buffer, size in buffers for word in (start[buffer], size)] for start in starts]
         return [np.array(table, np.int64) for table in (bounds, tasks, calls, words)]

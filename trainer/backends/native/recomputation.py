@@ -40,7 +40,7 @@ def with_recomputation(
     twins: defaultdict[int, dict[Buffer, Buffer]] = defaultdict(dict)
     for position, job in enumerate(jobs):
         renamed = twins[numbers[position]] if job.by_rows else {}
-        for buffer in sorted(job.reads.difference(renamed), key=lambda buffer: buffer.serial):
+        for buffer in sorted(job.reads.difference(renamed), key=lambda buffer: buffer.sort_key):
             if job.by_rows and is_worthwhile(buffer, position):
                 renamed[buffer] = Buffer(object(), buffer.dtype, buffer.size, True)
                 result += [_over(jobs[writer], {buffer: renamed[buffer]}) for writer in writers[buffer]]
@@ -56,6 +56,12 @@ def _is_cheap(job: Job) -> bool:
 
 
 def _over(job: Job, renamed: Mapping[Buffer, Buffer]) -> Job:
-    return replace(
-        job, calls=tuple(replace(call, kernel=call.kernel.substituted(renamed)) for call in job.calls)
+    calls = (
+        replace(
+            call,
+            kernel=call.kernel.substituted(renamed),
+            arguments=[renamed.get(buffer, buffer) for buffer in call.arguments],
+        )
+        for call in job.calls
     )
+    return replace(job, calls=tuple(calls))
