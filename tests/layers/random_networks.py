@@ -22,8 +22,8 @@ def random_network(seed):
     layers = [{"embedding": dice.choice(WIDTHS[1:10])}] if vocabulary else []
     length = dice.randint(3, 7)
     while len(layers) < length:
-        layer = _random_layer(dice, _output_shape(layers, shape, vocabulary))
-        result = _output_shape([*layers, layer], shape, vocabulary)
+        layer = random_layer(dice, output_shape(layers, shape, vocabulary))
+        result = output_shape([*layers, layer], shape, vocabulary)
         if result and graph.fixed_size(result) <= MAX_VALUES:
             layers.append(layer)
     return Trial(f"network {seed}", layers, shape, vocabulary, rows=dice.choice((3, 5, 7, 17)), seed=seed)
@@ -36,23 +36,23 @@ def assert_matches_reference(backend, trial, training=True):
     assert_close(trial.run(backend), trial.run(exact_backend()), tolerance=1e-4)
 
 
-def _output_shape(layers, shape, vocabulary):
+def output_shape(layers, shape, vocabulary=0, **options):
     """None if the layers do not fit."""
     x = graph.placeholder("x", (graph.BATCH, *shape), "int" if vocabulary else "float")
     try:
-        return Network(layer_specs(layers), vocabulary_size=vocabulary).build(x).output.shape[1:]
+        return Network(layer_specs(layers), vocabulary_size=vocabulary, **options).build(x).output.shape[1:]
     except ConfigError:
         return None
 
 
-def _random_layer(dice, shape):
+def random_layer(dice, shape, widths=WIDTHS):
     def flag():
         return dice.random() < 0.5
 
     def per_axis(*choices):
         return [dice.choice(choices) for _ in shape[1:]]
 
-    width, padding = dice.choice(WIDTHS), dice.choice((0, 1, "same"))
+    width, padding = dice.choice(widths), dice.choice((0, 1, "same"))
     choices = [
         {"linear": {"output_size": width, "bias": flag()}},
         {"linear": width},
@@ -85,7 +85,7 @@ def _random_layer(dice, shape):
         choices += [{"max_pool": pool}, {"average_pool": pool}, dice.choice(rarer)]
     if len(shape) == 2:
         recurrent = {
-            "hidden_size": dice.choice(WIDTHS[:11]),
+            "hidden_size": dice.choice(widths[:11]),
             "bidirectional": flag(),
             "return_sequence": flag(),
         }

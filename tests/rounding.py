@@ -1,0 +1,98 @@
+"""Tells a wrong result from float32's rounding, by Monte Carlo arithmetic.
+
+A result agrees if it is within `TOLERANCE` of the largest value of that same tensor. Some right results are
+not: a sum may cancel to nothing but noise (the gradient of a bias before `batch_norm`), Adam divides such
+noise by itself, and a ReLU's input may lie so near zero that rounding picks its side. So for a value that
+misses, the float64 reference runs again with random errors of float32's size in every primitive. The miss is
+explained only if those errors move that very value about as far.
+"""
+
+import numpy as np
+
+from trainer.backends.reference import ReferenceBackend
+
+# About a hundred roundings of float32.
+TOLERANCE = 1e-5
+# The largest error given to a primitive: the two units in the last place that `exp` and its like may be off.
+_ERROR = 2 * float(np.finfo(np.float32).eps)
+# A kink that rounding can cross is crossed in about a third of the samples, so 48 all miss it once in 1e8.
+_SAMPLES = 48
+# A backend's error is one more sample, which may be larger than those seen so far.
+_MARGIN = 4
+_SUMS = {"sum", "fold", "scatter_add", "contract", "convolution"}
+_SUMS |= {"convolution_input_gradient", "convolution_weight_gradient"}
+_ROUNDED = {"add", "subtract", "multiply", "divide", "exp", "log", "log1p", "sqrt", "tanh", "sigmoid", "erf"}
+
+
+class NoisyReference(ReferenceBackend):
+    """The reference in float64, with an error like float32's rounding wherever that would round."""
+
+    def __init__(self, seed):
+        super().__init__(np.float64)
+        self.random = np.random.default_rng(seed)
+
+    def compile(self, computation, capacity=1):
+        program = super().compile(computation, capacity)
+        exact = program._evaluate
+
+        def noisy(tensor, values, rows):
+            result = exact(tensor, values, rows)
+            if tensor.dtype != "float":
+                return result
+            if tensor.op == "constant":
+                return result.astype(np.float32).astype(np.float64)
+            if tensor.op in _SUMS:
+                # The error of a sum goes with the size of its terms, however they cancel.
+                sizes = {x: np.abs(values[x]) if x.dtype == "float" else values[x] for x in tensor.inputs}
+                size = exact(tensor, sizes, rows)
+                inexact = size != np.round(size)  # Counting is exact.
+            elif tensor.op in _ROUNDED:
+                size, inexact = np.abs(result), result != result.astype(np.float32)
+            else:
+                return result
+            return np.where(inexact, result + size * _ERROR * self._draws(result), result)
+
+        program._evaluate = noisy
+        return program
+
+    def _draws(self, values):
+        """From -1 to 1. Equal values get equal draws, since rounding keeps a tie."""
+        key = self.random.integers(2**63, dtype=np.uint64) | np.uint64(1)
+        bits = np.array(values).view(np.uint64) ^ self.random.integers(2**63, dtype=np.uint64)
+        return ((bits ^ (bits >> np.uint64(32))) * key).astype(np.int64) / 2.0**63
+
+
+def assert_agrees(actual, run, start=None, tolerance=TOLERANCE):
+    """Hold named arrays against what `run(backend)` gives on the reference.
+
+    An array that is also in `start` is judged by its change from there, which may be far smaller than it.
+    Returns the names of the arrays in which a miss was explained by rounding.
+    """
+    expected = run(ReferenceBackend(np.float64))
+    assert actual.keys() == expected.keys()
+    misses = {}
+    for name, exact in expected.items():
+        assert actual[name].shape == exact.shape, name
+        assert np.isfinite(exact).all(), f"the reference's {name} is not finite"
+        allowed = 0
+        if exact.dtype.kind == "f":
+            scale = np.abs(exact - (start or {}).get(name, 0)).max()
+            # Storing a value rounds it, and flushes a denormal to zero.
+            allowed = tolerance * scale + _ERROR * np.abs(exact) + np.finfo(np.float32).tiny
+        if not ((miss := np.abs(actual[name] - exact) - allowed) <= 0).all():
+            misses[name] = miss
+    missed = list(misses)
+    for seed in range(_SAMPLES):
+        if not misses:
+            break
+        sample = run(NoisyReference(seed))
+        for name, miss in list(misses.items()):
+            misses[name] = np.where(miss <= _MARGIN * np.abs(sample[name] - expected[name]), 0, miss)
+            if not misses[name].any():
+                del misses[name]
+    assert not misses, "; ".join(
+        f"{name} is off by {miss.max():.2g} in {np.count_nonzero(miss)} of {miss.size} values, "
+        f"whose largest is {np.abs(expected[name]).max():.2g}"
+        for name, miss in misses.items()
+    )
+    return missed
