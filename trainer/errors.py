@@ -34,7 +34,7 @@ class DeviceError(TrainerError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM stopped a run, after its checkpoint was saved."""
+    """A signal or a closed output stopped a run, after its checkpoint was saved."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__("Stopped, and saved a checkpoint. Continue with --resume.")

@@ -19,6 +19,8 @@ class Observer:
 
     summarize = False
     """Whether the counts of many columns come as one note."""
+    stop_signal = 0
+    """Set it to a signal's number to stop a run as that signal would, with a checkpoint."""
 
     def note(self, sentence: str) -> None:
         """Something that the user should know, such as a column left out."""

@@ -112,13 +112,27 @@ def test_a_killed_rank_ends_the_job_and_other_ranks_resume_it(workspace, alone):
     assert f" {threads} thread{'s' * (threads > 1)}) on each of 3 ranks" in messages
 
 
-def test_a_signal_to_one_rank_stops_all_and_one_process_resumes(config, alone):
-    _, messages = launch(
-        "-n", 2, *train_until("signal.raise_signal(signal.SIGTERM)", 1), status=128 + signal.SIGTERM
-    )
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_one_rank_stops_all_and_one_process_resumes(config, alone, number):
+    _, messages = launch("-n", 2, *train_until(f"signal.raise_signal({number:d})", 1), status=128 + number)
     assert messages.count("Continue with --resume.") == 1
     trainer.train(config, out="run", resume=True)
     assert_same_run("run", alone[dense] / "run")
+
+
+def test_each_rank_takes_a_gpu_that_it_can_see(workspace):
+    """With one card, as in the cgroups of Slurm's --gpus-per-task=1, and then with two for three ranks."""
+    text = """
+import types
+from trainer.backends import gpu
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+ranks, taken = trainer.parallel.join(), []
+gpu.GpuBackend = lambda number: types.SimpleNamespace(description=number)
+for cards in (1, 2):
+    gpu.find_cuda = lambda: gpu.Search([gpu.Offer("card", lambda n=n: n) for n in range(cards)])
+    taken.append(ranks.open_backend("cuda", 1, None).local.description)
+os.write(1, f"{ranks.rank} {taken}\\n".encode())"""
+    assert sorted(launch("-n", 3, *script(text))[0].splitlines()) == ["0 [0, 0]", "1 [0, 1]", "2 [0, 0]"]
 
 
 def test_a_fault_on_one_rank_ends_all_with_its_message(config):

@@ -1,5 +1,6 @@
 import json
 import os
+import pty
 import random
 import shutil
 import signal
@@ -47,7 +48,9 @@ class Signaller(trainer.Observer):
                 signal.raise_signal(self.number)
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)]
+)
 def test_a_run_stopped_at_every_step_ends_as_an_unbroken_one(workspace, config, number, status):
     # So short an interval makes every stretch one step, which must not matter either.
     overrides = {"training.checkpoint_seconds": 1e-9, "training.epochs": 2}
@@ -66,12 +69,18 @@ def test_a_run_stopped_at_every_step_ends_as_an_unbroken_one(workspace, config, 
     assert signal.getsignal(number) == handler
 
 
-def start(*arguments):
+def test_under_nohup_a_hangup_stops_nothing(config):
+    handler = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert len(trainer.train(config, observer=Signaller(signal.SIGHUP, 2)).history) == 5
+    finally:
+        signal.signal(signal.SIGHUP, handler)
+
+
+def start(*arguments, messages=subprocess.PIPE):
     command = [sys.executable, "-m", "trainer", "train", "c.yaml", "--out", "broken", "--resume", *arguments]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.Popen(
-        command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    )
+    return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=messages, text=True)
 
 
 def wait_for_training(process):
@@ -110,6 +119,18 @@ def test_ctrl_c_saves_and_exits_130(workspace, config):
     assert process.returncode == 130
     assert messages.endswith("Continue with --resume.\n")
     assert Checkpoint.read(workspace / "broken/last.checkpoint").state["step"] >= 5
+
+
+@pytest.mark.parametrize(("make_ends", "status"), [(os.pipe, 141), (pty.openpty, 129)])
+def test_a_closed_pipe_or_terminal_saves_a_checkpoint(workspace, config, make_ends, status):
+    write_config("c.yaml", config)
+    ours, theirs = make_ends()
+    with start("--set", "training.epochs=20000", messages=theirs) as process:
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as messages:
+            assert any(line.startswith(b"epoch") for line in messages)
+    assert process.returncode == status
+    assert 5 <= Checkpoint.read(workspace / "broken/last.checkpoint").step < 100_000
 
 
 def test_resuming_a_finished_run_changes_nothing(config):

@@ -1,6 +1,9 @@
 """What the commands share: options, exit statuses, and the guard on output files."""
 
 import errno
+import os
+import signal
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -46,8 +49,22 @@ class Command(click.Command):
             if error.errno == errno.EPIPE:
                 raise
             message, status = str(error), 1
-        click.echo(message, err=True)
+        try:
+            click.echo(message, err=True)
+        except OSError as error:
+            abandon_messages(error)
         context.exit(status)
+
+
+def abandon_messages(error: OSError) -> int:
+    """Drop all further messages if their pipe or terminal has closed, and return the signal for that."""
+    number = {errno.EPIPE: signal.SIGPIPE, errno.EIO: signal.SIGHUP}.get(error.errno or 0)
+    if number is None:
+        raise error
+    # Python flushes the stream as it exits, and a failure then would change the exit status.
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stderr.fileno())
+    return number
 
 
 def check_output(output: Path | None, inputs: Iterable[Path | None], *, overwrite: bool = False) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from trainer.cli.options import abandon_messages
 from trainer.data.notes import WARNING_PREFIX
 from trainer.formatting import number
 from trainer.observer import Observer
@@ -60,7 +61,16 @@ class _Lines(Observer):
 
     def _write(self, line: str) -> None:
         self.last_line, self.skipped_epoch = time.monotonic(), ""
-        click.echo(line, err=True)
+        with self._output():
+            click.echo(line, err=True)
+
+    @contextmanager
+    def _output(self) -> Iterator[None]:
+        """A closed pipe or terminal stops a run at its next pause, where it can save."""
+        try:
+            yield
+        except OSError as error:
+            self.stop_signal = abandon_messages(error)
 
     def close(self) -> None:
         if self.skipped_epoch:
@@ -95,8 +105,10 @@ class _Bar(_Lines):
             return
         if self.bar is None or what != self.what:
             self._remove_bar()
-            self.bar, self.what = _start_bar(what), what
-        self.bar.update(self.bar.task_ids[0], completed=done, total=total or None)
+            with self._output():
+                self.bar, self.what = _start_bar(what), what
+        if self.bar:
+            self.bar.update(self.bar.task_ids[0], completed=done, total=total or None)
 
     def close(self) -> None:
         self._remove_bar()
@@ -104,7 +116,8 @@ class _Bar(_Lines):
 
     def _remove_bar(self) -> None:
         if self.bar:
-            self.bar.stop()
+            with self._output():
+                self.bar.stop()
             self.bar = None
 
 

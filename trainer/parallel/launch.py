@@ -14,10 +14,11 @@ _COUNT_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "
 @functools.cache
 def join() -> Ranks:
     """The processes that train together, which with no launcher is this one alone."""
-    variable = next((name for name in _COUNT_VARIABLES if os.environ.get(name, "").isdecimal()), None)
-    count = int(os.environ[variable]) if variable else None
+    variables = _launcher_variables()
+    variable = next((name for name in _COUNT_VARIABLES if variables.get(name, "").isdecimal()), None)
+    count = int(variables[variable]) if variable else None
     # A PMIx launcher may name a process's rank, and leave the count for MPI to tell.
-    if count == 1 or (count is None and "PMIX_RANK" not in os.environ):
+    if count == 1 or (count is None and "PMIX_RANK" not in variables):
         return Ranks()
     evidence = f"{variable} is {count}" if variable else "PMIX_RANK is set"
     try:
@@ -36,3 +37,29 @@ def join() -> Ranks:
             f"To train each process on its own, unset {variable}."
         )
     return ranks
+
+
+def _launcher_variables() -> dict[str, str]:
+    """The environment, less what Slurm set for an interactive shell rather than for this process."""
+    variables = dict(os.environ)
+    if _typed_in_slurm_shell():
+        tasks = variables.pop("SLURM_STEP_NUM_TASKS", None)
+        variables.pop("PMIX_RANK", None)
+        # Slurm's pmi2 plugin sets PMI_SIZE too. MPICH's mpiexec, run from the shell, adds MPI_LOCALNRANKS.
+        if variables.get("PMI_SIZE") == tasks and "MPI_LOCALNRANKS" not in variables:
+            variables.pop("PMI_SIZE", None)
+    return variables
+
+
+def _typed_in_slurm_shell() -> bool:
+    """Whether the shell of `srun --pty bash` started this process, in which case no other task runs it.
+
+    SLURM_PTY_PORT alone would not tell, since the tasks of an `srun` typed in that shell inherit it. But a
+    task shares its process group with what its script runs, while a shell gives each command a new one.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_PROCID", "0") != "0":
+        return False
+    try:
+        return os.getpgid(int(os.environ["SLURM_TASK_PID"])) != os.getpgrp()
+    except (KeyError, ValueError, OSError):
+        return True

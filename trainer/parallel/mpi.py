@@ -101,7 +101,12 @@ class MpiRanks(Ranks):
         if threads is None:
             threads = max(allowed_cores() // sum(bool(cores & theirs) for theirs, _ in neighbours), 1)
         if device is None and name in GPU_BACKENDS:
-            device = sum(gpus == theirs for _, theirs in neighbours[: self._host.rank])
+            from trainer.backends.gpu import find_devices
+
+            # Equal variables do not prove equal GPUs: in the cgroups of Slurm's --gpus-per-task=1, each
+            # task's only card is its device 0.
+            turn = sum(gpus == theirs for _, theirs in neighbours[: self._host.rank])
+            device = turn % len(find_devices(name))
         return SharedBackend(open_backend(name, threads, device), self.rank, self.count, self.add_up)
 
     @contextmanager

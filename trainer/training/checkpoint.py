@@ -63,7 +63,9 @@ class Checkpoint:
             saved.epoch_seconds,
         )
 
-    def check_continues(self, path: Path, config: Spec, data_fingerprint: str, steps: int) -> None:
+    def check_continues(
+        self, path: Path, config: Spec, data_fingerprint: str, steps: int, advice: str
+    ) -> None:
         """Refuse a config or data other than those that the checkpoint was trained with."""
         reasons = [
             f"{key} was {_shown(old)}, and is now {_shown(new)}."
@@ -75,7 +77,7 @@ class Checkpoint:
         if not reasons and self.step > steps:
             reasons.append(f"training.epochs is {config.training.epochs}, but the run is already past that.")
         if reasons:
-            heading = f"{path}: cannot be resumed. Undo the difference, or start a new run."
+            heading = f"{path}: cannot be resumed. Undo the difference, or start a new run.{advice}"
             raise InputError("\n  ".join([heading, *reasons]))
 
 

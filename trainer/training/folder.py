@@ -4,7 +4,7 @@ import fcntl
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +12,25 @@ from trainer.errors import InputError
 from trainer.files import PARTIAL_PATTERN
 
 CONFIG_HEADER = "# The config of this run, with every default filled in. Training it repeats the run.\n"
+_REPLACEMENT = "replacement"
+_FINISHED_REPLACEMENT = ".replacement.trainer-finished"
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A run that overwrites another trains in a folder inside it, and takes its place only once finished."""
+
     path: Path
+    replaces: "RunFolder | None" = None
+
+    @property
+    def home(self) -> "RunFolder":
+        """Where the run's files end up."""
+        return self.replaces or self
+
+    @property
+    def replacement(self) -> "RunFolder":
+        return RunFolder(self.path / _REPLACEMENT, self)
 
     @property
     def model(self) -> Path:
@@ -49,6 +63,9 @@ class RunFolder:
             return self.config.read_bytes().startswith(CONFIG_HEADER.strip().encode())
         return self.checkpoint.is_file()
 
+    def holds_weights(self) -> bool:
+        return self.model.exists() or self.checkpoint.exists()
+
     def holds_other_files(self) -> bool:
         return any(not path.match(PARTIAL_PATTERN) for path in self.path.iterdir())
 
@@ -62,6 +79,29 @@ class RunFolder:
         self.remove_results()
         for path in (self.model, self.history, self.checkpoint):
             path.unlink(missing_ok=True)
+
+    def to_resume(self) -> "RunFolder":
+        """The replacement if there is one, unless it diverged before it had a checkpoint."""
+        new = self.replacement
+        is_live = new.holds_run() and (new.checkpoint.exists() or not new.model.exists())
+        return new if is_live else self
+
+    def move_home(self) -> "RunFolder":
+        """Put a finished replacement in the place of the run that it overwrites."""
+        if self.replaces:
+            self.replaces.remove_results()
+            # The one step that decides. Whoever next claims the folder completes a move that is cut short.
+            self.path.rename(self.replaces.path / _FINISHED_REPLACEMENT)
+            _complete_move(self.replaces)
+        return self.home
+
+
+def _complete_move(folder: RunFolder) -> None:
+    source = folder.path / _FINISHED_REPLACEMENT
+    if source.is_dir():
+        for path in sorted(source.iterdir(), key=lambda path: path.name == folder.metrics.name):
+            path.replace(folder.path / path.name)
+        source.rmdir()
 
 
 def _numbered(name: str, number: int) -> Path:
@@ -90,7 +130,7 @@ def _default_path(name: str, resume: bool) -> Path:
 
 
 def checkpoint_to_resume(out: Path | None, name: str) -> Path:
-    return RunFolder(out or _numbered(name, _latest_number(name))).checkpoint
+    return RunFolder(out or _numbered(name, _latest_number(name))).to_resume().checkpoint
 
 
 @contextmanager
@@ -109,18 +149,43 @@ def claim_folder(out: Path | None, name: str, *, resume: bool, overwrite: bool) 
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"{path}: another run is writing to this folder.") from None
-        folder = RunFolder(path)
-        _check_use(folder, resume, overwrite)
-        for partial in path.glob(PARTIAL_PATTERN):
-            partial.unlink()
-        yield folder
+        folder = _folder_to_use(RunFolder(path), resume, overwrite)
+        for partial in (*path.glob(PARTIAL_PATTERN), *folder.path.glob(PARTIAL_PATTERN)):
+            partial.unlink(missing_ok=True)
+        try:
+            yield folder
+        except Exception:
+            if folder.replaces and not folder.holds_weights():
+                # It failed with nothing to show, so the folder is left as it was found.
+                folder.remove_run()
+                folder.config.unlink(missing_ok=True)
+                with suppress(OSError):
+                    folder.path.rmdir()
+            raise
     finally:
         os.close(descriptor)
 
 
-def _check_use(folder: RunFolder, resume: bool, overwrite: bool) -> None:
+def _folder_to_use(folder: RunFolder, resume: bool, overwrite: bool) -> RunFolder:
     if not os.access(folder.path, os.W_OK):
         raise InputError(f"{folder.path}: this folder is read-only. Choose another --out.")
+    _complete_move(folder)
+    if resume:
+        folder = folder.to_resume()
+    _check_use(folder, resume, overwrite)
+    new = folder.replacement
+    if not overwrite or not (folder.holds_weights() or new.holds_run()):
+        return folder
+    is_ours = (
+        new.path.is_dir() and not new.path.is_symlink() and (new.holds_run() or not new.holds_other_files())
+    )
+    if os.path.lexists(new.path) and not is_ours:
+        raise InputError(f"{new.path}: is in the way of the new run. Move it, or choose another --out.")
+    new.path.mkdir(exist_ok=True)
+    return new
+
+
+def _check_use(folder: RunFolder, resume: bool, overwrite: bool) -> None:
     if not folder.holds_run():
         if folder.holds_other_files():
             raise InputError(f"{folder.path}: holds other files and no run. Choose a new or empty folder.")

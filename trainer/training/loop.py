@@ -62,7 +62,7 @@ class Loop:
         self.shuffle, self.program = step.compile(backend)
         if len(plan.dataset.validation):
             self.model.inference.program(True, self.model.inference.capacity)
-        self.signals = DeferredSignals(ranks)
+        self.signals = DeferredSignals(ranks, observer)
         self.stretch = 1
         self.saved_at = self.history_written_at = time.monotonic()
         self.epoch_started_at = self.saved_at - start.epoch_seconds

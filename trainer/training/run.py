@@ -115,7 +115,8 @@ def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: b
     if resume and folder.checkpoint.exists():
         start = Checkpoint.read(folder.checkpoint)
         steps = plan.step.steps_per_epoch * plan.config.training.epochs
-        start.check_continues(folder.checkpoint, plan.config, plan.dataset.fingerprint, steps)
+        way_back = f" To go back to the run that it overwrites, delete {folder.path}." * bool(folder.replaces)
+        start.check_continues(folder.checkpoint, plan.config, plan.dataset.fingerprint, steps, way_back)
         history = History(plan.config.training.early_stopping, start.history)
         if history.is_complete(plan.config.training.epochs) and folder.metrics.exists():
             observer.status(f"The run in {folder.path} has already finished.")
@@ -131,7 +132,7 @@ def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: b
 def _new_start(plan: Plan, folder: RunFolder, observer: Observer, borrow: bool) -> Checkpoint:
     training, borrowed = plan.config.training, plan.borrowed_weights
     if training.start_from and Path(training.start_from).resolve() in map(
-        Path.resolve, (folder.model, folder.checkpoint)
+        Path.resolve, (folder.model, folder.checkpoint, folder.home.model, folder.home.checkpoint)
     ):
         raise training.error(
             "This run would replace the model that it starts from. Choose another --out.", "start_from"
@@ -153,6 +154,8 @@ def _announce(loop: Loop) -> None:
     )
     loop.observer.status(f"Training {parameters:,} parameters on {rows}.")
     loop.observer.status(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")
+    if old := loop.folder.replaces:
+        loop.observer.status(f"The run in {old.path} stays until this one has finished.")
 
 
 def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | None:
@@ -165,13 +168,14 @@ def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | No
 def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
     from trainer.training.report import report_page
 
-    name = loop.folder.path.resolve().name
+    name = loop.folder.home.path.resolve().name
     # Making the page runs the model, in which every rank takes part.
     page = report_page(name, loop.plan, loop.model, loop.history, scores)
     loop.ranks.by_leader(lambda: write_whole(loop.folder.report, page))
 
 
 def _finished(plan: Plan, folder: RunFolder, history: History) -> Run:
+    folder = folder.move_home()
     metrics = json.loads(folder.metrics.read_text())
     return Run(
         folder.path,

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the loop is at a point where it can save."""
+"""Ctrl-C, SIGTERM and SIGHUP, put off until the loop is at a point where it can save."""
 
 import signal
 import threading
@@ -6,13 +6,15 @@ from types import FrameType
 from typing import Any
 
 from trainer.errors import Interrupted
+from trainer.observer import Observer
 from trainer.parallel import Ranks
 
 
 class DeferredSignals:
     """Inside this context a signal is only noted, and `check` raises it. A second Ctrl-C raises at once."""
 
-    def __init__(self, ranks: Ranks) -> None:
+    def __init__(self, ranks: Ranks, observer: Observer) -> None:
+        self._observer = observer
         self._ranks = ranks
         self._received = 0
         self._handlers: dict[int, Any] = {}
@@ -20,9 +22,11 @@ class DeferredSignals:
     def __enter__(self) -> "DeferredSignals":
         # Python lets only the main thread handle signals.
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {
-                each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM)
-            }
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            # nohup ignores SIGHUP, so that the run outlives its terminal.
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+                numbers.append(signal.SIGHUP)
+            self._handlers = {each: signal.signal(each, self._note) for each in numbers}
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -36,5 +40,5 @@ class DeferredSignals:
 
     def check(self) -> None:
         """A signal to any rank stops them all."""
-        if number := self._ranks.highest(self._received):
+        if number := self._ranks.highest(self._received or self._observer.stop_signal):
             raise Interrupted(number)

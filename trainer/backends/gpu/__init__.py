@@ -53,17 +53,14 @@ def find_wgpu() -> Search:
     return Search(offers, advice if all(offer.software for offer in offers) else "")
 
 
-def choose(backend: str, number: int = 0) -> Offer:
-    """A device of `cuda`, `wgpu` or `gpu`. The last takes the first of those runtimes that has a real GPU."""
+def find_devices(backend: str) -> list[Offer]:
+    """The devices of `cuda`, `wgpu` or `gpu`. The last takes the first of those runtimes with a real GPU."""
     advice = []
     for find in {"cuda": [find_cuda], "wgpu": [find_wgpu], "gpu": [find_cuda, find_wgpu]}[backend]:
         search = find()
         offers = [offer for offer in search.offers if backend != "gpu" or not offer.software]
-        if 0 <= number < len(offers):
-            return offers[number]
         if offers:
-            listed = "; ".join(f"{index} is {offer.name}" for index, offer in enumerate(offers))
-            raise InputError(f"The backend '{backend}' has no device {number}: {listed}.")
+            return offers
         advice.append(search.advice)
     lines = [
         f"The backend '{backend}' found no GPU to use.",
@@ -71,6 +68,14 @@ def choose(backend: str, number: int = 0) -> Offer:
         "To use the CPU, choose --backend native.",
     ]
     raise InputError("\n  ".join(lines))
+
+
+def choose(backend: str, number: int = 0) -> Offer:
+    offers = find_devices(backend)
+    if 0 <= number < len(offers):
+        return offers[number]
+    listed = "; ".join(f"{index} is {offer.name}" for index, offer in enumerate(offers))
+    raise InputError(f"The backend '{backend}' has no device {number}: {listed}.")
 
 
 def open_gpu(backend: str, number: int = 0) -> GpuBackend:
