@@ -108,7 +108,7 @@ def test_code_for_64_bit_arm_compiles():
 def test_winograd_and_recomputation_keep_a_large_normalized_network_right():
     def network(x, first, second):
         for weight in (first, second):
-            x = graph.convolution(x, weight * 0.05, Geometry(padding=SAME))
+            x = graph.convolution(graph.bounded(x), weight * 0.05, Geometry(padding=SAME))
             x = graph.maximum(normalized(x, (0, 1, 2)), -1e9)  # As cheap as a ReLU, with no kink to straddle.
         return x
 
@@ -167,7 +167,7 @@ def test_a_convolution_of_a_blank_patch_is_exactly_zero():
     image = numbers.normal(size=(8, 14, 14, 32))
     image[:, 5:, 5:] = 0
     x = graph.placeholder("x", (graph.BATCH, *image.shape[1:]))
-    y = graph.convolution(x, graph.constant(numbers.normal(size=(3, 3, 32, 32))), Geometry())
+    y = graph.convolution(graph.bounded(x), graph.constant(numbers.normal(size=(3, 3, 32, 32))), Geometry())
     (result,) = NativeBackend().compile(graph.Computation([x], [y]), 8).run(image, rows=8)
     assert not result[:, 5:, 5:].any()
     assert result[:, :5].all()

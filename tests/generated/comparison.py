@@ -13,6 +13,7 @@ from tests.rounding import assert_agrees
 from trainer.backends.native import NativeBackend
 from trainer.backends.native.target import host_target
 from trainer.config.loader import read_config
+from trainer.data import Notes
 from trainer.interop.onnx_model import to_onnx
 from trainer.model import Model
 from trainer.observer import Observer
@@ -43,7 +44,7 @@ def check(seed, backend_name, folder):
     attribute, exported = _run_export(model, generated.inputs)
 
     def predict(twin):
-        return {"export": getattr(twin.predict(generated.inputs), attribute).ravel()}
+        return {"export": getattr(twin.predict(generated.inputs, notes=Notes()), attribute).ravel()}
 
     return explained + assert_agrees({"export": exported.ravel()}, on_reference(predict))
 

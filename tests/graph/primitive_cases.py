@@ -31,7 +31,9 @@ class Case:
 
 
 def convolution_case(name, x, weight, **geometry):
-    return Case(name, [(B, *x), weight], lambda x, w: graph.convolution(x, w, Geometry(**geometry)))
+    return Case(
+        name, [(B, *x), weight], lambda x, w: graph.convolution(graph.bounded(x), w, Geometry(**geometry))
+    )
 
 
 def pooled(x, size, stride, padding=0):

@@ -72,5 +72,5 @@ def random_step(numbers, x, pool, earlier):
             )
             outputs = numbers.choice(SIZES) if groups == 1 else groups * between(1, 2)
             filters = weight(*kernel, x.size(3) // groups, outputs)
-            return graph.convolution(x, filters, Geometry(stride, padding, dilation, groups))
+            return graph.convolution(graph.bounded(x), filters, Geometry(stride, padding, dilation, groups))
     return None

@@ -183,6 +183,18 @@ def _weight_gradient(shape: Sizes, args: Sequence[Geometry], x: Array, upstream:
     return result
 
 
+def _transform_tiles(shape: Sizes, args: Sequence[Any], tiles: Array) -> Array:
+    (down, across), noise = (np.array(matrix, tiles.dtype) for matrix in args[0]), args[1]
+    result = np.einsum("yi,xj,...ijc->...yxc", down, across, tiles, optimize=True)
+    return np.where(result**2 < noise**2 * (tiles**2).sum((-3, -2), keepdims=True), 0, result)
+
+
+def _place_tiles(shape: Sizes, args: Sequence[Any], tiles: Array) -> Array:
+    windows = _transform_tiles(shape, args, tiles).transpose(0, 1, 3, 2, 4, 5)
+    down, across = args[2]
+    return _fold(shape, (1, down), _fold((*windows.shape[:3], *shape[2:]), (3, across), windows))
+
+
 def _all_sum(shape: Sizes, args: Sequence[Callable[[Array], None]], x: Array) -> Array:
     args[0](flat := x.flatten())
     return flat.reshape(shape)
@@ -227,6 +239,8 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "constant": lambda shape, args: args[0],
     "arange": lambda shape, args: np.arange(*shape),
     "identity": lambda shape, args, x, *sources: x,
+    "bounded": lambda shape, args, x: x,
+    "copy": lambda shape, args, x: x,
     "reshape": lambda shape, args, x: x.reshape(shape),
     "permute": lambda shape, args, x: x.transpose(*args),
     "broadcast": lambda shape, args, x: np.broadcast_to(x, shape),
@@ -243,6 +257,8 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "convolution": _convolution,
     "convolution_input_gradient": _input_gradient,
     "convolution_weight_gradient": _weight_gradient,
+    "transform_tiles": _transform_tiles,
+    "place_tiles": _place_tiles,
     "take": _take,
     "scatter_add": _scatter_add,
 }

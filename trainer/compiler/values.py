@@ -189,7 +189,7 @@ def _source_indices(view: Tensor, indices: Indices) -> Sequence[Index]:
     """Where in its source a view's value lies."""
     source = view.inputs[0]
     match view.op, view.args:
-        case "identity" | "copy", _:
+        case "identity" | "bounded" | "copy", _:
             return indices
         case "reshape", _:
             return _reshaped(view.shape, source.shape, indices)

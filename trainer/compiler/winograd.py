@@ -3,6 +3,10 @@
 Tiles of 6x6 inputs and the kernel are both evaluated at six points an axis. There the convolution is one
 matmul for each of the 36 places, and its result is interpolated back. A 3x3 kernel then takes a quarter of
 the multiplications, and a 5x5 kernel about a third. The gradients are the transposes of the same maps.
+
+Every output of a tile gets the rounding of the tile's largest input, even one outside its window. So only a
+convolution whose input is known to be bounded is rewritten. Its gradients go with it: they end in sums over
+all pixels, which have the rounding of their largest term in any case.
 """
 
 from __future__ import annotations
@@ -16,6 +20,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from trainer.compiler.memory import ceiling
+from trainer.compiler.ranges import Ranges
 from trainer.compiler.transforms import Matrix, place_tiles, transform_tiles
 from trainer.graph import Geometry, Tensor, contract
 
@@ -68,13 +73,19 @@ def _transposed(matrices: list[Matrix]) -> list[Matrix]:
 
 
 class Winograd:
-    """Rewrites those convolutions, and gradients of them, that `pays` accepts."""
+    """Rewrites those convolutions, and gradients of them, that are safe and that `pays` accepts.
+
+    Call it on every tensor, inputs first.
+    """
 
     def __init__(self, pays: Callable[[Sizes], bool]) -> None:
         self.pays = pays
         self.shared: dict[tuple[object, ...], Tensor] = {}
+        self.ranges = Ranges()
+        self.safe: dict[tuple[object, ...], bool] = {}
 
     def __call__(self, tensor: Tensor) -> Tensor:
+        self.ranges.is_bounded(tensor)
         match tensor.op:
             case "convolution":
                 (x, weight), y = tensor.inputs, tensor
@@ -89,6 +100,12 @@ class Winograd:
         if (geometry.stride, geometry.dilation, geometry.groups) != ((1, 1), (1, 1), 1) or not 1 < max(
             kernel
         ) < _TILE:
+            return tensor
+        # The input's gradient does not read the input, and so follows the convolutions by its weight.
+        layer = weight, x.shape, geometry
+        if tensor is y:
+            self.safe[layer] = self.safe.get(layer, True) and self.ranges.is_bounded(x)
+        if not (self.safe.get(layer) if tensor is x else self.ranges.is_bounded(x)):
             return tensor
         inputs, kernels, outputs = (list(maps) for maps in zip(*map(_maps, kernel), strict=True))
         steps = [len(matrix[0]) for matrix in outputs]

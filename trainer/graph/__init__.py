@@ -7,6 +7,7 @@ from trainer.graph.operations import (
     Geometry,
     absolute,
     arange,
+    bounded,
     clip,
     concat,
     convolution,
@@ -29,6 +30,7 @@ from trainer.graph.operations import (
     take,
     tanh,
     variable,
+    weight,
     where,
     with_gradient,
 )
@@ -60,6 +62,7 @@ __all__ = [
     "absolute",
     "ancestors",
     "arange",
+    "bounded",
     "clip",
     "concat",
     "concrete",
@@ -93,6 +96,7 @@ __all__ = [
     "tanh",
     "uniform",
     "variable",
+    "weight",
     "where",
     "with_gradient",
 ]

@@ -94,6 +94,7 @@ DERIVATIVES: dict[str, Derivative] = {
     "sum": lambda up, y, x: (_restored(up, y),),
     "max": _max,
     "identity": lambda up, y, *inputs: (None, *y.args[0](up, y)),
+    "bounded": lambda up, y, x: (up,),
     "reshape": lambda up, y, x: (up.reshape(x.shape),),
     "permute": _permute,
     "broadcast": _broadcast,

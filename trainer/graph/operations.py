@@ -16,6 +16,11 @@ def variable(name: str, shape: Sequence[int] = (), dtype: DType = "float") -> Te
     return Tensor("variable", (), shape, dtype, (name,))
 
 
+def weight(name: str, shape: Sequence[int]) -> Tensor:
+    """A variable of a network. Unlike one that holds data, it is taken to be `bounded`."""
+    return Tensor("variable", (), shape, "float", (name, "weight"))
+
+
 def placeholder(name: str, shape: Sequence[Size], dtype: DType = "float") -> Tensor:
     """An array that is passed to each run."""
     return Tensor("placeholder", (), shape, dtype, (name,))
@@ -182,6 +187,14 @@ def copy(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
 def with_gradient(value: Tensor, sources: Sequence[Tensor], rule: GradientRule) -> Tensor:
     """`value`, with a closed form for its gradient: `rule(upstream, result)` gives one for each source."""
     return Tensor("identity", (value, *sources), value.shape, value.dtype, (rule,))
+
+
+def bounded(x: Tensor) -> Tensor:
+    """`x`, with the promise that no data gives it an outlier or a large offset.
+
+    A compiler may then use methods whose rounding follows the largest value nearby.
+    """
+    return Tensor("bounded", (x,), x.shape, x.dtype)
 
 
 def stop_gradient(x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trainer.graph.operations import arange, maximum, where
+from trainer.graph.operations import arange, bounded, maximum, where
 from trainer.graph.tensor import BATCH, Size, Tensor, constant, fixed_size
 
 # 2^32 over the golden ratio: odd, so multiplying by it spreads neighbours without merging any.
@@ -35,7 +35,7 @@ def uniform(key: Tensor, shape: Sequence[Size]) -> Tensor:
         position = arange(BATCH)[:, None] * width + arange(width)
     else:
         position = arange(fixed_size(shape))
-    return ((_hash(position * _SPREAD + key) >> 8).cast("float") * 2.0**-24).reshape(shape)
+    return bounded((_hash(position * _SPREAD + key) >> 8).cast("float") * 2.0**-24).reshape(shape)
 
 
 def permutation(count: int, key: Tensor) -> Tensor:

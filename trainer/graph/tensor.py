@@ -43,7 +43,9 @@ ELEMENTWISE: Final = COMPARISONS | {
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "where"),
     *("and", "or", "xor", "shift_right", "quotient", "remainder"),
 }
-VIEWS: Final = frozenset({"identity", "reshape", "permute", "broadcast", "slice", "reverse", "pad", "window"})
+VIEWS: Final = frozenset(
+    {"identity", "bounded", "reshape", "permute", "broadcast", "slice", "reverse", "pad", "window"}
+)
 
 _serials = itertools.count()
 _label = contextvars.ContextVar("label", default="")
@@ -104,6 +106,10 @@ class Tensor:
     def name(self) -> str:
         """The name of a variable or placeholder."""
         return str(self.args[0])
+
+    @property
+    def is_weight(self) -> bool:
+        return self.op == "variable" and "weight" in self.args[1:]
 
     @property
     def ndim(self) -> int:

@@ -147,10 +147,10 @@ def _reverse(onnx: Translation, tensor: Tensor, x: str) -> str:
 
 def _pad(onnx: Translation, tensor: Tensor, x: str) -> str:
     axis, before, fill = tensor.args
-    after = tensor.size(axis) - tensor.inputs[0].size(axis) - before
-    return onnx.add(
-        "Pad", x, integers(before, after), np.array(fill, NUMPY_TYPES[tensor.dtype]), integers(axis)
-    )
+    # Every axis is listed, because ONNX Runtime overlooks `axes` when it moves a Transpose past a Pad.
+    margins = np.zeros((2, tensor.ndim), np.int64)
+    margins[:, axis] = before, tensor.size(axis) - tensor.inputs[0].size(axis) - before
+    return onnx.add("Pad", x, margins.ravel(), np.array(fill, NUMPY_TYPES[tensor.dtype]))
 
 
 def _window(onnx: Translation, tensor: Tensor, x: str) -> str:
@@ -227,6 +227,7 @@ _RULES: dict[str, Callable[..., str]] = {
     "log1p": _log1p,
     "sigmoid": _sigmoid,
     "identity": lambda onnx, tensor, x, *sources: x,
+    "bounded": lambda onnx, tensor, x: x,
     "reshape": _reshape,
     "permute": lambda onnx, tensor, x: onnx.add("Transpose", x, perm=tensor.args[0]),
     "broadcast": lambda onnx, tensor, x: onnx.add("Expand", x, onnx.sizes(tensor.shape)),

@@ -79,7 +79,7 @@ class Network:
         """A learned table of vectors that is used before the first layer."""
         name = f"{INPUT}.{name}"
         return self.weights.setdefault(
-            name, Weight(graph.variable(name, shape), unit_rows, self._seed)
+            name, Weight(graph.weight(name, shape), unit_rows, self._seed)
         ).variable
 
     def build(self, x: Tensor, step: Tensor | None = None) -> Forward:

@@ -38,7 +38,7 @@ def batch_norm(config: Spec, x: Tensor, scope: Scope) -> Tensor:
         along_input = centred * (of_scale * inverse_deviation / count)
         return (upstream - of_bias / count - along_input) * gain, of_scale, of_bias
 
-    return graph.with_gradient(centred * gain + bias, [x, scale, bias], gradient)
+    return graph.with_gradient(graph.bounded(centred * gain + bias), [x, scale, bias], gradient)
 
 
 def layer_norm(config: Spec, x: Tensor, scope: Scope) -> Tensor:
@@ -52,7 +52,7 @@ def layer_norm(config: Spec, x: Tensor, scope: Scope) -> Tensor:
         along_input = normalized * (upstream * normalized).mean(-1, keepdims=True)
         return [(upstream - upstream.mean(-1, keepdims=True) - along_input) * inverse_deviation]
 
-    return graph.with_gradient(centred * inverse_deviation, [x], gradient) * scale + bias
+    return graph.with_gradient(graph.bounded(centred * inverse_deviation), [x], gradient) * scale + bias
 
 
 def _scale_and_bias(x: Tensor, scope: Scope) -> tuple[Tensor, Tensor]:

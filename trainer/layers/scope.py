@@ -81,7 +81,7 @@ class Scope:
         if full_name not in weights:
             if owner != self.node.name:
                 raise self.error(f"'{owner}' has no {name} to share.", "share")
-            variable = graph.variable(full_name, shape)
+            variable = graph.weight(full_name, shape)
             weights[full_name] = Weight(variable, initializer, self.build.seed, is_statistic)
         weight = weights[full_name]
         if weight.variable.shape != tuple(shape):

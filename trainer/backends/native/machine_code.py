@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,24 +31,45 @@ def target_machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-def module_of(functions: Iterable[Function], target: Target) -> llvm.ModuleRef:
+def module_of(
+    functions: Iterable[Function], target: Target, context: llvm.ContextRef | None = None
+) -> llvm.ModuleRef:
     """A module whose functions are named by their position."""
-    module = llvm.parse_assembly("".join(code.text(f"f{number}") for number, code in enumerate(functions)))
+    text = "".join(code.text(f"f{number}") for number, code in enumerate(functions))
+    module = llvm.parse_assembly(text, context)
     module.triple = target.triple
     return module
 
 
+class _Library:
+    """Functions that were compiled together, and are freed together."""
+
+    def __init__(self, functions: Sequence[Function], target: Target) -> None:
+        # LLVM's global context would keep every constant for ever.
+        context = llvm.create_context()
+        engine = llvm.create_mcjit_compiler(module_of(functions, target, context), target_machine(target))
+        # At exit another thread may still be running the code.
+        weakref.finalize(self, _free, engine, context).atexit = False
+        engine.finalize_object()
+        self.addresses = [engine.get_function_address(f"f{number}") for number in range(len(functions))]
+
+
+def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    """In this order, which the collector would not keep to."""
+    engine.close()
+    context.close()
+
+
 class Code(NamedTuple):
-    """Where a function starts, and the engine that owns it. Keep the engine for as long as the address."""
+    """Where a function starts. The address is good for as long as this is kept."""
 
     address: int
-    engine: llvm.ExecutionEngine
+    library: _Library
 
 
 def load_functions(functions: Sequence[Function], target: Target) -> list[Code]:
-    engine = llvm.create_mcjit_compiler(module_of(functions, target), target_machine(target))
-    engine.finalize_object()
-    return [Code(engine.get_function_address(f"f{number}"), engine) for number in range(len(functions))]
+    library = _Library(functions, target)
+    return [Code(address, library) for address in library.addresses]
 
 
 def compiled(nests: Iterable[Nest | None], target: Target) -> list[Code]:

@@ -48,7 +48,7 @@ def choose_tile(kernel: Kernel, target: Target, row_price: float) -> tuple[Tile,
     return choices[min(choices, key=lambda rows: choices[rows][1] + rows * row_price)]
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=512)
 def _cheapest_by_rows(kernel: Kernel, target: Target) -> dict[int, tuple[Tile, float]]:
     choices: dict[int, tuple[Tile, float]] = {}
     for tile, cycles in _candidates(kernel, target):
