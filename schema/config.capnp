@@ -25,6 +25,8 @@ struct Config $doc("The top level of a config file.") {
   loss @5 :Loss $optional $doc("Decides the task. Left out, it follows from the target and the last layer.");
   optimizer @6 :Optimizer $default("adam");
   training @7 :TrainingConfig $default("{}");
+  positive @8 :Text $optional
+    $doc("Of two classes, the one that scores are about. Left out, the yes of yes/no labels, or the rarer.");
 }
 
 enum Backend {
@@ -63,4 +65,5 @@ enum Metric {
   rmse @6;
   mae @7;
   r2 @8;
+  averagePrecision @9;
 }

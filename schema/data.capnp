@@ -34,6 +34,8 @@ struct SplitConfig $doc("Which rows are held out. A series is always split by ti
     $doc("A table's column whose equal values stay in one split, such as a patient.");
   time @4 :Text $optional
     $doc("A table's column by which the latest rows are held out.");
+  groupDuplicates @5 :Bool $default("true")
+    $doc("Whether a random split keeps copies of an example on one side.");
 }
 
 struct TableConfig $doc("A table with one row an example.") {

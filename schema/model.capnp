@@ -25,6 +25,7 @@ struct Definition $doc("All that prediction needs, apart from the weights.") {
   preprocessing @2 :Preprocessing;
   baseline @3 :Tensor $doc("The best constant prediction for the training rows.");
   epoch @4 :UInt32 $default("0") $doc("How many whole epochs the weights were trained for.");
+  positive @5 :Text $default("''") $doc("Of two classes, the one that scores are about. Empty for the second.");
 }
 
 struct Tensor {

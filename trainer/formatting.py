@@ -5,6 +5,7 @@ from typing import Any
 
 # As in Python's repr: past this size, even a double has no digits left to write out.
 EXPONENT_FROM = 1e16
+_ABOUT_POSITIVE = ("precision", "recall", "f1", "average_precision")
 
 
 def number(value: float | None) -> str:
@@ -17,6 +18,23 @@ def number(value: float | None) -> str:
 
 def shape_text(shape: Sequence[object] | None) -> str:
     return "?" if shape is None else f"({', '.join(map(repr, shape))})"
+
+
+def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str]) -> list[list[str]]:
+    """Headings, then a row for each score, with every split beside its baseline."""
+    last = list(splits.values())[-1]
+    rows = [["", *(heading for split in splits for heading in (split, "baseline"))]]
+    for name in ("rows", "loss", *last["baseline"]):
+        about = f" of {last['positive']!r}" if "positive" in last and name in _ABOUT_POSITIVE else ""
+        cells, intervals = [titles.get(name, name) + about], ["95% interval"]
+        for scores in splits.values():
+            cells += [
+                number(scores[name]),
+                number(scores["baseline"][name]) if name in last["baseline"] else "",
+            ]
+            intervals += [" to ".join(map(number, scores.get(f"{name}_interval") or [None])), ""]
+        rows += [cells, intervals] if f"{name}_interval" in last else [cells]
+    return rows
 
 
 def layer_rows(contents: Mapping[str, Any]) -> list[list[str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from trainer.formatting import layer_rows, number, shape_text
+from trainer.formatting import layer_rows, number, score_rows, shape_text
 
 if TYPE_CHECKING:
     from trainer.backends.interface import Timing
@@ -33,12 +33,7 @@ def scores_table(splits: Mapping[str, Mapping[str, Any] | None], classes: Sequen
     if not present:
         return "\n".join(parts)
     last = list(present.values())[-1]
-    names = ["rows", "loss", *last["baseline"]]
-    columns = [["", *names]]
-    for split, scores in present.items():
-        columns.append([split, *(number(scores[name]) for name in names)])
-        columns.append(["baseline", "", "", *map(number, scores["baseline"].values())])
-    parts.append(_aligned(list(zip(*columns, strict=True)), 1))
+    parts.append(_aligned(score_rows(present, {}), 1))
     matrix = last.get("confusion_matrix")
     if matrix and len(matrix) == len(classes) <= _MAX_CLASSES_SHOWN:
         rows = [[name, *map(number, counts)] for name, counts in zip(classes, matrix, strict=True)]

@@ -11,6 +11,7 @@ from trainer.data import splits, targets
 from trainer.data.array_files import convert, open_array, stretches
 from trainer.data.cells import number_text
 from trainer.data.columns import match_labels
+from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.preprocessing import Array, Preprocessing, Shape, Target
@@ -66,8 +67,9 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     # Values wait for their scale, which needs the split, which needs the classes.
     stored = None if target.kind == "values" else _store_targets(target, labels, labels_name, notes)
     classes = splits.strata(target, stored) if split.stratify and stored is not None else None
+    copies = find_duplicates(split, [inputs], None if _is_image(inputs) else labels, notes)
     parts = splits.split_randomly(
-        len(inputs), shares_of(split, options.test_inputs is not None), seed, classes
+        len(inputs), shares_of(split, options.test_inputs is not None), seed, classes, copies
     )
     train = splits.rows_of(parts, splits.TRAIN)
     if stored is None:
@@ -86,7 +88,7 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     test = None
     if options.test_inputs is not None:
         test = read_labelled_arrays(preprocessing, options.test_inputs, options.test_targets, notes)
-    return splits.divide(preprocessing, arrays, parts, test)
+    return splits.divide(preprocessing, arrays, parts, test, copies)
 
 
 def _require_pairs(inputs: Array, name: str, others: Array, other_name: str) -> None:

@@ -35,7 +35,8 @@ class Examples:
     The arrays are those of `Preprocessing.raw_inputs`, then `targets` and `weights` where there are any. In
     a series they hold one row a time step, and each of `rows` is the last step of a window. `labels` holds
     the columns that stand before each prediction: one entry an example, or `horizon` of them for a series.
-    `origins` tells where each stored row came from: its line, its file, or its time and series.
+    `origins` tells where each stored row came from: its line, its file, or its time and series. Stored
+    rows with equal `groups` were kept on one side of the split.
     """
 
     preprocessing: Preprocessing
@@ -43,6 +44,7 @@ class Examples:
     rows: Array
     labels: Mapping[str, Array] = field(default_factory=dict)
     origins: Mapping[str, Array] = field(default_factory=dict)
+    groups: Array | None = None
 
     def __len__(self) -> int:
         return len(self.rows)

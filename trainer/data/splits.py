@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.data.examples import Dataset, Examples
+from trainer.data.notes import Notes
 from trainer.data.preprocessing import Array, Preprocessing, Target
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
@@ -16,8 +17,18 @@ class Shares(NamedTuple):
     test: float
 
 
-def split_randomly(row_count: int, shares: Shares, seed: int, classes: Array | None = None) -> Array:
-    """The part of each row. Every class keeps its share, and at least one training row."""
+def split_randomly(
+    row_count: int, shares: Shares, seed: int, classes: Array | None = None, copies: Array | None = None
+) -> Array:
+    """The part of each row. Every class keeps its share, and at least one training row.
+
+    Rows with the same number in `copies` are drawn as one.
+    """
+    if copies is not None:
+        firsts = np.unique(copies, return_index=True)[1]
+        of_firsts = split_randomly(len(firsts), shares, seed, None if classes is None else classes[firsts])
+        of_rows: Array = of_firsts[copies]
+        return of_rows
     remaining = np.random.default_rng(seed).permutation(row_count)
     if classes is None:
         classes = np.zeros(row_count, np.uint8)
@@ -56,6 +67,19 @@ def split_by_group(groups: Array, shares: Shares, seed: int) -> Array:
     return split_in_order(places[groups], shares)
 
 
+def own_groups(name: str, codes: Array, is_missing: Array, notes: Notes) -> Array:
+    """The codes of a column of groups, with a new one for each row that has none."""
+    notes.count("Rows with no value in {}, each a group of its own", np.count_nonzero(is_missing), name)
+    return np.where(is_missing, codes.max() + np.cumsum(is_missing), codes)
+
+
+def split_by_time(name: str, times: Array, shares: Shares, notes: Notes) -> Array:
+    """A row with no time cannot be shown to come later, so it is never held out."""
+    is_missing = np.isnan(times)
+    notes.count("Rows with no value in {}, kept for training", np.count_nonzero(is_missing), name)
+    return split_in_order(np.where(is_missing, -np.inf, times), shares)
+
+
 def split_in_order(times: Array, shares: Shares) -> Array:
     """The part of each row, with the latest held out and equal `times` in one part."""
     _, moments, sizes = np.unique(times, return_inverse=True, return_counts=True)
@@ -88,11 +112,12 @@ def divide(
     arrays: Mapping[str, Array],
     parts: Array,
     test: Examples | None,
+    groups: Array | None = None,
     **origins: Array,
 ) -> Dataset:
     """The data set, with `test` in place of the test part where that has a file of its own."""
     splits = [
-        Examples(preprocessing, arrays, rows_of(parts, part), origins=origins)
+        Examples(preprocessing, arrays, rows_of(parts, part), origins=origins, groups=groups)
         for part in (TRAIN, VALIDATION, TEST)
     ]
     return Dataset(preprocessing, splits[TRAIN], splits[VALIDATION], splits[TEST] if test is None else test)

@@ -11,8 +11,9 @@ from trainer.config import Spec
 from trainer.data import splits, targets
 from trainer.data.cells import Table
 from trainer.data.columns import Parsed, are_dates_in_digits, infer_type, merge_spellings, parse_column
+from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
-from trainer.data.features import fit_column, keep_encodings, parse_known_column, store_inputs
+from trainer.data.features import find_flaw, fit_column, keep_encodings, parse_known_column, store_inputs
 from trainer.data.header import Request, name_key
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import ZERO_PADDED, are_measurements
@@ -168,17 +169,19 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
     left_out = {*options.target, *options.ignore, options.weights, split.group}
     names = [name for name in table.columns if name not in left_out]
     parsed = {name: parse_new_column(table, name, options, table_format, notes) for name in names}
-    shares = shares_of(split, options.test_path is not None)
+    shares, groups = shares_of(split, options.test_path is not None), None
     if split.group:
-        groups = parse_required(
-            table, split.group, parse_column(table, split.group, "category", table_format)
-        )
-        parts = splits.split_by_group(groups.values, shares, seed)
+        column = parse_column(table, split.group, "category", table_format)
+        groups = splits.own_groups(split.group, column.values, column.is_missing(), notes)
+        parts = splits.split_by_group(groups, shares, seed)
     elif split.time:
-        parts = splits.split_in_order(parse_time(table, split.time, options, table_format).values, shares)
+        times = _parse_times(table, split.time, options, table_format).values
+        parts = splits.split_by_time(split.time, times, shares, notes)
     else:
         classes = splits.strata(target, values) if split.stratify else None
-        parts = splits.split_randomly(len(table), shares, seed, classes)
+        inputs = [column.values for name, column in parsed.items() if not _is_row_id(name, column)]
+        groups = find_duplicates(split, inputs, values, notes)
+        parts = splits.split_randomly(len(table), shares, seed, classes, groups)
     train = splits.rows_of(parts, splits.TRAIN)
 
     target = targets.fit_scale(target, values[train], needs)
@@ -190,7 +193,13 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
     test = None if options.test_path is None else read_labelled_table(preprocessing, options.test_path, notes)
-    return splits.divide(preprocessing, arrays, parts, test, **{table.line_word: table.lines})
+    return splits.divide(preprocessing, arrays, parts, test, groups, **{table.line_word: table.lines})
+
+
+def _is_row_id(name: str, column: Parsed) -> bool:
+    """Copies may differ in such a column. The first rows rule out most columns cheaply."""
+    head = column.select(np.arange(min(len(column.values), 1000)))
+    return find_flaw(name, head) == "id" and find_flaw(name, column) == "id"
 
 
 def parse_required(table: Table, name: str, column: Parsed) -> Parsed:
@@ -201,6 +210,10 @@ def parse_required(table: Table, name: str, column: Parsed) -> Parsed:
 
 def parse_time(table: Table, name: str, options: Spec, table_format: TableFormat) -> Parsed:
     """A column that puts rows in order: dates or numbers."""
+    return parse_required(table, name, _parse_times(table, name, options, table_format))
+
+
+def _parse_times(table: Table, name: str, options: Spec, table_format: TableFormat) -> Parsed:
     kind = options.types.get(name) or infer_type(table.columns[name], table_format)
     is_number = kind == "number" or any(map(ZERO_PADDED.fullmatch, table.columns[name].texts))
     is_number = is_number and kind != "date"
@@ -209,7 +222,7 @@ def parse_time(table: Table, name: str, options: Spec, table_format: TableFormat
     )
     if is_number and name not in options.types and are_dates_in_digits(name, column.values, is_time=True):
         column = parse_column(table, name, "date", table_format)
-    return parse_required(table, name, column)
+    return column
 
 
 def _with_targets(table: Table, values: Array, notes: Notes) -> tuple[Table, Array]:

@@ -26,6 +26,7 @@ class Definition:
     preprocessing: Preprocessing
     baseline: Array
     epoch: int = 0
+    positive: str = ""
 
     def to_plain(self) -> dict[str, Any]:
         baseline = pack_tensor("baseline", self.baseline.astype(np.float64))
@@ -35,7 +36,7 @@ class Definition:
     def from_spec(stored: Spec) -> "Definition":
         preprocessing = Preprocessing.from_plain(stored.preprocessing.plain())
         baseline = unpack_tensor(stored.baseline)
-        return Definition(stored.layers, stored.loss, preprocessing, baseline, stored.epoch)
+        return Definition(stored.layers, stored.loss, preprocessing, baseline, stored.epoch, stored.positive)
 
     def network(self) -> Network:
         return Network(self.layers, 0, self.preprocessing.target, self.preprocessing.vocabulary_size)

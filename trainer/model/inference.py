@@ -1,7 +1,8 @@
 """The compiled programs that predict and score."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,17 @@ from trainer.model.definition import Definition, batch_placeholder, network_inpu
 _MAX_CAPACITY = 1024
 # The largest tensor of a batch, unless one row alone is larger: 16 MiB of float32.
 _MAX_BATCH_VALUES = 2**22
+
+
+class ScoredBatch(NamedTuple):
+    """Examples `start` to `stop`: what `predict` gives, then each one's loss and its weight in a mean."""
+
+    start: int
+    stop: int
+    output: Array
+    estimates: Array
+    losses: Array
+    weights: Array
 
 
 class Inference:
@@ -58,26 +70,27 @@ class Inference:
             with self._lock:
                 results = self.program(False, 1).run(*examples.inputs())
         else:
-            results = self._run(False, examples, lambda done: None)
+            shapes = (graph.concrete(each.shape, len(examples)) for each in self.predicting.outputs)
+            results = [np.empty(shape, np.float32) for shape in shapes]
+            for start, stop, parts in self._batches(False, examples):
+                for result, part in zip(results, parts, strict=True):
+                    result[start:stop] = part
         return results[0], self.target.to_user_units(results[-1])
 
-    def score(self, examples: Examples, progress: Callable[[int], None]) -> tuple[Array, Array, Array, Array]:
-        """The same as `predict`, then each row's loss and its weight in a mean."""
-        *results, losses, weights = self._run(True, examples, progress)
-        return results[0], self.target.to_user_units(results[-1]), losses, weights
+    def score(self, examples: Examples) -> Iterator[ScoredBatch]:
+        for start, stop, (*results, losses, weights) in self._batches(True, examples):
+            yield ScoredBatch(
+                start, stop, results[0], self.target.to_user_units(results[-1]), losses, weights
+            )
 
-    def _run(self, scoring: bool, examples: Examples, progress: Callable[[int], None]) -> list[Array]:
-        computation, rows = self.scoring if scoring else self.predicting, len(examples)
-        results = [np.empty(graph.concrete(each.shape, rows), np.float32) for each in computation.outputs]
-        for start in range(0, rows, self.capacity):
-            stop = min(start + self.capacity, rows)
+    def _batches(self, scoring: bool, examples: Examples) -> Iterator[tuple[int, int, list[Array]]]:
+        computation = self.scoring if scoring else self.predicting
+        for start in range(0, len(examples), self.capacity):
+            stop = min(start + self.capacity, len(examples))
             inputs = [examples.take(each.name, start, stop) for each in computation.inputs]
             with self._lock:
                 parts = self.program(scoring, self.capacity).run(*inputs, rows=stop - start)
-            for result, part in zip(results, parts, strict=True):
-                result[start:stop] = part
-            progress(stop)
-        return results
+            yield start, stop, parts
 
 
 def _capacity(computation: Computation) -> int:

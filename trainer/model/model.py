@@ -1,8 +1,8 @@
 """A trained model: loading, predicting, scoring and saving."""
 
 import functools
-import math
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,15 +17,15 @@ from trainer.files import refuse_input_as_output
 from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.file import read_file, write_file
-from trainer.model.inference import Inference
+from trainer.model.inference import Inference, ScoredBatch
 from trainer.model.predictions import Columns, Predictions
+from trainer.model.scoring import Scores as Scores
+from trainer.model.scoring import Tally, baseline_scores
 from trainer.model.tensors import Values, copy_values, held_by
 from trainer.model.writers import write_predictions
 from trainer.observer import WarningsObserver
-from trainer.training import metrics
 
 FilePath = str | os.PathLike[str]
-Scores = dict[str, Any]
 
 _WARNINGS = WarningsObserver()
 
@@ -96,41 +96,40 @@ class Model:
         examples = read_labelled(self.definition.preprocessing, data, targets, notes)
         if not len(examples):
             raise DataError("The data has no row with a target, so there is nothing to score.")
-        results = self.inference.score(examples, lambda done: notes.progress("scoring", done, len(examples)))
-        last_layer, estimates, losses, _ = results
-        _check_finite(estimates, 0)
-        if output is not None:
-            predictions = self._columns.fill(examples.labels, last_layer, estimates)
-            predictions["loss"] = losses.repeat(self.definition.preprocessing.series.horizon or 1)
-            write_predictions([predictions], Path(output))
-        return self._scores(examples, *results[1:]) | {"baseline": self.baseline(examples)}
+        tally = Tally(self.definition, examples)
+
+        def batches() -> Iterator[ScoredBatch]:
+            for batch in self.inference.score(examples):
+                _check_finite(batch.estimates, batch.start)
+                tally.add(batch)
+                notes.progress("scoring", batch.stop, len(examples))
+                yield batch
+
+        if output is None:
+            deque(batches(), maxlen=0)
+        else:
+            write_predictions((self._with_losses(examples, batch) for batch in batches()), Path(output))
+        return tally.scores() | {"baseline": self.baseline(examples)}
 
     def score(self, examples: Examples, progress: Callable[[int], None]) -> Scores:
         """The scores of examples that have been read already, without the baseline."""
-        return self._scores(examples, *self.inference.score(examples, progress)[1:])
+        tally = Tally(self.definition, examples)
+        for batch in self.inference.score(examples):
+            tally.add(batch)
+            progress(batch.stop)
+        return tally.scores()
 
     def baseline(self, examples: Examples) -> Scores:
         """The scores of the best constant guess or, for a series, of repeating the last value."""
-        preprocessing = self.definition.preprocessing
-        target, truth = preprocessing.target, examples.targets()
-        if preprocessing.kind != "series":
-            return metrics.baseline(target, self.definition.baseline, truth)
-        guesses = examples.last_values()
-        if target.kind == "classes":
-            guesses = (guesses[..., None] == np.arange(len(target.classes))).astype(np.float32)
-        scores = metrics.score(target, guesses, truth)
-        return {name: scores[name] for name in metrics.metric_names(target.kind)}
+        return baseline_scores(self.definition, examples)
 
-    def _scores(self, examples: Examples, estimates: Array, losses: Array, weights: Array) -> Scores:
-        total = np.sum(losses * weights, dtype=np.float64)
-        loss = float(total / max(np.sum(weights, dtype=np.float64), 1e-30))
-        with np.errstate(all="ignore"):
-            scores = metrics.score(self.definition.preprocessing.target, estimates, examples.targets())
-        # JSON has no NaN or infinity.
-        return {
-            name: None if isinstance(value, float) and not math.isfinite(value) else value
-            for name, value in {"rows": len(examples), "loss": loss, **scores}.items()
-        }
+    def _with_losses(self, examples: Examples, batch: ScoredBatch) -> Predictions:
+        steps = self.definition.preprocessing.series.horizon or 1
+        rows = slice(batch.start * steps, batch.stop * steps)
+        labels = {name: column[rows] for name, column in examples.labels.items()}
+        predictions = self._columns.fill(labels, batch.output, batch.estimates)
+        predictions["loss"] = batch.losses.repeat(steps)
+        return predictions
 
 
 def _check_finite(estimates: Array, rows_before: int) -> None:

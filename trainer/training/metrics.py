@@ -1,117 +1,167 @@
 """Scores of predictions, and the trivial prediction to hold them against. An undefined score is None."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trainer.data.preprocessing import Array, Target, TargetKind
+from trainer.training.intervals import accuracy_interval, rmse_interval
 
 LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae"})
 # Past this, a confusion matrix is unreadable, and ranking every class would take longer than an epoch.
 MAX_DETAILED_CLASSES = 100
-_BLOCK_VALUES = 2**20
+# Ranking needs all its probabilities at once. Past this many, 64 MiB, it takes a random sample of them.
+_MAX_RANKED_VALUES = 2**24
 
 
 def metric_names(kind: TargetKind) -> tuple[str, ...]:
-    """The single numbers that `score` gives for a kind of target, the main one first."""
-    return ("rmse", "mae", "r2") if kind == "values" else ("accuracy", "precision", "recall", "f1", "roc_auc")
+    """The single numbers that a `Scorer` gives for a kind of target, the main one first."""
+    if kind == "values":
+        return ("rmse", "mae", "r2")
+    return ("accuracy", "precision", "recall", "f1", "roc_auc", "average_precision")
 
 
-def score(target: Target, predictions: Array, truth: Array, weights: Array | None = None) -> dict[str, Any]:
-    """Score at least one row. Predictions are probabilities, or values in the units of `truth`.
-
-    With two classes, precision, recall and F1 are those of the second. With more, or with several yes/no
-    targets, they and ROC AUC are plain means over classes. `confusion_matrix` is indexed [true][predicted].
-    """
-    weights = np.ones(len(truth)) if weights is None else weights.astype(np.float64)
-    if not weights.sum():
-        return dict.fromkeys(metric_names(target.kind))
-    if target.kind == "values":
-        return _regression(predictions.reshape(truth.shape), truth, weights, len(target.names))
-    width = target.output_shape[-1]
-    predictions = predictions.reshape(-1, width)
-    weights = weights.repeat(len(predictions) // len(truth))
-    if target.kind == "yes_no":
-        return _yes_no(predictions, truth.reshape(-1, width) > 0.5, weights)
-    labels = truth.ravel() if target.kind == "classes" else truth.reshape(-1, width).argmax(-1)
-    return _classification(predictions, labels, weights)
-
-
-def trivial_prediction(target: Target, training_truth: Array, weights: Array | None = None) -> Array:
+def trivial_prediction(target: Target, training_truth: Array) -> Array:
     """One row's prediction from the training targets alone: the share of each class, or the mean."""
     if target.kind == "classes":
-        per_label = None if weights is None else weights.repeat(training_truth[0].size)
-        counts = np.bincount(training_truth.ravel(), per_label, len(target.classes))
+        counts = np.bincount(training_truth.ravel(), minlength=len(target.classes))
         return np.broadcast_to(counts / counts.sum(), target.output_shape)
-    if weights is None:
-        return np.asarray(training_truth.mean(0, np.float64))
-    return np.asarray(np.average(training_truth, 0, weights.astype(np.float64)))
+    return np.asarray(training_truth.mean(0, np.float64))
 
 
-def baseline(target: Target, trivial: Array, truth: Array, weights: Array | None = None) -> dict[str, Any]:
-    """The scores of giving every row the `trivial_prediction`."""
-    scores = score(target, np.broadcast_to(trivial, (len(truth), *trivial.shape)), truth, weights)
-    return {name: scores[name] for name in metric_names(target.kind)}
+class Scorer:
+    """Scores `rows` rows a batch at a time, so that their predictions are never held whole.
 
+    With two classes, the scores are about `positive`, or the second if that is empty. With more, or with
+    several yes/no targets, they are plain means over classes. A row holds `horizon` steps of a forecast.
+    """
 
-def _regression(predictions: Array, truth: Array, weights: Array, names: int) -> dict[str, Any]:
-    """Errors are pooled over all outputs. R² is a mean over the named targets, which may differ in scale."""
-    names = names if names and truth[0].size % names == 0 else 1
-    predictions, truth = (array.reshape(len(array), -1, names) for array in (predictions, truth))
-    shares = weights / (weights.sum() * truth.shape[1])
-    # Measured from one of the values, a constant target has a variance of exactly zero.
-    origin = truth[weights.argmax(), 0].astype(np.float64)
-    means = np.zeros((4, names))
-    # In blocks, so that image-shaped targets are never held whole in float64.
-    rows = max(_BLOCK_VALUES // truth[0].size, 1)
-    for start in range(0, len(truth), rows):
-        block = slice(start, start + rows)
-        actual = truth[block].astype(np.float64)
-        error, offset = predictions[block] - actual, actual - origin
-        for total, values in zip(means, (error**2, abs(error), offset, offset**2), strict=True):
-            total += np.einsum("r,rpn->n", shares[block], values)
-    squared, absolute, variance = means[0], means[1], means[3] - means[2] ** 2
-    varies = variance > 0
-    return {
-        "rmse": float(np.sqrt(squared.mean())),
-        "mae": float(absolute.mean()),
-        "r2": _mean((1 - squared[varies] / variance[varies]).tolist()),
-    }
-
-
-def _classification(probabilities: Array, labels: Array, weights: Array) -> dict[str, Any]:
-    classes = probabilities.shape[1]
-    chosen = probabilities.argmax(-1)
-    hits = np.bincount(labels, weights * (chosen == labels), classes)
-    actual, predicted = np.bincount(labels, weights, classes), np.bincount(chosen, weights, classes)
-    scored = np.array([1]) if classes == 2 else np.flatnonzero(actual + predicted)
-    scores: dict[str, Any] = {
-        "accuracy": float(hits.sum() / actual.sum()),
-        **_retrieval(hits[scored], actual[scored], predicted[scored]),
-        "roc_auc": None,
-    }
-    if classes <= MAX_DETAILED_CLASSES:
-        scores["roc_auc"] = _mean(
-            [_roc_auc(probabilities[:, each], labels == each, weights) for each in scored]
+    def __init__(self, target: Target, rows: int, positive: str = "", horizon: int = 1) -> None:
+        self._totals = (
+            _Errors(target, horizon) if target.kind == "values" else _Choices(target, rows, positive)
         )
-        scores["confusion_matrix"] = _confusion_matrix(labels, chosen, classes)
-    return scores
+        self._row_means: list[Array] = []
+
+    def add(self, predictions: Array, truth: Array) -> None:
+        """Predictions are probabilities, or values in the units of `truth`."""
+        with np.errstate(all="ignore"):
+            self._row_means.append(self._totals.add(predictions, truth).reshape(len(truth), -1).mean(axis=1))
+
+    def scores(self, groups: Array | None = None) -> dict[str, Any]:
+        """Rows with equal `groups` are not independent, which widens the interval."""
+        with np.errstate(all="ignore"):
+            return self._totals.scores(np.concatenate(self._row_means), groups)
 
 
-def _yes_no(probabilities: Array, truth: Array, weights: Array) -> dict[str, Any]:
-    chosen = probabilities > 0.5
-    hits, actual, predicted, right = (
-        np.einsum("r,rt->t", weights, flags) for flags in (chosen & truth, truth, chosen, chosen == truth)
-    )
-    areas = [_roc_auc(*pair, weights) for pair in zip(probabilities.T, truth.T, strict=True)]
-    scores = {
-        "accuracy": float(right.mean() / weights.sum()),
-        **_retrieval(hits, actual, predicted),
-        "roc_auc": _mean(areas),
-    }
-    if truth.shape[1] > 1:
+class _Errors:
+    """Sums for each output of a regression. RMSE and MAE pool all errors, and R² is a mean over targets."""
+
+    def __init__(self, target: Target, horizon: int) -> None:
+        self.outputs = math.prod(target.shape) // horizon
+        # A vector's entries are targets of their own. The pixels of an image make up one.
+        self.is_vector = sum(size > 1 for size in target.shape) <= 1
+        self.sums = np.zeros((4, self.outputs))
+        self.count = 0
+
+    def add(self, predictions: Array, truth: Array) -> Array:
+        """Returns the squared errors."""
+        actual = truth.reshape(-1, self.outputs).astype(np.float64)
+        if not self.count:
+            # Measured from one of the values, a constant target has a variance of exactly zero.
+            self.origin = actual[0].copy()
+        error, offset = predictions.reshape(actual.shape) - actual, actual - self.origin
+        squared: Array = error**2
+        for total, values in zip(self.sums, (squared, abs(error), offset, offset**2), strict=True):
+            total += values.sum(axis=0)
+        self.count += len(actual)
+        return squared
+
+    def scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
+        squared, absolute, offset, squared_offset = self.sums / self.count
+        variance = squared_offset - offset**2
+        if not self.is_vector:
+            squared, variance = squared.mean(keepdims=True), variance.mean(keepdims=True)
+        varies = variance > 0
+        return {
+            "rmse": float(np.sqrt(squared.mean())),
+            "rmse_interval": rmse_interval(row_means, groups),
+            "mae": float(absolute.mean()),
+            "r2": _mean((1 - squared[varies] / variance[varies]).tolist()),
+        }
+
+
+class _Choices:
+    """Counts for each class or yes/no target, and the probabilities that are to be ranked."""
+
+    def __init__(self, target: Target, rows: int, positive: str) -> None:
+        self.kind, self.width = target.kind, target.output_shape[-1]
+        self.is_binary = self.width == (1 if self.kind == "yes_no" else 2)
+        self.positive = int(not positive or positive == target.classes[1])
+        self.named = {"positive": target.classes[self.positive]} if len(target.classes) == 2 else {}
+        self.is_multilabel = self.kind == "yes_no" and not self.is_binary
+        self.classes = 2 if self.is_binary else self.width
+        self.is_detailed = not self.is_multilabel and self.classes <= MAX_DETAILED_CLASSES
+        self.counts = np.zeros((3, self.classes), np.int64)
+        self.matrix = np.zeros(self.classes**2 if self.is_detailed else 0, np.int64)
+        self.labels = rows * math.prod(target.output_shape[:-1])
+        self.ranked_fraction = _MAX_RANKED_VALUES / (self.labels * (1 if self.is_binary else self.width))
+        self.ranked: list[tuple[Array, Array]] = []
+        self.random = np.random.default_rng(0)
+
+    def add(self, predictions: Array, truth: Array) -> Array:
+        """Returns whether each label was predicted."""
+        probabilities = predictions.reshape(-1, self.width)
+        if self.kind == "yes_no":
+            actual, chosen = truth.reshape(-1, self.width) > 0.5, probabilities > 0.5
+        else:
+            actual = truth.ravel() if self.kind == "classes" else truth.reshape(-1, self.width).argmax(-1)
+            chosen = probabilities.argmax(-1)
+        is_right: Array = actual == chosen
+        if self.is_multilabel:
+            self.counts += [flags.sum(axis=0) for flags in (actual & chosen, actual, chosen)]
+            self._keep_for_ranking(probabilities, actual)
+            return is_right
+        actual, chosen = actual.ravel().astype(np.int64), chosen.ravel()
+        hits = actual[is_right.ravel()]
+        self.counts += [np.bincount(each, minlength=self.classes) for each in (hits, actual, chosen)]
+        if self.is_detailed:
+            self.matrix += np.bincount(actual * self.classes + chosen, minlength=len(self.matrix))
+            columns = [self.positive] if self.is_binary else list(range(self.classes))
+            # A sigmoid gives the second class's probability. Unlike 1 - p, -p loses no digits.
+            is_reversed = self.kind == "yes_no" and not self.positive
+            ranked = probabilities if self.kind == "yes_no" else probabilities[:, columns]
+            self._keep_for_ranking(-ranked if is_reversed else ranked, actual[:, None] == columns)
+        return is_right
+
+    def _keep_for_ranking(self, probabilities: Array, is_positive: Array) -> None:
+        if self.ranked_fraction < 1:
+            kept = self.random.random(len(probabilities)) < self.ranked_fraction
+            probabilities, is_positive = probabilities[kept], is_positive[kept]
+        self.ranked.append((probabilities.T.copy(), is_positive.T))
+
+    def scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
+        if self.is_binary:
+            counts = self.counts[:, [self.positive]]
+        else:
+            counts = self.counts if self.is_multilabel else self.counts[:, self.counts.any(axis=0)]
+        areas = [
+            _areas(*(np.concatenate([batch[side][column] for batch in self.ranked]) for side in (0, 1)))
+            for column in range(len(self.ranked[0][0]) if self.ranked else 0)
+        ]
+        labels = self.labels * (self.width if self.is_multilabel else 1)
+        scores: dict[str, Any] = {
+            "accuracy": float(row_means.mean()),
+            "accuracy_interval": accuracy_interval(row_means, groups, labels),
+            **self.named,
+            **_retrieval(*counts),
+            "roc_auc": _mean([roc_auc for roc_auc, _ in areas]),
+            "average_precision": _mean([precision for _, precision in areas]),
+        }
+        if self.is_detailed:
+            scores["confusion_matrix"] = self.matrix.reshape(self.classes, -1).tolist()
         return scores
-    return {**scores, "confusion_matrix": _confusion_matrix(truth.ravel(), chosen.ravel(), 2)}
 
 
 def _retrieval(hits: Array, actual: Array, predicted: Array) -> dict[str, float]:
@@ -120,19 +170,21 @@ def _retrieval(hits: Array, actual: Array, predicted: Array) -> dict[str, float]
     return {name: float((hits / np.where(total > 0, total, 1)).mean()) for name, total in totals.items()}
 
 
-def _roc_auc(scores: Array, is_positive: Array, weights: Array) -> float | None:
-    """The chance that a positive row outranks a negative one, with ties counting half."""
-    _, ranks = np.unique(scores, return_inverse=True)
-    positive, negative = np.bincount(ranks, weights * is_positive), np.bincount(ranks, weights * ~is_positive)
-    pairs = positive.sum() * negative.sum()
-    return float((positive * (negative.cumsum() - negative / 2)).sum() / pairs) if pairs else None
+def _areas(scores: Array, is_positive: Array) -> tuple[float | None, float | None]:
+    """ROC AUC and average precision.
+
+    The first is the chance that a positive row outranks a negative one, with ties counting half. The second
+    is the mean, over positive rows, of the precision among all rows that rank at least as high.
+    """
+    positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
+    if not len(positives) or not len(negatives):
+        return None, None
+    below, not_above = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
+    found = len(positives) - np.searchsorted(positives, positives)
+    roc_auc = (below + not_above).mean() / (2 * len(negatives))
+    return float(roc_auc), float((found / (found + len(negatives) - below)).mean())
 
 
-def _confusion_matrix(labels: Array, chosen: Array, classes: int) -> Any:
-    cells = labels.astype(np.int64) * classes + chosen
-    return np.bincount(cells, minlength=classes**2).reshape(classes, classes).tolist()
-
-
-def _mean(values: list[float | None]) -> float | None:
+def _mean(values: Sequence[float | None]) -> float | None:
     defined = [value for value in values if value is not None]
     return sum(defined) / len(defined) if defined else None

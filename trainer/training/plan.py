@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from trainer import graph
 from trainer.backends import check_backend
@@ -27,11 +28,13 @@ from trainer.layers import (
     target_need,
 )
 from trainer.model.definition import Definition, network_input
+from trainer.model.file import read_file
 from trainer.model.tensors import Values
 from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.training import metrics
 from trainer.training.optimizers import optimizer_faults
+from trainer.training.positive import positive_class
 from trainer.training.start import borrowed_weights, earlier_columns
 from trainer.training.step import Step, build_step
 
@@ -150,6 +153,9 @@ def make_plan(
     checks, config, ranks = _Checks(reading), reading.spec, ranks or Ranks()
     source = config.training.start_from if reading.is_sound("training") else None
     columns = ranks.by_leader(lambda: earlier_columns(source, checkpoint))
+    resumed = ranks.by_leader(lambda: _earlier_choices(checkpoint))
+    if resumed and not resumed.group_duplicates and reading.is_sound("split"):
+        config = config.replace(split=config.split.replace(group_duplicates=False))
     dataset, loss = None, config.loss if reading.is_sound("loss") else None
     if checks.data_options_are_sound():
         with checks.collecting("data"):
@@ -176,8 +182,25 @@ def make_plan(
     if faults := list(_size_faults(config, step, ranks)):
         raise ConfigError(*faults)
     baseline = metrics.trivial_prediction(target, truth)
-    definition = Definition(config.layers, config.loss, dataset.preprocessing, baseline)
+    positive = resumed.positive if resumed else positive_class(config, target, baseline)
+    definition = Definition(config.layers, config.loss, dataset.preprocessing, baseline, positive=positive)
     return Plan(config, dataset, definition, network, step, borrowed)
+
+
+class _Choices(NamedTuple):
+    """What a resumed run keeps from its checkpoint, whatever a new run would choose today."""
+
+    group_duplicates: bool
+    positive: str
+
+
+def _earlier_choices(checkpoint: Path | None) -> _Choices | None:
+    if checkpoint is None or not checkpoint.exists():
+        return None
+    stored = read_file(checkpoint)
+    if stored.checkpoint is None:
+        return None
+    return _Choices(stored.checkpoint.config.split.group_duplicates, stored.definition.positive)
 
 
 def _load(

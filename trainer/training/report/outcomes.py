@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainer.data import Examples
-from trainer.data.preprocessing import Array
+from trainer.data.preprocessing import Array, Target
 from trainer.model import Model
 
 
@@ -24,23 +24,20 @@ class Outcomes:
 
 
 def find_outcomes(model: Model, split: str, examples: Examples) -> Outcomes:
-    target, shape = examples.preprocessing.target, (len(examples), -1)
-    _, estimates, losses, _ = model.inference.score(examples, lambda done: None)
-    truth = examples.targets()
+    target, batches = examples.preprocessing.target, []
+    for batch in model.inference.score(examples):
+        columns = _compared(target, examples.targets(batch.start, batch.stop), batch.estimates)
+        batches.append([batch.losses, *(each.reshape(len(each), -1) for each in columns)])
+    losses, actual, predicted, *confidence = map(np.concatenate, zip(*batches, strict=True))
+    classes = () if target.kind == "values" else target.classes or ("no", "yes")
+    return Outcomes(split, examples, losses, actual, predicted, classes, *confidence)
+
+
+def _compared(target: Target, truth: Array, estimates: Array) -> tuple[Array, ...]:
+    """What is actual and what is predicted and, for classes, with what confidence."""
     if target.kind == "values":
-        return Outcomes(split, examples, losses, truth.reshape(shape), estimates.reshape(shape))
+        return truth, estimates
     if target.kind == "yes_no":
-        actual, predicted = (truth > 0.5).view(np.uint8), (estimates > 0.5).view(np.uint8)
         confidence = np.maximum(estimates, 1 - estimates)
-    else:
-        actual = truth if target.kind == "classes" else truth.argmax(-1)
-        predicted, confidence = estimates.argmax(-1), estimates.max(-1)
-    return Outcomes(
-        split,
-        examples,
-        losses,
-        actual.reshape(shape),
-        predicted.reshape(shape),
-        target.classes or ("no", "yes"),
-        confidence.reshape(shape),
-    )
+        return (truth > 0.5).view(np.uint8), (estimates > 0.5).view(np.uint8), confidence
+    return truth if target.kind == "classes" else truth.argmax(-1), estimates.argmax(-1), estimates.max(-1)

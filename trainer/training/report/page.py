@@ -12,9 +12,9 @@ import trainer
 from trainer.config import Spec
 from trainer.config.loader import is_path, to_yaml
 from trainer.data import data_paths
-from trainer.formatting import layer_rows, number, shape_text
+from trainer.formatting import layer_rows, number, score_rows, shape_text
 from trainer.model import Model, describe
-from trainer.model.model import Scores
+from trainer.model.scoring import Scores
 from trainer.training.history import History
 from trainer.training.metrics import metric_names
 from trainer.training.plan import Plan
@@ -26,7 +26,14 @@ from trainer.training.report.outcomes import find_outcomes
 
 # Even if markup ever slipped through, the browser would run nothing and fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_METRICS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "f1": "F1", "roc_auc": "ROC AUC"}
+_METRICS = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "f1": "F1",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+}
 
 
 def report_page(
@@ -89,8 +96,10 @@ def _tiles(
 
     tiles = []
     for split, scores in list(scored.items())[-1:]:
-        baseline = f"baseline {shown(scores['baseline'][metric])}"
-        tiles.append((f"{split} {_METRICS.get(metric, metric)}", shown(scores[metric]), baseline))
+        note = f"baseline {shown(scores['baseline'][metric])}"
+        if interval := scores[f"{metric}_interval"]:
+            note = f"95% interval {shown(interval[0])} to {shown(interval[1])}, {note}"
+        tiles.append((f"{split} {_METRICS.get(metric, metric)}", shown(scores[metric]), note))
     seconds = sum(record["seconds"] or 0 for record in history.records)
     duration = f"{seconds:.2f} s" if seconds < 100 else f"{seconds / 60:,.1f} min"
     held_out = f"{len(plan.dataset.validation):,} validation, {len(plan.dataset.test):,} test"
@@ -135,16 +144,11 @@ def _scores(plan: Plan, scored: Mapping[str, Scores]) -> Element:
     if not scored:
         return card("Scores", "No examples were held out, so there are none. Raise split.test to get some.")
     preprocessing = plan.dataset.preprocessing
-    headings = ["", *(heading for split in scored for heading in (split, "baseline"))]
-    rows = []
-    for name in ("rows", "loss", *metric_names(preprocessing.target.kind)):
-        rows.append([_METRICS.get(name, name)])
-        for scores in scored.values():
-            baseline = scores["baseline"]
-            rows[-1] += [number(scores[name]), number(baseline[name]) if name in baseline else ""]
+    headings, *rows = score_rows(scored, _METRICS)
     guess = "the training mean" if preprocessing.target.kind == "values" else "the commonest class"
     baseline = "repeats the last value" if preprocessing.kind == "series" else f"always guesses {guess}"
     hint = f"At the best epoch. The baseline {baseline}."
+    hint += " The interval shows how far the score could move on other examples like these."
     return card("Scores", hint, tag("div.scores", table(headings, rows, 1)))
 
 
