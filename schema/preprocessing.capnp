@@ -72,6 +72,16 @@ struct TableFormat {
   header @2 :List(Text) $doc("The names of the columns of a file with no header row.");
   missing @3 :List(Text) $doc("Further markers of a missing value.");
   decimal @4 :Text $doc("point, comma, or empty where no number had one.");
+  separator @5 :Text $doc("What stood between the cells of a text file.");
+  notations @6 :List(Notation) $doc("For each column whose cells cannot be read one by one.");
+}
+
+struct Notation {
+  column @0 :Text $doc("The column's name.");
+  unit @1 :Text $doc("The unit or currency of its numbers. h:mm or m:ss for times, which are read as seconds.");
+  period @2 :Text $doc("quarter or week for the 3 of 3-2024; month where Mar-24 is a month and its year.");
+  firstYear @3 :UInt32 $doc("The earliest year that two digits can mean; 0 for 1969.");
+  localTimes @4 :Bool $doc("Whether the name of a zone is passed over, since it has no single offset.");
 }
 
 struct Series {

@@ -15,7 +15,7 @@ NAN = float("nan")
 def parse(cells, kind=None, order="", **table_format):
     table = Table("file.csv", ["x"], {"x": cells_of_objects(cells)}, np.arange(len(cells)) + 2)
     table_format = TableFormat(**table_format)
-    return parse_column(table, "x", kind or infer_type(table.columns["x"], table_format), table_format, order)
+    return parse_column(table, "x", kind or infer_type(table, "x", table_format), table_format, order)
 
 
 @pytest.mark.parametrize(

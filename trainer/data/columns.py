@@ -45,8 +45,9 @@ class Parsed:
         return dataclasses.replace(self, values=self.values[rows])
 
 
-def infer_type(cells: Cells, table_format: TableFormat) -> ColumnType:
+def infer_type(table: Table, name: str, table_format: TableFormat) -> ColumnType:
     """The type that at least half of the cells have. Reading them then refuses the rest by name."""
+    cells = table.columns[name]
     if cells.are_times:
         return "date"
     counts = cells.text_counts() * ~_are_missing(cells.texts, table_format)

@@ -106,6 +106,17 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Notation:
+    """What a whole training column settled, and a single cell such as `3-2024` or `12 kg` leaves open."""
+
+    column: str = ""
+    unit: str = ""
+    period: str = ""
+    first_year: int = 0
+    local_times: bool = False
+
+
+@dataclass(frozen=True)
 class TableFormat:
     """How the training table was written. `decimal` and `header` settle what another file leaves open."""
 
@@ -114,6 +125,15 @@ class TableFormat:
     header: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     decimal: str = ""
+    separator: str = ""
+    notations: tuple[Notation, ...] = ()
+
+    def notation(self, column: str) -> Notation:
+        return self._by_column.get(column) or Notation(column)
+
+    @cached_property
+    def _by_column(self) -> dict[str, Notation]:
+        return {notation.column: notation for notation in self.notations}
 
 
 @dataclass(frozen=True)
@@ -199,10 +219,11 @@ class Preprocessing:
             Column(**_frozen({**column, "numbers": [Number(**_frozen(part)) for part in column["numbers"]]}))
             for column in plain["columns"]
         ]
+        notations = [Notation(**notation) for notation in plain["table_format"]["notations"]]
         parts = {
             "columns": columns,
             "target": Target(**_frozen(plain["target"])),
-            "table_format": TableFormat(**_frozen(plain["table_format"])),
+            "table_format": TableFormat(**_frozen({**plain["table_format"], "notations": notations})),
             "series": Series(**_frozen(plain["series"])),
         }
         return Preprocessing(**_frozen({**plain, **parts}))

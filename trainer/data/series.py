@@ -126,9 +126,7 @@ def _last_values(timeline: _Timeline, values: Array) -> Array:
 def _choose_target(
     table: Table, options: Spec, table_format: TableFormat, needs: Needs, notes: Notes
 ) -> Target:
-    kinds = [
-        options.types.get(name) or infer_type(table.columns[name], table_format) for name in options.target
-    ]
+    kinds = [options.types.get(name) or infer_type(table, name, table_format) for name in options.target]
     # Counts are forecast as values, however few of them there are.
     if needs.target == "infer" and "number" in kinds:
         needs = dataclasses.replace(needs, target="values")

@@ -112,7 +112,7 @@ def parse_new_column(
     table: Table, name: str, options: Spec, table_format: TableFormat, notes: Notes
 ) -> Parsed:
     """A column as the config types it or, failing that, as its cells do."""
-    kind = options.types.get(name) or infer_type(table.columns[name], table_format)
+    kind = options.types.get(name) or infer_type(table, name, table_format)
     column = parse_column(table, name, kind, table_format, date_order_of(options))
     if kind == "number" and name not in options.types and are_dates_in_digits(name, column.values):
         notes.add(f"Column '{name}' holds dates written as numbers, and is read as dates. See `types`.")
@@ -214,7 +214,7 @@ def parse_time(table: Table, name: str, options: Spec, table_format: TableFormat
 
 
 def _parse_times(table: Table, name: str, options: Spec, table_format: TableFormat) -> Parsed:
-    kind = options.types.get(name) or infer_type(table.columns[name], table_format)
+    kind = options.types.get(name) or infer_type(table, name, table_format)
     is_number = kind == "number" or any(map(ZERO_PADDED.fullmatch, table.columns[name].texts))
     is_number = is_number and kind != "date"
     column = parse_column(

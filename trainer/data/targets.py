@@ -45,7 +45,7 @@ def choose_target(
     """The target as its columns and the loss describe it, before any scale is fitted."""
     columns = []
     for name in names:
-        kind = types.get(name) or infer_type(table.columns[name], table_format)
+        kind = types.get(name) or infer_type(table, name, table_format)
         if name not in types and needs.target != "values" and are_long_codes(table.columns[name].texts):
             kind = "category"
         if kind == "date":
@@ -150,7 +150,7 @@ def read_targets(table: Table, target: Target, table_format: TableFormat) -> Arr
         return _read_classes(table, target, table_format)[:, None]
     columns = []
     for name in target.columns:
-        is_boolean = infer_type(table.columns[name], table_format) == "boolean"
+        is_boolean = infer_type(table, name, table_format) == "boolean"
         values = parse_column(table, name, "boolean" if is_boolean else "number", table_format).values
         if target.kind == "yes_no" and (faulty := (values < 0) | (values > 1)).any():
             raise table.error(name, faulty, "is neither yes, no, nor a number from 0 to 1.")

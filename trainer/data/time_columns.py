@@ -20,7 +20,7 @@ def read_times(table: Table, series: Series, table_format: TableFormat, as_dates
     if not series.time:
         return Parsed("number", np.arange(len(table)) + 1.0)
     first, *others = series.time
-    has_clock = len(others) == 1 and infer_type(table.columns[first], table_format) == "date"
+    has_clock = len(others) == 1 and infer_type(table, first, table_format) == "date"
     if others and not has_clock:
         return Parsed("date", _from_parts(table, series.time, table_format))
     column = parse_column(table, first, "date" if as_dates else "number", table_format, series.date_order)
