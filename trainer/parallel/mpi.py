@@ -13,14 +13,17 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 import trainer
+from trainer import graph
 from trainer.backends import GPU_BACKENDS, Backend, open_backend
 from trainer.backends.interface import Array
 from trainer.config import Spec
 from trainer.config.loader import differences, is_path
 from trainer.cores import allowed_cores
 from trainer.errors import InputError, TrainerError
+from trainer.graph import Computation
 from trainer.parallel.backend import SharedBackend
 from trainer.parallel.ranks import Ranks, Result
+from trainer.parallel.rewriting import shared_computation
 
 # How long a rank that has failed waits to hear that the others have failed too.
 _GRACE_SECONDS = 2.0
@@ -52,6 +55,11 @@ class MpiRanks(Ranks):
         except BaseException as error:
             # Compiled code calls this, and would go on with a partial sum.
             self._abort(error)
+
+    def share(self, computation: Computation, capacity: int) -> tuple[Computation, int]:
+        all_rows = graph.variable("all_rows", (), "int")
+        shared = shared_computation(computation, self.rank, self.count, all_rows, self.add_up)
+        return shared, -(-capacity // self.count)
 
     def highest(self, value: int) -> int:
         values = np.array([value], np.int64)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from trainer.backends import Backend, open_backend
 from trainer.backends.interface import Array
 from trainer.config import Spec
+from trainer.graph import Computation
 
 Result = TypeVar("Result")
 
@@ -23,9 +24,9 @@ class Ranks:
         """Whether this is the rank that prints and writes."""
         return self.rank == 0
 
-    def largest_share(self, rows: int) -> int:
-        """The most rows of a batch that fall to one rank."""
-        return -(-rows // self.count)
+    def share(self, computation: Computation, capacity: int) -> tuple[Computation, int]:
+        """What this rank compiles for a computation over whole batches, and for how many rows."""
+        return computation, capacity
 
     def together(self) -> AbstractContextManager[None]:
         """A block that no rank leaves by an exception while others go on or wait for it."""

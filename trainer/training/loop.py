@@ -60,7 +60,7 @@ class Loop:
         self._restore(start)
         # Compiled now, while Ctrl-C still acts at once.
         self.shuffle, self.program = step.compile(backend)
-        if len(plan.dataset.validation):
+        if len(plan.dataset.validation) or len(plan.dataset.test):
             self.model.inference.program(True, self.model.inference.capacity)
         self.signals = DeferredSignals(ranks, observer)
         self.stretch = 1

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import math
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +13,7 @@ from trainer.config import Spec
 from trainer.config.loader import Reading
 from trainer.data import Dataset, Needs, Notes, check_options, declared_input_shape, load_dataset
 from trainer.data.preprocessing import Column
-from trainer.errors import ConfigError, Fault, InputError
-from trainer.graph import Tensor
+from trainer.errors import ConfigError, InputError
 from trainer.layers import (
     LayerSummary,
     Network,
@@ -33,13 +30,13 @@ from trainer.model.tensors import Values
 from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.training import metrics
+from trainer.training.memory import shortage
 from trainer.training.optimizers import optimizer_faults
 from trainer.training.positive import positive_class
 from trainer.training.start import borrowed_weights, earlier_columns
 from trainer.training.step import Step, build_step
 
 _MAX_STEPS = 2**31 - 1
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -144,6 +141,7 @@ def make_plan(
     *,
     borrow: bool = True,
     ranks: Ranks | None = None,
+    threads: int | None = None,
     checkpoint: Path | None = None,
 ) -> Plan:
     """Read the data and build the step, or raise every fault.
@@ -179,11 +177,15 @@ def make_plan(
     target, truth = dataset.preprocessing.target, dataset.train.targets()
     config = config.replace(layers=network.layers, loss=complete_loss(loss, target, truth))
     step = build_step(config, network, dataset.train)
-    if faults := list(_size_faults(config, step, ranks)):
-        raise ConfigError(*faults)
     baseline = metrics.trivial_prediction(target, truth)
     positive = resumed.positive if resumed else positive_class(config, target, baseline)
     definition = Definition(config.layers, config.loss, dataset.preprocessing, baseline, positive=positive)
+    if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
+        message = f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}."
+        checks.faults.append(config.training.fault(message, "epochs"))
+    if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step):
+        checks.faults.append(config.fault(lack, "layers"))
+    checks.raise_faults()
     return Plan(config, dataset, definition, network, step, borrowed)
 
 
@@ -222,43 +224,3 @@ def _load(
             return _load(config, loss, layers, columns, observer)
     observer.pass_on(notes)
     return dataclasses.replace(dataset, notes=tuple(notes)), loss
-
-
-def _size_faults(config: Spec, step: Step, ranks: Ranks) -> Iterator[Fault]:
-    if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
-        yield config.training.fault(
-            f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}.", "epochs"
-        )
-    available = _memory_available() // ranks.count_on_host
-    share = dataclasses.replace(step, batch_size=ranks.largest_share(step.batch_size))
-    if (needed := _memory_needed(share, available)) > available:
-        sizes = f"about {needed / 2**30:,.1f} GiB of memory, and there are {available / 2**30:,.1f} GiB"
-        yield config.fault(f"Training needs {sizes}. Use smaller layers or a smaller batch_size.", "layers")
-
-
-def _memory_needed(step: Step, available: int) -> int:
-    """Bytes, from the compiler's plan unless a cheaper count settles whether they are available."""
-
-    def size(tensors: Iterable[Tensor]) -> int:
-        return 4 * sum(math.prod(graph.concrete(tensor.shape, step.batch_size)) for tensor in tensors)
-
-    changing = size(step.computation.updates)
-    # Saving holds three more copies of all that changes: as arrays, as a message and as bytes.
-    saving = 3 * changing
-    if changing + saving > available:
-        return changing + saving
-    # A plan fuses and reuses, so it stays far under twice what every tensor would take on its own.
-    ample = 2 * size(tensor for tensor in step.computation.tensors() if tensor not in step.data) + saving
-    if ample <= available:
-        return ample
-    from trainer.compiler import memory_needed
-
-    return memory_needed(step.computation, step.batch_size) + saving
-
-
-def _memory_available() -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)

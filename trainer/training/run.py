@@ -82,6 +82,7 @@ def train(
             observer,
             borrow=ranks.leads and not resume,
             ranks=ranks,
+            threads=threads,
             checkpoint=checkpoint_to_resume(out, name) if resume else None,
         )
         if profile and plan.config.backend != "native":

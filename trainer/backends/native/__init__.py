@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trainer.backends.interface import Array, Backend
-from trainer.backends.native.program import NativeProgram
+from trainer.backends.native.program import NativeProgram, workspace_bytes
 from trainer.backends.native.rewrites import rewrite
 from trainer.backends.native.target import Target, host_target
-from trainer.compiler import Layout, make_plan
+from trainer.compiler import Layout, Plan, make_plan
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import Lifetimes, pack
 from trainer.compiler.plan import collector_paused
@@ -37,8 +37,15 @@ class NativeBackend(Backend):
 
     @collector_paused()
     def compile(self, computation: Computation, capacity: int = 1) -> NativeProgram:
-        plan = make_plan(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
-        return NativeProgram(self, computation, plan, capacity)
+        return NativeProgram(self, computation, self._plan(computation, capacity), capacity)
+
+    @collector_paused()
+    def workspace_bytes(self, computation: Computation, capacity: int) -> int:
+        """What `compile` would allocate besides the variables. Allocates nothing."""
+        return workspace_bytes(self, self._plan(computation, capacity), capacity, _CACHE_LINE)
+
+    def _plan(self, computation: Computation, capacity: int) -> Plan:
+        return make_plan(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:
         self.storage(variable)[...] = values

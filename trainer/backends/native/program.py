@@ -20,7 +20,7 @@ from trainer.backends.native.phases import Phase, make_phases
 from trainer.compiler import Plan
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange
-from trainer.compiler.memory import lifetimes, round_up
+from trainer.compiler.memory import Lifetimes, lifetimes, pack, round_up
 from trainer.graph import NUMPY_TYPES, Computation
 
 if TYPE_CHECKING:
@@ -39,10 +39,7 @@ class NativeProgram(Program):
     def __init__(self, backend: NativeBackend, computation: Computation, plan: Plan, capacity: int) -> None:
         self.backend = backend
         self.capacity = capacity
-        jobs = make_jobs(plan.steps, backend.target)
-        self.pace = Pace(sum(job.cycles for job in jobs))
-        self.threads = max(1, min(backend.threads, int(self.pace.cycles / _THREAD_CYCLES)))
-        self.phases = make_phases(jobs, plan.lasting, capacity, self.threads)
+        self.pace, self.threads, self.phases = _schedule(backend, plan, capacity)
         self.memory = self._allocate(plan)
         self.inputs = [
             HostView(self.memory[0][place.buffer], place, x, capacity)
@@ -97,20 +94,10 @@ class NativeProgram(Program):
 
     def _allocate(self, plan: Plan) -> list[dict[Buffer, Array]]:
         """Each thread's memory for each buffer."""
-        private = {buffer: phase.slice_rows for phase in self.phases for buffer in phase.private}
-        moments = [plan.lasting, *(phase.buffers for phase in self.phases), plan.lasting]
-        spans = lifetimes(buffers.difference(private, plan.given) for buffers in moments)
-        # A tile along the batch is never cut short, so buffers hold whole tiles.
-        rows = round_up(
-            self.capacity, max((job.row_multiple for phase in self.phases for job in phase.jobs), default=1)
-        )
-        shared = self.backend.reserve({buffer: buffer.bytes(rows) for buffer in spans}, spans)
+        common, private = _arenas(self.phases, plan, self.capacity)
+        shared = self.backend.reserve(*common)
         shared.update({buffer: self.backend.storage(tensor) for buffer, tensor in plan.given.items()})
-        spans = lifetimes(
-            (job.reads | job.writes) & phase.private for phase in self.phases for job in phase.jobs
-        )
-        sizes = {buffer: buffer.bytes(rows) for buffer, rows in private.items()}
-        return [shared | self.backend.reserve(sizes, spans) for _ in range(self.threads)]
+        return [shared | self.backend.reserve(*private) for _ in range(self.threads)]
 
     def _callback(self, exchange: Exchange) -> int:
         values: Array = self.memory[0][exchange.buffer].view(NUMPY_TYPES[exchange.buffer.dtype])
@@ -144,6 +131,35 @@ class NativeProgram(Program):
         starts = [{buffer: array.ctypes.data for buffer, array in memory.items()} for memory in self.memory]
         words = [[word for buffer, size in buffers for word in (start[buffer], size)] for start in starts]
         return [np.array(table, np.int64) for table in (bounds, tasks, calls, words)]
+
+
+def workspace_bytes(backend: NativeBackend, plan: Plan, capacity: int, alignment: int) -> int:
+    """What a program would allocate besides its variables."""
+    _, threads, phases = _schedule(backend, plan, capacity)
+    common, private = (pack(*arena, alignment)[1] for arena in _arenas(phases, plan, capacity))
+    constants = sum(buffer.bytes(1) for buffer, tensor in plan.given.items() if tensor.op == "constant")
+    return common + threads * private + constants
+
+
+def _schedule(backend: NativeBackend, plan: Plan, capacity: int) -> tuple[Pace, int, Sequence[Phase]]:
+    jobs = make_jobs(plan.steps, backend.target)
+    pace = Pace(sum(job.cycles for job in jobs))
+    threads = max(1, min(backend.threads, int(pace.cycles / _THREAD_CYCLES)))
+    return pace, threads, make_phases(jobs, plan.lasting, capacity, threads)
+
+
+def _arenas(phases: Sequence[Phase], plan: Plan, capacity: int) -> list[tuple[dict[Buffer, int], Lifetimes]]:
+    """The sizes and lifetimes of the buffers that all threads share, then of those that each has."""
+    private = {buffer: phase.slice_rows for phase in phases for buffer in phase.private}
+    moments = [plan.lasting, *(phase.buffers for phase in phases), plan.lasting]
+    spans = lifetimes(buffers.difference(private, plan.given) for buffers in moments)
+    # A tile along the batch is never cut short, so buffers hold whole tiles.
+    rows = round_up(capacity, max((job.row_multiple for phase in phases for job in phase.jobs), default=1))
+    own_spans = lifetimes((job.reads | job.writes) & phase.private for phase in phases for job in phase.jobs)
+    return [
+        ({buffer: buffer.bytes(rows) for buffer in spans}, spans),
+        ({buffer: buffer.bytes(rows) for buffer, rows in private.items()}, own_spans),
+    ]
 
 
 def _row_bytes(buffer: Buffer, phase: Phase) -> int:

@@ -1,0 +1,142 @@
+"""Whether a run fits in memory, worked out before any of it is allocated."""
+
+import contextlib
+import math
+import os
+import re
+import resource
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from trainer import graph
+from trainer.backends import open_backend
+from trainer.cores import allowed_cores
+from trainer.data import Dataset
+from trainer.graph import Computation, Tensor
+from trainer.layers import Network
+from trainer.model.definition import Definition
+from trainer.model.inference import Inference
+from trainer.parallel import Ranks
+from trainer.training.step import Step
+
+_MIB = 2**20
+# What a run adds besides its tensors: LLVM at work, the machine code, and the report.
+_OVERHEAD = 128 * _MIB
+# Address space that is reserved and hardly used: LLVM's library, and each thread's stack and malloc arena.
+_LIBRARY_ADDRESSES, _THREAD_ADDRESSES = 192 * _MIB, 72 * _MIB
+_PROC, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+
+
+class Limit(NamedTuple):
+    """A cap on this process's bytes, and how many of them go to other things than the run's tensors."""
+
+    name: str
+    size: int
+    taken: int
+
+
+def shortage(
+    backend: str,
+    threads: int | None,
+    ranks: Ranks,
+    dataset: Dataset,
+    definition: Definition,
+    network: Network,
+    step: Step,
+) -> str | None:
+    """What to tell the user if the run would not fit."""
+    threads = threads or max(allowed_cores() // ranks.count_on_host, 1)
+    limit = min(_limits(threads, ranks.count_on_host), key=lambda limit: limit.size - limit.taken)
+    room = limit.size - limit.taken
+    needed = _variable_bytes(backend, network, step, validates=len(dataset.validation) > 0)
+    amount = "over"
+    if needed <= room:
+        inference = Inference(definition, network, open_backend("reference"))
+        programs = [(step.computation, step.batch_size), (step.shuffle, 1)]
+        programs.append((inference.scoring, inference.capacity))
+        # A plan fuses and reuses, so it stays far under twice what every tensor would take on its own.
+        if needed + 2 * sum(_unshared_bytes(*program) for program in programs) <= room:
+            return None
+        needed += sum(_workspace(backend, threads, *ranks.share(*program)) for program in programs)
+        if needed <= room:
+            return None
+        amount = "about"
+    rest = f", of which the program and data take {_gib(limit.taken)}" * (needed <= limit.size)
+    return (
+        f"Training needs {amount} {_gib(needed)} of memory, and {limit.name} {_gib(limit.size)}{rest}. "
+        "Use smaller layers or a smaller batch_size."
+    )
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:,.2f} GiB"
+
+
+def _variable_bytes(backend: str, network: Network, step: Step, validates: bool) -> int:
+    weights = [weight.variable for weight in network.weights.values()]
+    largest = max(_bytes([weight]) for weight in weights)
+    needed = _bytes({*weights, *step.state.values(), *step.shuffle.updates})
+    if validates:
+        # The best weights so far.
+        needed += _bytes(weights)
+    if backend != "native" or (validates and step.average.state):
+        # A tensor on its way to or from a device, or changing places with its mean.
+        needed += largest
+    # A weight's first values are drawn beside it, before there is any other state.
+    return max(needed, _bytes(weights) + largest)
+
+
+def _bytes(tensors: Iterable[Tensor], rows: int = 1) -> int:
+    return 4 * sum(math.prod(graph.concrete(tensor.shape, rows)) for tensor in tensors)
+
+
+def _unshared_bytes(computation: Computation, rows: int) -> int:
+    return _bytes((tensor for tensor in computation.tensors() if tensor.op != "variable"), rows)
+
+
+def _workspace(backend: str, threads: int, computation: Computation, capacity: int) -> int:
+    """The bytes of a program besides its variables."""
+    if backend == "native":
+        from trainer.backends.native import NativeBackend
+
+        return NativeBackend(threads).workspace_bytes(computation, capacity)
+    if backend == "reference":
+        return _unshared_bytes(computation, capacity)
+    from trainer.compiler import memory_needed
+
+    return memory_needed(computation, capacity) - _bytes(computation.updates)
+
+
+def _limits(threads: int, ranks_on_host: int) -> Iterator[Limit]:
+    status = ""
+    with contextlib.suppress(OSError):
+        status = (_PROC / "status").read_text()
+    used = {name: 1024 * int(size) for name, size in re.findall(r"(\w+):\s*(\d+) kB", status)}
+    # Pages of mapped files are left out, since the system drops them when it needs the room.
+    resident = used.get("RssAnon", 0) + _OVERHEAD
+    each = f", for each of {ranks_on_host} ranks," * (ranks_on_host > 1)
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    yield Limit(f"this machine has{each}", machine // ranks_on_host, resident)
+    for size in _cgroup_limits():
+        yield Limit(f"its container or job allows{each}", size // ranks_on_host, resident)
+    # The compiler has a thread of its own.
+    reserved = _OVERHEAD + (threads + 1) * _THREAD_ADDRESSES
+    for kind, option, taken in (
+        (resource.RLIMIT_AS, "-v", used.get("VmSize", 0) + reserved + _LIBRARY_ADDRESSES),
+        (resource.RLIMIT_DATA, "-d", used.get("VmData", 0) + reserved),
+    ):
+        if (size := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield Limit(f"ulimit {option} allows", size, taken)
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Those of the process's own group and of each above it, where Slurm and systemd put theirs."""
+    groups = {"": "/", "memory": "/"}
+    with contextlib.suppress(OSError):
+        groups |= dict(line.split(":", 2)[1:] for line in (_PROC / "cgroup").read_text().splitlines())
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        group = Path(groups[controller].lstrip("/"))
+        for level in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError):
+                yield int((_CGROUPS / controller / level / name).read_text())
