@@ -4,6 +4,7 @@
 # A table reaches the graph as `numbers` (float32, NaN for missing) and `categories` (int32, 0 for a rare or
 # unseen value), each holding its columns in the order of `columns`.
 
+using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
 
 struct Preprocessing {
@@ -72,8 +73,8 @@ struct TableFormat {
   header @2 :List(Text) $doc("The names of the columns of a file with no header row.");
   missing @3 :List(Text) $doc("Further markers of a missing value.");
   decimal @4 :Text $doc("point, comma, or empty where no number had one.");
-  separator @5 :Text $doc("What stood between the cells of a text file.");
-  notations @6 :List(Notation) $doc("For each column whose cells cannot be read one by one.");
+  separator @5 :Text $default("''") $doc("What stood between the cells of a text file.");
+  notations @6 :List(Notation) $default("[]") $doc("For each column whose cells cannot be read one by one.");
 }
 
 struct Notation {
