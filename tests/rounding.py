@@ -13,8 +13,8 @@ from trainer.backends.reference import ReferenceBackend
 
 # About a hundred roundings of float32.
 TOLERANCE = 1e-5
-# The largest error given to a primitive: the two units in the last place that `exp` and its like may be off.
-_ERROR = 2 * float(np.finfo(np.float32).eps)
+# The largest error given to a primitive, in units in the last place: what `exp` and its like may be off.
+_UNITS = 2
 # A kink that rounding can cross is crossed in about a third of the samples, so 48 all miss it once in 1e8.
 _SAMPLES = 48
 # A backend's error is one more sample, which may be larger than those seen so far.
@@ -25,10 +25,12 @@ _ROUNDED = {"add", "subtract", "multiply", "divide", "exp", "log", "log1p", "sqr
 
 
 class NoisyReference(ReferenceBackend):
-    """The reference in float64, with an error like float32's rounding wherever that would round."""
+    """The reference in float64, with an error like the rounding of `precision` wherever that would round."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, precision):
         super().__init__(np.float64)
+        self.precision = precision
+        self.error = _UNITS * float(np.finfo(precision).eps)
         self.random = np.random.default_rng(seed)
 
     def compile(self, computation, capacity=1):
@@ -40,7 +42,7 @@ class NoisyReference(ReferenceBackend):
             if tensor.dtype != "float":
                 return result
             if tensor.op == "constant":
-                return result.astype(np.float32).astype(np.float64)
+                return result.astype(self.precision).astype(np.float64)
             if tensor.op in _SUMS:
                 # The error of a sum goes with the size of its terms, however they cancel.
                 sizes = {x: np.abs(values[x]) if x.dtype == "float" else values[x] for x in tensor.inputs}
@@ -50,7 +52,7 @@ class NoisyReference(ReferenceBackend):
                 size, inexact = np.abs(result), result != result.astype(np.float32)
             else:
                 return result
-            return np.where(inexact, result + size * _ERROR * self._draws(result), result)
+            return np.where(inexact, result + size * self.error * self._draws(result), result)
 
         program._evaluate = noisy
         return program
@@ -62,13 +64,13 @@ class NoisyReference(ReferenceBackend):
         return ((bits ^ (bits >> np.uint64(32))) * key).astype(np.int64) / 2.0**63
 
 
-def assert_agrees(actual, run, start=None, tolerance=TOLERANCE):
-    """Hold named arrays against what `run(backend)` gives on the reference.
+def assert_agrees(actual, run, start=None, tolerance=TOLERANCE, precision=np.float32):
+    """Hold named arrays, computed in `precision`, against what `run(backend)` gives on the reference.
 
     An array that is also in `start` is judged by its change from there, which may be far smaller than it.
     Returns the names of the arrays in which a miss was explained by rounding.
     """
-    expected = run(ReferenceBackend(np.float64))
+    expected, limits = run(ReferenceBackend(np.float64)), np.finfo(precision)
     assert actual.keys() == expected.keys()
     misses = {}
     for name, exact in expected.items():
@@ -78,14 +80,14 @@ def assert_agrees(actual, run, start=None, tolerance=TOLERANCE):
         if exact.dtype.kind == "f":
             scale = np.abs(exact - (start or {}).get(name, 0)).max()
             # Storing a value rounds it, and flushes a denormal to zero.
-            allowed = tolerance * scale + _ERROR * np.abs(exact) + np.finfo(np.float32).tiny
+            allowed = tolerance * scale + _UNITS * limits.eps * np.abs(exact) + limits.tiny
         if not ((miss := np.abs(actual[name] - exact) - allowed) <= 0).all():
             misses[name] = miss
     missed = list(misses)
     for seed in range(_SAMPLES):
         if not misses:
             break
-        sample = run(NoisyReference(seed))
+        sample = run(NoisyReference(seed, precision))
         for name, miss in list(misses.items()):
             misses[name] = np.where(miss <= _MARGIN * np.abs(sample[name] - expected[name]), 0, miss)
             if not misses[name].any():

@@ -54,7 +54,7 @@ def assert_agrees(backend, case, capacity, rows):
         backend.compile(computation, capacity).run(*arrays, rows=rows), expected, strict=True
     ):
         # Rounding in a float32 sum goes with the size of its terms, not of its result.
-        assert_allclose(got, want, rtol=1e-4, atol=1e-5 * max(1, np.abs(want).max()))
+        assert_allclose(got, want, rtol=1e-4, atol=1e-5 * np.abs(want).max())
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

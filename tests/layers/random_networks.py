@@ -2,7 +2,8 @@
 
 import random
 
-from tests.layers.trials import Trial, assert_close, exact_backend, layer_specs
+from tests.layers.trials import Trial, layer_specs
+from tests.rounding import assert_agrees
 from trainer import graph
 from trainer.errors import ConfigError
 from trainer.layers import Network
@@ -32,8 +33,7 @@ def random_network(seed):
 def assert_matches_reference(backend, trial, training=True):
     """Outputs, running statistics and every gradient, against the reference in float64."""
     trial.build(training)
-    # Float32 sums of thousands of terms, in any order, through several layers.
-    assert_close(trial.run(backend), trial.run(exact_backend()), tolerance=1e-4)
+    assert_agrees(trial.run(backend), trial.run)
 
 
 def output_shape(layers, shape, vocabulary=0, **options):

@@ -5,6 +5,7 @@ from tests.layers.layer_cases import LAYER_CASES, convolution
 from tests.layers.loss_cases import LOSS_CASES, ROWS
 from tests.layers.pytorch_twins import LAYERS, Twin, mean_loss, tensor, torch
 from tests.layers.trials import Trial, apply_loss, assert_close, exact_backend
+from tests.rounding import assert_agrees
 from trainer.config import make_spec
 
 pytest_plugins = ["tests.backends_under_test"]
@@ -52,9 +53,8 @@ def test_layer_values_and_gradients(case):
             },
             **{f"gradient {name}": gradient for name, gradient in zip(sources, gradients, strict=True)},
         }
-        assert_close(
-            case.run(exact_backend()), {name: each.numpy() for name, each in expected.items()}, EXACT
-        )
+        arrays = {name: each.numpy() for name, each in expected.items()}
+        assert_agrees(arrays, case.run, tolerance=EXACT, precision=np.float64)
 
 
 @pytest.mark.parametrize("case", LAYER_CASES, ids=str)

@@ -26,17 +26,15 @@ def exact_backend():
 
 
 def assert_close(actual, expected, tolerance):
-    """Compare named arrays. Rounding follows the largest values about, even where a sum cancels to zero."""
+    """Compare named arrays. Rounding follows an array's largest value, even where a sum cancels to zero.
+
+    Where a whole array may cancel, use `tests.rounding.assert_agrees`.
+    """
     assert actual.keys() == expected.keys()
-    for kind in {name.split()[0] for name in expected}:
-        names = [name for name in expected if name.split()[0] == kind]
-        scale = max(np.abs(expected[name]).max() for name in names)
-        assert np.isfinite(scale)
-        for name in names:
-            assert actual[name].shape == expected[name].shape, name
-            assert_allclose(
-                actual[name], expected[name], rtol=tolerance, atol=tolerance * scale, err_msg=name
-            )
+    for name, values in expected.items():
+        scale = np.abs(values).max()
+        assert np.isfinite(scale) and actual[name].shape == values.shape, name
+        assert_allclose(actual[name], values, rtol=tolerance, atol=tolerance * scale, err_msg=name)
 
 
 @dataclass

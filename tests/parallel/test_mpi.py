@@ -64,7 +64,9 @@ def assert_same_run(folder, expected):
             trainer.load(Path(each, name), backend="reference").weights for each in (folder, expected)
         )
         for key, values in theirs.items():
-            np.testing.assert_allclose(ours[key], values, rtol=0, atol=1e-4, err_msg=key)
+            # A bias before batch_norm has no gradient, and so holds only noise of about 1e-8.
+            allowed = 1e-4 * np.abs(values).max() + 1e-7
+            np.testing.assert_allclose(ours[key], values, rtol=0, atol=allowed, err_msg=key)
     for ours, theirs in zip(read_history(folder), read_history(expected), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-4)
     ours, theirs = (json.loads(Path(each, "metrics.json").read_text())["test"] for each in (folder, expected))
