@@ -16,6 +16,8 @@ struct Preprocessing {
   arrayShape @5 :List(UInt32) $doc("The shape of one array or image.");
   arrayDtype @6 :Text $doc("float32; uint8 for images, which are divided by 255; int32 for tokens.");
   vocabularySize @7 :UInt32 $doc("One more than the largest token allowed.");
+  pixelRange @8 :List(Float64) $default("[]")
+    $doc("Black and white in image files of more than 8 bits. Empty for the full scale of each file's type.");
 }
 
 enum DataKind {
@@ -36,6 +38,9 @@ struct Target {
   means @7 :List(Float64) $doc("The network learns (stored - mean) / deviation.");
   deviations @8 :List(Float64) $doc("See means.");
   relative @9 :Bool $doc("Whether a window's last value takes the place of the mean.");
+  logUnits @10 :List(Float64) $default("[]")
+    $doc("Where not 0, the signed log(1 + |stored| / logUnit) takes the place of the stored value.");
+  floors @11 :List(Float64) $default("[]") $doc("The lowest predictions, in stored units.");
 }
 
 enum TargetKind {
@@ -65,6 +70,7 @@ struct Number {
   levels @7 :List(Float64) $doc("quantile: each edge's rank. piecewise_linear: each bin's mean.");
   mean @8 :Float64 $doc("Subtracted from the value, its logarithm or its rank.");
   deviation @9 :Float64 $doc("Divides the result. 0 for a constant column, whose feature is always 0.");
+  bounds @10 :List(Float64) $default("[]") $doc("The training range and a margin. Empty if unknown.");
 }
 
 struct TableFormat {

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -44,3 +47,102 @@ def test_a_folder_with_no_classes_is_refused(command, workspace):
     write_images(workspace / "photos", 3)
     assert "one folder a class" in command("init", "photos/dark", status=2).stderr
     assert "class loss" in command("init", "photos", "--set", "loss=huber", status=2).stderr
+
+
+def write_tree(root, counts, name="{index}.png"):
+    """`counts` has the number of images in each folder."""
+    random = np.random.default_rng(0)
+    for folder, count in counts.items():
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            image = Image.fromarray(random.integers(256, size=(4, 4), dtype=np.uint8))
+            image.save(root / folder / name.format(index=index, code=index * 7919 + 100))
+
+
+def with_classes(**sizes):
+    return {f"{split}/{name}": count for split, count in sizes.items() for name in ("cat", "dog")}
+
+
+def drafted(workspace):
+    options = load_config("c.yaml").data.options
+    paths = [
+        path and str(Path(path).relative_to(workspace / "im")) for path in (options.path, options.test_path)
+    ]
+    return *paths, trainer.validate("c.yaml")["target"]["classes"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "train", "test"),
+    [
+        (with_classes(training_set=2, test_set=2), "training_set", "test_set"),
+        (with_classes(TrainImages=2, ValImages=2, samples=1), "TrainImages", "ValImages"),
+        (with_classes(apprentissage=4, essai=1), "apprentissage", "essai"),
+        (with_classes(train=2) | {"test": 3}, "train", None),
+        (with_classes(**{"archive/train": 2, "archive/test": 1}), "archive/train", "archive/test"),
+        (
+            with_classes(**{"seg_train/seg_train": 2, "seg_test/seg_test": 1}) | {"seg_pred/seg_pred": 9},
+            "seg_train/seg_train",
+            "seg_test/seg_test",
+        ),
+    ],
+)
+def test_splits_are_known_by_their_structure(workspace, counts, train, test):
+    write_tree(workspace / "im", counts)
+    trainer.init("im", output="c.yaml")
+    assert drafted(workspace) == (train, test, ("cat", "dog"))
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["train", "truck"],
+        ["freight_train", "test_tube"],
+        ["with_mask", "without_mask"],
+        ["mask", "no_mask"],
+        ["cat/images", "dog/images"],
+        ["cat/tabby", "cat/manx", "dog/pug", "dog/collie"],
+        ["cat/train", "cat/test", "dog/train", "dog/test"],
+    ],
+    ids=" ".join,
+)
+def test_classes_that_resemble_splits_or_pairs_stay_classes(workspace, folders):
+    write_tree(workspace / "im", dict.fromkeys(folders, 8))
+    trainer.init("im", output="c.yaml")
+    assert drafted(workspace) == (".", None, tuple(sorted({name.split("/")[0] for name in folders})))
+
+
+def test_folders_that_may_be_splits_or_classes_are_asked_about(command, workspace):
+    write_tree(workspace / "im", with_classes(day=2, night=2))
+    message = command("init", "im", status=2).stderr
+    as_splits, as_classes = (line.partition("pass ")[2].split() for line in message.strip().splitlines())
+    command("init", "im", "-o", "c.yaml", *as_splits)
+    assert drafted(workspace) == ("day", "night", ("cat", "dog"))
+    command("init", "im", "-o", "c.yaml", "--overwrite", *as_classes)
+    assert drafted(workspace) == (".", None, ("day", "night"))
+
+
+@pytest.mark.parametrize(
+    ("folders", "name"),
+    [
+        (["images", "masks"], "{index}.png"),
+        (["JPEGImages", "SegmentationClass", "SegmentationObject"], "{index}.png"),
+        (["train/images", "train/labels", "test/images", "test/labels"], "{index}.png"),
+        (["images/train", "images/val", "annotations/train", "annotations/val"], "{index}.png"),
+        (["train_images", "train_masks", "test_images", "test_masks"], "{index}.png"),
+        ([f"case{case}/{side}" for case in range(5) for side in ("images", "masks")], "{index}.png"),
+        (["noisy", "clean"], "scan_{code}.png"),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_pairs_are_not_drafted_as_classes(command, workspace, folders, name):
+    write_tree(workspace / "im", dict.fromkeys(folders, 8), name)
+    assert "paired with their targets" in command("init", "im", status=2).stderr
+
+
+def test_training_on_a_folder_of_splits_names_the_one_to_give(workspace):
+    write_tree(workspace / "im", with_classes(**{"seg_train/seg_train": 2, "seg_test/seg_test": 1}))
+    config = {"data": {"images": {"path": "im"}}, "layers": ["flatten", "linear"]}
+    with pytest.raises(trainer.ConfigError, match="holds splits") as refusal:
+        trainer.validate(config)
+    path = re.search(r"Give (.*) as `path`", str(refusal.value))[1]
+    assert trainer.validate(config, overrides={"data.path": path})["target"]["classes"] == ("cat", "dog")

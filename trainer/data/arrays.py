@@ -14,7 +14,7 @@ from trainer.data.columns import match_labels
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.notes import Notes, listed
-from trainer.data.preprocessing import Array, Preprocessing, Shape, Target
+from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Shape, Target
 from trainer.data.statistics import LARGEST, to_stored
 from trainer.data.tables import scale_weights, shares_of
 from trainer.errors import DataError
@@ -22,6 +22,9 @@ from trainer.errors import DataError
 MAX_VOCABULARY = 2**31 - 1
 # The most target values from which a scale is fitted.
 _SCALE_SAMPLE = 1 << 22
+# Float pixels run from 0 to 1 or from -1 to 1, and noise takes them somewhat further.
+_LARGEST_FLOAT_PIXEL = 2.0
+_FAINTEST_FLOAT_IMAGE = 0.02
 
 
 def _is_image(array: Array) -> bool:
@@ -73,12 +76,14 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     )
     train = splits.rows_of(parts, splits.TRAIN)
     if stored is None:
-        target = _fit_scale(target, labels, labels_name, train, needs)
+        target = _fit_scale(target, labels, inputs, train, needs)
         stored = _store_targets(target, labels, labels_name, notes)
 
     dtype = "int32" if needs.tokens else "uint8" if _is_image(inputs) else "float32"
     shape = inputs.shape[1:] if needs.tokens else _example_shape(inputs)
     preprocessing = Preprocessing("arrays", target, array_shape=shape, array_dtype=dtype)
+    if dtype == "uint8":
+        preprocessing = dataclasses.replace(preprocessing, pixel_range=BYTE_RANGE)
     if needs.tokens:
         size = needs.vocabulary_size or _vocabulary_size(inputs, name, options.test_inputs)
         preprocessing = dataclasses.replace(preprocessing, vocabulary_size=size)
@@ -140,8 +145,11 @@ def store_array(preprocessing: Preprocessing, array: Array, name: str, notes: No
             f"The model takes uint8 images, which it divides by 255 itself. {name} holds {array.dtype}."
         )
     if dtype == "float32" and _is_image(array):
+        trained_on = (
+            "images of more than 8 bits" if preprocessing.has_deep_pixels else "numbers that pass unchanged"
+        )
         raise DataError(
-            f"The model was trained on numbers that pass unchanged, but {name} holds uint8 images. "
+            f"The model was trained on {trained_on}, but {name} holds uint8 images. "
             "Convert them to floats, scaled as the training data was."
         )
 
@@ -206,7 +214,9 @@ def _choose_target(labels: Array, name: str, needs: Needs) -> Target:
             if is_pixels
             else Target(kind, names, shape)
         )
-    if not is_text and targets.are_continuous(distinct.astype(np.float64), labels.size):
+    if needs.class_count and not is_text and np.isin(distinct, np.arange(needs.class_count)).all():
+        distinct = np.arange(needs.class_count)
+    elif not is_text and targets.are_continuous(distinct.astype(np.float64), labels.size):
         raise DataError(
             f"The loss needs classes, but {name} is continuous, with {len(distinct):,} values from "
             f"{distinct[0]:g} to {distinct[-1]:g}. Use mean_squared_error, or cross_entropy for soft labels."
@@ -242,14 +252,26 @@ def _infer_kind(labels: Array) -> Any:
     return "classes" if targets.are_few_whole_numbers(distinct) else "values"
 
 
-def _fit_scale(target: Target, labels: Array, name: str, train: Array, needs: Needs) -> Target:
+def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs: Needs) -> Target:
     if target.dtype == "uint8":
         return target
-    sample = labels[train[:: len(train) * math.prod(target.shape) // _SCALE_SAMPLE + 1]]
-    # Each of several targets has its own scale. The values of an image or a sequence share one.
-    return targets.fit_scale(
-        target, sample.reshape(-1, target.shape[0] if len(target.shape) == 1 else 1), needs
-    )
+    if resumed := targets.resumed_scale(target, needs):
+        return resumed
+    stride = len(train) * math.prod(target.shape) // _SCALE_SAMPLE + 1
+    sample = labels[train[::stride]]
+    if needs.passes_input:
+        # The output is in the units of the network's input, so the target must be too.
+        are_levels = _is_image(inputs) and np.abs(sample).max() > _LARGEST_FLOAT_PIXEL
+        return dataclasses.replace(target, deviations=(255.0,)) if are_levels else target
+    if len(target.shape) == 1:
+        # Each of several targets has its own scale.
+        fitted = targets.fit_scale(target, sample.reshape(len(sample), -1), needs)
+        return fitted if stride == 1 or labels.min() >= 0 else dataclasses.replace(fitted, floors=())
+    # Float pixels are already what bytes become.
+    if np.abs(sample).max() <= _LARGEST_FLOAT_PIXEL and sample.std(dtype=np.float64) >= _FAINTEST_FLOAT_IMAGE:
+        return target
+    # The values of an image or a sequence share one scale.
+    return targets.fit_scale(target, sample.reshape(-1, 1), needs, ["standard"])
 
 
 def _store_targets(target: Target, labels: Array, name: str, notes: Notes) -> Array:

@@ -9,7 +9,9 @@ from typing import Literal
 
 import numpy as np
 
+from trainer.data.mapped_files import MappedFile, mapped_files
 from trainer.data.preprocessing import Array, Column, Preprocessing, TargetKind
+from trainer.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,10 @@ class Needs:
 
     `soft_labels` also takes plain class labels, and the fitted target then says `classes`. `tokens` is for a
     network that starts with an embedding. `scale_target` is false where the last layer bounds its output.
-    `earlier_columns` are those of a model whose weights the network starts from.
+    `earlier_columns` are those of a model whose weights the network starts from. `resumed` is that of
+    the checkpoint that the run continues, whose scales hold even where a new run would choose others.
+    `passes_input` is for a network that adds its input to its output, and `class_count` for one whose
+    output has a score for each of the labels 0, 1, 2 and so on.
     """
 
     target: TargetKind | Literal["infer"] = "infer"
@@ -26,6 +31,9 @@ class Needs:
     vocabulary_size: int | None = None
     scale_target: bool = True
     earlier_columns: tuple[Column, ...] = ()
+    resumed: Preprocessing | None = None
+    passes_input: bool = False
+    class_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,9 +107,28 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Changes when any stored value, its meaning or the split does. Checkpoints hold it."""
-        arrays = [self.train.rows, self.validation.rows, self.test.rows, *self.train.arrays.values()]
-        if self.test.arrays is not self.train.arrays:
-            arrays += self.test.arrays.values()
+        return self._first_look[1]
+
+    def check_unchanged(self) -> None:
+        """Raise if a mapped file no longer holds what `fingerprint` saw. Cheap unless one was written to."""
+        files, fingerprint = self._first_look
+        touched = [file for file in files if file.was_touched()]
+        if touched and (any(file.is_truncated for file in files) or self._checksum() != fingerprint):
+            raise DataError(
+                f"{touched[0].path} was changed while the run was reading it, so nothing more is saved. Put "
+                "its contents back and pass --resume, or train on the new ones with --overwrite."
+            )
+
+    @cached_property
+    def _first_look(self) -> tuple[list[MappedFile], str]:
+        return mapped_files(self._stored_arrays()), self._checksum()
+
+    def _stored_arrays(self) -> list[Array]:
+        own_test = self.test.arrays.values() if self.test.arrays is not self.train.arrays else ()
+        return [*self.train.arrays.values(), *own_test]
+
+    def _checksum(self) -> str:
+        arrays = [self.train.rows, self.validation.rows, self.test.rows, *self._stored_arrays()]
         # Fitted statistics follow from the arrays, but their last bits may differ between machines.
         target = self.preprocessing.target
         meanings = [

@@ -108,6 +108,10 @@ def note_missing(name: str, count: SupportsInt, notes: Notes) -> None:
     notes.count("Missing values in {}, filled in from the training rows", count, name)
 
 
+def note_out_of_range(name: str, count: SupportsInt, notes: Notes) -> None:
+    notes.count("Values of {} well outside the range of the training rows", count, name)
+
+
 def store_inputs(
     preprocessing: Preprocessing, parsed: Mapping[str, Parsed], notes: Notes
 ) -> dict[str, Array]:
@@ -124,6 +128,11 @@ def store_inputs(
         for number in column.numbers:
             values = dates.calendar_feature(source.values, number.part) if number.part else source.values
             numbers.append(to_stored(values, number.offset, number.unit))
+            if number.bounds:
+                low, high = number.bounds
+                note_out_of_range(
+                    column.name, np.count_nonzero((numbers[-1] < low) | (numbers[-1] > high)), notes
+                )
     arrays = {"numbers": numbers, "categories": categories}
     return {name: _side_by_side(columns) for name, columns in arrays.items() if columns}
 

@@ -1,6 +1,7 @@
-"""Image files: a folder a class, decoded once and kept as bytes."""
+"""Image files: a folder a class, decoded once and kept as bytes, or as floats if they are deeper."""
 
 import contextlib
+import dataclasses
 import os
 import warnings
 from collections import Counter
@@ -9,16 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from trainer.config import Spec
 from trainer.cores import allowed_cores
-from trainer.data import splits, targets
+from trainer.data import image_depth, splits, targets
 from trainer.data.array_files import STRETCH_BYTES, allocate
 from trainer.data.columns import match_labels
 from trainer.data.examples import Dataset, Examples, Needs
+from trainer.data.image_depth import Range
+from trainer.data.image_folders import Folder, are_split_names, find_splits
 from trainer.data.notes import Notes, listed
-from trainer.data.preprocessing import Array, Preprocessing, Shape, Target
+from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Target
 from trainer.data.sources import unreadable
 from trainer.data.tables import shares_of
 from trainer.errors import DataError
@@ -47,7 +50,8 @@ MAX_PIXELS = 120_000_000
 LONGEST_DEFAULT_SIDE = 128
 # Other formats that Pillow knows may start outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
-_SIZE_SAMPLE = 256
+_SAMPLED_IMAGES = 256
+_SAMPLED_PIXELS = 4096
 _IMAGES_A_TASK = 64
 _EXIF_ORIENTATION = 0x0112
 
@@ -97,7 +101,7 @@ def _file_labels(files: Sequence[str]) -> Array:
 
 
 @contextlib.contextmanager
-def _opened(file: str) -> Iterator[Image.Image]:
+def _opened(file: str) -> Iterator[ImageFile.ImageFile]:
     too_large = DataError(f"{file} has more than {MAX_PIXELS:,} pixels, which is the limit.")
     try:
         with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
@@ -125,52 +129,112 @@ def _pillow() -> Iterator[None]:
         yield
 
 
-def _decode(file: str, height: int, width: int) -> Image.Image:
-    """Upright, opaque, with 8 bits a channel, and stretched to the size: grey or RGB."""
+def _deep_values(file: str, image: Image.Image) -> Array:
+    values = image_depth.upright_values(image)
+    if image_depth.is_deep_grey(image):
+        return values
+    with _opened(file) as again:
+        values *= 256
+        values += image_depth.low_bytes(again)
+    return values
+
+
+def _decode(file: str, preprocessing: Preprocessing) -> tuple[Array, bool]:
+    """Upright, opaque, in the model's depth and size; and whether its values suit the model's range."""
+    (height, width, channels), pixel_range = preprocessing.array_shape, preprocessing.pixel_range
     with _opened(file) as opened:
-        # JPEG decodes faster at a fraction of its size.
-        opened.draft(None, (2 * max(height, width),) * 2)
-        opened.load()
-        ImageOps.exif_transpose(opened, in_place=True)
         image: Image.Image = opened
-        if image.mode.startswith("I") or image.mode == "F":
-            white = 1 if image.mode == "F" else 65535
-            levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / white)
-            image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+        is_deep, suits = image_depth.is_deep(opened), True
+        if is_deep and pixel_range:
+            values = _deep_values(file, opened)
+            if preprocessing.has_deep_pixels:
+                pixels = image_depth.resized(values, preprocessing.array_shape, pixel_range)
+                return pixels, image_depth.suits(pixels, pixel_range)
+            suits = image_depth.suits(values[..., :3], pixel_range)
+            own_range = pixel_range if suits else image_depth.fit_range(values[..., :3], "uint8")
+            image = image_depth.to_bytes(values, own_range)
+        elif image_depth.is_deep_grey(opened):
+            # A model that stores no range was trained on the full scale of each file's type.
+            image = image_depth.to_bytes(_deep_values(file, opened), (0, 1 if opened.mode == "F" else 65535))
+        else:
+            # JPEG decodes faster at a fraction of its size.
+            opened.draft(None, (2 * max(height, width),) * 2)
+            opened.load()
+            ImageOps.exif_transpose(opened, in_place=True)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         if image.mode not in ("L", "RGB"):
             image = image.convert("RGB")
-        return image.resize((width, height), Image.Resampling.BILINEAR)
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    if channels == 1 and image.mode != "L":
+        image = image.convert("L")
+    pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1)
+    if preprocessing.has_deep_pixels:
+        black, white = pixel_range
+        return black + pixels * ((white - black) / 255), False
+    return pixels, suits
 
 
-def decode_images(files: Sequence[str], shape: Shape, notes: Notes) -> Array:
-    height, width, channels = shape
-    pixels = allocate((len(files), *shape), "uint8")
+def decode_images(
+    files: Sequence[str], preprocessing: Preprocessing, notes: Notes, show_progress: bool = True
+) -> Array:
+    pixels = allocate((len(files), *preprocessing.array_shape), preprocessing.array_dtype)
+    suited = np.ones(len(files), bool)
 
     def decode_from(start: int) -> int:
         stop = min(start + _IMAGES_A_TASK, len(files))
         for index in range(start, stop):
-            image = _decode(files[index], height, width)
-            if channels == 1 and image.mode != "L":
-                image = image.convert("L")
-            pixels[index] = np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1)
+            pixels[index], suited[index] = _decode(files[index], preprocessing)
         return stop
 
     with _pillow():
         pool = ThreadPoolExecutor(allowed_cores())
         try:
             for done in pool.map(decode_from, range(0, len(files), _IMAGES_A_TASK)):
-                notes.progress("Decoding images", done, len(files))
+                if show_progress:
+                    notes.progress("Decoding images", done, len(files))
         finally:
             pool.shutdown(cancel_futures=True)
+    if not suited.all():
+        black, white = preprocessing.pixel_range
+        what = f"Images whose depth or range is not that of the training images ({black:g} to {white:g})"
+        notes.count(what, np.count_nonzero(~suited))
     return pixels
+
+
+def _sample(files: Sequence[str]) -> Sequence[str]:
+    return files[:: len(files) // _SAMPLED_IMAGES + 1]
+
+
+def _fit_depth(files: Sequence[str]) -> tuple[str, Range, bool]:
+    """The type that suits most of the images, the range of the deep ones, and whether all are deep grey."""
+
+    def some_pixels(file: str) -> Array:
+        with _opened(file) as image:
+            values = _deep_values(file, image)[..., :3]
+        pixels = values.reshape(-1, values.shape[-1])
+        if len(pixels) <= _SAMPLED_PIXELS:
+            return pixels
+        return pixels[np.random.default_rng(0).integers(len(pixels), size=_SAMPLED_PIXELS)]
+
+    def is_deep(file: str) -> bool:
+        with _opened(file) as image:
+            return image_depth.is_deep(image)
+
+    files = _sample(files)
+    with _pillow(), ThreadPoolExecutor(allowed_cores()) as pool:
+        deep = list(pool.map(some_pixels, filter(is_deep, files)))
+    if not deep:
+        return "uint8", BYTE_RANGE, False
+    dtype = "float32" if 2 * len(deep) > len(files) else "uint8"
+    are_grey = len(deep) == len(files) and all(pixels.shape[-1] == 1 for pixels in deep)
+    return dtype, image_depth.fit_range(np.concatenate(deep, axis=None), dtype), are_grey
 
 
 def _usual_size(files: Sequence[str]) -> tuple[int, int]:
     sizes: Counter[tuple[int, int]] = Counter()
     with _pillow():
-        for file in files[:: len(files) // _SIZE_SAMPLE + 1]:
+        for file in _sample(files):
             with _opened(file) as image:
                 is_turned = image.getexif().get(_EXIF_ORIENTATION) in (5, 6, 7, 8)
                 sizes[image.size if is_turned else (image.height, image.width)] += 1
@@ -204,6 +268,16 @@ def _store_labels(target: Target, labels: Sequence[str], folder: Path) -> Array:
     return np.array([indexes[label] for label in labels], target.dtype).reshape(len(labels), *target.shape)
 
 
+def _refuse_splits(options: Spec, root: Folder) -> None:
+    if (found := find_splits(root)) and found.is_named:
+        raise options.error(
+            f"{root.path} holds splits, not classes. Give {found.train.path} as `path`.", "path"
+        )
+    if are_split_names(root.children):
+        message = f"{root.path} holds splits, not classes. `path` must be a folder with one folder a class."
+        raise options.error(message, "path")
+
+
 def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
     if needs.target == "values":
         raise options.error(
@@ -212,12 +286,8 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     folder = Path(options.path)
     files, labels = _files_and_labels(folder, notes)
     classes = targets.sort_labels(list(set(labels)))
-    if {label.lower() for label in classes} in (
-        {"train", "test"},
-        {"train", "val"},
-        {"train", "val", "test"},
-    ):
-        raise options.error(f"{folder} holds splits, not classes. Give its train folder as `path`.", "path")
+    if not needs.resumed:
+        _refuse_splits(options, Folder.holding(folder, files))
     target = targets.class_target(str(folder), targets.LABEL, classes, needs)
     stored = _store_labels(target, labels, folder)
     shares = shares_of(split, options.test_path is not None)
@@ -226,16 +296,27 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     )
     train = splits.rows_of(parts, splits.TRAIN)
 
-    size = (options.size * 2)[:2] if options.size else _usual_size([files[row] for row in train.tolist()])
-    pixels = decode_images(files, (*size, options.channels or 3), notes)
-    if options.channels is None and _are_grey(pixels, train):
+    train_files = [files[row] for row in train.tolist()]
+    size = (options.size * 2)[:2] if options.size else _usual_size(train_files)
+    dtype, pixel_range, are_grey = _fit_depth(train_files)
+    if needs.resumed and needs.resumed.kind == "images":
+        dtype, pixel_range = needs.resumed.array_dtype, needs.resumed.pixel_range
+    shape = (*size, options.channels or (1 if are_grey else 3))
+    preprocessing = Preprocessing(
+        "images", target, array_shape=shape, array_dtype=dtype, pixel_range=pixel_range
+    )
+    pixels = decode_images(files, preprocessing, notes)
+    if options.channels is None and shape[-1] == 3 and _are_grey(pixels, train):
         # Held-out images may have colour, and must become grey as they would in prediction.
-        grey = allocate((len(files), *size, 1), "uint8")
+        preprocessing = dataclasses.replace(preprocessing, array_shape=(*size, 1))
+        grey = allocate((len(files), *size, 1), dtype)
         grey[...] = pixels[..., :1]
         for row in np.flatnonzero(parts != splits.TRAIN).tolist():
-            grey[row, ..., 0] = Image.fromarray(pixels[row]).convert("L")
+            colour = pixels[row]
+            grey[row, ..., 0] = (
+                Image.fromarray(colour).convert("L") if dtype == "uint8" else image_depth.to_grey(colour)
+            )
         pixels = grey
-    preprocessing = Preprocessing("images", target, array_shape=pixels.shape[1:], array_dtype="uint8")
     test = (
         None
         if options.test_path is None
@@ -246,8 +327,14 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     )
 
 
-def _examples(preprocessing: Preprocessing, files: Sequence[str], notes: Notes, **arrays: Array) -> Examples:
-    arrays = {"input": decode_images(files, preprocessing.array_shape, notes), **arrays}
+def _examples(
+    preprocessing: Preprocessing,
+    files: Sequence[str],
+    notes: Notes,
+    show_progress: bool = True,
+    **arrays: Array,
+) -> Examples:
+    arrays = {"input": decode_images(files, preprocessing, notes, show_progress), **arrays}
     labels = {"file": _file_labels(files)}
     return Examples(preprocessing, arrays, np.arange(len(files), dtype=np.int32), labels, origins=labels)
 
@@ -262,7 +349,8 @@ def read_image_batches(
 ) -> Iterator[Examples]:
     """Image files, and all those under folders."""
     files = [file for path in paths for file in (find_images(path, notes) if path.is_dir() else [str(path)])]
-    step = min(4096, STRETCH_BYTES // int(np.prod(preprocessing.array_shape)) + 1)
+    image_bytes = int(np.prod(preprocessing.array_shape)) * np.dtype(preprocessing.array_dtype).itemsize
+    step = min(4096, STRETCH_BYTES // image_bytes + 1)
     for start in range(0, len(files), step):
-        yield _examples(preprocessing, files[start : start + step], Notes())
+        yield _examples(preprocessing, files[start : start + step], notes, show_progress=False)
         notes.progress("Decoding images", min(start + step, len(files)), len(files))

@@ -11,7 +11,7 @@ from trainer.data import arrays, series, tables
 from trainer.data.array_files import open_array, stretches
 from trainer.data.columns import missing_numbers
 from trainer.data.examples import Examples
-from trainer.data.features import note_missing
+from trainer.data.features import note_missing, note_out_of_range
 from trainer.data.notes import Notes
 from trainer.data.numerals import BOOLEANS
 from trainer.data.preprocessing import Array, Preprocessing
@@ -70,8 +70,7 @@ def read_batches(
 
 def _image_paths(preprocessing: Preprocessing, source: Any) -> list[Path]:
     """The image files and folders that `source` names, if it does and the model takes pictures."""
-    shape = preprocessing.array_shape
-    if preprocessing.array_dtype != "uint8" or len(shape) != 3 or shape[-1] not in (1, 3):
+    if not preprocessing.takes_images:
         return []
     sources = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(item, str | os.PathLike) for item in sources):
@@ -129,12 +128,17 @@ def _clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Exam
             if not np.isfinite(numbers).all():
                 return None
             numbers = to_stored(numbers, offsets, units)
-        if not float(np.abs(numbers).max()) < LARGEST:
+        lows, highs = preprocessing.expected_ranges
+        if np.count_nonzero((numbers >= lows) & (numbers <= highs)) < numbers.size:
             if (np.abs(numbers, dtype=np.float64) >= LARGEST).any():
                 return None
             columns = (column for column in preprocessing.columns if column.numbers)
-            for column, missing in zip(columns, np.isnan(numbers).sum(axis=0).tolist(), strict=True):
-                note_missing(column.name, missing, notes)
+            numbers = numbers.astype(np.float32)
+            counts = np.array([np.isnan(numbers), (numbers < lows) | (numbers > highs)]).sum(axis=1)
+            for column, missing, outside in zip(columns, *counts.tolist(), strict=True):
+                if missing or outside:
+                    note_missing(column.name, missing, notes)
+                    note_out_of_range(column.name, outside, notes)
         stored["numbers"] = np.ascontiguousarray(numbers, np.float32)
     return Examples(preprocessing, stored, np.arange(count, dtype=np.int32))
 

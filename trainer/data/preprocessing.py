@@ -15,6 +15,9 @@ ColumnType = Literal["number", "category", "boolean", "date"]
 
 # The category index of a rare or unseen value. Known values count from 1.
 UNKNOWN = 0
+# Stored values are clipped here, well inside float32.
+LARGEST = 1e30
+BYTE_RANGE = (0.0, 255.0)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Number:
 
     The offset is 0 and the unit 1 unless float32 could not tell the values apart. The other statistics are
     in stored units. `part` names a date's calendar feature. A constant column has the deviation 0.
+    `bounds` enclose the training values with some room to spare. Values outside them are counted.
     """
 
     part: str = ""
@@ -44,6 +48,7 @@ class Number:
     levels: tuple[float, ...] = ()
     mean: float = 0.0
     deviation: float = 1.0
+    bounds: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,8 @@ class Target:
 
     Values are stored as (value - offset) / unit, and the network learns (stored - mean) / deviation. Those
     four have one entry a name, or one in all. A `relative` forecast has the last value in the mean's place.
+    With `log_units`, the network learns the signed log(1 + |stored| / log unit) of each name whose entry is
+    not 0. No prediction lies below `floors`, which are in stored units.
     """
 
     kind: TargetKind
@@ -80,6 +87,8 @@ class Target:
     means: tuple[float, ...] = (0.0,)
     deviations: tuple[float, ...] = (1.0,)
     relative: bool = False
+    log_units: tuple[float, ...] = ()
+    floors: tuple[float, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -154,6 +163,8 @@ class Preprocessing:
     """All that turns raw data into the network's input, and its output into predictions.
 
     Arrays and images have one input of `array_shape` and `array_dtype`: uint8 for images, int32 for tokens.
+    `pixel_range` holds the values of black and white in image files of more than 8 bits. A model of such
+    files takes float32, and scales it by that range.
     """
 
     kind: Literal["table", "arrays", "images", "series"]
@@ -164,11 +175,29 @@ class Preprocessing:
     array_shape: Shape = ()
     array_dtype: str = "float32"
     vocabulary_size: int = 0
+    pixel_range: tuple[float, ...] = ()
+
+    @property
+    def takes_images(self) -> bool:
+        """Whether an image file can be an input."""
+        is_pixels = self.array_dtype == "uint8" or self.kind == "images"
+        return is_pixels and self.array_shape[2:] in ((1,), (3,))
+
+    @property
+    def has_deep_pixels(self) -> bool:
+        return self.kind == "images" and self.array_dtype == "float32"
 
     @cached_property
     def numbers(self) -> tuple[Number, ...]:
         """The columns of the `numbers` array, in order."""
         return tuple(number for column in self.columns for number in column.numbers)
+
+    @cached_property
+    def expected_ranges(self) -> tuple[Array, Array]:
+        """Each number's lower bound, and its upper one."""
+        bounds = [number.bounds or (-LARGEST, LARGEST) for number in self.numbers]
+        lows, highs = np.array(bounds, np.float32).T.copy()
+        return lows, highs
 
     @cached_property
     def is_rescaled(self) -> bool:

@@ -185,7 +185,11 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
     parsed = {name: column for name, column in parsed.items() if name not in options.ignore}
     columns = tables.fit_columns(parsed, past, options, needs, notes, trend=False)
 
-    target = targets.fit_scale(target, values[past], needs)
+    # A target's `log` is for its past values, which are an input. The forecast is a change from the last.
+    encodings = [
+        "standard" if options.features.columns.get(name) == "standard" else None for name in target.names
+    ]
+    target = targets.fit_scale(target, values[past], needs, encodings)
     stored = _store_targets(target, timeline, values)
     if target.kind == "values" and needs.scale_target:
         target = _relative(target, stored, train, series.horizon)

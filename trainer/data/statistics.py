@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trainer.data.preprocessing import LARGEST as LARGEST
 from trainer.data.preprocessing import Array, Number
 
-# Stored values are clipped here, well inside float32.
-LARGEST = 1e30
 # Beyond this factor from 1, squares and reciprocals would leave float32's range.
 _SAFE_MAGNITUDE = 1e15
 # The share of a column's spread that rounding to float32 may lose.
 _TOLERATED_LOSS = 1e-4
+# How far a value may lie outside the training range before it is counted, as a fraction of that range.
+_RANGE_MARGIN = 0.1
 
 
 def storage_scale(ordered: Array) -> tuple[float, float]:
@@ -60,6 +61,8 @@ def fit_number(values: Array, encoding: str, bins: int, part: str = "") -> Numbe
     number = Number(
         part, offset, unit, fill=float(stored[middle]), missing_share=1 - len(stored) / len(values)
     )
+    if part in ("", "days"):
+        number = dataclasses.replace(number, bounds=_bounds(stored, -offset / unit))
     if stored[0] == stored[-1]:
         return dataclasses.replace(number, mean=number.fill, deviation=0.0)
     # The statistics describe what the graph sees: the column with its gaps filled.
@@ -78,6 +81,14 @@ def fit_number(values: Array, encoding: str, bins: int, part: str = "") -> Numbe
         stored = np.interp(stored, edges, ranks)
     mean, deviation = mean_and_deviation(stored)
     return dataclasses.replace(number, mean=mean, deviation=deviation)
+
+
+def _bounds(ordered: Array, zero: float) -> tuple[float, float]:
+    """With room for values that chance puts just outside, more of it for few rows, but not across zero."""
+    least, greatest = float(ordered[0]), float(ordered[-1])
+    margin = (greatest - least) * (_RANGE_MARGIN + 1 / len(ordered))
+    low = max(least - margin, zero if least >= zero else -LARGEST)
+    return low, min(greatest + margin, zero if greatest <= zero else LARGEST)
 
 
 def _edges(ordered: Array, bins: int) -> Array:

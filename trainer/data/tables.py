@@ -184,7 +184,8 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
         parts = splits.split_randomly(len(table), shares, seed, classes, groups)
     train = splits.rows_of(parts, splits.TRAIN)
 
-    target = targets.fit_scale(target, values[train], needs)
+    encodings = targets.chosen_encodings(target, options.features, needs)
+    target = targets.fit_scale(target, values[train], needs, encodings)
     # Held-out and future dates lie beyond all training dates, where a trend is pure extrapolation.
     columns = fit_columns(parsed, train, options, needs, notes, trend=not split.time)
     preprocessing = Preprocessing("table", target, columns, table_format)

@@ -6,18 +6,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from trainer.config import Spec
 from trainer.data.cells import Table, number_text
 from trainer.data.columns import Parsed, infer_type, label_key, match_labels, merge_spellings, parse_column
 from trainer.data.examples import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import BOOLEANS, are_long_codes, read_numbers
-from trainer.data.preprocessing import Array, ColumnType, TableFormat, Target
+from trainer.data.preprocessing import LARGEST, Array, ColumnType, TableFormat, Target
 from trainer.data.statistics import mean_and_deviation, storage_scale, to_stored
 from trainer.errors import DataError
 
 # With no loss given, up to this many distinct whole numbers are classes.
 FEW_CLASSES = 20
 LABEL = "label"
+# A target that is never negative is predicted no lower than this many deviations, or its least value.
+_FLOOR_FRACTION = 0.01
 
 
 def are_few_whole_numbers(distinct: Array) -> bool:
@@ -189,17 +192,75 @@ def _check_labels(table: Table, name: str, column: Parsed, notes: Notes) -> None
             raise table.error(name, column.values == code, problem)
 
 
-def fit_scale(target: Target, values: Array, needs: Needs) -> Target:
-    """The target with the scale of each column of `values`, which come from training rows."""
-    if target.kind != "values" or not needs.scale_target:
+def chosen_encodings(target: Target, features: Spec, needs: Needs) -> list[str | None]:
+    """What `features.columns` says of each target column of a table. Refuses what cannot be obeyed."""
+    for name in target.columns:
+        encoding = features.columns.get(name)
+        if encoding is None or needs.resumed:
+            continue
+        if target.kind != "values":
+            message = f"The target '{name}' holds classes, which take no encoding. Remove this entry."
+            raise features.error(message, "columns", name)
+        if encoding not in ("standard", "log"):
+            message = f"'{name}' is the target, whose encoding is standard or log, not {encoding}."
+            raise features.error(message, "columns", name)
+    return [features.columns.get(name) for name in target.columns]
+
+
+def fit_scale(target: Target, values: Array, needs: Needs, encodings: Sequence[str | None] = ()) -> Target:
+    """The target with the scale of each column of `values`, which come from training rows.
+
+    `encodings` has the one that the user chose for each column, if any.
+    """
+    if target.kind != "values":
         return target
-    scales = []
-    for column in values.T:
-        ordered = np.sort(column[~np.isnan(column)]).astype(np.float64)
-        offset, unit = storage_scale(ordered)
-        scales.append((offset, unit, *mean_and_deviation(to_stored(ordered, offset, unit))))
-    offsets, units, means, deviations = zip(*scales, strict=True)
-    return dataclasses.replace(target, offsets=offsets, units=units, means=means, deviations=deviations)
+    if resumed := resumed_scale(target, needs):
+        return resumed
+    if not needs.scale_target and "log" not in encodings:
+        return target
+    scales = [
+        _column_scale(column[~np.isnan(column)], encoding, needs.scale_target)
+        for column, encoding in zip(values.T, encodings or [None] * values.shape[1], strict=True)
+    ]
+    offsets, units, means, deviations, log_units, floors = zip(*scales, strict=True)
+    return dataclasses.replace(
+        target,
+        offsets=offsets,
+        units=units,
+        means=means,
+        deviations=deviations,
+        log_units=log_units if any(log_units) else (),
+        floors=floors if max(floors) > -LARGEST else (),
+    )
+
+
+def resumed_scale(target: Target, needs: Needs) -> Target | None:
+    """The target of the run that is resumed, if it is this one. The weights so far fit no other scale."""
+    earlier = needs.resumed.target if needs.resumed else None
+    if earlier and all(
+        getattr(earlier, key) == getattr(target, key) for key in ("kind", "names", "shape", "dtype")
+    ):
+        return earlier
+    return None
+
+
+def _column_scale(values: Array, encoding: str | None, standardize: bool) -> tuple[float, ...]:
+    """The offset, unit, mean, deviation, log unit and floor."""
+    ordered = np.sort(values).astype(np.float64)
+    offset, unit = storage_scale(ordered) if standardize else (0.0, 1.0)
+    log_unit, floor = 0.0, -LARGEST
+    if ordered[0] >= 0 and encoding != "standard" and (standardize or encoding == "log"):
+        # So close to zero that a prediction can still go well below the training values.
+        floor = float(min(ordered[0], _FLOOR_FRACTION * mean_and_deviation(ordered / unit)[1] * unit))
+    if encoding == "log":
+        offset = 0.0
+    learned = to_stored(ordered, offset, unit)
+    if encoding == "log" and (sizes := np.abs(learned[learned != 0])).size:
+        # Counted in a unit as small as the smallest values, log(1 + x) is a logarithm that also takes 0.
+        log_unit = float(np.quantile(sizes, 0.01))
+        learned = np.sign(learned) * np.log1p(np.abs(learned, dtype=np.float64) / log_unit)
+    mean, deviation = mean_and_deviation(learned) if standardize else (0.0, 1.0)
+    return offset, unit, mean, deviation, log_unit, floor if floor < 0 else (floor - offset) / unit
 
 
 def store_targets(target: Target, values: Array) -> Array:

@@ -1,15 +1,19 @@
 """The draft for a folder of images."""
 
+import shlex
 from pathlib import Path
 
-from trainer.data import Needs
+from trainer.data import Needs, Notes
+from trainer.data.image_folders import Folder, are_split_names, find_pair, find_splits
+from trainer.data.notes import listed
 from trainer.data.targets import class_target
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training
+from trainer.errors import InputError
 from trainer.layers import target_need
 
-_TRAIN_NAMES = ("train", "training")
-_TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+# Folders with no telling names are splits if one is this many times the size of the other.
+_TRAIN_TO_TEST = 1.5
 _BATCH_SIZE = 64
 # Pooling goes on until the longer side is no more than this.
 _LAST_SIDE = 8
@@ -18,7 +22,7 @@ _LAST_SIDE = 8
 def draft_images(draft: Draft) -> None:
     from trainer.data.images import survey_images
 
-    _find_splits(draft)
+    _choose_folders(draft)
     config = draft.read()
     options, loss = config.data.options, config.loss.kind if config.loss else "cross_entropy"
     with draft.observer.notes() as notes:
@@ -44,20 +48,40 @@ def draft_images(draft: Draft) -> None:
     draft.sections["optimizer"]["schedule"] = {"cosine": {}, "warmup_epochs": epochs / 20}
 
 
-def _find_splits(draft: Draft) -> None:
-    """Use the train and test folders, if that is what the folder holds."""
-    root = Path(draft.options["path"])
-    folders = {path.name.lower(): path for path in root.glob("[!._]*") if path.is_dir()}
-    train = next((folders[name] for name in _TRAIN_NAMES if name in folders), None)
-    if train is None or not set(folders) <= {*_TRAIN_NAMES, *_TEST_NAMES}:
+def _choose_folders(draft: Draft) -> None:
+    """Find the folder of classes, and the test folder if there is one, unless the user has set the path."""
+    from trainer.data.images import find_images
+
+    if any(setting.keys[0] == "data" and setting.keys[-1] == "path" for setting in draft.settings):
         return
-    draft.options["path"] = str(train)
-    # A test folder with no class folders holds images to predict, and cannot be scored.
-    tests = [folders[name] for name in _TEST_NAMES if name in folders and any(folders[name].glob("[!.]*/"))]
-    if tests:
-        draft.options["test_path"] = str(tests[0])
-    if unused := [path.name for path in folders.values() if path not in (train, *tests[:1])]:
-        draft.note(f"Folders left out: {', '.join(unused)}.")
+    given = Path(draft.options["path"])
+    root = Folder.holding(given, find_images(given, Notes())).unwrapped
+    splits = find_splits(root)
+    if_classes = f"If they are classes, pass --set data.path={shlex.quote(str(root.path))}"
+    if pair := find_pair(splits.train if splits and splits.is_named else root):
+        raise InputError(
+            f"{root.path}: {listed(pair)} look like images paired with their targets, and not like classes. "
+            "init does not draft pairs: save each side as a .npy file, and name those as `inputs` and "
+            f"`targets` under `data: arrays`. {if_classes}"
+        )
+    draft.options["path"] = str(splits.train.path if splits else root.path)
+    if splits is None:
+        if are_split_names(root.children):
+            raise InputError(f"{root.path}: holds splits, but each must hold one folder a class.")
+        return
+    if splits.test and not splits.is_named:
+        train, test = (shlex.quote(str(folder.path)) for folder in (splits.train, splits.test))
+        alike = f"{listed(list(root.children))} hold the same folders"
+        if len(splits.train.images) < _TRAIN_TO_TEST * len(splits.test.images):
+            raise InputError(
+                f"{root.path}: {alike}, and may be splits or classes. If they are splits, pass "
+                f"--set data.path={train} --set data.test_path={test}\n{if_classes}"
+            )
+        draft.note(f"{alike}, and are taken for splits. {if_classes}")
+    if splits.test:
+        draft.options["test_path"] = str(splits.test.path)
+    if splits.unused:
+        draft.note(f"Folders left out: {', '.join(splits.unused)}.")
 
 
 def _stages(height: int, width: int) -> list[object]:

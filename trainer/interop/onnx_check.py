@@ -61,7 +61,8 @@ def _made_up_array(
 ) -> tuple[dict[str, Array], Examples]:
     shape, dtype = (_ROWS, *preprocessing.array_shape), preprocessing.array_dtype
     top = {"uint8": 256, "int32": preprocessing.vocabulary_size, "float32": 1}[dtype]
-    feed = {"input": (random.random(shape) * top).astype(dtype)}
+    low, high = preprocessing.pixel_range if preprocessing.has_deep_pixels else (0, top)
+    feed = {"input": random.uniform(low, high, shape).astype(dtype)}
     return feed, Examples(preprocessing, feed, np.arange(_ROWS))
 
 

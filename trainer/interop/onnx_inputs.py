@@ -38,7 +38,10 @@ class Port:
 def input_ports(preprocessing: Preprocessing) -> dict[str, Port]:
     if preprocessing.kind in ("arrays", "images"):
         dtype = preprocessing.array_dtype
-        return {"input": Port("input", dtype, (BATCH, *preprocessing.array_shape), _MEANINGS[dtype])}
+        meaning = _MEANINGS[dtype]
+        if preprocessing.has_deep_pixels:
+            meaning = "pixels from about {:g} to {:g}, channels last".format(*preprocessing.pixel_range)
+        return {"input": Port("input", dtype, (BATCH, *preprocessing.array_shape), meaning)}
     # These have more digits than float32 can hold.
     precise = {
         column.name

@@ -11,7 +11,7 @@ import trainer
 from trainer.data.preprocessing import Preprocessing, Target
 from trainer.graph import BATCH, Shape
 from trainer.interop.onnx_inputs import Port, input_ports, stored_inputs
-from trainer.interop.onnx_nodes import OPERATOR_SETS, Nodes, value_info
+from trainer.interop.onnx_nodes import OPERATOR_SETS, Nodes, integers, value_info
 from trainer.interop.onnx_primitives import Translation
 from trainer.model import Model
 from trainer.model.predictions import Columns
@@ -65,6 +65,7 @@ def _results(
 ) -> dict[str, tuple[str, Port]]:
     target = preprocessing.target
     shape: Shape = (BATCH, *target.output_shape)
+    columns = Columns(preprocessing)
     if target.kind == "values":
         attribute, dtype = "predicted" if is_table else "output", "float32"
         if target.is_rescaled:
@@ -72,20 +73,23 @@ def _results(
         meaning = f"{', '.join(target.names)} in your units"
         if preprocessing.series.horizon > 1:
             meaning += ", for each step ahead in turn"
+        if is_table and columns.is_single:
+            value, shape = nodes.add("Squeeze", value, integers(1)), shape[:-1]
         return {attribute: (value, Port(nodes.fresh(attribute), dtype, shape, meaning))}
     if not is_table:
         return {"output": (value, Port(nodes.fresh("output"), "float32", shape, "the last layer's values"))}
 
-    columns = Columns(preprocessing)
     if columns.is_choice:
         choices, meaning = nodes.add("ArgMax", value, axis=-1, keepdims=0), "of each class"
     else:
         choices = nodes.cast(nodes.add("Greater", value, np.float32(0.5)), np.int64)
         meaning = f"of '{target.classes[1]}'" if target.classes else "of yes, for each target"
+        if columns.is_single:
+            choices = nodes.add("Squeeze", choices, integers(1))
     labels = Port(
         nodes.fresh("predicted"),
         columns.labels.dtype.name,
-        shape[:-1] if columns.is_choice else shape,
+        shape[:-1] if columns.is_choice or columns.is_single else shape,
         f"the label of {', '.join(target.names)}",
     )
     return {
@@ -103,12 +107,14 @@ def _caller_steps(preprocessing: Preprocessing) -> list[str]:
     """What `predict` does to a file, and the exported model does not."""
     steps = []
     shape, series = preprocessing.array_shape, preprocessing.series
-    if preprocessing.array_dtype == "uint8" and len(shape) == 3 and shape[2] in (1, 3):
+    if preprocessing.takes_images:
         colours = "grey" if shape[2] == 1 else "RGB"
         steps.append(
             f"Turn each image upright, lay it on white, convert it to {colours}, "
             f"and resize it bilinearly to {shape[0]} high by {shape[1]} wide."
         )
+        if preprocessing.has_deep_pixels or preprocessing.pixel_range not in ((), (0, 255)):
+            steps.append(_depth_step(preprocessing))
     if preprocessing.kind == "series":
         source = f" of one '{series.group}'" if series.group else ""
         steps.append(f"Cut windows of {series.window} consecutive rows{source}, oldest first.")
@@ -118,3 +124,12 @@ def _caller_steps(preprocessing: Preprocessing) -> list[str]:
     if preprocessing.category_columns:
         steps.append("Strip the spaces around categories, and write a whole number as 7 rather than 7.0.")
     return steps
+
+
+def _depth_step(preprocessing: Preprocessing) -> str:
+    black, white = preprocessing.pixel_range
+    if preprocessing.has_deep_pixels:
+        return (
+            f"Pass pixels as the file holds them. Spread those of an 8-bit file over {black:g} to {white:g}."
+        )
+    return f"Bring a file of more than 8 bits to 8, with {black:g} as black and {white:g} as white."

@@ -9,6 +9,7 @@ from trainer.layers.task import (
     ends_in_activation,
     input_embedding,
     loss_faults,
+    passes_input,
     target_need,
 )
 
@@ -23,6 +24,7 @@ __all__ = [
     "ends_in_activation",
     "input_embedding",
     "loss_faults",
+    "passes_input",
     "probabilities",
     "row_losses",
     "target_need",

@@ -4,6 +4,7 @@ Each encoding is a few wide operations over all columns at once, steered by cons
 not grow with the number of columns.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from trainer import graph
 from trainer.config import Spec
 from trainer.data.examples import window_steps
 from trainer.data.loading import is_augmented
-from trainer.data.preprocessing import Column, Number, Preprocessing
+from trainer.data.preprocessing import Column, Number, Preprocessing, Target
+from trainer.data.statistics import LARGEST
 from trainer.graph import BATCH, Tensor
 
 Raw = Mapping[str, Tensor]
@@ -22,6 +24,8 @@ Raw = Mapping[str, Tensor]
 _FARTHEST = 1e6
 # Narrower bins would have a reciprocal beyond float32.
 _NARROWEST = 1e-30
+# Those of a box. A target with so few columns is taken for coordinates.
+_MOST_COORDINATES = 4
 
 
 def gather(preprocessing: Preprocessing, stored: Raw, rows: Tensor) -> dict[str, Tensor]:
@@ -39,6 +43,8 @@ def encode_inputs(
     preprocessing: Preprocessing, raw: Raw, parameter: Callable[[str, tuple[int, ...]], Tensor]
 ) -> Tensor:
     """The network's input. `parameter(name, shape)` makes the trainable table of embedded columns."""
+    if preprocessing.has_deep_pixels:
+        return _deep_pixels(raw["input"], *preprocessing.pixel_range)
     if "input" in raw:
         return (
             raw["input"].cast("float") * (1 / 255) if preprocessing.array_dtype == "uint8" else raw["input"]
@@ -52,6 +58,17 @@ def encode_inputs(
     if embedded := {index: column for index, column in columns if column.embedding_size}:
         parts.append(_embed(embedded, raw["categories"], parameter))
     return graph.concat(parts, axis=-1)
+
+
+def _deep_pixels(x: Tensor, black: float, white: float) -> Tensor:
+    """From 0 to 1 within the range. Beyond it they grow as a logarithm, so a hot pixel drowns no others."""
+    scaled = graph.clip((x - black) * (1 / max(white - black, _NARROWEST)), -_FARTHEST, _FARTHEST)
+    within = graph.clip(scaled, 0, 1)
+    return within + _signed_log(scaled - within)
+
+
+def _signed_log(x: Tensor) -> Tensor:
+    return graph.log1p(graph.absolute(x)) * graph.where(x < 0, -1.0, 1.0)
 
 
 def _pick(x: Tensor, columns: Sequence[int]) -> Tensor:
@@ -89,8 +106,7 @@ def _number_features(numbers: Sequence[Number], x: Tensor) -> Tensor:
     flagged = [index for index, number in enumerate(numbers) if number.missing_share > 0]
     sources = [filled]
     if logged:
-        values = _pick(filled, logged)
-        sources.append(graph.log1p(graph.absolute(values)) * graph.where(values < 0, -1.0, 1.0))
+        sources.append(_signed_log(_pick(filled, logged)))
     if ranked:
         sources.append(_ranks([numbers[index] for index in ranked], _pick(filled, ranked)))
     if flagged:
@@ -159,57 +175,134 @@ def encode_targets(preprocessing: Preprocessing, raw: Raw) -> Tensor:
     target, stored = preprocessing.target, raw["targets"]
     if target.kind == "values":
         centre, deviation = _target_scale(preprocessing, raw)
-        return (stored.cast("float") - centre) / deviation
+        values = stored.cast("float")
+        if target.log_units:
+            is_logged, units = _log_units(target)
+            values = graph.where(
+                is_logged, _signed_log(graph.clip(values / units, -LARGEST, LARGEST)), values
+            )
+        return (values - centre) / deviation
     return stored.cast("float") * (1 / 255) if target.dtype == "uint8" else stored
 
 
 def decode_output(preprocessing: Preprocessing, raw: Raw, output: Tensor) -> Tensor:
     """A regression's output in stored units, which `Target.to_user_units` finishes. Others pass unchanged."""
-    if preprocessing.target.kind != "values":
+    target = preprocessing.target
+    if target.kind != "values":
         return output
     centre, deviation = _target_scale(preprocessing, raw)
-    return output * deviation + centre
+    values = output * deviation + centre
+    if target.log_units:
+        is_logged, units = _log_units(target)
+        sizes = (graph.exp(graph.minimum(graph.absolute(values), math.log(LARGEST))) - 1) * units
+        values = graph.where(is_logged, graph.where(values < 0, -sizes, sizes), values)
+    if not target.floors:
+        return values
+    floors = _floats(target.floors * (preprocessing.series.horizon or 1))
+    if target.relative:
+        # A series that has gone negative since training is no longer bound by its floor.
+        floors = graph.where(
+            centre < _floats(_stored_zeros(target) * preprocessing.series.horizon), -LARGEST, floors
+        )
+    return graph.maximum(values, floors)
 
 
-def augment(raw: Raw, data: Spec, key: Tensor) -> dict[str, Tensor]:
-    """The batch with its images changed at random, as `data` asks. `key` must change with each step."""
+def _stored_zeros(target: Target) -> list[float]:
+    return [-offset / unit for offset, unit in zip(target.offsets, target.units, strict=True)]
+
+
+def _log_units(target: Target) -> tuple[Tensor, Tensor]:
+    return _floats(target.log_units) > 0, _floats([unit or 1 for unit in target.log_units])
+
+
+def augment(
+    raw: Raw, data: Spec, key: Tensor, preprocessing: Preprocessing | None = None
+) -> dict[str, Tensor]:
+    """The batch with its images changed at random, as `data` asks. `key` must change with each step.
+
+    Without `preprocessing`, black is 0 in the images and in their targets.
+    """
     if not is_augmented(data):
         return dict(raw)
     options, images = data.options.augment, raw["input"]
-    height, width = images.size(1), images.size(2)
+    size = height, width = images.size(1), images.size(2)
     draws = graph.uniform(key, (BATCH, 6))
     flip, down, right, gain, top, left = (draws[:, index : index + 1] for index in range(6))
 
-    rows, columns = (
-        graph.arange(height).broadcast((BATCH, height)),
-        graph.arange(width).broadcast((BATCH, width)),
-    )
-    from_rows = rows + _whole_number(down, 2 * options.shift + 1) - options.shift
-    from_columns = columns + _whole_number(right, 2 * options.shift + 1) - options.shift
-    if options.flip:
-        from_columns = graph.where(flip < 0.5, width - 1 - from_columns, from_columns)
-    visible = _box(from_rows, from_columns, height, width)
+    has_image_target = "targets" in raw and _is_image_target(raw["targets"], size)
+    target_size = (raw["targets"].size(1), raw["targets"].size(2)) if has_image_target else size
+    # A shift is a whole number of pixels in both the image and its target: some cells of a common grid.
+    cells = [math.gcd(*sides) for sides in zip(size, target_size, strict=True)]
+    strides = [side // count for side, count in zip(size, cells, strict=True)]
+    if 0 < options.shift < max(strides):
+        raise options.error(
+            f"Targets of {target_size} can follow images of {size} only in moves of {max(strides)} pixels. "
+            f"Set shift to 0, or to at least {max(strides)}.",
+            "shift",
+        )
+    reaches = [options.shift // stride for stride in strides]
+    moves = [
+        _whole_number(draw, 2 * reach + 1) - reach for draw, reach in zip((down, right), reaches, strict=True)
+    ]
 
-    def moved(pixels: Tensor) -> Tensor:
-        return graph.take(graph.take(pixels, from_rows, axis=1, paired=1), from_columns, axis=2, paired=1)
+    def moved(pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The pixels in their new places, and which places have one."""
+        high, wide = pixels.size(1), pixels.size(2)
+        rows = _positions(high) + moves[0] * (high // cells[0])
+        columns = _positions(wide) + moves[1] * (wide // cells[1])
+        if options.flip:
+            columns = graph.where(flip < 0.5, wide - 1 - columns, columns)
+        if options.flip or options.shift:
+            pixels = graph.take(graph.take(pixels, rows, axis=1, paired=1), columns, axis=2, paired=1)
+        return pixels, _box(rows, columns, high, wide)
 
     result = dict(raw)
-    if options.flip or options.shift:
-        images = moved(images)
-        # A target that lies over the image pixel for pixel, such as a mask, moves with it.
-        if "targets" in raw and raw["targets"].shape[1:3] == (height, width):
-            result["targets"] = moved(raw["targets"])
+    images, visible = moved(images)
+    if has_image_target:
+        result["targets"], inside = moved(raw["targets"])
+        if options.shift:
+            result["targets"] = _blanked(
+                result["targets"], inside, preprocessing.target if preprocessing else None
+            )
     if options.cutout:
         half = options.cutout // 2
-        hole_rows, hole_columns = rows - _whole_number(top, height), columns - _whole_number(left, width)
+        hole_rows = _positions(height) - _whole_number(top, height)
+        hole_columns = _positions(width) - _whole_number(left, width)
         visible = visible & ~_box(hole_rows + half, hole_columns + half, options.cutout, options.cutout)
+    black = preprocessing.pixel_range[0] if preprocessing and preprocessing.has_deep_pixels else 0
     pixels = images.cast("float")
     if options.brightness:
-        pixels = pixels * (1 + (2 * gain - 1) * options.brightness)[:, :, None, None]
+        factor = (1 + (2 * gain - 1) * options.brightness)[:, :, None, None]
+        pixels = (pixels - black) * factor + black if black else pixels * factor
         if images.dtype == "byte":
             pixels = graph.minimum(pixels, 255)
-    result["input"] = graph.where(visible[..., None], pixels, 0)
+    result["input"] = graph.where(visible[..., None], pixels, black)
     return result
+
+
+def _is_image_target(targets: Tensor, size: tuple[int, int]) -> bool:
+    """Whether a target lies over its image, at any scale. A list of points or of boxes does not."""
+    if targets.ndim != 3:
+        return targets.ndim > 3
+    height, width = targets.size(1), targets.size(2)
+    is_in_proportion = height * size[1] == width * size[0]
+    if is_in_proportion and (targets.dtype == "int" or width >= min(size[1], _MOST_COORDINATES)):
+        return True
+    return height > 1 and width > _MOST_COORDINATES
+
+
+def _blanked(targets: Tensor, inside: Tensor, target: Target | None) -> Tensor:
+    """Where a shift leaves the image black, the target is class 0, or what the network learns as 0."""
+    if target and target.kind == "soft_labels":
+        return targets
+    inside = inside.reshape(*inside.shape, *[1] * (targets.ndim - 3))
+    if targets.dtype == "int":
+        return graph.where(inside, targets, 0)
+    return graph.where(inside, targets.cast("float"), target.means[0] if target else 0.0)
+
+
+def _positions(count: int) -> Tensor:
+    return graph.arange(count).broadcast((BATCH, count))
 
 
 def _whole_number(draw: Tensor, count: int) -> Tensor:

@@ -82,9 +82,9 @@ class Network:
             name, Weight(graph.weight(name, shape), unit_rows, self._seed)
         ).variable
 
-    def build(self, x: Tensor, step: Tensor | None = None) -> Forward:
+    def build(self, x: Tensor, step: Tensor | None = None, least_momentum: Tensor | None = None) -> Forward:
         """The graph for prediction or, given the int32 step counter, for training. Raises every fault."""
-        build = Build(self.weights, self._seed, step, self._batch_size)
+        build = Build(self.weights, self._seed, step, self._batch_size, least_momentum)
         output, _ = self._run(x, build)
         if output is None:
             raise self._layers[-1].error("With no data to infer them from, every size must be given.")
@@ -94,7 +94,16 @@ class Network:
         """A line for each layer. Raises every fault that can be found, even if the input is not known."""
         return self._run(x, Build(self.weights, self._seed, None, self._batch_size))[1]
 
-    def _run(self, x: Tensor | None, build: Build) -> tuple[Tensor | None, list[LayerSummary]]:
+    def output_shape(self, x: Tensor) -> tuple[int, ...] | None:
+        """What the layers give, whether or not that fits the target. None if they have another fault."""
+        try:
+            return self._run(x, Build(self.weights, self._seed, None, None), must_fit=False)[1][-1].shape
+        except ConfigError:
+            return None
+
+    def _run(
+        self, x: Tensor | None, build: Build, must_fit: bool = True
+    ) -> tuple[Tensor | None, list[LayerSummary]]:
         faults = [*self._wiring.faults, *self._initializer_faults()]
         # A layer whose output is not known is absent, and what follows it is checked as far as it can be.
         outputs = {} if x is None else {INPUT: x}
@@ -118,7 +127,7 @@ class Network:
                 faults += found
             lines.append(LayerSummary(node.name, node.kind, shape, count, node.frozen))
         output = outputs.get(lines[-1].name) if lines else x
-        if output is not None and lines:
+        if output is not None and lines and must_fit:
             faults += self._output_faults(output)
         if faults:
             raise ConfigError(*faults)
@@ -198,7 +207,12 @@ class Network:
         if self._target is None or output.shape[1:] == (wanted := self._target.output_shape):
             return
         target, culprit, fix = self._target, self._wiring.nodes[-1].spec, ""
-        if output.ndim - 1 > len(wanted):
+        if target.kind != "classes" and output.shape[1:-1] == wanted and math.prod(wanted) > 1:
+            fix = (
+                " For a class at each place, give whole numbers and set loss: cross_entropy."
+                " For a number at each place, save the targets with a last axis of length 1."
+            )
+        elif output.ndim - 1 > len(wanted):
             fix = " Add a flatten or a global_pool before the last linear layer."
         elif output.ndim - 1 < len(wanted):
             fix = " Add a reshape, or set return_sequence on a recurrent layer."

@@ -22,7 +22,10 @@ def batch_norm(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     count = graph.row_count().cast("float") * graph.fixed_size(x.shape[:-1])
     mean, variance = _channel_moments(x)
     # A lone value says nothing about the spread, so it leaves the statistics as they are.
-    momentum = graph.where(count > 1, config.momentum, 0.0)
+    least = scope.build.least_momentum
+    momentum = graph.where(
+        count > 1, config.momentum if least is None else graph.maximum(least, config.momentum), 0.0
+    )
     unbiased = variance * (count / graph.maximum(count - 1, 1))
     for running, seen in ((running_mean, mean), (running_variance, unbiased)):
         latest = scope.build.updates.get(running, running)

@@ -36,12 +36,16 @@ class Weight:
 
 @dataclass
 class Build:
-    """What all layers share while a network's graph is made. `step` is None for prediction."""
+    """What all layers share while a network's graph is made. `step` is None for prediction.
+
+    `least_momentum` is the smallest fraction of a running statistic that this step's batch may make up.
+    """
 
     weights: dict[str, Weight]
     seed: int
     step: Tensor | None
     batch_size: int | None
+    least_momentum: Tensor | None = None
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
     draws: int = 0
 

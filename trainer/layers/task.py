@@ -17,6 +17,19 @@ _NEEDS: dict[str, TargetKind] = {
 }
 _BOUNDED = ("relu", "clipped_relu", "leaky_relu", "gelu", "silu", "tanh", "sigmoid", "softmax", "log_softmax")
 _REARRANGING = ("flatten", "reshape", "permute")
+_CARRYING = (
+    *_REARRANGING,
+    "add",
+    "residual",
+    "multiply",
+    "upsample",
+    "pixel_shuffle",
+    "average_pool",
+    "max_pool",
+    "dropout",
+    "relu",
+    "clipped_relu",
+)
 
 
 def target_need(loss: Spec | None, layers: Sequence[Spec]) -> TargetKind | Literal["infer"]:
@@ -35,6 +48,15 @@ def input_embedding(layers: Sequence[Spec]) -> Spec | None:
 def ends_in_activation(layers: Sequence[Spec]) -> bool:
     """Whether the output has a limited range, which a standardized target could fall outside."""
     return _ending(layers) in _BOUNDED
+
+
+def passes_input(layers: Sequence[Spec]) -> bool:
+    """Whether a skip connection takes the input to the output, with no weights on its way to rescale it."""
+    nodes, carriers = Wiring(layers).nodes, {INPUT}
+    for node in nodes:
+        if node.kind in _CARRYING and carriers.intersection(node.inputs):
+            carriers.add(node.name)
+    return bool(nodes) and nodes[-1].name in carriers
 
 
 def default_loss(layers: Sequence[Spec], target: Target) -> Spec:

@@ -15,7 +15,7 @@ class Predictions(dict[str, Array]):
     """Columns by name, as `trainer predict` writes them. The attributes hold the same as whole arrays."""
 
     predicted: Array
-    """Labels, or values in the user's units."""
+    """Labels, or values in the user's units. With one an example, its shape is (examples,)."""
     probabilities: Array | None
     """For classifiers: of each class along the last axis, or of "yes" for each yes/no target."""
     output: Array
@@ -48,6 +48,7 @@ class Columns:
         self.labels = _as_labels(target.classes or ("0", "1"))
         self.is_choice = target.kind in ("classes", "soft_labels")
         width = math.prod(target.output_shape[:-1] if self.is_choice else target.output_shape)
+        self.is_single = not self.is_choice and target.shape == (1,)
         # A forecast takes a row for each step ahead.
         width //= preprocessing.series.horizon or 1
         names = list(target.names)
@@ -76,7 +77,10 @@ class Columns:
             result.output = output
             result.probabilities = estimates
         names = self.predicted_names
-        result.update(zip(names, result.predicted.reshape(-1, len(names)).T, strict=True))
+        if self.is_single:
+            result.predicted = result[names[0]] = result.predicted[:, 0]
+        else:
+            result.update(zip(names, result.predicted.reshape(-1, len(names)).T, strict=True))
         if shown := self.probability_names:
             if self.has_two_sides:
                 estimates = np.stack([1 - estimates, estimates], -1)

@@ -112,6 +112,7 @@ class Loop:
         label = f"epoch {len(self.history) + 1}/{self.training.epochs}"
         self.shuffle.run()
         while done < step.steps_per_epoch:
+            self.plan.dataset.check_unchanged()
             if done < full_batches:
                 done += self._run_stretch(full_batches - done)
             else:
@@ -185,6 +186,7 @@ class Loop:
             copy_values(values, self.best_weights[name])
 
     def _save(self) -> None:
+        self.plan.dataset.check_unchanged()
         weights = self._finite(self.weights)
         best = self.best_weights or self._weights_to_keep()
         self.ranks.by_leader(lambda: self._write_checkpoint(weights, best))
@@ -216,6 +218,7 @@ class Loop:
         self.history_written_at = time.monotonic()
 
     def _diverged(self, what: str) -> TrainingError:
+        self.plan.dataset.check_unchanged()
         if self.best_weights:
             self.ranks.by_leader(lambda: self._write_best(self.best_weights))
         kept = f" The last good weights are in {self.folder.model}." if self.folder.model.exists() else ""

@@ -11,8 +11,8 @@ from trainer import graph
 from trainer.backends import check_backend
 from trainer.config import Spec
 from trainer.config.loader import Reading
-from trainer.data import Dataset, Needs, Notes, check_options, declared_input_shape, load_dataset
-from trainer.data.preprocessing import Column
+from trainer.data import Dataset, Needs, check_options, declared_input_shape
+from trainer.data.preprocessing import Column, Preprocessing
 from trainer.errors import ConfigError, InputError
 from trainer.layers import (
     LayerSummary,
@@ -22,6 +22,7 @@ from trainer.layers import (
     ends_in_activation,
     input_embedding,
     loss_faults,
+    passes_input,
     target_need,
 )
 from trainer.model.definition import Definition, network_input
@@ -32,6 +33,7 @@ from trainer.parallel import Ranks
 from trainer.training import metrics
 from trainer.training.memory import shortage
 from trainer.training.optimizers import optimizer_faults
+from trainer.training.output_classes import load_for_layers
 from trainer.training.positive import positive_class
 from trainer.training.start import borrowed_weights, earlier_columns
 from trainer.training.step import Step, build_step
@@ -157,7 +159,7 @@ def make_plan(
     dataset, loss = None, config.loss if reading.is_sound("loss") else None
     if checks.data_options_are_sound():
         with checks.collecting("data"):
-            dataset, loss = _load(config, loss, reading.sound_layers, columns, observer)
+            dataset, loss = _load(config, loss, reading.sound_layers, columns, resumed, observer)
     network, summary = checks.network(loss, dataset)
     checks.early_stopping(dataset)
     with checks.collecting("backend"):
@@ -194,6 +196,7 @@ class _Choices(NamedTuple):
 
     group_duplicates: bool
     positive: str
+    preprocessing: Preprocessing
 
 
 def _earlier_choices(checkpoint: Path | None) -> _Choices | None:
@@ -202,11 +205,19 @@ def _earlier_choices(checkpoint: Path | None) -> _Choices | None:
     stored = read_file(checkpoint)
     if stored.checkpoint is None:
         return None
-    return _Choices(stored.checkpoint.config.split.group_duplicates, stored.definition.positive)
+    definition = Definition.from_spec(stored.definition)
+    return _Choices(
+        stored.checkpoint.config.split.group_duplicates, definition.positive, definition.preprocessing
+    )
 
 
 def _load(
-    config: Spec, loss: Spec | None, layers: Sequence[Spec], columns: tuple[Column, ...], observer: Observer
+    config: Spec,
+    loss: Spec | None,
+    layers: Sequence[Spec],
+    columns: tuple[Column, ...],
+    resumed: _Choices | None,
+    observer: Observer,
 ) -> tuple[Dataset, Spec]:
     embedding = input_embedding(layers)
     needs = Needs(
@@ -215,12 +226,13 @@ def _load(
         vocabulary_size=embedding.vocabulary_size if embedding else None,
         scale_target=not ends_in_activation(layers),
         earlier_columns=columns,
+        resumed=resumed.preprocessing if resumed else None,
+        passes_input=passes_input(layers),
     )
-    notes = Notes(observer.progress)
-    dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
+    dataset, notes = load_for_layers(config, needs, layers, observer.progress)
     if loss is None:
         loss = default_loss(layers, dataset.preprocessing.target)
         if loss.kind == "binary_cross_entropy" and dataset.preprocessing.target.kind == "classes":
-            return _load(config, loss, layers, columns, observer)
+            return _load(config, loss, layers, columns, resumed, observer)
     observer.pass_on(notes)
     return dataclasses.replace(dataset, notes=tuple(notes)), loss

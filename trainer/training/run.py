@@ -105,6 +105,7 @@ def train(
             )
         splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
+        plan.dataset.check_unchanged()
         _write_report(loop, scores)
         ranks.by_leader(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
         run = ranks.by_leader(lambda: _finished(plan, folder, loop.history))

@@ -35,13 +35,14 @@ class Step:
     loss_total: Tensor
     """The sum of the weighted losses of this epoch's rows so far."""
     loss_weight: Tensor
+    statistics_state: tuple[Tensor, ...]
     optimizer: Optimizer
     average: WeightAverage
 
     @property
     def state(self) -> dict[str, Tensor]:
         """The variables that, with the weights, fix all later steps. They start as zeros."""
-        own = (self.counter, self.loss_total, self.loss_weight)
+        own = (self.counter, self.loss_total, self.loss_weight, *self.statistics_state)
         return {variable.name: variable for variable in own} | self.optimizer.state | self.average.state
 
     def compile(self, backend: Backend) -> tuple[Program, Program]:
@@ -72,8 +73,14 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
         gather(preprocessing, stored, batch_rows),
         config.data,
         graph.random_key(config.seed, counter, _AUGMENTING),
+        preprocessing,
     )
-    forward = network.build(encode_inputs(preprocessing, raw, network.parameter), counter)
+    # Running statistics begin as the plain mean of the batches so far, so that their initial values count for
+    # nothing: the least momentum is 1, 1/2, 1/3... It stays 0 in a run whose checkpoint lacks the variable.
+    next_momentum = graph.variable("least_momentum")
+    least_momentum = graph.where(counter > 0, next_momentum, 1.0)
+    forward = network.build(encode_inputs(preprocessing, raw, network.parameter), counter, least_momentum)
+    warm_up = {next_momentum: least_momentum / (1 + least_momentum)} if forward.updates else {}
     with graph.labelled("loss"):
         losses = row_losses(
             config.loss, forward.output, encode_targets(preprocessing, raw), raw.get("weights")
@@ -84,7 +91,7 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
         optimizer = Optimizer(config.optimizer, loss, network.trainable, counter, steps_per_epoch, epochs)
 
     loss_total, loss_weight = graph.variable("loss_total"), graph.variable("loss_weight")
-    updates = {counter: counter + 1, **forward.updates, **optimizer.updates}
+    updates = {counter: counter + 1, **forward.updates, **warm_up, **optimizer.updates}
     average = WeightAverage(network, updates, counter, config.training.average_epochs * steps_per_epoch)
     updates |= average.updates
     for variable, added in ((loss_total, losses.total()), (loss_weight, losses.total_weight())):
@@ -99,6 +106,7 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
         counter=counter,
         loss_total=loss_total,
         loss_weight=loss_weight,
+        statistics_state=tuple(warm_up),
         optimizer=optimizer,
         average=average,
     )

@@ -26,7 +26,7 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
     wrong = np.flatnonzero((outcomes.actual != outcomes.predicted).any(axis=1))
     if not len(wrong):
         return card("Worst mistakes", f"Every {outcomes.split} example is predicted correctly.", wide=True)
-    are_pictures = preprocessing.array_dtype == "uint8" and preprocessing.array_shape[2:] in ((1,), (3,))
+    are_pictures = preprocessing.takes_images
     worst = wrong[np.argsort(-outcomes.losses[wrong], kind="stable")]
     worst = worst[: _MAX_PICTURES if are_pictures else _MAX_ROWS].tolist()
     hint = f"The {outcomes.split} examples with the highest loss."
@@ -38,7 +38,9 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
     descriptions = [_describe(outcomes, example) for example in worst]
     rows = examples.rows[worst].tolist()
     if are_pictures:
-        pictures = map(_picture, examples.arrays["input"][rows], descriptions)
+        black, white = preprocessing.pixel_range if preprocessing.has_deep_pixels else (0, 255)
+        levels = (examples.arrays["input"][rows].clip(black, white) - black) * (255 / (white - black))
+        pictures = map(_picture, levels.round().astype(np.uint8), descriptions)
         return card("Worst mistakes", hint, tag("div.gallery", *pictures), wide=True)
     # A window has many values in each column.
     columns = preprocessing.columns[:_MAX_COLUMNS] if preprocessing.kind == "table" else ()

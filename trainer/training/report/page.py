@@ -81,7 +81,7 @@ def _task(plan: Plan) -> str:
         subject += f" ({len(target.classes):,} classes)"
     if preprocessing.kind == "series":
         return f"Forecasts {subject}, {series.horizon} ahead, from the last {series.window:,} steps"
-    kind = "images" if preprocessing.array_dtype == "uint8" else "arrays"
+    kind = "images" if preprocessing.array_dtype == "uint8" or preprocessing.takes_images else "arrays"
     source = f"{kind} of shape {shape_text(preprocessing.array_shape)}"
     if count := len(preprocessing.columns):
         source = f"{count:,} columns" if count > 1 else "one column"

@@ -1,0 +1,139 @@
+"""What the folders in a folder of images are: classes, splits, or inputs paired with targets."""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+# In the order in which they are chosen for scoring.
+_HELD_OUT_WORDS = ("test", "testing", "eval", "evaluation", "holdout", "val", "valid", "validation", "dev")
+_TRAIN_WORDS = ("train", "training")
+_SPLIT_WORDS = frozenset(_TRAIN_WORDS + _HELD_OUT_WORDS)
+_INPUT_NAME = re.compile(r"\b(image|img|input|original|frame|photo|raw|rgb|source)s?\b|^jpegimages$")
+_TARGET_NAME = re.compile(
+    r"\b(mask|label|annotation|target|output|gt|ground ?truth|seg|segmentation|trimap|depth|matte)s?\b"
+)
+# So few equal names can be chance.
+_FEWEST_PAIRS = 8
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder, and the steps from it to each image under it."""
+
+    path: Path
+    images: Sequence[Sequence[str]]
+
+    @staticmethod
+    def holding(path: Path, files: Sequence[str]) -> "Folder":
+        start = len(os.path.join(path, ""))
+        return Folder(path, [file[start:].split(os.sep) for file in files])
+
+    @cached_property
+    def children(self) -> dict[str, "Folder"]:
+        images = defaultdict(list)
+        for name, *rest in self.images:
+            if rest:
+                images[name].append(rest)
+        return {name: Folder(self.path / name, inside) for name, inside in images.items()}
+
+    @cached_property
+    def unwrapped(self) -> "Folder":
+        """Without the lone folders that unpacking an archive leaves, as in seg_train/seg_train/cat."""
+        folder = self
+        while len(folder.children) == 1 and (child := next(iter(folder.children.values()))).children:
+            folder = child
+        return folder
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`test` is a folder that can be scored. `is_named` is false where only the sizes tell which is which."""
+
+    train: Folder
+    test: Folder | None
+    unused: list[str]
+    is_named: bool
+
+
+def are_split_names(names: Collection[str]) -> bool:
+    """As train and test are, or training_set and test_set, but not train and truck."""
+    words = [set(_words(name)) for name in names]
+    return (
+        all(each & _SPLIT_WORDS for each in words)
+        and len({frozenset(each - _SPLIT_WORDS) for each in words}) == 1
+        and len({frozenset(each) for each in words}) > 1
+    )
+
+
+def find_splits(root: Folder) -> Splits | None:
+    """Splits hold the same class folders. Their names, or else their sizes, tell which is for training."""
+    folders = {name: folder.unwrapped for name, folder in root.children.items()}
+    by_size = sorted(folders, key=lambda name: -len(folders[name].images))
+    held_out = [name for word in _HELD_OUT_WORDS for name in by_size if word in _words(name)]
+    trains = [name for name in by_size if set(_words(name)) & set(_TRAIN_WORDS) and name not in held_out]
+    is_named = bool(trains and held_out)
+    train = (trains if is_named else by_size or [""])[0]
+    classes = set(folders[train].children) if train else set()
+    if len(classes) < 2 or are_split_names(classes):
+        return None
+    others = [name for name in dict.fromkeys(held_out + by_size) if name != train]
+    # A folder with no class folders holds images to predict, and cannot be scored.
+    scored = [name for name in others if folders[name].children.keys() & classes]
+    if not is_named:
+        are_alike = all(folders[name].children.keys() <= classes for name in scored)
+        if not (scored and scored == others and are_alike and len(others) <= 2):
+            return None
+    test = folders[scored[0]] if scored else None
+    return Splits(folders[train], test, [name for name in others if name not in scored[:1]], is_named)
+
+
+def find_pair(root: Folder) -> tuple[str, str] | None:
+    """Two folders, in `root` or in each of its folders, that hold inputs and their targets."""
+    if len(root.children) <= 4:
+        for (first, one), (second, other) in itertools.permutations(root.children.items(), 2):
+            if _are_paired(first, one, second, other):
+                return first, second
+    inner = (
+        set.intersection(*(set(child.children) for child in root.children.values())) if root.children else ()
+    )
+    pairs = itertools.permutations(sorted(inner) if len(inner) <= 4 else (), 2)
+    return next((pair for pair in pairs if _is_input(pair[0]) and _target_word(pair[1])), None)
+
+
+def _is_input(name: str) -> bool:
+    return bool(_INPUT_NAME.search(" ".join(_words(name)))) and not _target_word(name)
+
+
+def _target_word(name: str) -> str:
+    match = _TARGET_NAME.search(" ".join(_words(name)))
+    return match[1] if match else ""
+
+
+def _are_paired(input_name: str, inputs: Folder, target_name: str, targets: Folder) -> bool:
+    # with_mask and without_mask are classes.
+    if (word := _target_word(target_name)) and word in input_name.lower():
+        return False
+    if word and _is_input(input_name):
+        return True
+    stems = _stems(inputs)
+    if 10 * len(stems & _stems(targets)) < 9 * max(len(inputs.images), len(targets.images)):
+        return False
+    # Each class often counts its own files from 0 or 1, so such names prove nothing.
+    numbers = [int(digits[-1]) for stem in stems if (digits := re.findall(r"\d{1,18}", stem))]
+    are_counted = len(numbers) == len(stems) and max(numbers) <= 2 * len(stems)
+    return len(stems) >= _FEWEST_PAIRS and not are_counted
+
+
+def _stems(folder: Folder) -> set[str]:
+    """The names of the files, of which 7.jpg and 7_mask.png are the same."""
+    paths = (os.path.splitext("/".join(steps))[0] for steps in folder.images)
+    return {re.sub(r"[-_ ](mask|gt|seg|segmentation|label)$", "", path.lower()) for path in paths}

@@ -1,0 +1,47 @@
+"""Noticing that a memory-mapped file is written to, which changes the arrays that a run is reading."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from trainer.data.preprocessing import Array
+
+
+class MappedFile:
+    """A file under an array, and how it last looked."""
+
+    def __init__(self, mapped: np.memmap[Any, Any]) -> None:
+        self.path = str(mapped.filename)
+        self._mapping: Any = mapped.base
+        self._stamp = self._current_stamp()
+
+    def was_touched(self) -> bool:
+        """Since the last call. Its contents may still be the same."""
+        earlier, self._stamp = self._stamp, self._current_stamp()
+        return earlier != self._stamp
+
+    @property
+    def is_truncated(self) -> bool:
+        """Reading past the file's new end would kill the process."""
+        return bool(self._mapping.size() < len(self._mapping))
+
+    def _current_stamp(self) -> tuple[int, ...]:
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            # A mapping outlives its file's name.
+            return ()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def mapped_files(arrays: Iterable[Array]) -> list[MappedFile]:
+    files = []
+    for array in arrays:
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        # Our own temporary files have no name.
+        if isinstance(array, np.memmap) and array.filename:
+            files.append(MappedFile(array))
+    return files
