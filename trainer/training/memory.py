@@ -22,7 +22,9 @@ from trainer.training.step import Step
 
 _MIB = 2**20
 # What a run adds besides its tensors: LLVM at work, the machine code, and the report.
-_OVERHEAD = 128 * _MIB
+_OVERHEAD, _MPI_OVERHEAD = 160 * _MIB, 64 * _MIB
+# These allowances are generous, so a network that is small beside them is never refused.
+_LEAST_ROOM = 64 * _MIB
 # Address space that is reserved and hardly used: LLVM's library, and each thread's stack and malloc arena.
 _LIBRARY_ADDRESSES, _THREAD_ADDRESSES = 192 * _MIB, 72 * _MIB
 _PROC, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
@@ -47,8 +49,8 @@ def shortage(
 ) -> str | None:
     """What to tell the user if the run would not fit."""
     threads = threads or max(allowed_cores() // ranks.count_on_host, 1)
-    limit = min(_limits(threads, ranks.count_on_host), key=lambda limit: limit.size - limit.taken)
-    room = limit.size - limit.taken
+    limit = min(_limits(threads, ranks), key=lambda limit: limit.size - limit.taken)
+    room = max(limit.size - limit.taken, _LEAST_ROOM)
     needed = _variable_bytes(backend, network, step, validates=len(dataset.validation) > 0)
     amount = "over"
     if needed <= room:
@@ -62,7 +64,9 @@ def shortage(
         if needed <= room:
             return None
         amount = "about"
-    rest = f", of which the program and data take {_gib(limit.taken)}" * (needed <= limit.size)
+    rest = f", of which the data, the program and its threads take {_gib(limit.taken)}" * (
+        needed <= limit.size
+    )
     return (
         f"Training needs {amount} {_gib(needed)} of memory, and {limit.name} {_gib(limit.size)}{rest}. "
         "Use smaller layers or a smaller batch_size."
@@ -83,8 +87,8 @@ def _variable_bytes(backend: str, network: Network, step: Step, validates: bool)
     if backend != "native" or (validates and step.average.state):
         # A tensor on its way to or from a device, or changing places with its mean.
         needed += largest
-    # A weight's first values are drawn beside it, before there is any other state.
-    return max(needed, _bytes(weights) + largest)
+    # A weight's first values are drawn and then scaled beside it, before there is any other state.
+    return max(needed, _bytes(weights) + 2 * largest)
 
 
 def _bytes(tensors: Iterable[Tensor], rows: int = 1) -> int:
@@ -108,20 +112,21 @@ def _workspace(backend: str, threads: int, computation: Computation, capacity: i
     return memory_needed(computation, capacity) - _bytes(computation.updates)
 
 
-def _limits(threads: int, ranks_on_host: int) -> Iterator[Limit]:
+def _limits(threads: int, ranks: Ranks) -> Iterator[Limit]:
     status = ""
     with contextlib.suppress(OSError):
         status = (_PROC / "status").read_text()
     used = {name: 1024 * int(size) for name, size in re.findall(r"(\w+):\s*(\d+) kB", status)}
+    overhead, ranks_on_host = _OVERHEAD + _MPI_OVERHEAD * (ranks.count > 1), ranks.count_on_host
     # Pages of mapped files are left out, since the system drops them when it needs the room.
-    resident = used.get("RssAnon", 0) + _OVERHEAD
+    resident = used.get("RssAnon", 0) + overhead
     each = f", for each of {ranks_on_host} ranks," * (ranks_on_host > 1)
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     yield Limit(f"this machine has{each}", machine // ranks_on_host, resident)
     for size in _cgroup_limits():
         yield Limit(f"its container or job allows{each}", size // ranks_on_host, resident)
     # The compiler has a thread of its own.
-    reserved = _OVERHEAD + (threads + 1) * _THREAD_ADDRESSES
+    reserved = overhead + (threads + 1) * _THREAD_ADDRESSES
     for kind, option, taken in (
         (resource.RLIMIT_AS, "-v", used.get("VmSize", 0) + reserved + _LIBRARY_ADDRESSES),
         (resource.RLIMIT_DATA, "-d", used.get("VmData", 0) + reserved),
