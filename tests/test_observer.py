@@ -9,7 +9,7 @@ import pytest
 
 import trainer
 from trainer.data import Notes
-from trainer.formatting import number
+from trainer.formatting import in_full, number
 
 SUMMARY = (
     "Missing values in 5 columns, filled in from the training rows: 15 (5 in 'e', 4 in 'd', 3 in 'c', ...)."
@@ -67,6 +67,10 @@ def test_an_observer_or_notes_take_the_place_of_python_warnings(config):
     assert all(any(line.startswith(start) for line in heard) for start in ("Warning: Column", "Training"))
     model.predict("d.csv", notes=notes)
     assert DETAIL in list(notes)
+
+
+def test_a_value_in_a_message_has_all_its_digits_and_no_more():
+    assert [in_full(np.float32(value)) for value in (1528483.5, 0.3, 2e7)] == ["1528483.5", "0.3", "20000000"]
 
 
 def test_braces_in_a_columns_name_stay_text():

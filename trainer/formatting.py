@@ -1,7 +1,7 @@
 """Numbers, shapes and layers as the terminal and the report show them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 # As in Python's repr: past this size, even a double has no digits left to write out.
 EXPONENT_FROM = 1e16
@@ -14,6 +14,11 @@ def number(value: float | None) -> str:
     if isinstance(value, int) or 1e4 <= abs(value) < EXPONENT_FROM:
         return f"{value:,.0f}"
     return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:#.4g}"
+
+
+def in_full(value: SupportsFloat) -> str:
+    """A value of the user's data with all its digits, and for a float32 no more than it has."""
+    return repr(float(str(value))).removesuffix(".0")
 
 
 def shape_text(shape: Sequence[object] | None) -> str:

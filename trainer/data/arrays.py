@@ -18,6 +18,7 @@ from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Shape, 
 from trainer.data.statistics import LARGEST, to_stored
 from trainer.data.tables import scale_weights, shares_of
 from trainer.errors import DataError
+from trainer.formatting import in_full
 
 MAX_VOCABULARY = 2**31 - 1
 # The most target values from which a scale is fitted.
@@ -219,7 +220,8 @@ def _choose_target(labels: Array, name: str, needs: Needs) -> Target:
     elif not is_text and targets.are_continuous(distinct.astype(np.float64), labels.size):
         raise DataError(
             f"The loss needs classes, but {name} is continuous, with {len(distinct):,} values from "
-            f"{distinct[0]:g} to {distinct[-1]:g}. Use mean_squared_error, or cross_entropy for soft labels."
+            f"{in_full(distinct[0])} to {in_full(distinct[-1])}. "
+            "Use mean_squared_error, or cross_entropy for soft labels."
         )
     target = targets.class_target(
         name, targets.LABEL, _label_texts(distinct), dataclasses.replace(needs, target=kind)

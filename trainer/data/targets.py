@@ -15,6 +15,7 @@ from trainer.data.numerals import BOOLEANS, are_long_codes, read_numbers
 from trainer.data.preprocessing import LARGEST, Array, ColumnType, TableFormat, Target
 from trainer.data.statistics import mean_and_deviation, storage_scale, to_stored
 from trainer.errors import DataError
+from trainer.formatting import in_full
 
 # With no loss given, up to this many distinct whole numbers are classes.
 FEW_CLASSES = 20
@@ -81,8 +82,8 @@ def choose_target(
         if are_continuous(distinct, len(known)):
             raise DataError(
                 f"{table.source}: the loss needs classes, but the target '{name}' is continuous, with "
-                f"{len(distinct):,} values from {distinct[0]:g} to {distinct[-1]:g}. Use mean_squared_error, "
-                f"or if they are classes, set `types: {{{name}: category}}`."
+                f"{len(distinct):,} values from {in_full(distinct[0])} to {in_full(distinct[-1])}. "
+                f"Use mean_squared_error, or if they are classes, set `types: {{{name}: category}}`."
             )
     elif name not in types and len(distinct) > max(FEW_CLASSES, len(known) / 2):
         raise DataError(

@@ -43,7 +43,7 @@ def other_spacing(times: Array, continues: Array, series: Series) -> tuple[str, 
 
 def _in_words(distance: float, series: Series) -> str:
     if series.step_unit == "number":
-        return f"{distance:g}"
+        return f"{distance:.12g}"
     units = {"day": DAY, "hour": 3600, "minute": 60}
     unit = next((name for name, seconds in units.items() if distance >= seconds), "second")
     count = f"{distance / units.get(unit, 1):.3g}"

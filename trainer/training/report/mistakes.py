@@ -11,7 +11,7 @@ from trainer.data import Examples
 from trainer.data.dates import DAY, date_texts
 from trainer.data.preprocessing import Array, Column
 from trainer.data.times import time_labels
-from trainer.formatting import number
+from trainer.formatting import in_full, number
 from trainer.training.report.markup import card, shortened, table, tag
 from trainer.training.report.outcomes import Outcomes
 
@@ -106,7 +106,7 @@ def _cell(examples: Examples, column: Column, row: int) -> str:
         return str(date_texts(np.floor([value]) * DAY)[0]) if scale.part == "days" else "-"
     if column.type == "boolean":
         return "yes" if value else "no"
-    return f"{value:.12g}" if scale.offset else f"{value:.7g}"
+    return in_full(float(f"{value:.12g}" if scale.offset else f"{value:.7g}"))
 
 
 def _picture(pixels: Array, description: list[tuple[str, str]]) -> Element:
