@@ -42,6 +42,9 @@ class Notes:
         else:
             self._notes[what] = {column: int(count)}
 
+    def is_empty(self) -> bool:
+        return not (self._notes or self.warnings)
+
     def progress(self, what: str, done: int, total: int) -> None:
         if self._progress:
             self._progress(what, done, total)

@@ -81,7 +81,7 @@ class Model:
             _check_finite(estimates, done)
             yield self._columns.fill(examples.labels, output, estimates)
             done += len(examples)
-        if notes is None:
+        if notes is None and not collected.is_empty():
             _WARNINGS.pass_on(collected)
 
     def evaluate(
@@ -134,7 +134,8 @@ class Model:
 
 def _check_finite(estimates: Array, rows_before: int) -> None:
     finite = np.isfinite(estimates)
-    if not finite.all():
+    # For one row, counting is a microsecond quicker than all().
+    if np.count_nonzero(finite) < finite.size:
         row = rows_before + int(np.argwhere(~finite)[0, 0]) + 1
         raise DataError(f"The prediction for row {row:,} overflows. Check that row for an extreme value.")
 
