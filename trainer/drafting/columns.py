@@ -1,6 +1,7 @@
 """What tables and series share: which columns to leave out, and what the task is."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from trainer.data import ColumnSurvey, Dataset, Needs, Notes, check_options, loa
 from trainer.data.notes import listed
 from trainer.data.numerals import read_numbers
 from trainer.drafting.draft import Draft
+from trainer.drafting.markers import list_markers
 from trainer.errors import ConfigError, DataError
 from trainer.layers import default_loss, target_need
+from trainer.training.positive import check_positive
 
 _REASONS = {
     "id": "Left out as ids",
@@ -25,19 +28,33 @@ _HOW_TO_SET = (
 _UNNAMED = "(not named)"
 
 
-def survey(draft: Draft) -> dict[str, ColumnSurvey]:
-    """Every column that the user has not left out. The target need not be known yet."""
+def survey(draft: Draft, even_ignored: Callable[[str], bool] = lambda name: False) -> dict[str, ColumnSurvey]:
+    """Every column that the user has not left out, without its markers of a missing value.
+
+    The target need not be known yet.
+    """
     draft.options.setdefault("target", _UNNAMED)
+    columns = _read_columns(draft, even_ignored)
+    return _read_columns(draft, even_ignored) if list_markers(draft, columns.values()) else columns
+
+
+def _read_columns(draft: Draft, even_ignored: Callable[[str], bool]) -> dict[str, ColumnSurvey]:
     config = draft.read()
     options = config.data.options if has_target(draft) else config.data.options.replace(target=())
     if faults := check_options(config.data.replace(options=options), config.split):
         raise ConfigError(*faults)
+    options = options.replace(ignore=tuple(name for name in options.ignore if not even_ignored(name)))
     try:
         columns = survey_table(options, config.split, Notes(draft.observer.progress))
     except DataError as error:
         # Options of the data are named in backticks.
         raise DataError(f"{error}\n{_HOW_TO_SET}" if "`" in str(error) else str(error)) from None
     return {column.name: column for column in columns}
+
+
+def words_of(name: str) -> list[str]:
+    """`customerID` and `Customer id` both give customer and id."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def has_target(draft: Draft) -> bool:
@@ -86,6 +103,7 @@ def load(draft: Draft) -> tuple[Dataset, str]:
     with draft.observer.notes() as notes:
         needs = Needs(target_need(config.loss, ()))
         dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
+    check_positive(config, dataset.preprocessing.target)
     loss: Spec = config.loss or default_loss((), dataset.preprocessing.target)
     return dataset, loss.kind
 

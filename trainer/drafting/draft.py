@@ -18,7 +18,7 @@ from trainer.observer import Observer
 from trainer.training.plan import check_without_data
 
 # Settings of these sections decide how the data is read. The others change what is drafted from it.
-_READING_SECTIONS = ("seed", "data", "split", "loss")
+_READING_SECTIONS = ("seed", "data", "split", "loss", "positive")
 _FIRST_OPTIONS = ("path", "test_path", "columns", "target", "time", "group", "ignore")
 _ENDINGS = {"negative_log_likelihood": "log_softmax", "binary_cross_entropy": "sigmoid"}
 

@@ -1,33 +1,40 @@
 """The draft for a table. docs/drafting.md gives the rules and how they were chosen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from trainer.data import ColumnSurvey, Target
 from trainer.data.notes import listed
+from trainer.data.targets import FEW_CLASSES
 from trainer.drafting import columns
+from trainer.drafting.counts import are_counts
 from trainer.drafting.draft import Draft
-from trainer.drafting.leaks import gives_away
+from trainer.drafting.leaks import gives_away, marks_one_class
 from trainer.drafting.recipe import epochs_for, set_training
+from trainer.drafting.splitting import choose_split, is_named_as_id
+from trainer.layers import target_need
 
 # All number columns together get about this many bins at most, which bounds the cost of a step.
 _MOST_BINS_IN_ALL = 2048
 _FINE_BINS = 128
 _FEWEST_STEPS = 1500
 _LARGE = 10_000
+_ENOUGH_GROUPS = 100
 
 
 def draft_table(draft: Draft) -> None:
-    surveyed = columns.survey(draft)
+    surveyed = columns.survey(draft, even_ignored=is_named_as_id)
     if not columns.has_target(draft):
         raise columns.no_target(draft, surveyed)
+    choose_split(draft, surveyed, is_class=_settle_task(draft, surveyed))
     inputs = columns.leave_out_flawed(draft, surveyed.values())
     dataset, loss = columns.load(draft)
     target, rows = dataset.preprocessing.target, len(dataset.train)
     draft.describe(f"Predicts {columns.task_in_words(dataset)}, from {rows:,} training rows.")
-    for name in target.columns:
-        _comment_on_target(draft, surveyed[name], target, inputs)
+    if target.kind == "classes":
+        _comment_on_classes(draft, surveyed[target.names[0]], target)
+    _warn_of_leaks(draft, surveyed, target, inputs)
 
     if bins := _bins(inputs, rows):
         draft.options["features"] = {"numbers": "piecewise_linear", "bins": bins}
@@ -45,17 +52,45 @@ def draft_table(draft: Draft) -> None:
     set_training(draft, learning_rate, weight_decay, epochs, batch_size)
 
 
-def _comment_on_target(
-    draft: Draft, column: ColumnSurvey, target: Target, inputs: Sequence[ColumnSurvey]
+def _settle_task(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
+    """Draft counts as amounts, however few they are. Returns whether the first target holds classes."""
+    config = draft.read()
+    options = config.data.options
+    column = surveyed[options.target[0]]
+    if config.loss or column.parsed.type != "number":
+        return target_need(config.loss, ()) != "values"
+    if column.name in options.types or column.distinct > FEW_CLASSES or (column.parsed.values % 1 > 0).any():
+        return False
+    if len(options.target) > 1 or not are_counts(column):
+        return True
+    draft.sections["loss"] = "mean_squared_error"
+    draft.note("The target looks like counts, so it is an amount. For classes, use the loss cross_entropy.")
+    return False
+
+
+def _warn_of_leaks(
+    draft: Draft, surveyed: Mapping[str, ColumnSurvey], target: Target, inputs: Sequence[ColumnSurvey]
 ) -> None:
-    for other in inputs:
-        if gives_away(other.parsed, column.parsed, target.kind != "values"):
-            draft.warn(
-                f"{other.name!r} alone gives {column.name!r} away. If it is not known at the time "
-                "of prediction, list it under `ignore`."
-            )
-    if target.kind != "classes":
-        return
+    split, is_class = draft.read().split, target.kind != "values"
+    rows = np.arange(len(surveyed[target.columns[0]].parsed.values))
+    if split.group and surveyed[split.group].distinct >= _ENOUGH_GROUPS:
+        # One row of each group, or any trait of a customer would seem to give that customer's label away.
+        rows = np.random.default_rng(0).permutation(rows)
+        rows = rows[np.unique(surveyed[split.group].parsed.values[rows], return_index=True)[1]]
+    for name in target.columns:
+        truth = surveyed[name].parsed.select(rows)
+        for other in (each for each in inputs if each.name != split.time):
+            column = other.parsed.select(rows)
+            if gives_away(column, truth, is_class):
+                finding = f"{other.name!r} alone gives {name!r} away"
+            elif marks_one_class(column, truth, is_class):
+                finding = f"{other.name!r} alone gives {name!r} away in some rows, by whether it is filled in"
+            else:
+                continue
+            draft.warn(f"{finding}. If it is not known at the time of prediction, list it under `ignore`.")
+
+
+def _comment_on_classes(draft: Draft, column: ColumnSurvey, target: Target) -> None:
     if column.parsed.type == "number" and len(target.classes) > 2:
         draft.note(
             "The target's few whole numbers are classes. For amounts, use the loss mean_squared_error."

@@ -16,19 +16,24 @@ _ANSWERS = [
 ]
 
 
+def check_positive(config: Spec, target: Target) -> None:
+    if config.positive is None:
+        return
+    if len(target.classes) != 2:
+        found = f"{len(target.classes):,}" if target.classes else "none"
+        message = f"positive is for a target with two classes, and this one has {found}. Leave it out."
+        raise config.error(message, "positive")
+    if match_labels([config.positive], target.classes)[0] < 0:
+        message = f"{config.positive!r} is not one of the classes, {listed(target.classes)}."
+        raise config.error(message, "positive")
+
+
 def positive_class(config: Spec, target: Target, baseline: Array) -> str:
     """The config's `positive`, the yes of yes/no labels, or the rarer class. Empty unless there are two."""
+    check_positive(config, target)
     classes = target.classes
     if config.positive is not None:
-        if len(classes) != 2:
-            found = f"{len(classes):,}" if classes else "none"
-            message = f"positive is for a target with two classes, and this one has {found}. Leave it out."
-            raise config.error(message, "positive")
-        if (index := int(match_labels([config.positive], classes)[0])) < 0:
-            raise config.error(
-                f"{config.positive!r} is not one of the classes, {listed(classes)}.", "positive"
-            )
-        return classes[index]
+        return classes[int(match_labels([config.positive], classes)[0])]
     if len(classes) != 2:
         return ""
     keys = [label_key(name) for name in classes]

@@ -1,0 +1,235 @@
+"""Drafts for tables on which the plainest config would give a misleading score."""
+
+import uuid
+
+import numpy as np
+import pytest
+import yaml
+
+import trainer
+from tests.samples import write_table
+
+pytestmark = pytest.mark.usefixtures("workspace")
+
+
+class Said(trainer.Observer):
+    def __init__(self):
+        self.sentences, self.warnings = [], []
+
+    def note(self, sentence):
+        self.sentences.append(sentence)
+
+    def warn(self, sentence):
+        self.warnings.append(sentence)
+
+
+def drafted(columns, **arguments):
+    said, path = Said(), write_table("t.csv", columns)
+    text = trainer.init(path, target="y", output="c.yaml", overwrite=True, observer=said, **arguments)
+    return yaml.safe_load(text), said
+
+
+def trained(epochs=20):
+    return trainer.train("c.yaml", overrides={"training.epochs": epochs}, observer=Said())
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def customers(random, count=300, visits=8):
+    """Each customer's number on every row, and traits and a random label that never change."""
+    who = np.arange(count).repeat(visits)
+    traits = {"age": random.integers(18, 80, count), "income": random.integers(20_000, 90_000, count)}
+    columns = {name: values[who] for name, values in (traits | {"y": random.integers(2, size=count)}).items()}
+    return who, columns | {"month": np.tile(np.arange(visits), count)}
+
+
+def test_random_labels_of_repeated_customers_score_no_better_than_chance(random):
+    who, columns = customers(random)
+    ids = {"customer_id": [f"C{each:04}" for each in who], "contact": [f"u{each}@mail.org" for each in who]}
+    config, said = drafted(ids | columns)
+    assert (config["split"], said.warnings) == ({"group": "customer_id"}, [])
+    run = trained()
+    low, high = run.metrics["test"]["accuracy_interval"]
+    # The 240 rows are 30 customers, and the interval is as wide as that.
+    assert low < 0.5 < high and high - low > 0.3
+    assert run.metrics["test"]["roc_auc"] < 0.7
+    assert b"mail.org" not in run.model_path.read_bytes() and b"C00" not in run.model_path.read_bytes()
+
+
+IDS = {
+    "patientID": lambda number: 1000 + number,
+    "userid": lambda number: 7 * number,
+    "Subject #": lambda number: number,
+    "contact": lambda number: f"u{number}@mail.org",
+    "session": lambda number: uuid.UUID(int=number * 3**70),
+    "machine": lambda number: f"M-{number:03}",
+    "sensor_id": lambda number: "" if number % 9 == 0 else number,
+}
+
+
+@pytest.mark.parametrize("name", IDS)
+def test_an_id_is_known_by_its_name_or_its_values(random, name):
+    who, columns = customers(random, 60, 4)
+    columns["y"] = random.normal(size=len(who)).round(3)
+    assert drafted({name: list(map(IDS[name], who.tolist()))} | columns)[0]["split"] == {"group": name}
+
+
+def test_an_id_that_is_ignored_or_seldom_repeats_still_divides_the_rows(random):
+    who, columns = customers(random, 60, 4)
+    assert drafted({"customer": who} | columns, ignore="customer")[0]["split"] == {"group": "customer"}
+    tickets = [f"T{row * 3 // 4:04}" for row in range(len(who))]
+    assert drafted({"ticket": tickets} | columns)[0]["split"] == {"group": "ticket"}
+
+
+@pytest.mark.parametrize("setting", ["data.types.customer=category", "split.group=null"])
+def test_the_user_can_keep_an_id_as_an_input(random, setting):
+    who, columns = customers(random, 60, 4)
+    drafted({"customer": who} | columns, overrides=[setting])
+    assert "customer" in [each["name"] for each in trainer.validate("c.yaml", observer=Said())["columns"]]
+
+
+def test_ordinary_categories_are_no_ids(random):
+    codes = random.integers([12, 60, 12, 100], size=(600, 4)).T
+    columns = {
+        "region_id": codes[0],
+        "city": [f"{chr(65 + code % 26)}ville {code}" for code in codes[1]],
+        "subject": np.array(list("abcdefghijkl"))[codes[2]],
+        "uv_index": codes[3],
+        "y": (codes[0] + codes[1] + random.normal(0, 10, 600)).round(2),
+    }
+    assert "split" not in drafted(columns)[0]
+
+
+def days(count):
+    return np.datetime64("2022-01-01") + np.arange(count)
+
+
+def test_a_random_walk_is_scored_on_its_latest_rows(random):
+    order, walk = random.permutation(1000), (100 + random.normal(0, 2, 1000).cumsum()).round(1)
+    config, said = drafted({"date": days(1000)[order], "promo": order % 3 == 0, "y": walk[order]})
+    assert (config["split"], said.warnings) == ({"time": "date"}, [])
+    assert trained().metrics["test"]["r2"] < 0.1
+
+
+def test_time_is_found_in_several_series_in_numbers_and_among_gaps(random):
+    walks = (random.normal(0, 1, (5, 100)).cumsum(1) + 100 * np.arange(5)[:, None]).round(2)
+    shops = {"day": np.tile(days(100), 5), "shop": np.repeat(list("abcde"), 100), "y": walks.ravel()}
+    assert drafted(shops)[0]["split"] == {"time": "day"}
+    assert drafted({"year": 1900 + np.arange(100), "y": walks[0]})[0]["split"] == {"time": "year"}
+    gaps = np.where(np.arange(100) % 10, days(100).astype(str), "")
+    config, said = drafted({"day": gaps, "y": walks[0]})
+    assert config["split"] == {"time": "day"}
+    assert "Rows with no value in 'day', kept for training: 10." in said.sentences
+
+
+@pytest.mark.parametrize("rows", [40, 600])
+def test_a_date_that_tells_nothing_leaves_the_split_random(random, rows):
+    columns = {"date": days(rows), "shop": random.choice(list("abc"), rows)}
+    assert "split" not in drafted(columns | {"y": random.normal(size=rows).round(2)})[0]
+    assert "split" not in drafted(columns | {"y": np.arange(rows) % 20 == 3})[0]
+
+
+@pytest.mark.parametrize(("empty", "filled"), [("", 1.0), ("", 0.15), ("none", 1.0), ("0", 1.0)])
+def test_a_column_that_is_filled_for_one_of_three_classes_is_a_leak(random, empty, filled):
+    status = random.choice(["active", "paused", "cancelled"], 600)
+    is_filled = (status == "cancelled") & (random.random(600) < filled)
+    columns = {
+        "reason": np.where(is_filled, random.choice(["1", "2", "3"], 600), empty),
+        "phone": np.where(random.random(600) < 0.05, "mobile", ""),
+        "y": status,
+    }
+    (warning,) = drafted(columns)[1].warnings
+    assert warning.startswith("'reason' alone gives 'y' away")
+    assert drafted(columns, ignore="reason")[1].warnings == []
+
+
+def test_a_column_that_is_filled_wherever_an_amount_is_not_zero_is_a_leak(random):
+    paid = np.where(random.random(300) < 0.6, random.gamma(2, 50, 300).round(2), 0)
+    columns = {"claim": np.where(paid > 0, random.choice(["fire", "theft"], 300), ""), "y": paid}
+    assert drafted(columns)[1].warnings[0].startswith("'claim' alone gives 'y' away")
+
+
+def test_counts_are_amounts_so_a_larger_one_can_be_scored(random):
+    price = random.uniform(1, 10, 800).round(2)
+    config, _ = drafted({"price": price, "y": random.poisson(8 * np.exp(-price / 4))})
+    assert config["loss"] == "mean_squared_error"
+    scores = trainer.load(trained().model_path).evaluate({"price": [1.0], "y": [21]})
+    assert scores["mae"] == pytest.approx(21 - 8 * np.exp(-1 / 4), abs=1.5)
+
+
+TARGETS = {
+    "rare events": (lambda random: random.poisson(0.4, 400), "mean_squared_error"),
+    "far from zero": (lambda random: 5 + random.poisson(3, 400), "mean_squared_error"),
+    "many zeros": (lambda random: random.poisson(6, 400) * (random.random(400) < 0.6), "mean_squared_error"),
+    "digits": (lambda random: random.integers(10, size=400), "cross_entropy"),
+    "three grades": (lambda random: random.choice([1, 2, 3], 400, p=[0.8, 0.15, 0.05]), "cross_entropy"),
+    "uneven kinds": (lambda random: random.choice(5, 400, p=[0.2, 0.4, 0.03, 0.35, 0.02]), "cross_entropy"),
+    "codes": (
+        lambda random: random.choice([200, 301, 404, 500], 400, p=[0.7, 0.2, 0.08, 0.02]),
+        "cross_entropy",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_counts_are_told_from_numbered_classes_by_their_shape(random, name):
+    make, loss = TARGETS[name]
+    assert drafted({"x": random.random(400).round(3), "y": make(random)})[0]["loss"] == loss
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "loss"),
+    [
+        ("num_children", np.arange(60) % 3, "mean_squared_error"),
+        ("label", np.arange(1, 61) % 59 // 19, "cross_entropy"),
+    ],
+)
+def test_a_targets_name_says_whether_it_counts(name, values, loss):
+    path = write_table("t.csv", {"x": np.arange(60) / 7, name: values})
+    assert yaml.safe_load(trainer.init(path, target=name, observer=Said()))["loss"] == loss
+
+
+def with_marker(values, marker):
+    return np.where(np.arange(len(values)) % 7 == 3, marker, values)
+
+
+def test_a_far_marker_is_missing_in_a_series(random):
+    levels = (2 + 0.4 * np.sin(np.arange(100))).round(2)
+    config, said = drafted({"t": days(100), "y": with_marker(levels, -200)}, time="t")
+    assert config["data"]["series"]["missing"] == ["-200"]
+    assert "-200 lies far from all other values of 'y', so it is listed under `missing`." in said.sentences
+    assert trained(5).metrics["test"]["rmse"] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (with_marker(18 + np.arange(70) % 50, 999), ["999"]),
+        (with_marker(np.arange(70) * 90 % 61 * 100, -999), ["-999"]),
+        (with_marker(np.arange(70) / 3, -999.9), ["-999.9"]),
+        (np.resize([1, 2, 3, 4, 5, 98, 99], 70), ["98", "99"]),
+        (np.resize([10, 15, 20, 99], 70), []),
+        (np.resize([-1, 0, 1], 70), []),
+        (with_marker(np.arange(70) * 14, 999), []),
+        (with_marker(np.arange(70) * 9 - 190, -200), []),
+        (with_marker(np.arange(70), 5000), []),
+    ],
+)
+def test_only_usual_markers_far_from_all_else_are_missing(random, values, expected):
+    config, _ = drafted(
+        {"x": values, "y": random.normal(size=70).round(2)}, overrides=["data.missing=[gone]"]
+    )
+    assert config["data"]["table"]["missing"] == ["gone", *expected]
+
+
+def test_a_marker_that_is_a_value_elsewhere_is_not_taken_from_there(random):
+    columns = {
+        "age": with_marker(18 + np.arange(70) % 50, 999),
+        "y": with_marker(random.integers(500, 1500, 70), 999),
+    }
+    config, said = drafted(columns)
+    assert "missing" not in config["data"]["table"]
+    assert "but is an ordinary value of 'y'" in said.warnings[0]

@@ -1,0 +1,94 @@
+"""Finding numbers that stand for a missing value, such as -999."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from trainer.data import ColumnSurvey
+from trainer.data.cells import number_text
+from trainer.data.notes import listed
+from trainer.data.preprocessing import Array
+from trainer.drafting.draft import Draft
+
+_EITHER_SIGN = (
+    *(10**digits - 1 for digits in range(2, 10)),
+    *(99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99),
+    *(97, 98, 777, 888, 997, 998, 7777, 8888, 9998, 32767),
+)
+_NEGATIVE = (1, 9, 9.9, 9.99, 200, 999.25, 2**15, 2**31)
+_USUAL = np.array([*_EITHER_SIGN, 2**16 - 1, 2**31 - 1, *(-each for each in (*_EITHER_SIGN, *_NEGATIVE))])
+# A gap is far if it is this many times the range, or the spacing, that it is held against.
+_FAR = 5
+
+
+def list_markers(draft: Draft, columns: Collection[ColumnSurvey]) -> bool:
+    """List under `missing` each usual marker that lies far from a column's values. Says whether any did."""
+    config = draft.read()
+    options = config.data.options
+    # The user has said what these columns are, so their values are meant as they stand.
+    settled = {*options.types, *getattr(options, "time", ()), getattr(options, "group", None)}
+    settled |= {config.split.group, config.split.time}
+    needed = {*settled, *options.target}
+    used = [each for each in columns if each.name in needed or not (each.flaw or each.name in options.ignore)]
+    found: dict[float, list[str]] = {}
+    for column in used:
+        for marker in _far_markers(column) if column.name not in settled else ():
+            found.setdefault(marker, []).append(column.name)
+    markers = []
+    for marker, names in found.items():
+        text = number_text(marker)
+        finding = f"{text} lies far from all other values of {listed(names)}"
+        others = (column for column in used if column.name not in names)
+        if real := [each.name for each in others if _holds_as_value(each, marker, each.name in settled)]:
+            draft.warn(
+                f"{finding}, but is an ordinary value of {listed(real)}, and `missing` holds for every "
+                "column. Where it means no value, empty those cells."
+            )
+        else:
+            markers.append(text)
+            draft.note(f"{finding}, so it is listed under `missing`.")
+    if markers:
+        draft.amendments["data.missing"] = [*options.missing, *markers]
+    return bool(markers)
+
+
+def _far_markers(column: ColumnSurvey) -> list[float]:
+    values = column.parsed.values
+    if column.parsed.type != "number" or column.distinct < 3:
+        return []
+    if not np.isin([np.nanmin(values), np.nanmax(values)], _USUAL).any():
+        return []
+    ordinary = _ordinary(values)
+    if len(ordinary) < 2:
+        return []
+    low, high = ordinary[0], ordinary[-1]
+    markers = []
+    for marker in np.unique(values[(values < low) | (values > high)]).tolist():
+        # A price of 99 is common beside others of 15 and 20.
+        extent = max(high - low, high) if 0 < marker < 1000 else high - low
+        is_far = max(low - marker, marker - high) > _FAR * extent
+        # However wide its range, a quantity that is never negative is not -999 either.
+        if is_far or (marker < 0 <= low and _stands_apart(marker, ordinary)):
+            markers.append(marker)
+    return markers
+
+
+def _ordinary(values: Array) -> Array:
+    return np.setdiff1d(values[~np.isnan(values)], _USUAL)
+
+
+def _stands_apart(marker: float, ordinary: Array) -> bool:
+    """Whether the marker is beyond the sorted values, by far more than those at that end are apart."""
+    if len(ordinary) < 2:
+        return True
+    end = ordinary[:10] if marker < ordinary[0] else ordinary[-10:]
+    return bool(max(ordinary[0] - marker, marker - ordinary[-1]) > _FAR * np.diff(end).mean())
+
+
+def _holds_as_value(column: ColumnSurvey, marker: float, is_settled: bool) -> bool:
+    parsed = column.parsed
+    if parsed.type == "category":
+        return (is_settled or marker > 0) and number_text(marker) in parsed.texts
+    if parsed.type != "number" or not (parsed.values == marker).any():
+        return False
+    return is_settled or not _stands_apart(marker, _ordinary(parsed.values))
