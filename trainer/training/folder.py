@@ -57,6 +57,10 @@ class RunFolder:
     def report(self) -> Path:
         return self.path / "report.html"
 
+    @property
+    def held_out(self) -> Path:
+        return self.path / "held_out.csv"
+
     def holds_run(self) -> bool:
         # A config.yaml that we did not write is the user's own, and must never be replaced.
         if self.config.is_file():
@@ -73,6 +77,7 @@ class RunFolder:
         """Remove what only a finished run has."""
         self.metrics.unlink(missing_ok=True)
         self.report.unlink(missing_ok=True)
+        self.held_out.unlink(missing_ok=True)
 
     def remove_run(self) -> None:
         """Remove the run's files, in an order that leaves a consistent run if it is cut short."""

@@ -22,6 +22,7 @@ from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.folder import CONFIG_HEADER, RunFolder, checkpoint_to_resume, claim_folder
+from trainer.training.held_out import write_held_out
 from trainer.training.history import History, Record
 from trainer.training.loop import Loop
 from trainer.training.plan import Plan, check_without_data, make_plan
@@ -107,6 +108,7 @@ def train(
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         plan.dataset.check_unchanged()
         _write_report(loop, scores)
+        ranks.by_leader(lambda: write_held_out(plan.dataset, folder.held_out))
         ranks.by_leader(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
         run = ranks.by_leader(lambda: _finished(plan, folder, loop.history))
         return dataclasses.replace(run, profile=timings())

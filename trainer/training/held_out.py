@@ -1,0 +1,30 @@
+"""held_out.csv: the examples that a run did not train on, named so that they can be found in the data."""
+
+from pathlib import Path
+
+import numpy as np
+
+from trainer.data import Dataset, Examples
+from trainer.data.preprocessing import Array
+from trainer.data.times import time_labels
+from trainer.model.predictions import Predictions
+from trainer.model.writers import write_predictions
+
+
+def write_held_out(dataset: Dataset, path: Path) -> None:
+    """The rows of a separate test file are not listed, since all of them are held out."""
+    batches = []
+    for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
+        if examples.arrays is dataset.train.arrays:
+            batches.append(Predictions(split=np.full(len(examples), name), **_origins(examples)))
+    write_predictions(batches, path)
+
+
+def _origins(examples: Examples) -> dict[str, Array]:
+    rows, origins, series = examples.rows, examples.origins, examples.preprocessing.series
+    if examples.preprocessing.kind != "series":
+        return {name: places[rows] for name, places in origins.items()} or {"index": rows}
+    # A window goes by the first time that it forecasts.
+    times = origins["time"][rows + 1]
+    group = {"series": origins["series"][rows]} if series.group else {}
+    return group | {"time": time_labels(times, series) if len(rows) else times}
