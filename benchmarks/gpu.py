@@ -12,13 +12,15 @@ import sys
 from pathlib import Path
 
 from benchmarks import timing
-from benchmarks.workloads import WORKLOADS, workload
+from benchmarks.workloads import WORKLOADS, Workload, transformer, workload
 from trainer.backends import gpu
 
 NAMES = ["tabular", "mlp", "lenet", "vgg", "lstm", "resnet-512"]
 
 
 def job_named(name):
+    if name == "minilm":
+        return Workload((128, 384), 32, 20, transformer(384, 12, 6))
     return dataclasses.replace(WORKLOADS["resnet"], batch=512) if name == "resnet-512" else workload(name)
 
 

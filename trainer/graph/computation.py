@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from trainer.graph.tensor import Tensor, labelled
+
+Precision = Literal["float32", "bfloat16"]
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,8 @@ class Computation:
     inputs: Sequence[Tensor] = ()
     outputs: Sequence[Tensor] = ()
     updates: Mapping[Tensor, Tensor] = field(default_factory=dict)
+    precision: Precision = "float32"
+    """The coarsest type that a backend may round a contraction's operands to. Sums stay float32."""
 
     def __post_init__(self) -> None:
         for target, value in self.updates.items():
@@ -31,7 +36,7 @@ class Computation:
             with labelled(tensor.label):
                 new[tensor] = rule(tensor.with_inputs([new[source] for source in tensor.inputs]))
         updates = {target: new[value] for target, value in self.updates.items()}
-        return Computation(self.inputs, [new[output] for output in self.outputs], updates)
+        return replace(self, outputs=[new[output] for output in self.outputs], updates=updates)
 
 
 def ancestors(roots: Iterable[Tensor]) -> list[Tensor]:

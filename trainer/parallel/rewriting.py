@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from trainer import graph
 from trainer.backends.interface import Array
@@ -51,7 +52,7 @@ def _with_sums(computation: Computation, add_up: AddUp) -> Computation:
             with graph.labelled("sum across ranks"):
                 new.update(zip(members, _summed([new[tensor] for tensor in members], add_up), strict=True))
     updates = {target: new[value] for target, value in computation.updates.items()}
-    return Computation(computation.inputs, [new[output] for output in computation.outputs], updates)
+    return replace(computation, outputs=[new[output] for output in computation.outputs], updates=updates)
 
 
 def _sources(order: Sequence[Tensor]) -> dict[Tensor, Sequence[Tensor]]:

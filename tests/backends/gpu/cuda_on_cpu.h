@@ -4,7 +4,7 @@ extern Position blockIdx, threadIdx;
 void __syncthreads();
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define expf __builtin_expf
@@ -14,6 +14,35 @@ void __syncthreads();
 inline int max(int left, int right) { return left < right ? right : left; }
 inline int min(int left, int right) { return left < right ? left : right; }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+
+// A GPU faults on a vector that is not aligned to its size.
+void check_alignment(const void* address, int bytes);
+template <class Vector> inline void copy(Vector* to, const Vector* from) {
+  check_alignment(to, sizeof(Vector));
+  check_alignment(from, sizeof(Vector));
+  __builtin_memcpy((void*)to, from, sizeof(Vector));
+}
+template <class T> struct alignas(8) Pair {
+  T x, y;
+  Pair(T x, T y) : x(x), y(y) {}
+  Pair(const Pair& other) { copy(this, &other); }
+  void operator=(const Pair& other) { copy(this, &other); }
+};
+template <class T> struct alignas(16) Quad {
+  T x, y, z, w;
+  Quad(T x, T y, T z, T w) : x(x), y(y), z(z), w(w) {}
+  Quad(const Quad& other) { copy(this, &other); }
+  void operator=(const Quad& other) { copy(this, &other); }
+};
+using float2 = Pair<float>;
+using float4 = Quad<float>;
+using int2 = Pair<int>;
+using int4 = Quad<int>;
+
+int pack_bfloat16(float low, float high);
+void load_matrices(int& a, int& b, int& c, int& d, const int* line);
+void load_matrices_transposed(int& a, int& b, int& c, int& d, const int* line);
+void multiply_matrices(float& c0, float& c1, float& c2, float& c3, int a0, int a1, int a2, int a3, int b0, int b1);
 
 // Calls a kernel with one word for each argument. Braces make the arguments evaluate from left to right.
 struct Call {

@@ -54,7 +54,9 @@ def start_compiler(text, *options):
 @functools.cache
 def fibers():
     ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
-    return start_compiler((HERE / "fibers.cpp").read_text(), "-fno-exceptions")(ctypes.RTLD_GLOBAL)
+    return start_compiler(
+        (HERE / "fibers.cpp").read_text(), "-fno-exceptions", "-O2", HERE / "tensor_cores.cpp"
+    )(ctypes.RTLD_GLOBAL)
 
 
 class Program:
@@ -63,10 +65,10 @@ class Program:
         self.real = core.Program(code, code_type, options)
 
     @stands_for(core.Program.compile)
-    def compile(self, target_type):
+    def compile(self, target_type, logs=None):
         entries = "".join(f"\nENTRY({name})" for name in re.findall(r"\b(kernel\d+)\(", self.code))
         load = start_compiler(self.code + entries, "-include", HERE / "cuda_on_cpu.h", "-fno-exceptions")
-        assert self.real.compile(target_type).code.startswith(b"\x7fELF")
+        assert self.real.compile(target_type, logs=logs).code.startswith(b"\x7fELF")
         return ObjectCode(load())
 
 
@@ -135,7 +137,7 @@ class Stream:
 
 
 class Device:
-    name, arch = "emulated on the CPU", "80"
+    name, arch, compute_capability = "emulated on the CPU", "80", (8, 0)
 
     @stands_for(core.Device.set_current)
     def set_current(self):

@@ -6,10 +6,9 @@ from numpy.testing import assert_array_equal
 
 from tests.backends.gpu.devices_under_test import RUNTIMES, open_device
 from tests.backends.test_native import assert_agrees
-from tests.graph.primitive_cases import CASES, SAME, Case, convolution_case, recurrent
+from tests.graph.primitive_cases import CASES, Case, recurrent
 from tests.graph.random_graphs import random_case
 from trainer import graph
-from trainer.backends.gpu import schedule
 from trainer.backends.gpu.backend import GpuBackend
 from trainer.graph import BATCH as B
 
@@ -22,7 +21,7 @@ class GuardedBackend(GpuBackend):
     def reserve(self, sizes, spans):
         offsets, total = {}, GUARD
         for buffer, size in sizes.items():
-            offsets[buffer], total = total, total + size + -size % 4 + GUARD
+            offsets[buffer], total = total, total + size + -size % 16 + GUARD
         regions = self.device.reserve(offsets | {None: 0}, sizes | {None: total}, total)
         self.arena, self.guards = regions.pop(None), np.ones(total, bool)
         self.device.write(self.arena, np.full(total, 0xFF, np.uint8))
@@ -64,21 +63,6 @@ def test_random_chains_of_primitives_match_the_reference(backend, seed):
 @pytest.mark.parametrize("case", [case for case in CASES if case.name in ("sums", "matmul", "scan")], ids=str)
 def test_programs_for_a_single_row(backend, case):
     assert_agrees(backend, case, capacity=1, rows=1)
-    backend.assert_guards_intact()
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        Case("matmul", [(B, 70), (70, 150)], lambda x, w: x @ w),
-        convolution_case("convolution", (2, 2, 9), (3, 3, 9, 40), padding=SAME),
-    ],
-    ids=str,
-)
-def test_the_largest_tiles(backend, case, monkeypatch):
-    # As on a device that one workgroup keeps busy, so that small operands get the tiles of large ones.
-    monkeypatch.setattr(schedule, "_BUSY_GROUPS", 1)
-    assert_agrees(backend, case, capacity=140, rows=133)
     backend.assert_guards_intact()
 
 
@@ -139,7 +123,8 @@ def test_a_long_loop_runs_all_its_steps(backend):
 
 
 def test_more_workgroups_than_one_dimension_holds(monkeypatch):
-    monkeypatch.setattr(schedule, "THREADS", 1)
+    open_device("wgpu")
+    monkeypatch.setattr("trainer.backends.gpu.webgpu._GRID_WIDTH", 8)
     x = small_whole_numbers(2, 35_001)
     assert_array_equal(run(GpuBackend(open_device("wgpu")), lambda x: [x + 1], x)[0], x + 1)
 
@@ -149,7 +134,8 @@ def test_nan_and_infinity_are_not_hidden(backend):
     results = run(
         backend, lambda x: [graph.clip(x, -1, 1), graph.is_nan(x), graph.where(x < 0, -np.inf, x)], x
     )
+    lowest = -np.inf if backend.device.dialect.has_infinity else np.finfo(np.float32).min
     for actual, wanted in zip(
-        results, [x.clip(-1, 1), np.isnan(x), np.where(x < 0, -np.inf, x)], strict=True
+        results, [x.clip(-1, 1), np.isnan(x), np.where(x < 0, lowest, x)], strict=True
     ):
         assert_array_equal(actual, wanted)

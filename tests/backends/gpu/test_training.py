@@ -89,7 +89,7 @@ def launches(layers):
 
 
 def test_the_launches_of_an_mlp_step():
-    assert launches(["flatten", {"linear": 128}, "relu", {"linear": 64}, "relu", "linear"]) == 20
+    assert launches(["flatten", {"linear": 128}, "relu", {"linear": 64}, "relu", "linear"]) == 3
 
 
 def test_a_small_recurrent_layer_launches_no_more_for_a_longer_sequence():

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from trainer.backends.gpu.device import Device, Region, Replay
 from trainer.backends.gpu.generator import Stage, generate
+from trainer.backends.gpu.target import Target
 from trainer.backends.host import HostView
 from trainer.backends.interface import Array, Backend, Program
 from trainer.compiler import Layout, Plan, make_plan
@@ -92,7 +93,8 @@ class GpuProgram(Program):
                     f"{kernel.label or 'A layer'} has too many values for a GPU kernel, which counts to "
                     "2^31. Try a smaller training.batch_size."
                 )
-        parts = list(generate(plan.steps, self.device.dialect, capacity))
+        tensor_cores = self.device.has_tensor_cores and computation.precision == "bfloat16"
+        parts = list(generate(plan.steps, Target(self.device.dialect, tensor_cores), capacity))
         self.stages = [part for part in parts if isinstance(part, Stage)]
         used = (part.buffers if isinstance(part, Stage) else part.reads for part in parts)
         moments = [plan.lasting, *used, plan.lasting]

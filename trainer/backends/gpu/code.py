@@ -1,4 +1,4 @@
-"""Writing the body of a kernel: statements, and the values of the compiler's expressions.
+"""Writing the body of a kernel, statement by statement.
 
 A body can use four ints: `group` and `thread` number its workgroup and its place in that, `rows` is the
 row count, and `time` is the step of the loop that it is in.
@@ -8,16 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from trainer.backends.gpu.dialects import Dialect
-from trainer.compiler.expressions import Apply, Buffer, Constant, Holds, Load, Lookup, Position
-from trainer.compiler.index import Axis, Guards, Index, Node, Quotient
-from trainer.compiler.kernels import ROW_COUNT, TIME, Store
+from trainer.compiler.expressions import Buffer
+from trainer.compiler.index import Axis, Node
 from trainer.graph import DType
+
+# The most threads in a workgroup that every device allows.
+THREADS = 256
+
+Memory = Buffer | str
+"""A buffer, or the name of an array in workgroup memory."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,12 @@ class Source:
     """A kernel's body over numbered buffers. Layers of one shape have equal sources, and share code."""
 
     body: str
-    threads: int
     buffers: tuple[tuple[DType, bool], ...]
     """Each buffer's type, and whether it is written."""
     shared: tuple[tuple[str, DType, int], ...]
-    """The name, type and length of each array in workgroup memory."""
+    """The name, type and length of each array in workgroup memory. One is in use at a time."""
+    is_small: bool
+    """Whether its workgroups are so few that they gain nothing by using fewer registers."""
 
 
 class Code:
@@ -45,10 +51,10 @@ class Code:
         self._depth = 1
         self._numbers = itertools.count()
 
-    def source(self, threads: int) -> Source:
+    def source(self, is_small: bool) -> Source:
         buffers = tuple((buffer.dtype, buffer in self._written) for buffer in self.buffers)
         shared = tuple((name, *layout) for name, layout in self._shared.items())
-        return Source("\n".join(self._lines), threads, buffers, shared)
+        return Source("\n".join(self._lines), buffers, shared, is_small)
 
     def line(self, text: str) -> None:
         if text:
@@ -60,11 +66,10 @@ class Code:
     def variable(self, dtype: DType, value: str) -> str:
         return self._declare(self.dialect.variable, dtype, value=value)
 
-    def array(self, dtype: DType, values: Sequence[str]) -> str:
-        return self._declare(self.dialect.array, dtype, length=len(values), values=", ".join(values))
-
-    def shared(self, name: str, dtype: DType, length: int) -> str:
-        self._shared[name] = dtype, length
+    def shared(self, dtype: DType, length: int) -> str:
+        """The kernel's one array of this type in workgroup memory, made at least that long."""
+        name = f"shared_{dtype}s"
+        self._shared[name] = dtype, max(length, self._shared.get(name, (dtype, 0))[1])
         return name
 
     def apply(self, op: str, *operands: object, dtype: DType = "int", result: DType | None = None) -> str:
@@ -94,17 +99,42 @@ class Code:
             return self.let("int", _int_literal(int(value)))
         with np.errstate(over="ignore"):
             rounded = np.float32(value)
+        if not self.dialect.has_infinity:
+            rounded = np.clip(rounded, -np.finfo(np.float32).max, np.finfo(np.float32).max)
         if np.isfinite(rounded):
             return self.let(dtype, f"{float(rounded)!r}f")
-        # Neither language has a literal for infinity.
+        # Neither language has a literal for infinity or NaN.
         return self.apply("from_bits", self.number(int(rounded.view(np.int32)), "int"), result="float")
 
-    def load(self, buffer: Buffer, offset: str) -> str:
-        return self.dialect.load.format(buffer=self._number_of(buffer), offset=offset)
+    def read(self, memory: Memory, dtype: DType, offset: str, width: int, *conditions: str) -> list[str]:
+        """Neighbouring values from an offset that `width` divides. They are zero unless the conditions hold."""
+        if conditions:
+            results = [self.variable(dtype, "0") for _ in range(width)]
+            with self.when(*conditions):
+                for result, value in zip(results, self.read(memory, dtype, offset, width), strict=True):
+                    self.line(f"{result} = {value};")
+            return results
+        if width == 1 or not self.dialect.vector_load:
+            return [self.let(dtype, self._element(memory, dtype, at)) for at in _offsets(offset, width)]
+        first = self._element(memory, dtype, offset)
+        vector = self._declare(self.dialect.vector_load, dtype, width=width, first=first)
+        return [f"{vector}.{component}" for component in "xyzw"[:width]]
 
-    def store(self, buffer: Buffer, offset: str, value: str) -> None:
-        self._written.add(buffer)
-        self.line(self.dialect.store.format(buffer=self._number_of(buffer), offset=offset, value=value))
+    def write(self, memory: Memory, dtype: DType, offset: str, values: Sequence[str]) -> None:
+        """Neighbouring values, to an offset that their number divides."""
+        if isinstance(memory, Buffer):
+            self._written.add(memory)
+        if len(values) > 1 and self.dialect.vector_store:
+            first = self._element(memory, dtype, offset)
+            self._declare(
+                self.dialect.vector_store, dtype, width=len(values), first=first, values=", ".join(values)
+            )
+            return
+        for at, value in zip(_offsets(offset, len(values)), values, strict=True):
+            if isinstance(memory, Buffer):
+                self.line(self.dialect.store.format(buffer=self._number_of(memory), offset=at, value=value))
+            else:
+                self.line(f"{memory}[{at}] = {value};")
 
     def barrier(self) -> None:
         self.line(self.dialect.barrier)
@@ -115,10 +145,10 @@ class Code:
             yield
 
     @contextlib.contextmanager
-    def loop(self, start: object, end: object, step: int = 1, unroll: bool = False) -> Iterator[str]:
+    def loop(self, start: object, end: object, step: int = 1, unroll: int = 1) -> Iterator[str]:
         counter = f"turn{next(self._numbers)}"
         first = self.dialect.variable.format(name=counter, type=self.dialect.types["int"], value=start)
-        self.line(self.dialect.unroll if unroll else "")
+        self.line(self.dialect.unroll.format(unroll))
         with self._block(f"for ({first} {counter} < {end}; {counter} += {step})"):
             yield counter
 
@@ -135,101 +165,18 @@ class Code:
         self.line(template.format(name=name, type=self.dialect.types[dtype], **fields))
         return name
 
+    def _element(self, memory: Memory, dtype: DType, offset: str) -> str:
+        if isinstance(memory, str):
+            return f"{memory}[{offset}]"
+        type_name = self.dialect.types[dtype]
+        return self.dialect.load.format(buffer=self._number_of(memory), offset=offset, type=type_name)
+
     def _number_of(self, buffer: Buffer) -> int:
         return self.buffers.setdefault(buffer, len(self.buffers))
 
 
-class Point:
-    """Evaluates expressions, each at most once, where the axes and reductions have the `known` values.
-
-    The names that it makes live in the block that is open, so an inner block takes a point of its own.
-    """
-
-    def __init__(self, code: Code, known: Mapping[Node, str]) -> None:
-        self.code = code
-        self.known = dict(known)
-
-    def inside(self, known: Mapping[Node, str]) -> Point:
-        return Point(self.code, {**self.known, **known})
-
-    def value(self, root: Node) -> str:
-        # Walked without recursion, because a shuffle's expression is hundreds of nodes deep.
-        pending = [root]
-        while pending:
-            node = pending.pop()
-            if node in self.known:
-                continue
-            if missing := [child for child in _operands(node) if child not in self.known]:
-                pending += [node, *reversed(missing)]
-            else:
-                self.known[node] = self._compute(node)
-        return self.known[root]
-
-    def conditions(self, guards: Guards) -> list[str]:
-        return [f"{self.value(guard)} >= 0" for guard in guards]
-
-    def load(self, load: Load, *conditions: str) -> str:
-        """A load's value, which is zero unless its guards and the conditions hold."""
-        conditions += tuple(self.conditions(load.guards))
-        read = self.code.load(load.buffer, self._offset(load.buffer, load.offset))
-        if not conditions:
-            return self.code.let(load.dtype, read)
-        result = self.code.variable(load.dtype, "0")
-        with self.code.when(*conditions):
-            self.code.line(f"{result} = {read};")
-        return result
-
-    def store(self, stores: Iterable[Store]) -> None:
-        """Every value is computed before the first is stored, since an update may be in place."""
-        ready = [
-            (store.buffer, self._offset(store.buffer, store.offset), self.value(store.value))
-            for store in stores
-        ]
-        for parts in ready:
-            self.code.store(*parts)
-
-    def _offset(self, buffer: Buffer, offset: Index) -> str:
-        if buffer.size * (self.code.capacity if buffer.batched else 1) < 2**31:
-            return self.value(offset)
-        return self._sum(offset, self.code.dialect.wide)
-
-    def _sum(self, index: Index, template: str = "{}") -> str:
-        terms = [
-            template.format(self.value(atom)) + (f" * {factor}" if factor != 1 else "")
-            for atom, factor in index.terms
-        ]
-        return " + ".join([*terms, str(index.constant)] if index.constant or not terms else terms)
-
-    def _compute(self, node: Node) -> str:
-        code, known = self.code, self.known
-        match node:
-            case Axis(name) if name in (ROW_COUNT, TIME):
-                return {ROW_COUNT: "rows", TIME: "time"}[name]
-            case Index(((atom, 1),), 0):
-                return known[atom]
-            case Index():
-                return code.let("int", self._sum(node))
-            case Quotient(index, divisor):
-                return code.apply("quotient", known[index], divisor)
-            case Lookup(value, extent):
-                return code.let("int", f"min(max({known[value]}, 0), {min(extent, 2**31) - 1})")
-            case Constant(number, dtype):
-                return code.number(number, dtype)
-            case Position(index):
-                return known[index]
-            case Holds(guards):
-                return code.let("bool", " && ".join(self.conditions(guards)))
-            case Load():
-                return self.load(node)
-            case Apply("cast", (source,), dtype):
-                return code.let(dtype, f"{code.dialect.types[dtype]}({known[source]})")
-            case Apply(op, operands, dtype):
-                return code.apply(op, *map(known.get, operands), dtype=operands[-1].dtype, result=dtype)
-        raise ValueError(f"{node} has no value here")
-
-
-def _operands(node: Node) -> Sequence[Node]:
-    return (*node.offset.children, *node.guards) if isinstance(node, Load) else node.children
+def _offsets(first: str, count: int) -> list[str]:
+    return [first, *(f"{first} + {step}" for step in range(1, count))]
 
 
 def _int_literal(value: int) -> str:

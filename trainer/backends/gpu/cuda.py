@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 from cuda import core
 from cuda.bindings import driver, nvrtc
 from cuda.core._utils.cuda_utils import CUDAError
 
-from trainer.backends.gpu.code import Source
+from trainer.backends.gpu.code import THREADS, Source
 from trainer.backends.gpu.device import Device, Region, Replay
 from trainer.backends.gpu.dialects import CUDA
 from trainer.backends.gpu.generator import Stage
+from trainer.backends.gpu.microkernels import TENSOR_CORE_FUNCTIONS
 from trainer.backends.interface import Array
 from trainer.compiler.expressions import Buffer
 
 # Modules compile side by side, and each has a fixed cost.
-_KERNELS_PER_MODULE = 16
+_KERNELS_PER_MODULE = 4
 # NVRTC 13 compiles for Turing and later. An older card is left to wgpu.
 _OLDEST = (7, 5)
+_AMPERE, _HOPPER = (8, 0), (9, 0)
+_WAIT = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
+# Starting a graph costs as much as several small kernels, so a graph holds steps up to this many launches.
+_GRAPH_LAUNCHES = 64
 
 
 def gpus() -> Sequence[Any]:
@@ -48,12 +54,14 @@ class CudaDevice(Device):
     def __init__(self, gpu: Any) -> None:
         self.gpu = gpu
         self.description = f"cuda ({gpu.name})"
+        self.has_tensor_cores = gpu.compute_capability >= _AMPERE
+        self.overlaps_launches = gpu.compute_capability >= _HOPPER
         self.kernels: dict[Source, Any] = {}
-        with self._current():
+        with self.current():
             self.stream = gpu.create_stream()
 
     def allocate(self, size: int) -> Any:
-        with self._current():
+        with self.current():
             page = self.gpu.allocate(size, stream=self.stream)
             page.fill(0, stream=self.stream)
         return page
@@ -65,34 +73,13 @@ class CudaDevice(Device):
         self._copy(data.ctypes.data, int(page.handle) + start, len(data))
 
     def record(self, stages: Sequence[Stage], regions: Mapping[Buffer, Region]) -> Replay:
-        if not stages:
-            return lambda rows, steps: None
-        # The row count lies in memory, so that one graph serves the short last batch too.
-        row_count = self.allocate(4)
-        with self._current():
+        with self.current():
             self._compile([launch.source for stage in stages for launch in stage.launches])
-            builder = self.gpu.create_graph_builder().begin_building()
-            for stage in stages:
-                for time in range(stage.length):
-                    for launch in stage.launches:
-                        config = core.LaunchConfig(grid=launch.groups, block=launch.source.threads)
-                        # A Python int is passed as a pointer, and a NumPy scalar by its own type.
-                        pointers = [_address(regions[buffer]) for buffer in launch.buffers]
-                        core.launch(
-                            builder, config, self.kernels[launch.source], row_count, np.int32(time), *pointers
-                        )
-            graph = builder.end_building().complete()
-        return _Graph(self, graph, row_count, regions)
-
-    def launch(self, graph: Any, steps: int) -> None:
-        with self._current():
-            for _ in range(steps):
-                graph.launch(self.stream)
-            self.stream.sync()
+        return _Replay(self, stages, regions) if stages else lambda rows, steps: None
 
     def _copy(self, target: int, source: int, size: int) -> None:
         """Addresses are unified, so the driver knows which side is the host's."""
-        with self._current():
+        with self.current():
             origin = core.Buffer.from_handle(source, size)
             core.Buffer.from_handle(target, size).copy_from(origin, stream=self.stream)
             self.stream.sync()
@@ -102,12 +89,7 @@ class CudaDevice(Device):
         modules = [
             new[start : start + _KERNELS_PER_MODULE] for start in range(0, len(new), _KERNELS_PER_MODULE)
         ]
-        options = core.ProgramOptions(arch=f"sm_{self.gpu.arch}", std="c++17", ftz=True)
-
-        def build(module: Sequence[Source]) -> Any:
-            text = "\n".join(_function(f"kernel{number}", source) for number, source in enumerate(module))
-            return core.Program(text, "c++", options).compile("cubin")
-
+        build = functools.partial(compile_module, arch=self.gpu.arch)
         with ThreadPoolExecutor() as pool:
             for module, built in zip(modules, pool.map(build, modules), strict=True):
                 self.kernels |= {
@@ -115,7 +97,7 @@ class CudaDevice(Device):
                 }
 
     @contextlib.contextmanager
-    def _current(self) -> Iterator[None]:
+    def current(self) -> Iterator[None]:
         """The current device belongs to a thread, and a model may predict from any."""
         try:
             self.gpu.set_current()
@@ -124,21 +106,56 @@ class CudaDevice(Device):
             raise (self.out_of_memory() if isinstance(error, MemoryError) else self.lost(error)) from error
 
 
-class _Graph:
-    """A captured step. It holds bare addresses, so this keeps their memory alive."""
+class _Replay:
+    """A step, captured as graphs. They hold bare addresses, so this keeps their memory alive."""
 
-    def __init__(self, device: CudaDevice, graph: Any, row_count: Any, regions: Mapping[Buffer, Region]):
+    def __init__(self, device: CudaDevice, stages: Sequence[Stage], regions: Mapping[Buffer, Region]):
         self.device = device
-        self.graph = graph
-        self.row_count = row_count
         self.regions = regions
-        self.rows = 0
+        self.launches = [
+            (launch, time) for stage in stages for time in range(stage.length) for launch in stage.launches
+        ]
+        # The row count lies in memory, so that one graph serves the short last batch too.
+        self.row_count, self.rows = device.allocate(4), 0
+        self.graphs: dict[int, Any] = {}
 
     def __call__(self, rows: int, steps: int) -> None:
         if rows != self.rows:
             self.device.upload(self.row_count, 0, np.array([rows], np.int32).view(np.uint8))
             self.rows = rows
-        self.device.launch(self.graph, steps)
+        together = max(1, _GRAPH_LAUNCHES // len(self.launches))
+        with self.device.current():
+            for length in [together] * (steps // together) + [1] * (steps % together):
+                if length not in self.graphs:
+                    self.graphs[length] = self._capture(length)
+                self.graphs[length].launch(self.device.stream)
+            self.device.stream.sync()
+
+    def _capture(self, steps: int) -> Any:
+        device = self.device
+        builder = device.gpu.create_graph_builder().begin_building()
+        for launch, time in self.launches * steps:
+            config = core.LaunchConfig(
+                grid=launch.groups, block=THREADS, programmatic_stream_serialization=device.overlaps_launches
+            )
+            # A Python int is passed as a pointer, and a NumPy scalar by its own type.
+            pointers = [_address(self.regions[buffer]) for buffer in launch.buffers]
+            core.launch(
+                builder, config, device.kernels[launch.source], self.row_count, np.int32(time), *pointers
+            )
+        return builder.end_building().complete()
+
+
+def compile_module(sources: Sequence[Source], arch: str, log: TextIO | None = None) -> Any:
+    """Machine code for `sm_<arch>`, in which the sources are `kernel0`, `kernel1` and so on.
+
+    Needs no driver. `log` receives each kernel's use of registers and memory.
+    """
+    functions = [_function(f"kernel{number}", source) for number, source in enumerate(sources)]
+    text = "\n".join(["#if __CUDA_ARCH__ >= 800", TENSOR_CORE_FUNCTIONS, "#endif", *functions])
+    # Exact division and roots branch, which keeps them from overlapping. These are within two ulps.
+    options = core.ProgramOptions(arch=f"sm_{arch}", std="c++17", ftz=True, prec_div=False, prec_sqrt=False, ptxas_options=log and "-v")
+    return core.Program(text, "c++", options).compile("cubin", logs=log)
 
 
 def _address(region: Region) -> int:
@@ -146,18 +163,22 @@ def _address(region: Region) -> int:
 
 
 def _function(name: str, source: Source) -> str:
-    parameters = ["const int* __restrict__ row_count", "const int time"]
+    # No pointer is `__restrict__`, which would let a load move ahead of a barrier or of the wait below.
+    parameters = ["const int* row_count", "const int time"]
     for number, (dtype, written) in enumerate(source.buffers):
-        # Threads see each other's stores across a barrier, which `__restrict__` would deny.
-        pointer = f"{CUDA.types[dtype]}*" if written else f"const {CUDA.types[dtype]}* __restrict__"
-        parameters.append(f"{pointer} buffer{number}")
+        parameters.append(f"{'' if written else 'const '}{CUDA.types[dtype]}* buffer{number}")
+    words = max((length for *_, length in source.shared), default=1)
+    # Unless it is told otherwise, the compiler saves registers by keeping fewer loads in flight.
+    bounds = f"{THREADS}, 1" if source.is_small else THREADS
     lines = [
-        f'extern "C" __global__ void __launch_bounds__({source.threads}) {name}({", ".join(parameters)}) {{',
-        *(
-            f"  __shared__ __align__(16) {CUDA.types[dtype]} {array}[{length}];"
-            for array, dtype, length in source.shared
-        ),
+        f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({", ".join(parameters)}) {{',
+        f"  __shared__ __align__(16) char shared[{4 * words}];",
+        *(f"  {dtype}* {array} = ({dtype}*)shared;" for array, dtype, _ in source.shared),
         "  const int group = blockIdx.x, thread = threadIdx.x, rows = *row_count;",
+        # From Hopper on, a kernel starts while the one before it still runs, and waits here for its results.
+        "#if __CUDA_ARCH__ >= 900",
+        f'  asm volatile("{_WAIT}" ::: "memory");',
+        "#endif",
         source.body,
         "}",
     ]

@@ -33,6 +33,8 @@ class Device(ABC):
     dialect: Dialect
     page_bytes: int
     """The largest piece of memory that a kernel can address as one."""
+    has_tensor_cores = False
+    """Whether it has `mma.sync` for bfloat16."""
 
     @abstractmethod
     def allocate(self, size: int) -> Any:

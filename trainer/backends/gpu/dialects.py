@@ -13,9 +13,8 @@ class Dialect:
     types: Mapping[DType, str]
     constant: str
     variable: str
-    array: str
     unroll: str
-    """Asks that the next loop be written out."""
+    """Asks that the next loop be unrolled so many times."""
     barrier: str
     memory_barrier: str
     """A barrier that also shows a workgroup its own stores to buffers."""
@@ -25,6 +24,12 @@ class Dialect:
     """An int as a term of an offset past 2^31."""
     operations: Mapping[str, str]
     """By the primitive's name, or by that and the type of its last operand."""
+    has_infinity: bool
+    """Where a compiler may assume that there is none, the largest float stands in for it."""
+    shared_words: int
+    """How much workgroup memory every device has."""
+    vector_load: str = ""
+    vector_store: str = ""
 
 
 _COMMON = {
@@ -44,19 +49,21 @@ _COMMON = {
     "minimum": "min({0}, {1})",
 }
 
-# Drivers may assume that no float is NaN, so only its bits tell. Their `max` and `min` would hide one.
+# Metal's fast math assumes that no float is NaN, so only its bits tell. `max` and `min` would hide one.
 _WGSL_IS_NAN = "(bitcast<u32>({0}) & 0x7fffffffu) > 0x7f800000u"
 
 WGSL = Dialect(
     types={"float": "f32", "int": "i32", "bool": "bool"},
     constant="let {name}: {type} = {value};",
     variable="var {name}: {type} = {value};",
-    array="var {name} = array<{type}, {length}>({values});",
     unroll="",
     barrier="workgroupBarrier();",
     memory_barrier="storageBarrier(); workgroupBarrier();",
-    load="load{buffer}({offset})",
-    store="store{buffer}({offset}, {value});",
+    # Memory holds words, so that a missing value's bits reach their test through no operation on floats.
+    load="bitcast<{type}>(load{buffer}({offset}))",
+    store="store{buffer}({offset}, bitcast<u32>({value}));",
+    has_infinity=False,
+    shared_words=4 << 10,
     wide="{}",  # Ints wrap, and an offset is read as unsigned.
     operations={
         **_COMMON,
@@ -78,12 +85,15 @@ CUDA = Dialect(
     types={"float": "float", "int": "int", "bool": "bool", "byte": "unsigned char"},
     constant="const {type} {name} = {value};",
     variable="{type} {name} = {value};",
-    array="{type} {name}[{length}] = {{{values}}};",
-    unroll="#pragma unroll",
+    unroll="#pragma unroll {}",
     barrier="__syncthreads();",
     memory_barrier="__syncthreads();",
     load="buffer{buffer}[{offset}]",
     store="buffer{buffer}[{offset}] = {value};",
+    vector_load="const {type}{width} {name} = *(const {type}{width}*)&{first};",
+    vector_store="*({type}{width}*)&{first} = {type}{width}{{{values}}};",
+    has_infinity=True,
+    shared_words=12 << 10,
     wide="(long long){}",
     operations={
         **_COMMON,

@@ -1,27 +1,35 @@
-"""The kernel generator: points, reductions and scatters, tiled contractions, and whole loops."""
+"""From kernels to launches. A small step is mostly their fixed cost, so a launch takes all that it can.
+
+Small kernels that treat each row on its own run one after another in a workgroup for each row, whole recurrent
+loops included. Small kernels that do not depend on each other run side by side, each in its own workgroups.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from trainer.backends.gpu.code import Code, Point, Source
+from trainer.backends.gpu.code import Code, Source
 from trainer.backends.gpu.contraction import emit_contraction
-from trainer.backends.gpu.dialects import Dialect
-from trainer.backends.gpu.schedule import (
-    THREADS,
-    Sharing,
-    choose_sharing,
-    choose_tiling,
-    divided,
-    is_serial,
-    runs_by_rows,
-)
-from trainer.compiler.expressions import Buffer, identity
-from trainer.compiler.index import Axis, Node
-from trainer.compiler.kernels import BATCH_AXIS, TIME, Exchange, Kernel, Repeat, Step, kernels_of, volume
+from trainer.backends.gpu.expressions import Point
+from trainer.backends.gpu.reduction import emit_points, extent_of
+from trainer.backends.gpu.schedule import choose_sharing, divided, row_trips
+from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, Target
+from trainer.backends.gpu.tiling import as_product, choose_tile
+from trainer.compiler.expressions import Buffer
+from trainer.compiler.index import Axis
+from trainer.compiler.kernels import TIME, Exchange, Kernel, Repeat, Step, kernels_of, volume
 from trainer.compiler.memory import ceiling
+from trainer.compiler.phases import phase_numbers
 from trainer.compiler.plan import map_kernels
+
+# A task with no more workgroups than this leaves the device room for others.
+_SMALL_GROUPS = 4 * PROCESSORS
+# CUDA passes a kernel 4 KiB of arguments.
+_MOST_BUFFERS = 400
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class Launch:
     source: Source
     buffers: tuple[Buffer, ...]
     groups: int
+    work: int
+    """The points of its kernels, with their terms."""
+    label: str
 
 
 @dataclass(frozen=True)
@@ -45,94 +56,141 @@ class Stage:
         return {buffer for launch in self.launches for buffer in launch.buffers}
 
 
-def generate(steps: Sequence[Step], dialect: Dialect, capacity: int) -> Iterator[Stage | Exchange]:
-    for step in steps:
-        if isinstance(step, Exchange):
-            yield step
-        elif isinstance(step, Repeat) and runs_by_rows(step):
-            yield Stage((_loop_launch(step, Code(dialect, capacity)),))
-        else:
-            for part in map_kernels([step], divided):
-                launches = tuple(_kernel_launch(each, Code(dialect, capacity)) for each in kernels_of(part))
-                yield Stage(launches, part.length if isinstance(part, Repeat) else 1)
+@dataclass(frozen=True)
+class _Job:
+    """A step, and the loop iterations that it takes a row's workgroup if it is run by rows."""
+
+    step: Kernel | Repeat
+    trips: int | None = None
+
+    @property
+    def reads(self) -> set[Buffer]:
+        return self.step.reads
+
+    @property
+    def writes(self) -> set[Buffer]:
+        return self.step.writes
+
+    @property
+    def by_rows(self) -> bool:
+        return self.trips is not None
 
 
-def _kernel_launch(kernel: Kernel, code: Code) -> Launch:
-    if tiling := choose_tiling(kernel):
-        emit_contraction(code, kernel, tiling)
-        return Launch(code.source(THREADS), tuple(code.buffers), tiling.groups)
+@dataclass(frozen=True)
+class _Task:
+    """A part of a launch. `emit` writes the work of the workgroup with a given number."""
+
+    steps: Sequence[Kernel | Repeat]
+    groups: int
+    emit: Callable[[Code, str], None]
+    is_light: bool = False
+    """Whether it needs so few registers that it slows nothing that shares its launch."""
+
+
+def generate(steps: Sequence[Step], target: Target, capacity: int) -> Iterator[Stage | Exchange]:
+    for _, stretch in itertools.groupby(steps, lambda step: isinstance(step, Exchange)):
+        jobs: list[_Job] = []
+        for step in stretch:
+            if isinstance(step, Exchange):
+                yield step
+            elif trips := row_trips(step):
+                jobs.append(_Job(step, trips))
+            else:
+                parts = map_kernels([step], functools.partial(divided, target=target))
+                jobs += [_Job(part) for part in parts if not isinstance(part, Exchange)]
+        yield from _stages(jobs, target, capacity)
+
+
+def _stages(jobs: Sequence[_Job], target: Target, capacity: int) -> Iterator[Stage]:
+    phases: defaultdict[int, list[_Job]] = defaultdict(list)
+    for job, number in zip(jobs, phase_numbers(jobs), strict=True):
+        phases[number].append(job)
+    for _, phase in sorted(phases.items()):
+        chains = [
+            _Task(chain, capacity, functools.partial(_emit_row, steps=chain))
+            for chain in _chains([job for job in phase if job.by_rows])
+        ]
+        others = [job.step for job in phase if not job.by_rows]
+        tasks = chains[-1:] + [_task(step, target) for step in others if isinstance(step, Kernel)]
+        for together in [*([chain] for chain in chains[:-1]), *_side_by_side(tasks)]:
+            yield Stage((_launch(together, Code(target.dialect, capacity)),))
+        for loop in (step for step in others if isinstance(step, Repeat)):
+            body = _stages([_Job(kernel) for kernel in loop.kernels], target, capacity)
+            yield Stage(tuple(launch for stage in body for launch in stage.launches), loop.length)
+
+
+def _chains(jobs: Sequence[_Job]) -> list[list[Kernel | Repeat]]:
+    """The jobs in order, in as few runs as a launch's limits allow."""
+    chains: list[list[Kernel | Repeat]] = []
+    trips = 0
+    for job in jobs:
+        trips += job.trips or 0
+        if not chains or trips > 3 * MOST_TRIPS or _buffer_count([*chains[-1], job.step]) > _MOST_BUFFERS:
+            chains.append([])
+            trips = job.trips or 0
+        chains[-1].append(job.step)
+    return chains
+
+
+def _side_by_side(tasks: Sequence[_Task]) -> list[list[_Task]]:
+    """Independent tasks, in launches. Small ones share one, or ride with a large one that they cannot slow."""
+    large = [[task] for task in tasks if task.groups > _SMALL_GROUPS]
+    small = [task for task in tasks if task.groups <= _SMALL_GROUPS]
+    launches = large if large and all(task.is_light for task in small) else [*large, []]
+    for task in small:
+        if _buffer_count([step for each in (*launches[-1], task) for step in each.steps]) > _MOST_BUFFERS:
+            launches.append([])
+        launches[-1].append(task)
+    # The first workgroups start first, so those that take longest lead.
+    return [sorted(each, key=lambda task: -_work(task.steps) / task.groups) for each in launches if each]
+
+
+def _launch(tasks: Sequence[_Task], code: Code) -> Launch:
+    first = 0
+    for task in tasks:
+        with code.when(f"group >= {first}", f"group < {first + task.groups}"):
+            task.emit(code, code.let("int", f"group - {first}"))
+        first += task.groups
+    steps = [step for task in tasks for step in task.steps]
+    label = ", ".join(dict.fromkeys(kernel.label for step in steps for kernel in kernels_of(step)))
+    return Launch(code.source(is_small=first <= 2 * PROCESSORS), tuple(code.buffers), first, _work(steps), label)
+
+
+def _task(kernel: Kernel, target: Target) -> _Task:
+    if product := as_product(kernel):
+        tile = choose_tile(product.sizes, target)
+        emit = functools.partial(emit_contraction, kernel=kernel, product=product, tile=tile)
+        return _Task([kernel], product.sizes.groups(tile), emit)
     sharing = choose_sharing(kernel)
-    by_rows = kernel.axes and kernel.axes[0].name == BATCH_AXIS
-    end = code.let("int", f"rows * {volume(kernel.axes[1:])}" if by_rows else str(volume(kernel.axes)))
-    first = code.let("int", f"group * {sharing.outputs}")
-    with code.when(f"{first} < {end}"):
-        _emit_points(Point(code, {}), kernel, sharing, first, end)
-    groups = ceiling(volume(kernel.axes), sharing.outputs)
-    return Launch(code.source(sharing.threads), tuple(code.buffers), groups)
+
+    def emit_group(code: Code, group: str) -> None:
+        first, end = code.let("int", f"{group} * {sharing.outputs}"), extent_of(code, kernel.axes)
+        with code.when(f"{first} < {end}"):
+            emit_points(Point(code, {}), kernel, sharing, first, end)
+
+    return _Task([kernel], ceiling(volume(kernel.axes), sharing.outputs), emit_group, is_light=True)
 
 
-def _loop_launch(loop: Repeat, code: Code) -> Launch:
+def _emit_row(code: Code, row: str, steps: Sequence[Kernel | Repeat]) -> None:
     """Rows never meet, so a barrier within the workgroup does the work of a launch."""
-    with code.when("group < rows"), code.loop(0, loop.length) as time:
-        for kernel in loop.kernels:
-            sharing, points = choose_sharing(kernel, in_one_group=True), volume(kernel.axes[1:])
-            end = code.let("int", f"(group + 1) * {points}")
-            with code.loop(f"group * {points}", end, sharing.outputs) as first:
-                _emit_points(Point(code, {Axis(TIME, loop.length): time}), kernel, sharing, first, end)
-                code.line(code.dialect.memory_barrier)
-    return Launch(code.source(THREADS), tuple(code.buffers), code.capacity)
+    for step in steps:
+        length = step.length if isinstance(step, Repeat) else 1
+        with code.when(f"{row} < rows"), code.loop(0, length) as time:
+            for kernel in kernels_of(step):
+                sharing, points = choose_sharing(kernel, in_one_group=True), volume(kernel.axes[1:])
+                with code.loop(0, points, sharing.outputs) as done:
+                    first = code.let("int", f"{row} * {points} + {done}")
+                    end = code.let("int", f"({row} + 1) * {points}")
+                    emit_points(Point(code, {Axis(TIME, length): time}), kernel, sharing, first, end)
+                    code.line(code.dialect.memory_barrier)
 
 
-def _emit_points(outside: Point, kernel: Kernel, sharing: Sharing, first: str, end: str) -> None:
-    """A workgroup's points, from `first` on and short of `end`."""
-    code = outside.code
-    if sharing.lanes_adjacent:
-        output, lane = code.divide("thread", sharing.lanes)
-    else:
-        lane, output = code.divide("thread", sharing.outputs)
-    flat = code.let("int", f"{first} + {output}")
-    point, wanted = outside.inside(code.unflatten(flat, kernel.axes)), f"{flat} < {end}"
-
-    if is_serial(kernel):
-        with code.when(wanted), code.loop(0, volume(kernel.reduce_axes)) as term:
-            inner = point.inside(code.unflatten(term, kernel.reduce_axes))
-            with code.when(*inner.conditions(kernel.guards)):
-                inner.store(kernel.stores)
-        return
-
-    totals: dict[Node, str] = {
-        part: code.variable(part.dtype, code.number(identity(part.op, part.dtype).value, part.dtype))
-        for part in kernel.reductions
-    }
-    if totals:
-        with code.when(wanted), code.loop(lane, volume(kernel.reduce_axes), sharing.lanes) as term:
-            inner = point.inside(code.unflatten(term, kernel.reduce_axes))
-            with code.when(*inner.conditions(kernel.guards)):
-                for part in kernel.reductions:
-                    total = code.apply(part.op, totals[part], inner.value(part.term), dtype=part.dtype)
-                    code.line(f"{totals[part]} = {total};")
-    if sharing.lanes > 1:
-        _combine_lanes(code, kernel, sharing, lane, totals)
-        wanted += f" && {lane} == 0"
-    with code.when(wanted):
-        point.inside(totals).store(kernel.stores)
+def _work(steps: Sequence[Kernel | Repeat]) -> int:
+    lengths = (step.length if isinstance(step, Repeat) else 1 for step in steps)
+    return sum(
+        n * kernel.points for step, n in zip(steps, lengths, strict=True) for kernel in kernels_of(step)
+    )
 
 
-def _combine_lanes(code: Code, kernel: Kernel, sharing: Sharing, lane: str, totals: dict[Node, str]) -> None:
-    """Leaves each point's results in its first lane, by halving the lanes in a fixed order."""
-    spacing = 1 if sharing.lanes_adjacent else sharing.outputs
-    partials = {
-        part: code.shared(f"{part.dtype}_partials{number}", part.dtype, THREADS)
-        for number, part in enumerate(kernel.reductions)
-    }
-    with code.loop(1, sharing.lanes.bit_length(), unroll=True) as level:
-        half = code.apply("shift_right", sharing.lanes, level)
-        # Each lane hands its totals over once, so a slot that is being read is never written.
-        with code.when(f"{lane} >= {half}", f"{lane} < 2 * {half}"):
-            for part, array in partials.items():
-                code.line(f"{array}[thread] = {totals[part]};")
-        code.barrier()
-        with code.when(f"{lane} < {half}"):
-            for part, array in partials.items():
-                other = code.let(part.dtype, f"{array}[thread + {half} * {spacing}]")
-                code.line(f"{totals[part]} = {code.apply(part.op, totals[part], other, dtype=part.dtype)};")
+def _buffer_count(steps: Sequence[Kernel | Repeat]) -> int:
+    return len(set().union(*(step.reads | step.writes for step in steps)))

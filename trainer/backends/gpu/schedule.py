@@ -4,73 +4,48 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from trainer.compiler.expressions import Load, Lookup, load
+from trainer.backends.gpu.code import THREADS
+from trainer.backends.gpu.expressions import axis_width, vector_width
+from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, Target, power_above
+from trainer.backends.gpu.tiling import as_product, choose_chunks, walks_terms
+from trainer.compiler.expressions import Load, Lookup
 from trainer.compiler.index import Axis, Index, undecided
-from trainer.compiler.kernels import BATCH_AXIS, Kernel, Repeat, volume
+from trainer.compiler.kernels import BATCH_AXIS, Kernel, Repeat, kernels_of, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.splitting import split_reduction
 
-# The most threads in a workgroup that every device allows. A contraction's are a square.
-THREADS, SIDE = 256, 16
-# About how many workgroups keep a large GPU busy.
-_BUSY_GROUPS = 128
-# Mesa's software driver silently ends a thread after 65,535 loop iterations in all. Staying well below
-# that also bounds the rounding error of a sum, and keeps a launch short for a display's watchdog.
-_MOST_TRIPS = 16_384
-# A loop whose step costs a row more than this is better served by tiles, which read the weights less often.
-_MOST_ROW_POINTS = 1 << 17
+# Memory is kept busy once each multiprocessor has this many workgroups.
+_RESIDENT = 4
+# The loads that a thread keeps in flight. A row's workgroup has the registers for twice as many.
+_IN_FLIGHT = 16
+# Neighbouring threads should read this many neighbouring values, or a cache line is fetched for little.
+_SECTOR, _LINE = 8, 32
+# A lane's terms: fewer do not pay for combining the lanes, and more than the second are split among workgroups.
+_FEWEST_TERMS, _SPLIT_TRIPS = 4, 32
+# A workgroup takes a row through a kernel where that waits for memory fewer times than a launch would cost.
+_MOST_ROW_WAITS = 4
+# Past these, tiles are better, since they read the weights less often and leave fewer threads idle.
+_MOST_ROWS, _MOST_BATCH_POINTS, _MOST_LOOP_ROW_POINTS = 512, 1 << 22, 1 << 17
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """A workgroup takes `outputs` points, and `lanes` threads share the reductions of each."""
+    """`lanes` threads share the reductions of each point, and a thread takes `width` neighbours at a time."""
 
-    outputs: int
+    width: int = 1
     lanes: int = 1
-    lanes_adjacent: bool = False
-    """Whether neighbouring threads take neighbouring terms, and not neighbouring points."""
+    along_terms: bool = False
+    """Whether neighbours, in a thread and among threads, are terms and not points."""
+    unroll: int = 1
 
     @property
-    def threads(self) -> int:
-        return self.outputs * self.lanes
-
-
-@dataclass(frozen=True)
-class Operand:
-    """One side of a contraction: its load, the axes along which only it varies, and its part of a tile."""
-
-    load: Load
-    axes: tuple[Axis, ...]
-    each: int
-    """How many of its rows a thread multiplies."""
+    def outputs(self) -> int:
+        """A workgroup's points."""
+        return THREADS // self.lanes * (1 if self.along_terms else self.width)
 
     @property
-    def tile(self) -> int:
-        return SIDE * self.each
-
-    @property
-    def tiles(self) -> int:
-        return ceiling(volume(self.axes), self.tile)
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """A contraction as one matrix product for each point of `common`, which both operands vary along."""
-
-    common: tuple[Axis, ...]
-    down: Operand
-    across: Operand
-    terms: int
-
-    @property
-    def depth(self) -> int:
-        """The terms staged at a time. Each turn waits for memory, but both panels must fit in 16 KiB."""
-        size = self.down.each + self.across.each
-        return 8 if size > 12 else 32 if size <= 4 and self.terms >= 256 else 16
-
-    @property
-    def groups(self) -> int:
-        return volume(self.common) * self.down.tiles * self.across.tiles
+    def terms_at_once(self) -> int:
+        return self.lanes * (self.width if self.along_terms else 1)
 
 
 def is_serial(kernel: Kernel) -> bool:
@@ -82,87 +57,60 @@ def is_serial(kernel: Kernel) -> bool:
     )
 
 
-def choose_tiling(kernel: Kernel) -> Tiling | None:
-    """The tiles of a contraction, unless it is too narrow to gain from staging its operands."""
-    if not kernel.factors or volume(kernel.reduce_axes) < 8:
-        return None
-    left, right = kernel.factors
-    common = tuple(axis for axis in kernel.axes if axis in left.offset.axes & right.offset.axes)
-    free = [axis for axis in kernel.axes if axis not in common]
-    if free and free[-1] not in right.offset.axes:
-        # Neighbouring threads go across, and should store neighbouring values.
-        left, right = right, left
-    across = tuple(axis for axis in free if axis in right.offset.axes)
-    down = tuple(axis for axis in free if axis not in across)
-    if min(volume(down), volume(across)) < 8:
-        return None
-
-    # Padding guards both operands, but only the padded one can test it while it is staged.
-    guards = {*left.guards, *right.guards}
-    left_guards = [guard for guard in left.guards if guard.axes.isdisjoint(across)]
-    right_guards = [guard for guard in right.guards if guard.axes.isdisjoint(down)]
-    if guards != {*left_guards, *right_guards}:
-        return None
-    operands = []
-    for factor, kept, axes in ((left, left_guards, down), (right, right_guards, across)):
-        staged = load(factor.buffer, factor.offset, kept)
-        assert isinstance(staged, Load)
-        operands.append(Operand(staged, axes, min(8, _power_above(ceiling(volume(axes), SIDE)))))
-
-    # Large tiles load least, but there must be enough of them, counting those that a split sum gives.
-    tiling = Tiling(common, operands[0], operands[1], volume(kernel.reduce_axes))
-    chunks = ceiling(tiling.terms, 1024)
-    while tiling.groups * chunks < _BUSY_GROUPS and max(tiling.down.each, tiling.across.each) > 2:
-        if tiling.down.each >= tiling.across.each:
-            tiling = replace(tiling, down=replace(tiling.down, each=tiling.down.each // 2))
-        else:
-            tiling = replace(tiling, across=replace(tiling.across, each=tiling.across.each // 2))
-    # A few narrow tiles, as in a last layer, would take their terms in turn while most of the device waits.
-    narrow = min(tiling.down.each, tiling.across.each) == 1 and tiling.groups * chunks < _BUSY_GROUPS // 8
-    return None if narrow and tiling.terms >= 64 else tiling
-
-
 def choose_sharing(kernel: Kernel, in_one_group: bool = False) -> Sharing:
     """Threads for any kernel, or for one row of it that a whole workgroup takes."""
-    points = volume(kernel.axes[1:] if in_one_group else kernel.axes)
-    lanes, adjacent = 1, False
-    if kernel.reductions:
-        terms = volume(kernel.reduce_axes)
-        loads = [node for node in kernel.inner_nodes if isinstance(node, Load)]
-        largest = max(loads, key=lambda each: volume(each.offset.axes), default=None)
-        if in_one_group:
-            largest = max(loads, key=lambda each: volume(each.offset.axes - {kernel.axes[0]}), default=None)
-        adjacent = largest is not None and walks_terms(largest, kernel)
-        wanted = _power_above(ceiling(THREADS * (1 if in_one_group else _BUSY_GROUPS), points))
-        # Either way, at least eight neighbouring threads read neighbouring values.
-        lanes = max(wanted, 8) if adjacent else min(wanted, THREADS // min(SIDE, _power_above(points)))
-        lanes = min(lanes, THREADS, _power_above(ceiling(terms, 8)))
-    outputs = THREADS // lanes
-    return Sharing(outputs if in_one_group else min(outputs, _power_above(points)), lanes, adjacent)
+    axes = kernel.axes[1:] if in_one_group else kernel.axes
+    points, threads = volume(axes), THREADS * (1 if in_one_group else PROCESSORS)
+    if not kernel.reductions:
+        plain = axes and not is_serial(kernel)
+        return Sharing(min(axis_width(axes[-1]), power_above(ceiling(points, threads))) if plain else 1)
+
+    loads = [node for node in kernel.inner_nodes if isinstance(node, Load)]
+    counted = {*axes, *kernel.reduce_axes}
+    largest = max(loads, key=lambda load: volume(load.offset.axes & counted), default=None)
+    along_terms = largest is not None and walks_terms(largest, kernel)
+    walked = kernel.reduce_axes if along_terms else axes
+    width = 1
+    if largest and walked and not any(walked[-1] in guard.axes for guard in kernel.guards):
+        # With many reductions, the lanes' totals would not fit in workgroup memory.
+        width = min(vector_width(largest, walked[-1]), 4 if len(kernel.reductions) <= 2 else 2)
+
+    terms, threads = volume(kernel.reduce_axes), threads * (1 if in_one_group else _RESIDENT)
+    if along_terms:
+        lanes = max(power_above(ceiling(threads, points)), (_SECTOR if in_one_group else _LINE) // width)
+    else:
+        neighbours = ceiling(min(2 * _SECTOR, power_above(points)), width)
+        lanes = min(ceiling(threads, power_above(points // width)), THREADS // neighbours)
+    lanes = min(power_above(lanes), THREADS, power_above(ceiling(terms, _FEWEST_TERMS)))
+    if not along_terms and lanes > 1:
+        # A workgroup has a thread for each of its points.
+        width = min(width, lanes)
+    in_flight = _IN_FLIGHT * (2 if in_one_group else 1)
+    return Sharing(width, lanes, along_terms, ceiling(in_flight, max(len(loads), 1)))
 
 
-def walks_terms(operand: Load, kernel: Kernel) -> bool:
-    """Whether neighbouring terms of the reduction lie side by side in the operand."""
-    return operand.offset.stride(kernel.reduce_axes[-1]) in (1, -1)
-
-
-def runs_by_rows(loop: Repeat) -> bool:
-    """Whether one launch can run the loop, with a workgroup taking each row through every step."""
-    trips = 0
-    for kernel in loop.kernels:
+def row_trips(step: Kernel | Repeat) -> int | None:
+    """The loop iterations that a workgroup takes for one row of a step, if that is how to run it."""
+    trips, is_loop = 1, isinstance(step, Repeat)
+    for kernel in kernels_of(step):
         if not kernel.axes or kernel.axes[0].name != BATCH_AXIS or is_serial(kernel):
-            return False
-        sharing, points = choose_sharing(kernel, in_one_group=True), volume(kernel.axes[1:])
-        terms = volume(kernel.reduce_axes)
-        if points * terms > _MOST_ROW_POINTS:
-            return False
-        trips += ceiling(points, sharing.outputs) * (
-            ceiling(terms, sharing.lanes) + sharing.lanes.bit_length() + 3
-        )
-    return loop.length * (trips + len(loop.kernels) + 1) <= 3 * _MOST_TRIPS
+            return None
+        sharing, rows = choose_sharing(kernel, in_one_group=True), kernel.axes[0].extent
+        passes = ceiling(volume(kernel.axes[1:]), sharing.outputs)
+        turns = ceiling(volume(kernel.reduce_axes), sharing.terms_at_once)
+        if is_loop:
+            fits = kernel.points <= rows * _MOST_LOOP_ROW_POINTS
+        else:
+            waits = passes * (1 + turns // sharing.unroll)
+            fits = waits <= _MOST_ROW_WAITS and rows <= _MOST_ROWS and kernel.points <= _MOST_BATCH_POINTS
+        if not fits:
+            return None
+        trips += passes * (turns + 2) + 1
+    trips *= step.length if isinstance(step, Repeat) else 1
+    return trips if trips <= 3 * MOST_TRIPS else None
 
 
-def divided(kernel: Kernel, busy: bool = False) -> list[Kernel]:
+def divided(kernel: Kernel, target: Target, busy: bool = False) -> list[Kernel]:
     """Kernels with the same effect, in which no thread loops for long while others have nothing to do.
 
     If the device is known to be `busy`, only a sum that is too long for one thread is split.
@@ -171,29 +119,34 @@ def divided(kernel: Kernel, busy: bool = False) -> list[Kernel]:
         return [_with_owners(piece) for piece in _pieces(kernel)]
     if not kernel.reductions:
         return [kernel]
-    terms = volume(kernel.reduce_axes)
-    if tiling := choose_tiling(kernel):
-        groups, shortest, longest = tiling.groups, 256, _MOST_TRIPS // 2
+    terms, axis = volume(kernel.reduce_axes), kernel.reduce_axes[0]
+    if product := as_product(kernel):
+        chunks = 1 if busy else choose_chunks(product.sizes, axis.extent, target)
+        longest = MOST_TRIPS // 2
     else:
         sharing = choose_sharing(kernel)
-        groups = ceiling(volume(kernel.axes), sharing.outputs)
-        shortest, longest = 32 * sharing.lanes, 1024 * sharing.lanes
-    if terms <= longest and (busy or groups >= _BUSY_GROUPS or terms < 4 * shortest):
+        trips, groups = ceiling(terms, sharing.terms_at_once), ceiling(volume(kernel.axes), sharing.outputs)
+        is_short = busy or trips <= _SPLIT_TRIPS
+        chunks = 1 if is_short else min(_RESIDENT * PROCESSORS // groups, trips // _FEWEST_TERMS)
+        longest = 1024 * sharing.terms_at_once
+    chunks = max(chunks, ceiling(terms, longest))
+    if chunks == 1:
         return [kernel]
 
-    axis = kernel.reduce_axes[0]
-    chunk = min(longest, max(shortest, terms * groups // (2 * _BUSY_GROUPS)))
-    length = min(max(1, chunk * axis.extent // terms), ceiling(axis.extent, 2))
+    length = ceiling(axis.extent, chunks)
+    if axis is kernel.reduce_axes[-1] and length > _LINE:
+        # Chunks of whole lines keep vectors aligned.
+        length = min(length + -length % _LINE, axis.extent - 1)
     partial, rest = split_reduction(kernel, axis, length)
     # A name of its own, since the partial sums may be split again along the next axis.
-    chunks = Axis(f"chunk{len(partial.axes)}", partial.axes[0].extent)
-    partial = partial.reindexed(partial.axes[:1], [chunks], [Index.of(chunks)])
-    return [*divided(partial, busy=length > 1), *divided(rest)]
+    counter = Axis(f"chunk{len(partial.axes)}", partial.axes[0].extent)
+    partial = partial.reindexed(partial.axes[:1], [counter], [Index.of(counter)])
+    return [*divided(partial, target, busy=length > 1), *divided(rest, target)]
 
 
 def _pieces(scatter: Kernel) -> list[Kernel]:
     """A long scatter as short ones, to be run in order."""
-    if volume(scatter.reduce_axes) <= _MOST_TRIPS:
+    if volume(scatter.reduce_axes) <= MOST_TRIPS:
         return [scatter]
     axis = scatter.reduce_axes[0]
     halves = []
@@ -206,15 +159,10 @@ def _pieces(scatter: Kernel) -> list[Kernel]:
 def _with_owners(scatter: Kernel) -> Kernel:
     """A scatter whose destinations are dealt out to threads. Each keeps its order, so none needs atomics."""
     chosen = next((atom for atom, _ in scatter.stores[0].offset.terms if isinstance(atom, Lookup)), None)
-    count = min(chosen.extent, THREADS * _BUSY_GROUPS // volume(scatter.axes), THREADS) if chosen else 1
+    count = min(chosen.extent, THREADS * PROCESSORS // volume(scatter.axes), THREADS) if chosen else 1
     if chosen is None or count < 2 or volume(scatter.reduce_axes) < 64:
         return scatter
     owner = Axis("owner", count)
     distance = Index.of(chosen) % count - Index.of(owner)
     guards = scatter.guards + undecided([distance, 0 - distance])
     return replace(scatter, axes=(owner, *scatter.axes), guards=guards)
-
-
-def _power_above(count: int) -> int:
-    """The least power of two that is not below `count`."""
-    return 1 << (count - 1).bit_length()

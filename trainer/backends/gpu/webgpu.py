@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import wgpu
 
-from trainer.backends.gpu.code import Source
+from trainer.backends.gpu.code import THREADS, Source
 from trainer.backends.gpu.device import Device, Region, Replay
 from trainer.backends.gpu.dialects import WGSL
 from trainer.backends.gpu.generator import Launch, Stage
@@ -205,7 +205,7 @@ def _module(source: Source, bindings: _Bindings, page_words: int) -> str:
     for number, ((dtype, written), pages) in enumerate(zip(source.buffers, bindings, strict=True)):
         lines += _accessors(number, dtype, written, pages, page_words)
     lines += [
-        f"@compute @workgroup_size({source.threads})",
+        f"@compute @workgroup_size({THREADS})",
         "fn main(@builtin(workgroup_id) cell: vec3<u32>, @builtin(local_invocation_index) place: u32) {",
         f"  let group = i32(cell.y * {_GRID_WIDTH}u + cell.x);",
         "  let thread = i32(place);",
@@ -231,11 +231,9 @@ def _accessors(number: int, dtype: DType, written: bool, pages: Sequence[int], p
     start = f"let word = starts[{number // 4}][{number % 4}] + u32(offset)"
     if dtype == "byte":
         # WGSL has no bytes, so four lie in each word.
-        read = in_page("return i32(({} >> (u32(offset) % 4u * 8u)) & 255u);")
-        return [f"fn load{number}(offset: i32) -> i32 {{ {start} / 4u; {read} }}"]
-    name = WGSL.types[dtype]
-    read, write = in_page(f"return bitcast<{name}>({{}});"), in_page("{} = bitcast<u32>(value);")
-    functions = [f"fn load{number}(offset: i32) -> {name} {{ {start}; {read} }}"]
+        read = in_page("return ({} >> (u32(offset) % 4u * 8u)) & 255u;")
+        return [f"fn load{number}(offset: i32) -> u32 {{ {start} / 4u; {read} }}"]
+    functions = [f"fn load{number}(offset: i32) -> u32 {{ {start}; {in_page('return {};')} }}"]
     if written:
-        functions.append(f"fn store{number}(offset: i32, value: {name}) {{ {start}; {write} }}")
+        functions.append(f"fn store{number}(offset: i32, bits: u32) {{ {start}; {in_page('{} = bits;')} }}")
     return functions

@@ -17,6 +17,7 @@ from trainer.backends.native.jobs import CACHED_FLOATS, Job
 from trainer.backends.native.recomputation import with_recomputation
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import ceiling, round_up
+from trainer.compiler.phases import phase_numbers
 
 # Work below this many cycles is not worth a task of its own.
 _TASK_CYCLES = 6_000
@@ -49,9 +50,9 @@ class Phase:
 
 
 def make_phases(jobs: Sequence[Job], lasting: Collection[Buffer], capacity: int, threads: int) -> list[Phase]:
-    jobs = with_recomputation(jobs, _phase_numbers(jobs), lasting, capacity)
+    jobs = with_recomputation(jobs, phase_numbers(jobs), lasting, capacity)
     numbered: defaultdict[int, Phase] = defaultdict(Phase)
-    for job, number in zip(jobs, _phase_numbers(jobs), strict=True):
+    for job, number in zip(jobs, phase_numbers(jobs), strict=True):
         (numbered[number].by_rows if job.by_rows else numbered[number].others).append(job)
     phases = [numbered[number] for number in sorted(numbered)]
     appearances = Counter(buffer for phase in phases for buffer in phase.buffers)
@@ -61,56 +62,6 @@ def make_phases(jobs: Sequence[Job], lasting: Collection[Buffer], capacity: int,
         phase.private.update(job.private for job in phase.others if job.private)
         _share_out(phase, capacity, threads)
     return phases
-
-
-def _phase_numbers(jobs: Sequence[Job]) -> list[int]:
-    readers: defaultdict[Buffer, list[int]] = defaultdict(list)
-    writers: defaultdict[Buffer, list[int]] = defaultdict(list)
-    waits: list[list[tuple[int, bool]]] = []
-    for number, job in enumerate(jobs):
-        earlier = [(other, buffer) for buffer in job.reads for other in writers[buffer]]
-        earlier += [(other, buffer) for buffer in job.writes for other in readers[buffer]]
-        waits.append(
-            [
-                (other, not (buffer.batched and job.by_rows and jobs[other].by_rows))
-                for other, buffer in earlier
-            ]
-        )
-        for buffer in job.reads:
-            readers[buffer].append(number)
-        for buffer in job.writes:
-            writers[buffer].append(number)
-
-    def earliest(first_by_rows: int) -> list[int]:
-        numbers: list[int] = []
-        for job, awaited in zip(jobs, waits, strict=True):
-            numbers.append(
-                max([first_by_rows * job.by_rows, *(numbers[other] + barrier for other, barrier in awaited)])
-            )
-        return numbers
-
-    # The rows wait for whatever they need that needs no rows, so that it does not cut their run in two.
-    distant = earliest(len(jobs))
-    prologue = [
-        distant[other] + 1
-        for job, awaited in zip(jobs, waits, strict=True)
-        for other, _ in awaited
-        if job.by_rows and distant[other] < len(jobs)
-    ]
-    numbers = earliest(max(prologue, default=0))
-
-    # Work that writes as much as it reads waits until its result is needed, which then stays in cache.
-    latest = [len(jobs) * 2] * len(jobs)
-    for number in reversed(range(len(jobs))):
-        job = jobs[number]
-        read, written = (
-            sum(buffer.size for buffer in side if buffer.batched) for side in (job.reads, job.writes)
-        )
-        if job.by_rows and written >= max(read, 1) and latest[number] < len(jobs) * 2:
-            numbers[number] = latest[number]
-        for other, barrier in waits[number]:
-            latest[other] = min(latest[other], numbers[number] - barrier)
-    return numbers
 
 
 def _share_out(phase: Phase, capacity: int, threads: int) -> None:

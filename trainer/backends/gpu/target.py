@@ -1,0 +1,25 @@
+"""What kernels are written for. It holds nothing of one card's size, so a run repeats exactly on another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trainer.backends.gpu.dialects import Dialect
+
+# Schedules are made for a GPU with this many multiprocessors.
+PROCESSORS = 128
+# Mesa's software driver silently ends a thread after 65,535 loop iterations in all. Staying well below
+# that also bounds the rounding error of a sum.
+MOST_TRIPS = 16_384
+
+
+@dataclass(frozen=True)
+class Target:
+    dialect: Dialect
+    tensor_cores: bool = False
+    """Whether tiled contractions round their operands to bfloat16, and multiply them with `mma.sync`."""
+
+
+def power_above(count: int) -> int:
+    """The least power of two that is not below `count`."""
+    return 1 << (count - 1).bit_length()

@@ -1,0 +1,170 @@
+"""A contraction as matrix products, and the tile that an estimate of cycles finds quickest for them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from trainer.backends.gpu.code import THREADS
+from trainer.backends.gpu.expressions import vector_width
+from trainer.backends.gpu.microkernels import TensorCoreTile, ThreadTile, Tile
+from trainer.backends.gpu.target import PROCESSORS, Target, power_above
+from trainer.compiler.expressions import Load, load
+from trainer.compiler.index import Axis
+from trainer.compiler.kernels import Kernel, volume
+from trainer.compiler.memory import ceiling
+
+# With fewer rows, columns or terms than this, too little is reused to pay for staging.
+_NARROWEST = 8
+# The operands' values that a thread holds in registers while it multiplies the terms before them.
+_MOST_FETCHED = 40
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One side of a contraction: its load, and the axes along which only it varies, which make its rows."""
+
+    load: Load
+    axes: tuple[Axis, ...]
+    along_terms: bool
+    """Whether its neighbouring terms, and not its neighbouring rows, lie side by side."""
+    width: int
+    """How many of those one instruction loads."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """All that the choice of a tile depends on."""
+
+    products: int
+    rows: int
+    columns: int
+    terms: int
+    along_terms: tuple[bool, bool]
+    widths: tuple[int, int]
+
+    def groups(self, tile: Tile) -> int:
+        return self.products * ceiling(self.rows, tile.rows) * ceiling(self.columns, tile.columns)
+
+    def stage_words(self, tile: Tile) -> int:
+        return sum(map(tile.words, (tile.rows, tile.columns), self.along_terms))
+
+
+@dataclass(frozen=True)
+class Product:
+    """One matrix product for each point of `common`, which both operands vary along."""
+
+    common: tuple[Axis, ...]
+    down: Operand
+    across: Operand
+    sizes: Sizes
+
+
+def walks_terms(operand: Load, kernel: Kernel) -> bool:
+    """Whether neighbouring terms of the reduction lie side by side in the operand."""
+    return operand.offset.stride(kernel.reduce_axes[-1]) in (1, -1)
+
+
+def as_product(kernel: Kernel) -> Product | None:
+    """The kernel's matrix products, unless it is no contraction or too narrow to gain from tiles."""
+    if not kernel.factors:
+        return None
+    left, right = kernel.factors
+    common = tuple(axis for axis in kernel.axes if axis in left.offset.axes & right.offset.axes)
+    free = [axis for axis in kernel.axes if axis not in common]
+    if free and free[-1] not in right.offset.axes:
+        # Neighbouring threads go across, and should store neighbouring values.
+        left, right = right, left
+    across = tuple(axis for axis in free if axis in right.offset.axes)
+    down = tuple(axis for axis in free if axis not in across)
+    extents = volume(down), volume(across), volume(kernel.reduce_axes)
+    if min(extents) < _NARROWEST:
+        return None
+
+    # Padding guards both operands, but only the padded one can test it while it is staged.
+    left_guards = [guard for guard in left.guards if guard.axes.isdisjoint(across)]
+    right_guards = [guard for guard in right.guards if guard.axes.isdisjoint(down)]
+    if {*left.guards, *right.guards} != {*left_guards, *right_guards}:
+        return None
+    operands = []
+    for factor, guards, axes in ((left, left_guards, down), (right, right_guards, across)):
+        staged = load(factor.buffer, factor.offset, guards)
+        assert isinstance(staged, Load)
+        along_terms = walks_terms(staged, kernel)
+        width = vector_width(staged, (kernel.reduce_axes if along_terms else axes)[-1])
+        operands.append(Operand(staged, axes, along_terms, width))
+    first, second = operands
+    sizes = Sizes(
+        volume(common), *extents, (first.along_terms, second.along_terms), (first.width, second.width)
+    )
+    return Product(common, first, second, sizes)
+
+
+@functools.lru_cache(maxsize=1024)
+def choose_tile(sizes: Sizes, target: Target) -> Tile:
+    return min(tiles(sizes, target), key=lambda tile: cycles(sizes, tile))
+
+
+def choose_chunks(sizes: Sizes, most: int, target: Target) -> int:
+    """Into how many chunks to split the sums, so that few results still make enough workgroups."""
+
+    def cost(chunks: int) -> float:
+        part = replace(sizes, products=sizes.products * chunks, terms=ceiling(sizes.terms, chunks))
+        partials = part.products * part.rows * part.columns
+        combining = _LAUNCH + _LATENCY + partials / (PROCESSORS * _COMBINED) if chunks > 1 else 0
+        return cycles(part, choose_tile(part, target)) + combining
+
+    most = min(most, sizes.terms // 32, 8 * PROCESSORS // sizes.groups(choose_tile(sizes, target)) * 8)
+    return min((1 << power for power in range(max(most, 1).bit_length())), key=cost)
+
+
+def tiles(sizes: Sizes, target: Target) -> Iterator[Tile]:
+    """The tiles that fit a thread's registers and a workgroup's memory, and are not mostly empty."""
+    kind = TensorCoreTile if target.tensor_cores else ThreadTile
+    threads, side, least_depth = kind.unit
+    lengths = (16, 32, 64, 128, 256)
+    downs, acrosses = (
+        [n for n in lengths if n <= power_above(max(size, 16))] for size in (sizes.rows, sizes.columns)
+    )
+    for rows, columns, totals in itertools.product(downs, acrosses, kind.totals_allowed):
+        slices = totals * THREADS // (rows * columns)
+        if not 1 <= slices <= min(16, THREADS // threads) or totals * threads < side * side:
+            continue
+        least = max(8, least_depth * slices)
+        for depth in (8, *lengths):
+            tile = kind(rows, columns, depth, slices)
+            if (
+                least <= depth <= max(least, power_above(sizes.terms))
+                and (rows + columns) * depth <= _MOST_FETCHED * THREADS
+                and kind.stages * sizes.stage_words(tile) <= target.dialect.shared_words
+            ):
+                yield tile
+
+
+# In a multiprocessor's cycles, fitted to times on an H100: a dependent launch, and a trip to memory and back.
+_LAUNCH, _LATENCY = 2500, 700
+# Partial sums that a multiprocessor stores and adds up again in a cycle.
+_COMBINED = 3
+
+
+def cycles(sizes: Sizes, tile: Tile) -> float:
+    """Workgroups that share a multiprocessor hide each other's waits, as far as their registers let them."""
+    down, across = tile.grid
+    fetched = (tile.rows + tile.columns) * tile.depth
+    loading = sum(
+        rows * tile.depth / min(12, 4 * width)
+        for rows, width in zip((tile.rows, tile.columns), sizes.widths, strict=True)
+    )
+    products = tile.rows * tile.columns * tile.depth
+    rereads = (tile.rows * across + tile.columns * down) * tile.depth
+    multiplying = (
+        products / 2000 + rereads / 64 if isinstance(tile, TensorCoreTile) else products / 128 + rereads / 256
+    )
+    turns, results = ceiling(sizes.terms, tile.depth), tile.rows * tile.columns
+    busy = turns * (loading + multiplying + 50) + results * (tile.slices / 16 + 1 / 8)
+    waiting = (turns + 1 + results / (8 * THREADS)) * _LATENCY
+    resident = min(4, 256 // (tile.totals + fetched // THREADS + 48))
+    groups = ceiling(sizes.groups(tile), PROCESSORS)
+    return max(groups * busy, ceiling(groups, resident) * (busy / 2 + waiting)) + groups * busy / 4

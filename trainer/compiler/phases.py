@@ -1,0 +1,75 @@
+"""Ordering jobs into phases, each ended by a barrier among all threads.
+
+Jobs that treat each row on its own need no barrier between them, if one worker takes a row through them all.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from typing import Protocol
+
+from trainer.compiler.expressions import Buffer
+
+
+class Job(Protocol):
+    @property
+    def reads(self) -> Set[Buffer]: ...
+
+    @property
+    def writes(self) -> Set[Buffer]: ...
+
+    @property
+    def by_rows(self) -> bool: ...
+
+
+def phase_numbers(jobs: Sequence[Job]) -> list[int]:
+    """Each job's phase. Within one, the jobs by rows keep their order, and all others are independent."""
+    readers: defaultdict[Buffer, list[int]] = defaultdict(list)
+    writers: defaultdict[Buffer, list[int]] = defaultdict(list)
+    waits: list[list[tuple[int, bool]]] = []
+    for number, job in enumerate(jobs):
+        earlier = [(other, buffer) for buffer in job.reads for other in writers[buffer]]
+        earlier += [(other, buffer) for buffer in job.writes for other in readers[buffer]]
+        waits.append(
+            [
+                (other, not (buffer.batched and job.by_rows and jobs[other].by_rows))
+                for other, buffer in earlier
+            ]
+        )
+        for buffer in job.reads:
+            readers[buffer].append(number)
+        for buffer in job.writes:
+            writers[buffer].append(number)
+
+    def earliest(first_by_rows: int) -> list[int]:
+        numbers: list[int] = []
+        for job, awaited in zip(jobs, waits, strict=True):
+            numbers.append(
+                max([first_by_rows * job.by_rows, *(numbers[other] + barrier for other, barrier in awaited)])
+            )
+        return numbers
+
+    # Jobs by rows start after all their inputs that need no such job, such as the step's number. If one of them
+    # started earlier, a barrier would part it from the rest.
+    distant = earliest(len(jobs))
+    prologue = [
+        distant[other] + 1
+        for job, awaited in zip(jobs, waits, strict=True)
+        for other, _ in awaited
+        if job.by_rows and distant[other] < len(jobs)
+    ]
+    numbers = earliest(max(prologue, default=0))
+
+    # Work that writes as much as it reads waits until its result is needed, which then stays in cache.
+    latest = [len(jobs) * 2] * len(jobs)
+    for number in reversed(range(len(jobs))):
+        job = jobs[number]
+        read, written = (
+            sum(buffer.size for buffer in side if buffer.batched) for side in (job.reads, job.writes)
+        )
+        if job.by_rows and written >= max(read, 1) and latest[number] < len(jobs) * 2:
+            numbers[number] = latest[number]
+        for other, barrier in waits[number]:
+            latest[other] = min(latest[other], numbers[number] - barrier)
+    return numbers
