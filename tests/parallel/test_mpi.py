@@ -137,6 +137,18 @@ os.write(1, f"{ranks.rank} {taken}\\n".encode())"""
     assert sorted(launch("-n", 3, *script(text))[0].splitlines()) == ["0 [0, 0]", "1 [0, 1]", "2 [0, 0]"]
 
 
+def test_large_arrays_travel_in_pieces(workspace):
+    text = """
+import numpy, trainer.parallel.mpi
+trainer.parallel.mpi._PIECE_VALUES = 4
+ranks = trainer.parallel.join()
+summed, sent = numpy.arange(6) * (ranks.rank + 1), numpy.arange(6).reshape(2, 3) + 9 * ranks.rank
+ranks.add_up(summed)
+ranks.broadcast(sent)
+os.write(1, f"{summed.tolist()} {sent.tolist()}\\n".encode())"""
+    assert launch("-n", 2, *script(text))[0] == "[0, 3, 6, 9, 12, 15] [[0, 1, 2], [3, 4, 5]]\n" * 2
+
+
 def test_a_fault_on_one_rank_ends_all_with_its_message(config):
     _, messages = launch(
         "-n", 2, *train_until("raise trainer.TrainingError('The GPU is lost.')", 1), status=1
