@@ -44,3 +44,11 @@ def test_the_latest_rows_are_held_out(tmp_path):
     dataset = load_text(tmp_path, text, split={"validation": 0.1, "test": 0.1, "time": "day"})
     assert set(days[dataset.validation.rows]) == {17, 18}
     assert set(days[dataset.test.rows]) == {19, 20}
+
+
+def test_a_row_without_its_group_stands_alone_and_one_without_its_time_trains(tmp_path):
+    text = rows_text("x,key,y", [(row, row // 10 if row < 50 else "", row % 2) for row in range(100)])
+    dataset = load_text(tmp_path, text, split={"validation": 0, "test": 0.3, "group": "key"})
+    assert len(np.unique(dataset.train.groups)) == 55
+    dataset = load_text(tmp_path, text, split={"validation": 0, "test": 0.2, "time": "key"})
+    assert list(dataset.test.rows) == list(range(30, 50))

@@ -17,6 +17,7 @@ from trainer.cores import allowed_cores
 from trainer.data import image_depth, splits, targets
 from trainer.data.array_files import STRETCH_BYTES, allocate
 from trainer.data.columns import match_labels
+from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.image_depth import Range
 from trainer.data.image_folders import Folder, are_split_names, find_splits
@@ -291,22 +292,17 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     target = targets.class_target(str(folder), targets.LABEL, classes, needs)
     stored = _store_labels(target, labels, folder)
     shares = shares_of(split, options.test_path is not None)
-    parts = splits.split_randomly(
-        len(files), shares, seed, splits.strata(target, stored) if split.stratify else None
-    )
-    train = splits.rows_of(parts, splits.TRAIN)
-
-    train_files = [files[row] for row in train.tolist()]
-    size = (options.size * 2)[:2] if options.size else _usual_size(train_files)
-    dtype, pixel_range, are_grey = _fit_depth(train_files)
-    if needs.resumed and needs.resumed.kind == "images":
-        dtype, pixel_range = needs.resumed.array_dtype, needs.resumed.pixel_range
-    shape = (*size, options.channels or (1 if are_grey else 3))
-    preprocessing = Preprocessing(
-        "images", target, array_shape=shape, array_dtype=dtype, pixel_range=pixel_range
-    )
+    strata = splits.strata(target, stored) if split.stratify else None
+    parts = splits.split_randomly(len(files), shares, seed, strata)
+    preprocessing = _fit(options, target, files, parts, needs)
     pixels = decode_images(files, preprocessing, notes)
-    if options.channels is None and shape[-1] == 3 and _are_grey(pixels, train):
+    # Copies show only once decoded, and the size to decode to follows from the split.
+    if (copies := find_duplicates(split, [pixels], None, notes)) is not None:
+        parts = splits.split_randomly(len(files), shares, seed, strata, copies)
+        if (refitted := _fit(options, target, files, parts, needs)) != preprocessing:
+            preprocessing, pixels = refitted, decode_images(files, refitted, notes)
+    (*size, channels), dtype = preprocessing.array_shape, preprocessing.array_dtype
+    if options.channels is None and channels == 3 and _are_grey(pixels, splits.rows_of(parts, splits.TRAIN)):
         # Held-out images may have colour, and must become grey as they would in prediction.
         preprocessing = dataclasses.replace(preprocessing, array_shape=(*size, 1))
         grey = allocate((len(files), *size, 1), dtype)
@@ -323,8 +319,19 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
         else read_labelled_images(preprocessing, Path(options.test_path), notes)
     )
     return splits.divide(
-        preprocessing, {"input": pixels, "targets": stored}, parts, test, file=_file_labels(files)
+        preprocessing, {"input": pixels, "targets": stored}, parts, test, copies, file=_file_labels(files)
     )
+
+
+def _fit(options: Spec, target: Target, files: Sequence[str], parts: Array, needs: Needs) -> Preprocessing:
+    """The size and depth that the training images call for."""
+    train_files = [files[row] for row in splits.rows_of(parts, splits.TRAIN).tolist()]
+    size = (options.size * 2)[:2] if options.size else _usual_size(train_files)
+    dtype, pixel_range, are_grey = _fit_depth(train_files)
+    if needs.resumed and needs.resumed.kind == "images":
+        dtype, pixel_range = needs.resumed.array_dtype, needs.resumed.pixel_range
+    shape = (*size, options.channels or (1 if are_grey else 3))
+    return Preprocessing("images", target, array_shape=shape, array_dtype=dtype, pixel_range=pixel_range)
 
 
 def _examples(
