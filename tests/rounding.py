@@ -45,9 +45,12 @@ class NoisyReference(ReferenceBackend):
                 return result.astype(self.precision).astype(np.float64)
             if tensor.op in _SUMS:
                 # The error of a sum goes with the size of its terms, however they cancel.
-                sizes = {x: np.abs(values[x]) if x.dtype == "float" else values[x] for x in tensor.inputs}
-                size = exact(tensor, sizes, rows)
+                size, terms = (
+                    exact(tensor, _operands(tensor, values, f), rows) for f in (np.abs, np.ones_like)
+                )
                 inexact = size != np.round(size)  # Counting is exact.
+                # One accumulator may add them all. Its roundings of half a unit make a random walk.
+                size = size * np.maximum(np.sqrt(terms) / 2 / _UNITS, 1)
             elif tensor.op in _ROUNDED:
                 size, inexact = np.abs(result), result != result.astype(np.float32)
             else:
@@ -62,6 +65,10 @@ class NoisyReference(ReferenceBackend):
         key = self.random.integers(2**63, dtype=np.uint64) | np.uint64(1)
         bits = np.array(values).view(np.uint64) ^ self.random.integers(2**63, dtype=np.uint64)
         return ((bits ^ (bits >> np.uint64(32))) * key).astype(np.int64) / 2.0**63
+
+
+def _operands(tensor, values, function):
+    return {x: function(values[x]) if x.dtype == "float" else values[x] for x in tensor.inputs}
 
 
 def assert_agrees(actual, run, start=None, tolerance=TOLERANCE, precision=np.float32):

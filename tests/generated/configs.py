@@ -40,7 +40,8 @@ def generate(seed, folder):
     if kind in ("table", "series"):
         inputs, data, layers = _table(kind, rows, loss, width, family, dice, numbers, folder)
         shape = (*([data[kind]["window"]] if kind == "series" else []), layers[-1]["linear"])
-        layers += [*_hidden_layers(dice, shape, batch)[0], "flatten", "linear"]
+        hidden, shape = _hidden_layers(dice, shape, batch)
+        layers += [*hidden, "flatten", "linear"]
     else:
         inputs = _array(kind, rows, batch, family, numbers)
         layers = [{"embedding": dice.choice(WIDTHS)}] if kind == "tokens" else []
@@ -66,7 +67,7 @@ def generate(seed, folder):
         "split": {"validation": 0, "test": 0},
         "layers": layers,
         "loss": _loss(loss, dice),
-        "optimizer": _optimizer(dice),
+        "optimizer": _optimizer(dice, fixed_size(shape)),
         "training": {"epochs": 3, "batch_size": batch, **_some(dice, 0.1, average_epochs=1)},
     }
     return Generated(config, inputs)
@@ -182,10 +183,11 @@ def _loss(kind, dice):
     return {kind: options | (_some(dice, 0.5, delta=0.3) if kind == "huber" else {})}
 
 
-def _optimizer(dice):
+def _optimizer(dice, features):
     kind = dice.choice(OPTIMIZERS)
     schedule = dice.choice(("cosine", "polynomial", "exponential", {"step": 1}, "reduce_on_plateau"))
-    options = {"learning_rate": 0.03 if kind == "sgd" else 0.003}
+    # With many features, a larger rate would overflow float32 within three steps.
+    options = {"learning_rate": min(0.03, 1 / features) if kind == "sgd" else 0.003}
     options |= _some(dice, 0.1, weight_decay=0.1, l1_decay=0.01, clip_value=0.05, clip_norm=0.5)
     options |= _some(dice, 0.25, schedule=dice.choice((schedule, {"constant": {"warmup_epochs": 1.5}})))
     if kind in ("sgd", "rmsprop") and dice.random() < 0.5:

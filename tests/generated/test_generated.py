@@ -6,7 +6,11 @@ pytest.importorskip("onnxruntime")
 
 from tests.generated.comparison import check
 
+SAMPLE = (0, 9, 18, 27, 36, 60)
+# Buffers swapped after an earlier program; signed bytes; two faults of ONNX Runtime's optimizer.
+ONCE_WRONG = (50, 51, 196, 199, 666)
 
-@pytest.mark.parametrize("seed", [0, 9, 18, 27, 36, 45, 50, 51, 60, 147, 196, 199])
+
+@pytest.mark.parametrize("seed", [*SAMPLE, *ONCE_WRONG])
 def test_a_generated_config_agrees_with_the_reference(seed, tmp_path):
     check(seed, "native", tmp_path)

@@ -57,6 +57,9 @@ class Translation:
     def _elementwise(self, tensor: Tensor) -> str:
         # ONNX broadcasts by itself, so only an operand that must give the result its shape is expanded.
         operands = [each.inputs[0] if each.op == "broadcast" else each for each in tensor.inputs]
+        if tensor.op == "divide" and self._is_one(operands[0]):
+            # ONNX Runtime fuses 1 / x with a product that follows, and can then lose the other factor.
+            return self.add("Reciprocal", self.name(tensor.inputs[1]))
         for axis in range(-tensor.ndim, 0):
             if all(each.ndim < -axis or each.shape[axis] != tensor.shape[axis] for each in operands):
                 operands[0] = tensor.inputs[0]
@@ -64,6 +67,11 @@ class Translation:
         if tensor.op in ("and", "or", "xor") and tensor.dtype != "bool":
             operator = f"Bitwise{operator}"
         return self.add(operator, *map(self.name, operands))
+
+    def _is_one(self, tensor: Tensor) -> bool:
+        if tensor.op == "variable":
+            return bool(np.all(self.weights[tensor.name] == 1))
+        return tensor.op == "constant" and bool(np.all(tensor.args[0] == 1))
 
     def _scan(self, closed: Tensor, order: Sequence[Tensor]) -> None:
         loop = closed.args[0]
