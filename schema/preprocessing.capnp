@@ -18,6 +18,8 @@ struct Preprocessing {
   vocabularySize @7 :UInt32 $doc("One more than the largest token allowed.");
   pixelRange @8 :List(Float64) $default("[]")
     $doc("Black and white in image files of more than 8 bits. Empty for the full scale of each file's type.");
+  arrayBounds @9 :List(Float64) $default("[]")
+    $doc("For float arrays, as a Number's bounds: a pair for each column, or one pair in all.");
 }
 
 enum DataKind {

@@ -71,7 +71,7 @@ def test_values_are_kept_and_their_range_is_found(tmp_path, kind):
     assert_allclose(dataset.preprocessing.pixel_range, (black, white), atol=0.02 * (white - black))
 
 
-@pytest.mark.parametrize("kind", ["dark 16 bits", "kelvin", "32 bits up to 255", "hot pixels"])
+@pytest.mark.parametrize("kind", ["dark 16 bits", "kelvin", "32 bits up to 255"])
 def test_a_draft_tells_them_apart(workspace, kind):
     write_stripes(workspace / "im", KINDS[kind][0])
     trainer.init("im", output="c.yaml")

@@ -146,3 +146,16 @@ def test_training_on_a_folder_of_splits_names_the_one_to_give(workspace):
         trainer.validate(config)
     path = re.search(r"Give (.*) as `path`", str(refusal.value))[1]
     assert trainer.validate(config, overrides={"data.path": path})["target"]["classes"] == ("cat", "dog")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sixty_noisy_stripes_are_learned(workspace, seed):
+    random = np.random.default_rng(seed)
+    for name in ("across", "down"):
+        (workspace / "im" / name).mkdir(parents=True)
+        for index in range(30):
+            wave = np.sin(np.arange(12) * random.uniform(0.8, 1.6) + random.uniform(0, 6))
+            pixels = random.normal(120 + 50 * wave, 20, (12, 12)).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels if name == "down" else pixels.T).save(f"im/{name}/{index}.png")
+    trainer.init("im", output="c.yaml", overrides={"seed": seed})
+    assert trainer.load(trainer.train("c.yaml").model_path).evaluate("im")["accuracy"] == 1

@@ -13,16 +13,19 @@ from trainer.data.cells import number_text
 from trainer.data.columns import match_labels
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
+from trainer.data.features import note_out_of_range
 from trainer.data.notes import Notes, listed
 from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Shape, Target
-from trainer.data.statistics import LARGEST, to_stored
+from trainer.data.statistics import LARGEST, fit_bounds, to_stored
 from trainer.data.tables import scale_weights, shares_of
 from trainer.errors import DataError
 from trainer.formatting import in_full
 
 MAX_VOCABULARY = 2**31 - 1
-# The most target values from which a scale is fitted.
-_SCALE_SAMPLE = 1 << 22
+# The most values from which a scale or a range is fitted.
+_SAMPLED_VALUES = 1 << 22
+# A longer row is a signal or a flattened image, whose values share one range.
+_MOST_COLUMNS = 256
 # Float pixels run from 0 to 1 or from -1 to 1, and noise takes them somewhat further.
 _LARGEST_FLOAT_PIXEL = 2.0
 _FAINTEST_FLOAT_IMAGE = 0.02
@@ -89,12 +92,38 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
         size = needs.vocabulary_size or _vocabulary_size(inputs, name, options.test_inputs)
         preprocessing = dataclasses.replace(preprocessing, vocabulary_size=size)
     arrays = {"input": store_array(preprocessing, inputs, name, notes), "targets": stored}
+    if dtype == "float32":
+        preprocessing = dataclasses.replace(preprocessing, array_bounds=_fit_bounds(arrays["input"], train))
     if options.weights is not None:
         arrays["weights"] = _read_weights(options.weights, inputs, name, train)
     test = None
     if options.test_inputs is not None:
         test = read_labelled_arrays(preprocessing, options.test_inputs, options.test_targets, notes)
     return splits.divide(preprocessing, arrays, parts, test, copies)
+
+
+def _sampled_rows(array: Array, train: Array) -> Array:
+    return train[:: len(train) * array[0].size // _SAMPLED_VALUES + 1]
+
+
+def _fit_bounds(inputs: Array, train: Array) -> tuple[float, ...]:
+    rows = _sampled_rows(inputs, train)
+    width = inputs.shape[1] if inputs.ndim == 2 and inputs.shape[1] <= _MOST_COLUMNS else 1
+    parts = (inputs[rows[part]].reshape(-1, width) for part in stretches(inputs[: len(rows)]))
+    extremes = np.concatenate([(part.min(axis=0), part.max(axis=0)) for part in parts])
+    pairs = zip(extremes.min(axis=0).tolist(), extremes.max(axis=0).tolist(), strict=True)
+    return tuple(bound for pair in pairs for bound in fit_bounds(*pair, len(rows)))
+
+
+def _check_range(preprocessing: Preprocessing, name: str, rows: Array, first: int, notes: Notes) -> None:
+    """Refuse what is not finite, and count what lies outside the model's bounds."""
+    lows, highs = preprocessing.expected_ranges
+    if np.count_nonzero((rows >= lows) & (rows <= highs)) == rows.size:
+        return
+    values = _check_finite(name, rows, first).astype(np.float32, copy=False)
+    counts = ((values < lows) | (values > highs)).reshape(-1, len(lows)).sum(axis=0)
+    for index in np.flatnonzero(counts).tolist():
+        note_out_of_range(f"input[{index}]" if len(lows) > 1 else "input", counts[index], notes)
 
 
 def _require_pairs(inputs: Array, name: str, others: Array, other_name: str) -> None:
@@ -155,7 +184,10 @@ def store_array(preprocessing: Preprocessing, array: Array, name: str, notes: No
         )
 
     def check(rows: Array, first: int) -> Array:
-        _check_finite(name, rows, start + first)
+        if preprocessing.array_bounds:
+            _check_range(preprocessing, name, rows, start + first, notes)
+        else:
+            _check_finite(name, rows, start + first)
         if dtype == "int32":
             faulty = (rows < 0) | (rows >= size) | (rows % 1 != 0)
             _refuse(
@@ -259,8 +291,7 @@ def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs
         return target
     if resumed := targets.resumed_scale(target, needs):
         return resumed
-    stride = len(train) * math.prod(target.shape) // _SCALE_SAMPLE + 1
-    sample = labels[train[::stride]]
+    sample = labels[_sampled_rows(labels, train)]
     if needs.passes_input:
         # The output is in the units of the network's input, so the target must be too.
         are_levels = _is_image(inputs) and np.abs(sample).max() > _LARGEST_FLOAT_PIXEL
@@ -268,7 +299,8 @@ def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs
     if len(target.shape) == 1:
         # Each of several targets has its own scale.
         fitted = targets.fit_scale(target, sample.reshape(len(sample), -1), needs)
-        return fitted if stride == 1 or labels.min() >= 0 else dataclasses.replace(fitted, floors=())
+        may_be_negative = len(sample) < len(train) and labels.min() < 0
+        return dataclasses.replace(fitted, floors=()) if may_be_negative else fitted
     # Float pixels are already what bytes become.
     if np.abs(sample).max() <= _LARGEST_FLOAT_PIXEL and sample.std(dtype=np.float64) >= _FAINTEST_FLOAT_IMAGE:
         return target

@@ -164,7 +164,8 @@ class Preprocessing:
 
     Arrays and images have one input of `array_shape` and `array_dtype`: uint8 for images, int32 for tokens.
     `pixel_range` holds the values of black and white in image files of more than 8 bits. A model of such
-    files takes float32, and scales it by that range.
+    files takes float32, and scales it by that range. `array_bounds` are like those of a `Number`: a pair for
+    each column of a float array, or one pair in all.
     """
 
     kind: Literal["table", "arrays", "images", "series"]
@@ -176,6 +177,7 @@ class Preprocessing:
     array_dtype: str = "float32"
     vocabulary_size: int = 0
     pixel_range: tuple[float, ...] = ()
+    array_bounds: tuple[float, ...] = ()
 
     @property
     def takes_images(self) -> bool:
@@ -194,9 +196,9 @@ class Preprocessing:
 
     @cached_property
     def expected_ranges(self) -> tuple[Array, Array]:
-        """Each number's lower bound, and its upper one."""
-        bounds = [number.bounds or (-LARGEST, LARGEST) for number in self.numbers]
-        lows, highs = np.array(bounds, np.float32).T.copy()
+        """The lower bound of each number or array column, and its upper one."""
+        bounds = self.array_bounds or [number.bounds or (-LARGEST, LARGEST) for number in self.numbers]
+        lows, highs = np.array(bounds, np.float32).reshape(-1, 2).T.copy()
         return lows, highs
 
     @cached_property

@@ -62,7 +62,9 @@ def fit_number(values: Array, encoding: str, bins: int, part: str = "") -> Numbe
         part, offset, unit, fill=float(stored[middle]), missing_share=1 - len(stored) / len(values)
     )
     if part in ("", "days"):
-        number = dataclasses.replace(number, bounds=_bounds(stored, -offset / unit))
+        number = dataclasses.replace(
+            number, bounds=fit_bounds(float(stored[0]), float(stored[-1]), len(stored), -offset / unit)
+        )
     if stored[0] == stored[-1]:
         return dataclasses.replace(number, mean=number.fill, deviation=0.0)
     # The statistics describe what the graph sees: the column with its gaps filled.
@@ -83,10 +85,9 @@ def fit_number(values: Array, encoding: str, bins: int, part: str = "") -> Numbe
     return dataclasses.replace(number, mean=mean, deviation=deviation)
 
 
-def _bounds(ordered: Array, zero: float) -> tuple[float, float]:
+def fit_bounds(least: float, greatest: float, count: int, zero: float = 0.0) -> tuple[float, float]:
     """With room for values that chance puts just outside, more of it for few rows, but not across zero."""
-    least, greatest = float(ordered[0]), float(ordered[-1])
-    margin = (greatest - least) * (_RANGE_MARGIN + 1 / len(ordered))
+    margin = (greatest - least) * (_RANGE_MARGIN + 1 / count)
     low = max(least - margin, zero if least >= zero else -LARGEST)
     return low, min(greatest + margin, zero if greatest <= zero else LARGEST)
 

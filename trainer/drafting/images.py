@@ -14,7 +14,8 @@ from trainer.layers import target_need
 
 # Folders with no telling names are splits if one is this many times the size of the other.
 _TRAIN_TO_TEST = 1.5
-_BATCH_SIZE = 64
+# A few dozen images need smaller batches and more epochs to get this many.
+_FEWEST_STEPS = 300
 # Pooling goes on until the longer side is no more than this.
 _LAST_SIDE = 8
 
@@ -37,14 +38,17 @@ def draft_images(draft: Draft) -> None:
 
     held_out = config.split.validation + (0 if options.test_path else config.split.test)
     rows = max(round(counts.total() * (1 - held_out)), 1)
-    epochs = epochs_for(rows, _BATCH_SIZE, 4000, 5, 40)
+    batch_size = 16 if rows < 256 else 32 if rows < 512 else 64
+    epochs = max(
+        epochs_for(rows, batch_size, 4000, 5, 40), epochs_for(rows, batch_size, _FEWEST_STEPS, 1, 150)
+    )
     # Shifts pay only where each image is seen many times.
     if epochs >= 10 and (shift := min(height, width) // 14):
         draft.options["augment"] = {"shift": shift}
         draft.comments["augment"] = "Add `flip: true` if a mirrored image keeps its class."
     head = ["flatten", {"dropout": {"probability": 0.2}}, {"linear": {"output_size": 128}}, "relu"]
     draft.set_network([*_stages(height, width), *head], loss)
-    set_training(draft, 3e-3, 0.1, epochs, _BATCH_SIZE)
+    set_training(draft, 3e-3, 0.1, epochs, batch_size)
     draft.sections["optimizer"]["schedule"] = {"cosine": {}, "warmup_epochs": epochs / 20}
 
 

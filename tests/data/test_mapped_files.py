@@ -1,0 +1,80 @@
+"""A mapped array file that changes under a run."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trainer
+from tests.samples import arrays_config, outcome, snapshot
+
+INPUTS = np.random.default_rng(0).normal(size=(2000, 3)).astype(np.float32)
+TARGETS = INPUTS.sum(axis=1)
+
+
+def train(folder, out, after_epoch=2, change=lambda: None, epochs=3, **options):
+    paths = {key: str(folder / f"{key}.npy") for key in ("inputs", "targets")}
+    config = {
+        "data": {"arrays": paths},
+        "layers": ["linear"],
+        "training": {"epochs": epochs, "batch_size": 500},
+    }
+
+    def on_epoch(record):
+        if record["epoch"] == after_epoch:
+            change()
+
+    return trainer.train(config, out=out, backend="reference", on_epoch=on_epoch, **options)
+
+
+def edit_in_place():
+    np.load("inputs.npy", mmap_mode="r+")[1000:] = 0
+
+
+CHANGES = {
+    "inputs saved again": lambda: np.save("inputs.npy", INPUTS[::-1]),
+    "targets saved again": lambda: np.save("targets.npy", -TARGETS),
+    "made shorter": lambda: np.save("inputs.npy", INPUTS[:5]),
+    "no longer finite": lambda: np.save("inputs.npy", INPUTS * np.nan),
+    "edited in place": edit_in_place,
+}
+
+
+@pytest.mark.parametrize("after_epoch", [2, 3])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_stops_the_run_before_anything_is_saved(workspace, change, after_epoch):
+    arrays_config(workspace, INPUTS, TARGETS)
+    with pytest.raises(trainer.DataError, match=r"\.npy was changed while the run"):
+        train(workspace, "run", after_epoch, CHANGES[change])
+    assert not {"best.model", "last.checkpoint", "metrics.json"} & set(os.listdir("run"))
+
+
+def test_the_earlier_checkpoint_resumes_once_the_contents_are_back(workspace):
+    arrays_config(workspace, INPUTS, TARGETS)
+    train(workspace, "whole")
+    train(workspace, "run", epochs=1)
+    before = snapshot("run")["last.checkpoint"]
+    with pytest.raises(trainer.DataError, match="pass --resume"):
+        train(workspace, "run", change=edit_in_place, resume=True)
+    assert snapshot("run")["last.checkpoint"] == before
+    np.save("inputs.npy", INPUTS)
+    train(workspace, "run", resume=True)
+    assert outcome("run") == outcome("whole")
+
+
+def replace_by_renaming():
+    np.save("other.npy", INPUTS[:5])
+    os.replace("other.npy", "inputs.npy")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda: np.save("inputs.npy", INPUTS), lambda: Path("inputs.npy").unlink(), replace_by_renaming],
+    ids=["the same contents", "deleted", "replaced"],
+)
+def test_a_run_goes_on_while_what_it_reads_is_intact(workspace, change):
+    arrays_config(workspace, INPUTS, TARGETS)
+    train(workspace, "whole")
+    train(workspace, "run", change=change)
+    assert outcome("run") == outcome("whole")
