@@ -20,6 +20,7 @@ _TIMES_CHANCE = 20
 _COMMON_FRACTION, _COMMON_ROWS = 0.1, 20
 _FREQUENCY_SAMPLE = 1 << 16
 _BLOCK_BYTES = 1 << 18
+_TOP_BITS = 20
 # Images and other long rows are never equal by chance, unless they are blank.
 _LONG_ROW = 256
 
@@ -36,14 +37,19 @@ def find_duplicates(
         return None
     hashes = _hash_rows(inputs)
     ordered = np.sort(hashes)
-    if not len(repeated := np.unique(ordered[1:][ordered[1:] == ordered[:-1]])):
+    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         return None
-    rows = _rows_among(hashes, repeated)
-    _, firsts, sets, sizes = np.unique(hashes[rows], True, True, True)
-    firsts = rows[firsts]
-    are_copies = sizes <= max(_COMMON_FRACTION * len(hashes), _COMMON_ROWS)
-    if sum(math.prod(array.shape[1:]) for array in inputs) < _LONG_ROW:
-        are_copies &= _beyond_chance(sizes, _log_expected(inputs, firsts), len(hashes))
+    # A table of the hashes' top bits rules out most single rows more cheaply than a search would.
+    may_repeat = np.zeros(1 << _TOP_BITS, bool)
+    may_repeat[repeated >> (64 - _TOP_BITS)] = True
+    rows = np.flatnonzero(may_repeat[hashes >> (64 - _TOP_BITS)])
+    _, sets, sizes = np.unique(hashes[rows], return_inverse=True, return_counts=True)
+    firsts = np.full(len(sizes), len(hashes))
+    np.minimum.at(firsts, sets, rows)
+    are_copies = (sizes > 1) & (sizes <= max(_COMMON_FRACTION * len(hashes), _COMMON_ROWS))
+    if are_copies.any() and sum(math.prod(array.shape[1:]) for array in inputs) < _LONG_ROW:
+        log_expected = _log_expected(inputs, firsts[are_copies])
+        are_copies[are_copies] = _beyond_chance(sizes[are_copies], log_expected, len(hashes))
     if targets is not None and are_copies.any():
         labels = _hash_rows([targets])
         disagree = np.bincount(sets, labels[rows] != labels[firsts[sets]]) > 0
@@ -78,22 +84,15 @@ def _hash_rows(arrays: Sequence[Array]) -> Array:
     return hashes
 
 
-def _rows_among(hashes: Array, wanted: Array) -> Array:
-    """The rows with a `wanted` hash. A table of their top bits rules out most others without a search."""
-    shift = np.uint64(44)
-    is_possible = np.zeros(1 << 20, bool)
-    is_possible[wanted >> shift] = True
-    rows = np.flatnonzero(is_possible[hashes >> shift])
-    found: Array = rows[np.isin(hashes[rows], wanted)]
-    return found
-
-
 def _log_expected(inputs: Sequence[Array], rows: Array) -> Array:
     """The logarithm of how many rows would equal each of `rows`, if the columns were independent."""
     total = len(inputs[0])
     sampled = np.sort(np.random.default_rng(0).choice(total, min(total, _FREQUENCY_SAMPLE), replace=False))
     logs = np.full(len(rows), math.log(total))
     for array in inputs:
+        # Further columns only lower the number, and this one passes every test already.
+        if logs.max() < math.log(_FALSE_DISCOVERY_RATE / total):
+            break
         samples, values = (array[each].reshape(len(each), -1).T for each in (sampled, rows))
         for sample, column in zip(samples, values, strict=True):
             distinct, counts = np.unique(sample, return_counts=True)

@@ -22,10 +22,10 @@ def split_randomly(
 ) -> Array:
     """The part of each row. Every class keeps its share, and at least one training row.
 
-    Rows with the same number in `copies` are drawn as one.
+    Rows with the same number in `copies` are drawn as one. The numbers first appear in order, from 0.
     """
     if copies is not None:
-        firsts = np.unique(copies, return_index=True)[1]
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(copies), prepend=-1))
         of_firsts = split_randomly(len(firsts), shares, seed, None if classes is None else classes[firsts])
         of_rows: Array = of_firsts[copies]
         return of_rows
