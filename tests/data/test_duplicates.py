@@ -45,6 +45,14 @@ def test_copies_of_a_row_stay_on_one_side(tmp_path, random, name):
     assert straddlers(table(tmp_path, *copied, APART), originals) >= 20
 
 
+@pytest.mark.parametrize("share", [1, 0.4])
+def test_a_table_appended_to_itself_is_found_out_though_chance_repeats_its_rows_too(tmp_path, random, share):
+    inputs = random.geometric(0.5, (600, 6)) if share < 1 else random.integers(8, size=(600, 3))
+    targets, originals = random.integers(2, size=600), np.r_[:600, : int(600 * share)]
+    assert len(np.unique(inputs, axis=0)) < 590
+    assert straddlers(table(tmp_path, inputs[originals], targets[originals]), originals) == 0
+
+
 def test_copies_keep_each_classes_share_whatever_their_ids_and_gaps(tmp_path, random):
     originals = np.tile(np.arange(100), 4)
     inputs = np.where(random.random((100, 4)) < 0.1, np.nan, random.random((100, 4)).round(3))

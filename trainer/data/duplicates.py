@@ -18,6 +18,8 @@ _FALSE_DISCOVERY_RATE = 0.1
 _TIMES_CHANCE = 20
 # A row that makes up this much of the data, in this many rows, is a common case, which every part needs.
 _COMMON_FRACTION, _COMMON_ROWS = 0.1, 20
+_WHOLESALE_FRACTION = 0.1
+_MOST_EVEN_REPEATS = 10
 _FREQUENCY_SAMPLE = 1 << 16
 _BLOCK_BYTES = 1 << 18
 _TOP_BITS = 20
@@ -36,6 +38,29 @@ def find_duplicates(
     if not split.group_duplicates or not inputs:
         return None
     hashes = _hash_rows(inputs)
+    if (same_inputs := _first_equal(hashes)) is None:
+        return None
+    rows = np.arange(len(hashes))
+    same_rows = same_inputs if targets is None else _first_equal(_mixed(hashes) + _hash_rows([targets]))
+    same_rows = rows if same_rows is None else same_rows
+    is_copy = _unexplained(inputs, same_inputs)
+    has_other_targets = np.bincount(same_inputs, same_rows != same_inputs)[same_inputs] > 0
+    if 2 * np.count_nonzero(is_copy & has_other_targets) > np.count_nonzero(is_copy):
+        # Separate observations under the same conditions, as in an experiment with replicates.
+        is_copy[:] = False
+    originals, sizes = np.where(is_copy, same_inputs, rows), np.bincount(same_rows)
+    if is_copy.mean() >= _WHOLESALE_FRACTION or _repeat_evenly(sizes):
+        # Rows were copied wholesale, so those that chance could have repeated are suspect too.
+        originals = np.where(is_copy | _are_common(sizes, len(rows))[same_rows], originals, same_rows)
+    if not (count := np.count_nonzero(originals != rows)):
+        return None
+    notes.count("Copies of another example, kept on the same side of the split", count)
+    groups: Array = (np.cumsum(originals == rows) - 1)[originals]
+    return groups
+
+
+def _first_equal(hashes: Array) -> Array | None:
+    """For each row, the first with its hash. None if no hash repeats."""
     ordered = np.sort(hashes)
     if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         return None
@@ -43,27 +68,42 @@ def find_duplicates(
     may_repeat = np.zeros(1 << _TOP_BITS, bool)
     may_repeat[repeated >> (64 - _TOP_BITS)] = True
     rows = np.flatnonzero(may_repeat[hashes >> (64 - _TOP_BITS)])
-    _, sets, sizes = np.unique(hashes[rows], return_inverse=True, return_counts=True)
-    firsts = np.full(len(sizes), len(hashes))
+    distinct, sets = np.unique(hashes[rows], return_inverse=True)
+    firsts, of_rows = np.full(len(distinct), len(hashes)), np.arange(len(hashes))
     np.minimum.at(firsts, sets, rows)
-    are_copies = (sizes > 1) & (sizes <= max(_COMMON_FRACTION * len(hashes), _COMMON_ROWS))
-    if are_copies.any() and sum(math.prod(array.shape[1:]) for array in inputs) < _LONG_ROW:
-        log_expected = _log_expected(inputs, firsts[are_copies])
-        are_copies[are_copies] = _beyond_chance(sizes[are_copies], log_expected, len(hashes))
-    if targets is not None and are_copies.any():
-        labels = _hash_rows([targets])
-        disagree = np.bincount(sets, labels[rows] != labels[firsts[sets]]) > 0
-        if 2 * sizes[are_copies & disagree].sum() > sizes[are_copies].sum():
-            # Separate observations under the same conditions, as in an experiment with replicates.
-            return None
-    if not are_copies.any():
-        return None
-    count = (sizes[are_copies] - 1).sum()
-    notes.count("Copies of another example, kept on the same side of the split", count)
-    originals = np.arange(len(hashes))
-    originals[rows] = np.where(are_copies[sets], firsts[sets], rows)
-    groups: Array = (np.cumsum(originals == np.arange(len(hashes))) - 1)[originals]
-    return groups
+    of_rows[rows] = firsts[sets]
+    return of_rows
+
+
+def _unexplained(inputs: Sequence[Array], first_equal: Array) -> Array:
+    """Whether each row's inputs recur more often than chance allows."""
+    sizes = np.bincount(first_equal)
+    is_copied = (sizes > 1) & ~_are_common(sizes, len(first_equal))
+    if is_copied.any() and sum(math.prod(array.shape[1:]) for array in inputs) < _LONG_ROW:
+        firsts = np.flatnonzero(is_copied)
+        is_copied[firsts] = _beyond_chance(sizes[firsts], _log_expected(inputs, firsts), len(first_equal))
+    of_rows: Array = is_copied[first_equal]
+    return of_rows
+
+
+def _are_common(sizes: Array, total: int) -> Array:
+    return sizes > max(_COMMON_FRACTION * total, _COMMON_ROWS)
+
+
+def _repeat_evenly(sizes: Array) -> bool:
+    """Whether far more rows occur k times than k - 1 or k + 1 times, as in a file appended to itself.
+
+    However the columns are related, chance keeps the first number near or below the geometric mean of the
+    other two, since a mixture of Poisson counts is log-convex. The constants allow for noise.
+    """
+    occurring = np.bincount(sizes[sizes > 0], minlength=_MOST_EVEN_REPEATS + 2)[1 : _MOST_EVEN_REPEATS + 2]
+    return bool((occurring[1:-1] > 2 * np.sqrt((occurring[:-2] + 5.0) * (occurring[2:] + 5.0)) + 10).any())
+
+
+def _mixed(words: Array) -> Array:
+    """A product carries bits upward only, so without this two changes of sign would cancel in a sum."""
+    mixed: Array = words ^ (words >> np.uint64(32))
+    return mixed
 
 
 def _hash_rows(arrays: Sequence[Array]) -> Array:
@@ -78,8 +118,7 @@ def _hash_rows(arrays: Sequence[Array]) -> Array:
             block = np.ascontiguousarray(array[start : start + step])
             words = block.reshape(len(block), -1).view(f"u{word_bytes}")
             if word_bytes == 8:
-                # A product carries bits upward only, so two changes of sign would cancel.
-                words = words ^ (words >> np.uint64(32))
+                words = _mixed(words)
             hashes[start : start + step] += words[:, 0] * factors if len(factors) == 1 else words @ factors
     return hashes
 

@@ -6,7 +6,7 @@ from trainer.data import ColumnSurvey
 from trainer.drafting.columns import words_of
 
 _COUNT_WORDS = {"count", "counts", "cnt", "qty", "quantity", "units", "total", "amount", "sold", "visits"}
-_COUNT_PREFIXES = {"n", "num", "nb", "nr", "no", "number"}
+_COUNT_PREFIXES = {"n", "num", "nb", "nr", "number"}
 _CLASS_WORDS = {"class", "label", "category", "type", "kind", "code", "id", "group", "cluster", "status"}
 _LARGEST = 1000
 
@@ -23,7 +23,7 @@ def are_counts(column: ColumnSurvey) -> bool:
     # Zero is left out, since many counts have a second peak there.
     sizes = np.bincount(values.astype(np.int64))[max(int(values.min()), 1) :]
     peak = int(sizes.argmax())
-    has_thin_tail = sizes[-1] <= max(len(values) / column.distinct / 4, 1) and sizes[-1] < sizes[peak] / 2
+    has_thin_tail = sizes[-1] <= max(len(values) / column.distinct / 3, 1) and sizes[-1] < sizes[peak] / 2
     return bool(has_thin_tail and _falls(sizes[peak:]) and _falls(sizes[peak::-1]))
 
 
