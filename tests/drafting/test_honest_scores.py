@@ -111,7 +111,14 @@ def test_a_random_walk_is_scored_on_its_latest_rows(random):
     order, walk = random.permutation(1000), (100 + random.normal(0, 2, 1000).cumsum()).round(1)
     config, said = drafted({"date": days(1000)[order], "promo": order % 3 == 0, "y": walk[order]})
     assert (config["split"], said.warnings) == ({"time": "date"}, [])
-    assert trained().metrics["test"]["r2"] < 0.1
+    scores = trained().metrics["test"]
+    assert scores["r2"] < 0.1
+    write_table(
+        "latest.csv", {"date": days(1000)[900:], "promo": np.arange(900, 1000) % 3 == 0, "y": walk[900:]}
+    )
+    as_independent = trainer.load("runs/c/best.model").evaluate("latest.csv")
+    assert as_independent["rmse"] == pytest.approx(scores["rmse"])
+    assert np.ptp(scores["rmse_interval"]) > 2 * np.ptp(as_independent["rmse_interval"])
 
 
 def test_time_is_found_in_several_series_in_numbers_and_among_gaps(random):

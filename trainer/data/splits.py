@@ -1,5 +1,6 @@
 """Dividing rows among training, validation and test."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -78,6 +79,15 @@ def split_by_time(name: str, times: Array, shares: Shares, notes: Notes) -> Arra
     is_missing = np.isnan(times)
     notes.count("Rows with no value in {}, kept for training", np.count_nonzero(is_missing), name)
     return split_in_order(np.where(is_missing, -np.inf, times), shares)
+
+
+def periods(times: Array) -> Array:
+    """A stretch of time for each row, since the errors of neighbouring rows go together.
+
+    The usual tenth that is held out has as many stretches as each has rows.
+    """
+    ranks = np.searchsorted(np.sort(times), times)
+    return ranks // max(math.isqrt(len(times) // 10), 1)
 
 
 def split_in_order(times: Array, shares: Shares) -> Array:

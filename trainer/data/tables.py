@@ -176,7 +176,7 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
         parts = splits.split_by_group(groups, shares, seed)
     elif split.time:
         times = _parse_times(table, split.time, options, table_format).values
-        parts = splits.split_by_time(split.time, times, shares, notes)
+        parts, groups = splits.split_by_time(split.time, times, shares, notes), splits.periods(times)
     else:
         classes = splits.strata(target, values) if split.stratify else None
         inputs = [column.values for name, column in parsed.items() if not _is_row_id(name, column)]
