@@ -19,6 +19,7 @@ from trainer.backends.native.emission import emit
 from trainer.compiler.expressions import Buffer, Constant, Lookup, load
 from trainer.compiler.index import Axis, Index, undecided
 from trainer.config.loader import read_config
+from trainer.graph import Tensor
 from trainer.observer import Observer
 from trainer.training.plan import make_plan
 
@@ -28,12 +29,14 @@ def fingerprint(seed):
     with tempfile.TemporaryDirectory() as folder:
         step = make_plan(read_config(generate(seed, Path(folder)).config), Observer()).step
         _, program = step.compile(backend := NativeBackend(2))
-    memory, numbers, parts = program.memory[0], {}, [table.tolist() for table in program.arrays[:2]]
+    memory, numbers, arenas = program.memory[0], {}, {}
+    parts = [table.tolist() for table in program.arrays[:2]]
     for call in program.calls:
         parts.append(emit(call.nest, backend.target).text("kernel"))
         for buffer in call.arguments:
-            first = next(each for each in [*numbers, buffer] if memory[each].base is memory[buffer].base)
-            offset = memory[buffer].ctypes.data - memory[first].ctypes.data
+            # A variable has memory of its own.
+            address, is_variable = memory[buffer].ctypes.data, isinstance(buffer.key, Tensor)
+            offset = 0 if is_variable else address - arenas.setdefault(id(memory[buffer].base), address)
             parts.append((numbers.setdefault(buffer, len(numbers)), offset))
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 

@@ -59,7 +59,10 @@ def generate(seed, folder):
             np.save(data["arrays"][name], array)
         if inputs.ndim == 4 and dice.random() < 0.6:
             options = {"flip": True, "shift": dice.randint(1, 3), "brightness": 0.3, "cutout": 3}
-            data["arrays"]["augment"] = _some(dice, 0.6, **options)
+            data["arrays"]["augment"] = augment = _some(dice, 0.6, **options)
+            if targets.ndim > 2 and np.remainder(targets.shape[1:3], inputs.shape[1:3]).any():
+                # Such a target could not follow a shift of one pixel.
+                augment.pop("shift", None)
     layers += {"negative_log_likelihood": ["log_softmax"], "binary_cross_entropy": ["sigmoid"]}.get(loss, [])
     config = {
         "seed": seed // FAMILY,
