@@ -199,7 +199,7 @@ def test_no_header_row(tmp_path, clean):
         (b"x,y\n\0\0\0", "line 2: a NUL character"),
         (gzip.compress(PENGUINS.encode())[:500], "damaged gzip"),
         (b"PAR1 and no more", "cannot be read as Parquet"),
-        (b"PK\x03\x04 and no more", "cannot be read as a workbook"),
+        (b"PK\x03\x04 and no more", "damaged zip or workbook"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -86,7 +86,7 @@ def test_a_stray_word_is_refused_until_it_is_called_missing(command):
 def test_numbers_with_units_are_neither_categories_nor_free_text(command):
     table = table_columns()
     write_table("t.csv", table | {"x": [f"{x} mm" for x in table["x"]]})
-    assert "is a number with a unit" in command("init", "t.csv", "--target", "kind", status=2).stderr
+    assert "are read as numbers" in command("init", "t.csv", "--target", "kind").stderr
     seats = [f"{row % 10 + 1}{'ABCD'[row % 4]}" for row in range(120)]
     sizes = [f"{2 ** (row % 4)} GB" for row in range(120)]
     config, _ = drafted(command, table | {"seat": seats, "size": sizes}, "--target", "kind")

@@ -155,3 +155,24 @@ def test_damage_anywhere_gives_a_refusal_or_a_model(workspace):
             assert trainer.import_juice(written(bytes(damaged))).weights
             imported += 1
     assert 0 < imported < 200
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (
+            (56).to_bytes(8, "little")
+            + b'{"w":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}  '
+            + bytes(4),
+            "a safetensors file",
+        ),
+        (b"PK\x03\x04" + bytes(30), "a zip archive, as PyTorch"),
+        (b"\x08\x09\x12\x07pytorch", "an ONNX model"),
+        (b"some text", "not a Juice model"),
+    ],
+)
+def test_another_frameworks_file_is_named_beside_the_one_that_is_imported(command, workspace, content, name):
+    (workspace / "other").write_bytes(content)
+    said = " ".join(command("import", "other", "-o", "m.model", status=2).stderr.split())
+    assert name in said
+    assert "Only model files of the Rust framework Juice can be imported." in said

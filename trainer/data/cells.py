@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 import decimal
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -169,7 +169,9 @@ class Table:
     """Named columns, and where each row came from.
 
     `names` lists every column of the source, read or not. `decimal` is the decimal mark that its numbers
-    settle, if they do.
+    settle, if they do. `header_rows` are those of a header with several. `ends_in_totals` says that a column
+    which was not read labels the last row as totals. With `has_nulls`, an empty cell may have been a marker
+    such as NA, before another program read it.
     """
 
     source: str
@@ -178,6 +180,10 @@ class Table:
     lines: Array
     line_word: str = "line"
     decimal: str = ""
+    separator: str = ""
+    header_rows: Sequence[Mapping[str, str]] = ()
+    ends_in_totals: bool = False
+    has_nulls: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -207,4 +213,4 @@ def join_tables(parts: Sequence[Table]) -> Table:
     names = list(parts[0].columns)
     columns = {name: join_cells([part.columns.pop(name) for part in parts]) for name in names}
     lines = np.concatenate([part.lines for part in parts])
-    return dataclasses.replace(parts[0], columns=columns, lines=lines, decimal=parts[-1].decimal)
+    return dataclasses.replace(parts[-1], columns=columns, lines=lines)

@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.data.preprocessing import Array
+from trainer.data import zones
+from trainer.data.preprocessing import Array, Notation
 
 DAY = 86400.0
 ORDERS = ("day_first", "month_first", "year_first")
@@ -15,40 +17,96 @@ _MONTH_NAMES = "january february march april may june july august september octo
 MONTHS = {
     name[:length]: month for month, name in enumerate(_MONTH_NAMES.split(), start=1) for length in (3, 4, 9)
 }
+# POSIX reads a two-digit year as one of the hundred from this.
+FIRST_YEAR = 1969
 # These patterns match a text in lower case, with a zero for each digit.
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _FIELD = r"(0{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_TIME = (
+    r"(?P<hour>00?):(?P<minute>00)(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?"
+    r" ?(?:(?P<half>[ap])\.?m\.?)? ?"
+    # An offset, perhaps with its zone's name after it, or the name alone.
+    r"(?:(?:utc|gmt)? ?(?P<sign>[+-])(?P<zone_hours>00|(?<=[ct][+-])0):?(?P<zone_minutes>00)?"
+    r"(?: ?[(\[]?[a-z][a-z_/ ]*[)\]]?)?"
+    rf"|\(?(?P<zone>{'|'.join(zones.OFFSETS)}|[a-z]{{1,4}}t|[a-z]+/[a-z_/]+)\)?)?"
+)
 _DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
-    rf"{_FIELD}[-/., ]{{1,3}}{_FIELD}(?:[-/., ]{{1,3}}{_FIELD})?"
-    r"(?:(?:t|,? +)(?P<hour>00?):(?P<minute>00)(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zone_hours>00):?(?P<zone_minutes>00)?)?)?",
+    rf"{_WEEKDAY}{_FIELD}[-/.,' ]{{1,3}}{_FIELD}(?:[-/., ]{{1,3}}{_FIELD})?(?:(?:t|,? +(?:at )?){_TIME})?",
     re.ASCII,
 )
-_ZONE = re.compile(r":\d\d[^+-]*([+-])(\d\d):?(\d\d)?$", re.ASCII)
-_QUARTER = re.compile(r"(0000)[- ]?q(0)")
+# As Unix's date command and Java write it: Mon Mar 25 14:30:00 CET 2024.
+_YEAR_LAST = re.compile(rf"{_WEEKDAY}([a-z]{{3}}) +(00?) {_TIME} (?P<year>0000)", re.ASCII)
+_YEAR_AND_PERIOD = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?P<year>0000)[-/ ]?(?P<letter>[qwm])(?P<count>00?)(?:(?<=w00)-?(?P<weekday>0))?",
+        r"(?P<letter>[qw])(?P<count>00?)[-/,' ]{1,2}(?P<year>0000|00)",
+        r"(?P<count>0)(?P<letter>q)[-' ]?(?P<year>0000|00)",
+    )
+]
+_PLAIN_MARKS = str.maketrans("\u202f\u00a0\u2019", "  '")
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?Z?)?", re.ASCII)
 _DIGITS_TO_ZEROS = str.maketrans("123456789", "0" * 9)
+_NO_NOTATION = Notation()
 PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 # The ranges of year, month, day, hour, minute and second.
 _LOWEST, _HIGHEST = np.array([[1, 1, 1, 0, 0, 0], [9999, 12, 31, 24, 59, 60]])[..., None]
 
 
-def read_dates(texts: Sequence[str]) -> Array:
-    """Each text's time under each of ORDERS, NaN where it has none. Times with a zone become UTC.
+def read_dates(texts: Sequence[str], notation: Notation = _NO_NOTATION) -> Array:
+    """Each text's time under each of ORDERS, NaN where it has none. Times with a zone become UTC."""
+    readings = np.full((len(texts), len(ORDERS)), np.nan)
+    for indexes, fields in _by_pattern(texts):
+        read = _read_period if fields.match.re in _YEAR_AND_PERIOD else _read_date
+        readings[indexes] = read(fields, notation)
+    return readings
 
-    Texts that differ only in their digits share a pattern, and are read together.
-    """
+
+@dataclass(frozen=True)
+class _Fields:
+    """Texts that differ only in their digits share a pattern, and are read together."""
+
+    match: re.Match[str]
+    digits: Array
+
+    def __getitem__(self, group: int | str) -> Array:
+        """The number that a group of the pattern holds in each text: 0 if it is absent."""
+        start, stop = self.match.span(group)
+        if self.match[group] and self.match[group].isalpha():
+            return np.full(len(self.digits), MONTHS.get(self.match[group], np.nan))
+        number: Array = self.digits[:, start:stop] @ 10.0 ** np.arange(stop - start)[::-1]
+        return number
+
+    def years(self, group: int | str, notation: Notation) -> Array:
+        first = notation.first_year or FIRST_YEAR
+        return (self[group] - first) % 100 + first if self.match[group] == "00" else self[group]
+
+    def zone_offsets(self, notation: Notation) -> Array | float:
+        """NaN for a name that is not known."""
+        groups = self.match.groupdict()
+        if groups.get("sign"):
+            seconds: Array = self["zone_hours"] * 3600 + self["zone_minutes"] * 60
+            return -seconds if groups["sign"] == "-" else seconds
+        return (
+            zones.OFFSETS.get(groups["zone"], np.nan)
+            if groups.get("zone") and not notation.local_times
+            else 0
+        )
+
+
+def _by_pattern(texts: Sequence[str]) -> Iterator[tuple[list[int], _Fields]]:
     by_pattern = defaultdict(list)
     for index, text in enumerate(texts):
         by_pattern[text.translate(_DIGITS_TO_ZEROS)].append(index)
-    readings = np.full((len(texts), len(ORDERS)), np.nan)
     for written, indexes in by_pattern.items():
-        pattern = written.replace("\u202f", " ").replace("\u00a0", " ").lower()
-        if match := _QUARTER.fullmatch(pattern) or _DATE.fullmatch(pattern):
+        pattern = written.translate(_PLAIN_MARKS).lower()
+        matches = (form.fullmatch(pattern) for form in (*_YEAR_AND_PERIOD, _DATE, _YEAR_LAST))
+        if "0" in pattern and (match := next(filter(None, matches), None)):
             joined = "".join([texts[index] for index in indexes]).encode("ascii", "replace")
-            digits = np.frombuffer(joined, np.uint8).reshape(len(indexes), -1) - ord("0")
-            readings[indexes] = _read_pattern(match, digits)
-    return readings
+            yield (
+                indexes,
+                _Fields(match, np.frombuffer(joined, np.uint8).reshape(len(indexes), -1) - ord("0")),
+            )
 
 
 def read_clocks(texts: Sequence[str]) -> Array:
@@ -57,47 +115,66 @@ def read_clocks(texts: Sequence[str]) -> Array:
     return read_dates([f"1970-01-01 {text}{':00' * text.isdigit()}" for text in with_colons])[:, 0]
 
 
-def zone_offsets(texts: Sequence[str]) -> Array:
+def zone_offsets(texts: Sequence[str], notation: Notation) -> Array:
     """How many seconds the zone of each time is ahead of UTC: 0 if it names none."""
-    zones = (_ZONE.search(text) for text in texts)
-    return np.array(
-        [int(zone[1] + "1") * (int(zone[2]) * 3600 + int(zone[3] or 0) * 60) if zone else 0 for zone in zones]
-    )
+    offsets = np.zeros(len(texts))
+    for indexes, fields in _by_pattern(texts):
+        offsets[indexes] = fields.zone_offsets(notation)
+    return offsets
 
 
-def _read_pattern(match: re.Match[str], digits: Array) -> Array:
-    def field(group: int | str) -> Array:
-        """The number that a group of the pattern holds in each text: 0 if it is absent."""
-        start, stop = match.span(group)
-        if match[group] and match[group].isalpha():
-            return np.full(len(digits), MONTHS.get(match[group], np.nan))
-        number: Array = digits[:, start:stop] @ 10.0 ** np.arange(stop - start)[::-1]
-        return number
+def zone_names(texts: Sequence[str]) -> set[str]:
+    """The zones, in lower case, that these times give by name and with no offset."""
+    return {name for _, fields in _by_pattern(texts) if (name := fields.match.groupdict().get("zone"))}
 
-    if match.re is _QUARTER:
-        return compose_dates([field(1), field(2) * 3 - 2])[:, None]
-    hours = field("hour") % 12 + 12 * (match["half"] == "pm") if match["half"] else field("hour")
-    clock = [hours, field("minute"), field("second")]
-    extra = field("fraction") / 10.0 ** len(match["fraction"] or "")
-    if match["sign"]:
-        extra -= int(match["sign"] + "1") * (field("zone_hours") * 3600 + field("zone_minutes") * 60)
-    orders = _year_month_day(match)
-    times = dict.fromkeys(orders, np.full(len(digits), np.nan))
+
+def _read_period(fields: _Fields, notation: Notation) -> Array:
+    period = {"q": "quarter", "w": "week", "m": "month"}[fields.match["letter"]]
+    starts = period_starts(fields.years("year", notation), fields["count"], period)
+    if fields.match.groupdict().get("weekday"):
+        days = fields["weekday"]
+        starts += np.where((days >= 1) & (days <= 7), days - 1, np.nan) * DAY
+    return starts[:, None]
+
+
+def period_starts(years: Array, counts: Array, period: str) -> Array:
+    """The start of each year's month, quarter or ISO week; NaN where it has no such."""
+    if period != "week":
+        return compose_dates([years, 3 * counts - 2 if period == "quarter" else counts])
+    # The first week is the one with 4 January, and 1970 began on a Thursday.
+    days = compose_dates([years]) // DAY + 3
+    mondays = days - (days + 3) % 7 + 7 * (counts - 1)
+    return np.where((counts >= 0) & (counts <= 53), mondays * DAY, np.nan)
+
+
+def _read_date(fields: _Fields, notation: Notation) -> Array:
+    match = fields.match
+    hours = fields["hour"] % 12 + 12 * (match["half"] == "p") if match["half"] else fields["hour"]
+    clock = [hours, fields["minute"], fields["second"]]
+    extra = fields["fraction"] / 10.0 ** len(match["fraction"] or "") - fields.zone_offsets(notation)
+    orders = _year_month_day(match, notation)
+    times = dict.fromkeys(orders, np.full(len(extra), np.nan))
     for year, month, day in filter(None, list(times)):
-        if match[year] in ("00", "0000") and not (day and match[day].isalpha()):
-            years = field(year)
-            if match[year] == "00":
-                years += np.where(years >= 69, 1900, 2000)
-            days = field(day) if day else np.ones(len(digits))
-            times[year, month, day] = compose_dates([years, field(month), days, *clock]) + extra
+        if match[year] not in ("00", "0000") or (day and match[day].isalpha()):
+            continue
+        years = fields.years(year, notation)
+        if not day and notation.period in ("quarter", "week") and match[month].isdigit():
+            times[year, month, day] = period_starts(years, fields[month], notation.period)
+        else:
+            days = fields[day] if day else np.ones(len(extra))
+            times[year, month, day] = compose_dates([years, fields[month], days, *clock]) + extra
     return np.stack([times[order] for order in orders], axis=1)
 
 
-def _year_month_day(match: re.Match[str]) -> list[tuple[int, ...]]:
-    """Which of the first three groups are the year, month and day (0 for none) under each of ORDERS."""
+def _year_month_day(match: re.Match[str], notation: Notation) -> list[tuple[int, ...]]:
+    """Which groups are the year, month and day (0 for none) under each of ORDERS."""
+    if match.re is _YEAR_LAST:
+        return [(_YEAR_LAST.groupindex["year"], 1, 2)] * len(ORDERS)
     first, second, third = match.group(1, 2, 3)
     if third is None:
-        return [(1, 2, 0) if first == "0000" else (2, 1, 0) if second == "0000" else ()] * len(ORDERS)
+        has_year = "0000" in (first, second) or (notation.period == "month" and not match["hour"])
+        year_leads = first == "0000" or (second.isalpha() and not first.isalpha())
+        return [((1, 2, 0) if year_leads else (2, 1, 0)) if has_year else ()] * len(ORDERS)
     if first == "0000":
         return [(1, 2, 3)] * len(ORDERS)
     if first.isalpha() or second.isalpha():

@@ -1,4 +1,4 @@
-"""CSV and TSV files, in blocks.
+"""CSV, TSV and other delimited text, in blocks.
 
 Python's csv module reads the head of a file, which decides the separator, the header and the decimal mark,
 so a small file never waits for DuckDB to load. DuckDB reads a longer one in blocks. A block that DuckDB
@@ -7,32 +7,24 @@ refuses goes back to the csv module, which either reads it or names the faulty l
 
 import contextlib
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 
 from trainer.cores import allowed_cores
 from trainer.data.cells import Cells, Table, cells_of_strings
 from trainer.data.dates import ISO_TIME
-from trainer.data.header import (
-    SEARCHED_ROWS,
-    Header,
-    Request,
-    Rows,
-    check_header,
-    filled_width,
-    find_header,
-    positions_to_read,
-)
+from trainer.data.dialects import UNQUOTED_SEPARATORS, as_csv, find_layout
+from trainer.data.filler import is_total_label
+from trainer.data.formats import Content
+from trainer.data.header import Request, check_header, filled_width, positions_to_read
 from trainer.data.notes import Notes
 from trainer.data.numerals import (
     MISSING_MARKERS,
@@ -48,12 +40,12 @@ from trainer.errors import DataError
 if TYPE_CHECKING:
     from trainer.data.queries import CsvPlan
 
-SEPARATORS = "\t;|,"
 HEAD_SIZE = 256 << 10
 BLOCK_SIZE = 32 << 20
 _BLOCK_ROWS = 50_000
 MAX_LINE_SIZE = 16 << 20
 MAX_QUOTED_SIZE = 1 << 20
+_LAST_ROW_SIZE = 64 << 10
 _FEW_LABELS = 20
 _MAX_WORKERS = 6
 # DuckDB's time to plan a query grows faster than its number of columns.
@@ -69,79 +61,74 @@ class _Layout:
     positions: dict[str, int]
 
 
-def read_delimited(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
+def read_delimited(content: Content, text: TextIO, request: Request, notes: Notes) -> Iterator[Table]:
     """The file's rows in consecutive tables, of which there is at least one."""
-    blocks = _blocks(path, request.format.encoding, notes)
+    path, blocks = content.path, _blocks(content, text, notes)
     head = _without_nul(next(blocks, bytearray()), 1, path).decode().removeprefix("\ufeff")
-    separator, header, top = _find_layout(head, request)
+    separator, header, top = find_layout(head, request)
     check_header(str(path), header, top, request, notes)
     positions = positions_to_read(str(path), header.names, request, notes)
     layout = _Layout(str(path), separator, len(header.names), positions)
+    header_rows = header.cells_by_name(positions)
 
-    head_lines = io.StringIO(head).readlines()
-    reader = csv.reader(head_lines, delimiter=separator, skipinitialspace=True)
+    def table(columns: dict[str, Cells], lines: Array, totals: bool) -> Table:
+        return Table(str(path), header.names, columns, lines, "line", decimal, separator, header_rows, totals)
+
+    reader = csv.reader(io.StringIO(as_csv(head, separator)), delimiter=separator, skipinitialspace=True)
     for _ in range(header.first_row):
         next(reader)
-    body, first_line = "".join(head_lines[reader.line_num :]), reader.line_num + 1
+    body, first_line = "".join(io.StringIO(head).readlines()[reader.line_num :]), reader.line_num + 1
     sample, lines, width = _parse_block(body, first_line, layout)
     decimal = decimal_mark(cells.texts for cells in sample.values())
     if (block := next(blocks, None)) is None:
-        yield Table(str(path), header.names, sample, lines, decimal=decimal)
+        yield table(sample, lines, _ends_in_totals(body.encode(), layout))
         return
 
     plan = _plan(sample, layout, width, decimal or request.format.decimal, request)
     # A thread a block keeps the cores busier than DuckDB's own threads would, one block at a time.
     workers = min(allowed_cores(), _MAX_WORKERS) if layout.width <= _MAX_QUERY_COLUMNS else 1
     with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[tuple[dict[str, Cells], Array]]] = deque()
+        pending: deque[tuple[Future[tuple[dict[str, Cells], Array]], bool]] = deque()
         block[:0] = body.encode()
         while block is not None or pending:
             if block is not None:
                 line_count = _count_lines(_without_nul(block, first_line, path))
-                pending.append(pool.submit(_read_block, block, first_line, line_count, layout, plan))
+                reading = pool.submit(_read_block, block, first_line, line_count, layout, plan)
+                pending.append((reading, _ends_in_totals(block, layout)))
                 first_line += line_count
                 block = next(blocks, None)
             if block is None or len(pending) > workers:
-                columns, lines = pending.popleft().result()
+                reading, totals = pending.popleft()
+                columns, lines = reading.result()
                 decimal = decimal or decimal_mark(cells.texts for cells in columns.values())
-                yield Table(str(path), header.names, columns, lines, decimal=decimal)
+                yield table(columns, lines, totals)
 
 
 def _without_nul(block: bytearray, first_line: int, path: Path) -> bytearray:
     if (position := block.find(0)) >= 0:
         line = first_line + block.count(b"\n", 0, position)
         raise DataError(
-            f"{path}, line {line}: a NUL character. The file is damaged, is no table, or needs "
-            "`encoding: utf-16`."
+            f"{path}, line {line}: a NUL character. The file is damaged or is no table. "
+            "If it is UTF-16 with no byte order mark, set `encoding: utf-16-le`."
         )
     return block
 
 
-def _blocks(path: Path, encoding: str, notes: Notes) -> Iterator[bytearray]:
+def _blocks(content: Content, text: TextIO, notes: Notes) -> Iterator[bytearray]:
     """The text as UTF-8 with plain line ends, cut between rows."""
+    path, file = content.path, content.file
     size, total = HEAD_SIZE, path.stat().st_size
-    with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        try:
-            text = io.TextIOWrapper(stream, encoding)
-            while block := _next_block(text, size, path):
-                yield block
-                if total > BLOCK_SIZE and file.seekable():
-                    notes.progress(f"Reading {path.name}", file.tell(), total)
-                if size == HEAD_SIZE:
-                    # Small blocks reuse their memory, but each has a cost for every column.
-                    line_size = len(block) // _count_lines(block)
-                    size = min(BLOCK_SIZE, max(BLOCK_SIZE // 4, line_size * _BLOCK_ROWS))
-        except UnicodeError:
-            raise DataError(
-                f"{path} is not {encoding} text. Save it as such, or train with its `encoding` named, "
-                "such as cp1252 or utf-16."
-            ) from None
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise DataError(f"{path} is a damaged gzip file: {error}") from None
+    while block := _next_block(text, size, path):
+        yield block
+        if total > BLOCK_SIZE and file.seekable():
+            notes.progress(f"Reading {path.name}", file.tell(), total)
+        if size == HEAD_SIZE:
+            # Small blocks reuse their memory, but each has a cost for every column.
+            line_size = len(block) // _count_lines(block)
+            size = min(BLOCK_SIZE, max(BLOCK_SIZE // 4, line_size * _BLOCK_ROWS))
 
 
-def _next_block(text: io.TextIOBase, size: int, path: Path) -> bytearray:
+def _next_block(text: TextIO, size: int, path: Path) -> bytearray:
     block, quotes = bytearray(), 0
     # In pieces that stay in the cache.
     while len(block) < size and (piece := text.read(min(size, HEAD_SIZE))):
@@ -167,32 +154,22 @@ def _count_lines(content: bytearray) -> int:
     return sum(int(np.count_nonzero(piece == ord("\n"))) for piece in pieces)
 
 
-def _find_layout(head: str, request: Request) -> tuple[str, Header, Rows]:
-    """The separator under which the header has the most known names, and the rows below it fit it."""
-    candidates = []
-    for separator in [separator for separator in SEPARATORS if separator in head] + ["\x1f"]:
-        rows: list[list[str]] = []
-        reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-        try:
-            while len(rows) < SEARCHED_ROWS:
-                rows.append(next(reader))
-        except (StopIteration, csv.Error):
-            pass  # Reading the rows in earnest reports any fault, with its line.
-        header = find_header(rows, request)
-        width = len(header.names)
-        fits = [len(row) >= width >= filled_width(row) for row in rows[header.first_row :] if row]
-        share = sum(fits) / len(fits) if fits else 1.0
-        # With nothing known of a file, a late row of one cell could pass for a header above one-cell rows.
-        score = (header.matches, share > 0.5, width, share, -header.first_row)
-        candidates.append((score, separator, header, rows))
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+def _ends_in_totals(block: bytes | bytearray, layout: _Layout) -> bool:
+    """Whether a column that is not read labels the block's last row, and no other, as totals."""
+    end = block[-_LAST_ROW_SIZE:].decode(errors="replace").rstrip(f"\n {layout.separator}")
+    line = as_csv(end.rpartition("\n")[2], layout.separator)
+    cells = next(csv.reader([line], delimiter=layout.separator, skipinitialspace=True))
+    read = set(layout.positions.values())
+    unread = (cell.strip() for position, cell in enumerate(cells) if position not in read)
+    return any(is_total_label(cell) and block.count(cell.encode()) == 1 for cell in unread)
 
 
 def _parse_block(
     block: str, first_line: int, layout: _Layout, plan: "CsvPlan | None" = None
 ) -> tuple[dict[str, Cells], Array, int]:
     """The block's columns, the line of each row, and how many cells its last row has."""
-    if '" ' in block:
+    block = as_csv(block, layout.separator)
+    if '" ' in block and layout.separator != " ":
         block = re.sub(rf'" +(?=[\n{layout.separator}])', '"', block)
     reader = csv.reader(io.StringIO(block), delimiter=layout.separator, skipinitialspace=True, strict=True)
     rows, lines, line = [], [], first_line
@@ -204,7 +181,8 @@ def _parse_block(
             line = first_line + reader.line_num
     except csv.Error as error:
         raise DataError(
-            f"{layout.source}, line {line}: a quote is not closed, or a cell is too long ({error})."
+            f"{layout.source}, line {line}: a quote is not closed, or a cell is too long ({error}). "
+            'A cell with quotes in it is written like "a ""good"" one".'
         ) from None
     by_position = list(zip(*rows, strict=False)) or [()] * layout.width
     columns = {}
@@ -278,13 +256,16 @@ def _read_block(
     has_spaced_quotes = b'"' in content and f'{layout.separator} "'.encode() in content
     if (
         1 < layout.width <= _MAX_QUERY_COLUMNS
+        and layout.separator != " "
         and not has_spaced_quotes
         and (found := read_csv(content, plan))
     ):
         columns, row_count = found
         lines = np.arange(row_count) if row_count == line_count else _row_starts(content)
         spare = [columns.pop(name) for name in plan.positions if name not in layout.positions]
-        if len(lines) == row_count and all(cells.is_empty().all() for cells in spare):
+        # Two stray quotes would join the rows between them into one cell.
+        may_join = layout.separator in UNQUOTED_SEPARATORS and row_count < line_count and b'"' in content
+        if len(lines) == row_count and not may_join and all(cells.is_empty().all() for cells in spare):
             return columns, lines + first_line
     return _parse_block(content.decode(), first_line, layout, plan)[:2]
 

@@ -3,19 +3,17 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from trainer.data.header_rows import MOST_EXTRA_ROWS, Rows, count_extra_rows, is_record, looks_like_record
 from trainer.data.notes import Notes, listed
-from trainer.data.numerals import read_numbers
 from trainer.data.preprocessing import TableFormat
 from trainer.errors import DataError
 
 # How many rows from the top are searched for the header.
 SEARCHED_ROWS = 100
 MAX_COLUMNS = 100_000
-
-Rows = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,17 @@ class Request:
 
 @dataclass(frozen=True)
 class Header:
-    """The names by position ("" for none), and the index of the first row of data."""
+    """The names by position ("" for none), the index of the first row of data, and the header's own rows."""
 
     names: Sequence[str]
     first_row: int
     matches: int = 0
+    rows: Rows = ()
+
+    def cells_by_name(self, positions: Mapping[str, int]) -> list[dict[str, str]]:
+        """The rows of a header that has more than one."""
+        rows = self.rows if len(self.rows) > 1 else ()
+        return [{name: row[position] for name, position in positions.items()} for row in rows]
 
 
 def name_key(name: str) -> str:
@@ -80,6 +84,10 @@ def find_header(rows: Rows, request: Request) -> Header:
     for index in range(best + 1, min(best + 6, len(rows))):
         if matches[index] == matches[best] and filled[best] <= 2 and filled[index] > filled[best]:
             best = index
+    row = rows[best][: filled_width(rows[best])]
+    matched = [position for position, cell in enumerate(row) if name_key(cell) in keys]
+    if matched and is_record(row, matched, rows[:best], rows[best + 1 :]):
+        matches = [0] * len(rows)
     if request.format.header and 2 * matches[best] <= min(filled[best], len(request.known) or len(keys)):
         return _given_header(rows, filled, request)
     if not matches[best]:
@@ -91,8 +99,66 @@ def find_header(rows: Rows, request: Request) -> Header:
             for count, row in zip(filled, rows, strict=True)
         ]
         best = full.index(True)
-    names = respell(rows[best][: filled_width(rows[best])], request.known)
-    return Header(names, best + 1, matches[best])
+    # The fullest row may be the second level of names, under merged cells.
+    while not matches[best] and best and _is_level(rows[best - 1], rows[best]) and _repeats(rows[best]):
+        best -= 1
+    return _with_extra_rows(rows, _top_level(rows, best), matches[best], keys, request)
+
+
+def _is_level(row: Sequence[str], below: Sequence[str]) -> bool:
+    return len(row) == len(below) and any(cell.strip() for cell in row[1:])
+
+
+def _repeats(row: Sequence[str]) -> bool:
+    names = [cell for cell in row if cell.strip()]
+    return len(set(names)) < len(names)
+
+
+def _top_level(rows: Rows, found: int) -> int:
+    """The row of names, where the row `found` may hold only the name of an index below them."""
+    top = found
+    if filled_width(rows[found]) == 1:
+        while top > max(found - MOST_EXTRA_ROWS, 0) and _is_level(rows[top - 1], rows[found]):
+            top -= 1
+    # A level with one name for all columns, such as a ticker, tells none apart.
+    return next((index for index in range(top, found) if len(set(rows[index][1:])) > 1), top)
+
+
+def _with_extra_rows(rows: Rows, top: int, matches: int, keys: set[str], request: Request) -> Header:
+    """The header that starts at the row `top`, with any rows of units or further names below it."""
+    markers = {marker.strip().lower() for marker in request.format.missing}
+    end = top + 1 + count_extra_rows(rows[top + 1 :], len(rows[top]), markers)
+    width = min(max(map(filled_width, rows[top:end])), len(rows[top]))
+    # pandas gives the name of an index a row of its own, below a header with none or with several levels.
+    may_name_index = not rows[top][0].strip() or (top > 0 and _is_level(rows[top - 1], rows[top]))
+    has_index_row = (
+        end < len(rows) and filled_width(rows[end]) == 1 < width and name_key(rows[end][0]) in keys
+    )
+    end += has_index_row and (may_name_index or end > top + 1)
+    own = [[cell.strip() for cell in row[:width]] + [""] * (width - len(row)) for row in rows[top:end]]
+    names, levels = list(own[0]), list(filter(any, own[1:]))
+    if levels and filled_width(levels[-1]) == 1 < width and (may_name_index or len(levels) > 1):
+        index_name = levels.pop()[0]
+        names[0] = names[0] if name_key(names[0]) in keys else index_name
+    if levels:
+        names = _joined_names(names, levels, keys)
+    if len(own) > 1:
+        matches = max(matches, len(keys.intersection(map(name_key, names))))
+    return Header(respell(names, request.known), end, matches, own)
+
+
+def _joined_names(names: Sequence[str], levels: Rows, keys: set[str]) -> list[str]:
+    """A name over several columns, repeated or in merged cells, is joined with the one below it in each."""
+    spread = [names[0]]
+    for name in names[1:]:
+        spread.append(name or spread[-1])
+    counts, joined = Counter(spread), list(names)
+    for position, name in enumerate(spread):
+        below = next((level[position] for level in levels if level[position]), "")
+        is_known = name_key(names[position]) in keys and names.count(name) == 1
+        if below and (counts[name] > 1 or not name) and not is_known:
+            joined[position] = f"{name} {below}".strip()
+    return joined
 
 
 def _given_header(rows: Rows, filled: Sequence[int], request: Request) -> Header:
@@ -112,22 +178,15 @@ def check_header(source: str, header: Header, rows: Rows, request: Request, note
     """Refuse a file with no header, and say what was skipped above one."""
     if not header.names:
         raise DataError(f"{source} is empty.")
-    has_header_row = bool(header.matches) or not request.format.header
-    if has_header_row and not header.matches and _looks_like_data(header, rows):
+    if header.rows and not header.matches and looks_like_record(header.names, rows[header.first_row :]):
         fix = "Add one." if request.only_known else "List the names of its columns under `columns`."
         raise DataError(f"{source} has no header row: it starts with {listed(header.names, 4)}. {fix}")
-    above = rows[: header.first_row - has_header_row]
+    above = rows[: header.first_row - len(header.rows)]
     notes.count(f"Rows skipped above the table in {source}", sum(filled_width(row) > 0 for row in above))
-
-
-def _looks_like_data(header: Header, rows: Rows) -> bool:
-    below = [row for row in rows[header.first_row : SEARCHED_ROWS] if len(row) >= len(header.names)]
-    is_number = read_numbers(header.names).is_number
-    repeated = [
-        bool(name) and any(row[position].strip() == name for row in below)
-        for position, name in enumerate(header.names)
-    ]
-    return bool(2 * (is_number | repeated).sum() >= len(header.names))
+    for row in filter(any, header.rows[1:]):
+        notes.add(
+            f"The row {listed(list(filter(None, row)), 4)} of {source} is part of its header, and is skipped."
+        )
 
 
 def positions_to_read(source: str, names: Sequence[str], request: Request, notes: Notes) -> dict[str, int]:

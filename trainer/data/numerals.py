@@ -28,11 +28,9 @@ ZERO_PADDED = re.compile(r"0\d+", re.ASCII)
 _SPACES = " '\u2019\u00a0\u202f\u2009"
 # The full-width forms of East Asian keyboards, and the typographic minus.
 _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
-_CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
+CURRENCY_SYMBOLS = "$€£¥₹₩₽₺₪₫฿₴₦₱"
+_CURRENCY = re.compile(rf"\s?[{CURRENCY_SYMBOLS}]\s?")
 THREE_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}", re.ASCII)
-_WITH_UNIT = re.compile(r"[+-]?[0-9][0-9.,]*\s?([^\d\s.,]{1,10}[23]?)\.?")
-# Fewer values than this work well as categories, and more units than this make codes, such as seats.
-_FEWEST_MEASUREMENTS, _MOST_UNITS = 20, 3
 
 
 def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
@@ -99,13 +97,6 @@ def decimal_mark(columns: Iterable[Sequence[str]]) -> str:
         if readings.is_number.sum() >= 0.9 * len(readings.point):
             marks |= readings.marks
     return marks.pop() if len(marks) == 1 else ""
-
-
-def are_measurements(texts: Sequence[str]) -> bool:
-    """Whether these distinct texts are numbers with a unit typed beside them, such as 39.1 mm."""
-    sample = texts[:500]
-    units = [match[1].lower() for match in map(_WITH_UNIT.fullmatch, sample) if match]
-    return len(units) >= max(_FEWEST_MEASUREMENTS, 0.9 * len(sample)) and len(set(units)) <= _MOST_UNITS
 
 
 def are_booleans(texts: Iterable[str]) -> bool:

@@ -9,13 +9,16 @@ import numpy as np
 
 from trainer.data import arrays, series, tables
 from trainer.data.array_files import open_array, stretches
-from trainer.data.columns import missing_numbers
+from trainer.data.columns import labels_alike, missing_numbers
+from trainer.data.doubts import settle_doubts
 from trainer.data.examples import Examples
 from trainer.data.features import note_missing, note_out_of_range
+from trainer.data.filler import blocks_without_filler
 from trainer.data.notes import Notes
 from trainer.data.numerals import BOOLEANS
-from trainer.data.preprocessing import Array, Preprocessing
-from trainer.data.sources import read_blocks
+from trainer.data.preprocessing import Array, Column, Preprocessing
+from trainer.data.quantities import TIME_UNITS
+from trainer.data.sources import read_blocks, require_columns
 from trainer.data.statistics import LARGEST, to_stored
 from trainer.errors import DataError
 
@@ -85,8 +88,10 @@ def _table_batches(
     preprocessing: Preprocessing, source: Any, keep: Sequence[str], notes: Notes
 ) -> Iterator[Examples]:
     request = tables.request_for(preprocessing, [column.name for column in preprocessing.columns], keep)
-    for table in read_blocks(source, request, notes):
-        yield tables.table_examples(preprocessing, table, keep, notes)
+    blocks = read_blocks(source, request, notes)
+    for table in blocks_without_filler(blocks, notes, tables.known_labels(preprocessing)):
+        require_columns(table, list(request.known))
+        yield tables.table_examples(preprocessing, settle_doubts(table, preprocessing, notes), keep, notes)
 
 
 def _array_batches(preprocessing: Preprocessing, source: Any, notes: Notes) -> Iterator[Examples]:
@@ -145,6 +150,9 @@ def _clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Exam
 
 def _plain_cells(preprocessing: Preprocessing, source: Any) -> tuple[Array, Array]:
     """Numbers and category indexes by row. Raises KeyError, TypeError or ValueError at anything odd."""
+    # A bare number in a column of times could be in any unit.
+    if any(notation.unit in TIME_UNITS for notation in preprocessing.table_format.notations):
+        raise ValueError
     if type(source) is np.ndarray and all(column.type == "number" for column in preprocessing.columns):
         return np.atleast_2d(source), source[:0]
     if type(source) is not dict:
@@ -158,9 +166,17 @@ def _plain_cells(preprocessing: Preprocessing, source: Any) -> tuple[Array, Arra
             raise ValueError
         if column.type == "category":
             indexes = column.category_indexes
-            categories.append([indexes[cell if type(cell) is not int else str(cell)] for cell in cells])
+            categories.append(
+                [indexes[cell if type(cell) is not int else _label(cell, column)] for cell in cells]
+            )
         elif column.type == "number":
             numbers.append([np.nan if cell is None else cell for cell in cells])
         else:
             numbers.append([_BOOLEAN_CELLS[cell] for cell in cells])
     return np.array(numbers).T, np.ascontiguousarray(np.array(categories, np.int32).T)
+
+
+def _label(number: int, column: Column) -> str:
+    if str(number) in labels_alike(column.categories):
+        raise ValueError
+    return str(number)

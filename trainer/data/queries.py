@@ -13,6 +13,7 @@ import numpy as np
 
 from trainer.data.cells import EXACT_INTEGERS, Cells, Table, cells_of_strings, text_cells
 from trainer.data.dates import ISO_TIME
+from trainer.data.filler import is_total_label
 from trainer.data.header import Request, positions_to_read, respell
 from trainer.data.notes import Notes
 from trainer.data.numerals import MISSING_MARKERS, decimal_mark
@@ -107,9 +108,9 @@ def _or_empty(number: str, cell: str) -> str:
     return f"coalesce({number}, CASE WHEN {is_empty} THEN {_EMPTY} ELSE {_ODD} END)"
 
 
-def read_parquet(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
+def read_parquet(unpacked: Path, path: Path, request: Request, notes: Notes) -> Iterator[Table]:
     """The file's rows in consecutive tables, of which there is at least one."""
-    source, pattern = "read_parquet(?, hive_partitioning=false)", [glob.escape(str(path.absolute()))]
+    source, pattern = "read_parquet(?, hive_partitioning=false)", [glob.escape(str(unpacked.absolute()))]
     try:
         with _connect() as connection:
             described = connection.execute(f"DESCRIBE SELECT * FROM {source}", pattern).fetchall()
@@ -128,16 +129,41 @@ def read_parquet(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
                         f"CASE WHEN abs({cell}::DOUBLE) >= {EXACT_INTEGERS} THEN {_ODD} ELSE {number} END"
                     )
             total = connection.execute(f"SELECT count(*) FROM {source}", pattern).fetchall()[0][0]
+            unread = [
+                f"#{position + 1}"
+                for position, name in enumerate(names)
+                if name not in texts and described[position][1] == "VARCHAR"
+            ]
             step = max(1, PARQUET_BLOCK_CELLS // max(1, len(texts)))
             for start in range(0, max(total, 1), step):
                 block = f"(SELECT * FROM {source} LIMIT {step} OFFSET {start})"
                 columns, count = _fetch(connection, block, pattern, numbers, texts, times)
                 mark = decimal_mark(cells.texts for cells in columns.values())
-                yield Table(str(path), names, columns, np.arange(count) + start + 1, "row", mark)
+                lines = np.arange(count) + start + 1
+                totals = start + count == total > 1 and _ends_in_totals(
+                    connection, source, pattern, unread, total
+                )
+                yield Table(
+                    str(path), names, columns, lines, "row", mark, ends_in_totals=totals, has_nulls=True
+                )
                 if total > step:
                     notes.progress(f"Reading {path.name}", start + count, total)
     except duckdb.Error as error:
         raise DataError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+
+
+def _ends_in_totals(
+    connection: duckdb.DuckDBPyConnection, source: str, pattern: list[str], cells: Sequence[str], total: int
+) -> bool:
+    """Whether one of these text columns labels the last row, and no other, as totals."""
+    if not cells:
+        return False
+    query = f"SELECT {', '.join(cells)} FROM {source} OFFSET {total - 1}"
+    for cell, last in zip(cells, connection.execute(query, pattern).fetchall()[0], strict=True):
+        count = f"SELECT count(*) FROM {source} WHERE {cell} = ?"
+        if is_total_label(last) and connection.execute(count, [*pattern, last]).fetchall()[0][0] == 1:
+            return True
+    return False
 
 
 def _fetch(

@@ -11,12 +11,14 @@ from trainer.config import Spec
 from trainer.data import splits, tables, targets, times
 from trainer.data.cells import Table
 from trainer.data.columns import Parsed, infer_type, parse_column
+from trainer.data.doubts import settle_doubts
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import parse_known_column, store_inputs
+from trainer.data.filler import without_filler
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import Array, Preprocessing, Series, TableFormat, Target
 from trainer.data.sources import read_table, require_columns
-from trainer.data.time_columns import read_times, with_zones
+from trainer.data.time_columns import order_repeated_hours, read_times, with_zones
 from trainer.errors import DataError
 
 # The part of a row that ends no usable window.
@@ -67,7 +69,7 @@ def _time_name(series: Series) -> str:
 
 
 def _arrange(table: Table, series: Series, table_format: TableFormat, moments: Parsed) -> _Timeline:
-    moments, offsets = with_zones(table, series, moments)
+    moments, offsets = with_zones(table, series, table_format, moments)
     groups = Parsed("category", np.zeros(len(table), np.int32), [""])
     if series.group:
         groups = parse_column(table, series.group, "category", table_format)
@@ -77,17 +79,24 @@ def _arrange(table: Table, series: Series, table_format: TableFormat, moments: P
         codes = np.array([ranks[text] for text in groups.texts], np.int32)[groups.values]
         groups = Parsed("category", codes, list(ranks))
     order = np.lexsort((moments.values, groups.values))
+    repeats = np.flatnonzero((np.diff(moments.values[order]) == 0) & (np.diff(groups.values[order]) == 0))
+    if len(repeats):
+        by_clock = None if offsets.any() else order_repeated_hours(moments, groups.values, order, repeats)
+        if by_clock is None:
+            earlier = table.lines[order[repeats[0]]]
+            fix = "Remove one of the rows" + (
+                "."
+                if series.group
+                else " or, if the file holds several series, train with their column as `group`."
+            )
+            problem = f"repeats the time of {table.line_word} {earlier}. {fix}"
+            raise table.error(series.time[-1], np.arange(len(table)) == order[repeats[0] + 1], problem)
+        order = by_clock
     moments, groups = moments.select(order), groups.select(order)
     first_rows = np.searchsorted(groups.values, groups.values)
     last_rows = np.searchsorted(groups.values, groups.values, "right") - 1
     if not series.time:
         moments = Parsed("number", np.arange(len(table)) - first_rows + 1.0)
-    repeats = np.flatnonzero((moments.values[1:] == moments.values[:-1]) & (np.diff(groups.values) == 0))
-    if len(repeats):
-        earlier = table.lines[order[repeats[0]]]
-        fix = "" if series.group else " If the file holds several series, name their column as `group`."
-        problem = f"repeats the time of {table.line_word} {earlier}.{fix}"
-        raise table.error(series.time[-1], np.arange(len(table)) == order[repeats[0] + 1], problem)
     return _Timeline(order, moments, offsets[order], groups, first_rows, last_rows)
 
 
@@ -101,7 +110,8 @@ def _scored_windows(timeline: _Timeline, series: Series, values: Array, source: 
     if not usable.any():
         raise DataError(
             f"{source} has {len(values):,} rows, and no series in it has a window of {series.window:,} rows "
-            f"followed by {series.horizon:,} with a target. Lower `window` or `horizon`."
+            f"followed by {series.horizon:,} with a target. "
+            "Add rows, or train with a lower `window` or `horizon`."
         )
     notes.count(f"Windows of {source} with a missing target, left out", np.count_nonzero(~usable))
     _note_short_series(timeline, series.window + series.horizon, notes)
@@ -139,7 +149,7 @@ def _choose_target(
 
 
 def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Dataset:
-    table, table_format = tables.read_configured(options, split, notes)
+    table, table_format = tables.read_configured(options, split, needs, notes)
     series = Series(
         options.window,
         options.horizon,
@@ -178,7 +188,7 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
     parsed = {_time_name(series): timeline.times} if moments.type == "date" else {}
     for name in table.columns:
         if name not in (*series.time, options.weights):
-            column = tables.parse_new_column(table, name, options, table_format, notes)
+            column = tables.parse_new_column(table, name, options, table_format, needs, notes)
             if name == series.group:
                 column = parse_column(table, name, "category", table_format)
             parsed[name] = timeline.column(name, column, notes)
@@ -230,7 +240,8 @@ def read_series(
     names = [*series.time, *group, *(column.name for column in inputs), *target.names]
     table = read_table(source, tables.request_for(preprocessing, names, [*group, *keep]), notes)
     require_columns(table, [*names, *keep])
-    table = tables.without_filler(table, notes)
+    table = without_filler(table, notes, tables.known_labels(preprocessing))
+    table = settle_doubts(table, preprocessing, notes)
     moments = read_times(table, series, table_format, as_dates=series.step_unit != "number")
     timeline = _arrange(table, series, table_format, moments)
     values = targets.read_targets(table, target, table_format)[timeline.order]

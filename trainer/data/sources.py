@@ -1,6 +1,8 @@
 """Tables from any source: a file of any format, a dict of columns, a data frame or an array."""
 
 import contextlib
+import io
+import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +12,8 @@ import numpy as np
 
 from trainer.data.cells import EXACT_INTEGERS, Cells, Table, cells_of_objects, join_tables, number_text
 from trainer.data.delimited import read_delimited
+from trainer.data.filler import is_total_label
+from trainer.data.formats import Content, open_content, refuse_other_formats
 from trainer.data.header import (
     SEARCHED_ROWS,
     Request,
@@ -20,13 +24,12 @@ from trainer.data.header import (
     positions_to_read,
     respell,
 )
+from trainer.data.json_rows import JSON_START, read_json
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import decimal_mark
 from trainer.errors import DataError, suggestion
 
 IN_MEMORY = "the data"
-# What xlsx and ods files start with, and what xls files do.
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_table(source: Any, request: Request, notes: Notes) -> Table:
@@ -40,21 +43,38 @@ def read_blocks(source: Any, request: Request, notes: Notes) -> Iterator[Table]:
         return
     path = Path(source)
     try:
-        start = b""
-        # A pipe cannot be read twice, and is taken for text.
-        if path.is_file():
-            with path.open("rb") as file:
-                start = file.read(4)
-        if start == b"PAR1":
-            from trainer.data.queries import read_parquet
+        with open_content(path) as content:
+            kind = content.kind
+            if kind == "text":
+                yield from _read_text(content, request, notes)
+                return
+            with content.on_disk() as file:
+                if kind == "workbook":
+                    yield _read_workbook(file, path, request, notes)
+                else:
+                    from trainer.data.queries import read_parquet
 
-            yield from read_parquet(path, request, notes)
-        elif start in _WORKBOOK_STARTS:
-            yield _read_workbook(path, request, notes)
-        else:
-            yield from read_delimited(path, request, notes)
+                    yield from read_parquet(file, path, request, notes)
     except OSError as error:
         raise unreadable(path, error) from None
+
+
+def _read_text(content: Content, request: Request, notes: Notes) -> Iterator[Table]:
+    refuse_other_formats(content, has_names=bool(request.format.header))
+    # The standard library's reader of byte order marks. It says utf-8 where there is none.
+    marked = json.detect_encoding(content.start)
+    encoding = request.format.encoding if marked == "utf-8" else marked
+    try:
+        with io.TextIOWrapper(content.stream, encoding) as text:
+            if JSON_START.match(content.start[:1000].decode(encoding, "ignore")):
+                yield read_json(str(content.path), text, request, notes)
+            else:
+                yield from read_delimited(content, text, request, notes)
+    except UnicodeError:
+        raise DataError(
+            f"{content.path} is not {encoding} text. Save it as such, or train with its `encoding` named, "
+            "such as cp1252."
+        ) from None
 
 
 def unreadable(path: Path, error: OSError) -> DataError:
@@ -71,12 +91,12 @@ def require_columns(table: Table, names: list[str]) -> None:
         raise DataError(f"{table.source} has no column {listed(absent)}.{hint}")
 
 
-def _read_workbook(path: Path, request: Request, notes: Notes) -> Table:
+def _read_workbook(unpacked: Path, path: Path, request: Request, notes: Notes) -> Table:
     import python_calamine as calamine
 
     sheets = []
     try:
-        with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
+        with unpacked.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
             names = workbook.sheet_names
             wanted = request.format.sheet
             chosen = [name for name in names if name.casefold() == wanted.casefold()]
@@ -90,7 +110,7 @@ def _read_workbook(path: Path, request: Request, notes: Notes) -> Table:
                 sheets.append((find_header(top, request), name, rows, top, (sheet.start or (0, 0))[0]))
     except calamine.CalamineError as error:
         raise DataError(
-            f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it."
+            f"{path} cannot be read as a workbook ({error}). Save it as xlsx or CSV, with no password."
         ) from None
     if not sheets:
         raise DataError(f"{path} is empty.")
@@ -110,7 +130,15 @@ def _read_workbook(path: Path, request: Request, notes: Notes) -> Table:
         name: cells_of_objects([row[position] for row in rows]) for name, position in positions.items()
     }
     lines = np.arange(len(rows)) + first + header.first_row + 1
-    return Table(str(path), header.names, columns, lines, "row", _decimal_mark(columns))
+    last: list[Any] = next((row for row in reversed(rows) if any(cell != "" for cell in row)), [])
+    labels = (
+        position
+        for position, cell in enumerate(last)
+        if position not in positions.values() and is_total_label(cell)
+    )
+    totals = any([row[position] for row in rows].count(last[position]) == 1 for position in labels)
+    mark, header_rows = _decimal_mark(columns), header.cells_by_name(positions)
+    return Table(str(path), header.names, columns, lines, "row", mark, "", header_rows, totals)
 
 
 def _sheet_rows(sheet: Any) -> list[list[Any]]:
@@ -156,7 +184,18 @@ def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
         sizes = ", ".join(f"'{name}' has {length:,}" for length, name in lengths.items())
         raise DataError(f"The columns differ in length: {sizes}.")
     lines = np.arange(next(iter(lengths), 0)) + 1
-    return Table(IN_MEMORY, names, columns, lines, "row", _decimal_mark(columns))
+    unread = [key for key, name in zip(originals, names, strict=True) if name not in positions]
+    totals = len(lines) > 1 and hasattr(source, "columns") and _ends_in_totals(source, unread)
+    mark = _decimal_mark(columns)
+    return Table(IN_MEMORY, names, columns, lines, "row", mark, ends_in_totals=totals, has_nulls=True)
+
+
+def _ends_in_totals(frame: Any, unread: list[Any]) -> bool:
+    """Whether a frame's index, or a column that is not read, labels its last row and no other as totals."""
+    columns = [frame[key] for key in unread] + ([frame.index] if hasattr(frame, "reset_index") else [])
+    return any(
+        is_total_label(last) and list(column).count(last) == 1 for column in columns for last in column[-1:]
+    )
 
 
 def _with_named_columns(source: Any, request: Request) -> Any:
@@ -200,6 +239,6 @@ def _cells(name: str, column: Any) -> Cells:
         array.dtype.kind in "iu" and np.abs(array).max(initial=0) <= EXACT_INTEGERS
     ):
         return Cells(None, (), np.asarray(array, np.float64))
-    return cells_of_objects(
-        array.astype("datetime64[us]").tolist() if array.dtype.kind == "M" else array.tolist()
-    )
+    # In nanoseconds, dates and durations would become plain integers.
+    is_time = array.dtype.kind in "Mm"
+    return cells_of_objects((array.astype(f"{array.dtype.kind}8[us]") if is_time else array).tolist())

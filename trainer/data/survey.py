@@ -7,6 +7,7 @@ import numpy as np
 from trainer.config import Spec
 from trainer.data import tables
 from trainer.data.columns import Parsed, parse_column
+from trainer.data.examples import Needs
 from trainer.data.features import Flaw, find_flaw
 from trainer.data.notes import Notes
 from trainer.errors import DataError
@@ -14,7 +15,10 @@ from trainer.errors import DataError
 
 @dataclass(frozen=True)
 class ColumnSurvey:
-    """`fault` says why training would refuse the column as it is; `parsed` then holds it as categories."""
+    """`fault` says why training would refuse the column as it is; `parsed` then holds it as categories.
+
+    `unit` is that of its `Notation`.
+    """
 
     name: str
     parsed: Parsed
@@ -22,20 +26,29 @@ class ColumnSurvey:
     missing_share: float
     flaw: Flaw
     fault: str = ""
+    unit: str = ""
 
 
 def survey_table(options: Spec, split: Spec, notes: Notes) -> list[ColumnSurvey]:
     """Every column of a table or series that its config does not ignore, over all rows."""
-    table, table_format = tables.read_configured(options, split, notes)
+    table, table_format = tables.read_configured(options, split, Needs(), notes)
     surveys = []
     for name in table.columns:
         try:
-            parsed, fault = tables.parse_new_column(table, name, options, table_format, notes), ""
+            parsed, fault = tables.parse_new_column(table, name, options, table_format, Needs(), notes), ""
         except DataError as error:
             parsed, fault = parse_column(table, name, "category", table_format), str(error)
         missing = parsed.is_missing()
         distinct = len(np.unique(parsed.values[~missing]))
         surveys.append(
-            ColumnSurvey(name, parsed, distinct, float(missing.mean()), find_flaw(name, parsed), fault)
+            ColumnSurvey(
+                name,
+                parsed,
+                distinct,
+                float(missing.mean()),
+                find_flaw(name, parsed),
+                fault,
+                table_format.notation(name).unit,
+            )
         )
     return surveys

@@ -1,7 +1,6 @@
 """Tables with one row an example: from a config to a data set, and from raw rows to a model's inputs."""
 
 import dataclasses
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,20 +10,21 @@ from trainer.config import Spec
 from trainer.data import splits, targets
 from trainer.data.cells import Table
 from trainer.data.columns import Parsed, are_dates_in_digits, infer_type, merge_spellings, parse_column
+from trainer.data.doubts import settle_doubts
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import find_flaw, fit_column, keep_encodings, parse_known_column, store_inputs
+from trainer.data.filler import Known, without_filler
 from trainer.data.header import Request, name_key
+from trainer.data.notations import settle_format
 from trainer.data.notes import Notes, listed
-from trainer.data.numerals import ZERO_PADDED, are_measurements
+from trainer.data.numerals import ZERO_PADDED
 from trainer.data.preprocessing import Array, Column, Preprocessing, TableFormat
 from trainer.data.sources import read_table, require_columns
 from trainer.errors import ConfigError, DataError, suggestion
 
 # A column's name, the spec that names it, and the keys that lead to it there.
 Mention = tuple[str, Spec, tuple[str | int, ...]]
-
-_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def format_of(options: Spec) -> TableFormat:
@@ -49,7 +49,7 @@ def mentions_of(options: Spec, split: Spec) -> list[Mention]:
     return mentions + [(name, options.features, ("columns", name)) for name in options.features.columns]
 
 
-def read_configured(options: Spec, split: Spec, notes: Notes) -> tuple[Table, TableFormat]:
+def read_configured(options: Spec, split: Spec, needs: Needs, notes: Notes) -> tuple[Table, TableFormat]:
     """The training table, with every column that the config names, and the format to store."""
     mentions = mentions_of(options, split)
     needed = {name for name, _, keys in mentions if keys[0] in ("target", "time", "group", "weights")}
@@ -71,57 +71,23 @@ def read_configured(options: Spec, split: Spec, notes: Notes) -> tuple[Table, Ta
             faults.append(spec.fault(f"{table.source} has no column '{name}'.{hint}", *keys))
     if faults:
         raise ConfigError(*faults)
-    table_format = dataclasses.replace(request.format, decimal=table.decimal or request.format.decimal)
-    return without_filler(table, notes), table_format
-
-
-def without_filler(table: Table, notes: Notes) -> Table:
-    """The table without its empty rows, repeats of its header, or a last row of totals."""
-    empty = np.ones(len(table), bool)
-    for cells in table.columns.values():
-        if empty.any():
-            empty &= cells.is_empty()
-    repeats = _header_repeats(table)
-    notes.count(f"Rows of {table.source} that repeat its header, left out", np.count_nonzero(repeats))
-    empty |= repeats
-    if empty.all():
-        raise DataError(f"{table.source} has no rows.")
-    last = len(table) - 1 - int(np.argmin(empty[::-1]))
-    for cells in table.columns.values():
-        code = -1 if cells.codes is None else cells.codes[last]
-        if code >= 0 and _TOTAL.fullmatch(cells.texts[code]) and cells.text_counts()[code] == 1:
-            notes.add(f"{table.source}, {table.line_word} {table.lines[last]} holds totals, and is left out.")
-            empty[last] = True
-    return table.select(~empty)
-
-
-def _header_repeats(table: Table) -> Array:
-    """The rows that joining several files leaves behind."""
-    rows = np.arange(len(table) if len(table.columns) > 1 else 0)
-    # Columns with few texts come first, and rule out nearly every row cheaply.
-    for name, cells in sorted(table.columns.items(), key=lambda column: len(column[1].texts)):
-        if len(rows):
-            codes = [code for code, text in enumerate(cells.texts) if name_key(text) == name_key(name)]
-            rows = rows[np.isin(cells.all_codes()[rows], codes)] if codes else rows[:0]
-    repeats = np.zeros(len(table), bool)
-    repeats[rows] = True
-    return repeats
+    table = without_filler(table, notes)
+    return table, settle_format(table, request.format, options, split, needs, notes)
 
 
 def parse_new_column(
-    table: Table, name: str, options: Spec, table_format: TableFormat, notes: Notes
+    table: Table, name: str, options: Spec, table_format: TableFormat, needs: Needs, notes: Notes
 ) -> Parsed:
-    """A column as the config types it or, failing that, as its cells do."""
-    kind = options.types.get(name) or infer_type(table, name, table_format)
+    """A column as the config types it or, failing that, as the resumed run did or as its cells do."""
+    was_category = needs.resumed and any(column.name == name for column in needs.resumed.category_columns)
+    kind = options.types.get(name) or ("category" if was_category else infer_type(table, name, table_format))
     column = parse_column(table, name, kind, table_format, date_order_of(options))
-    if kind == "number" and name not in options.types and are_dates_in_digits(name, column.values):
+    is_plain = kind == "number" and not table_format.notation(name).unit
+    if is_plain and name not in options.types and are_dates_in_digits(name, column.values):
         notes.add(f"Column '{name}' holds dates written as numbers, and is read as dates. See `types`.")
         return parse_column(table, name, "date", table_format)
     if kind != "category" or name in options.types:
         return column
-    if are_measurements(column.texts):
-        problem = f"is a number with a unit. Remove the units, or set `types: {{{name}: category}}`."
-        raise table.error(name, ~column.is_missing(), problem)
     if padded := next(filter(ZERO_PADDED.fullmatch, column.texts), None):
         notes.add(f"Column '{name}' has codes such as {padded}, and is read as categories. See `types`.")
     return merge_spellings(name, column, notes)
@@ -143,7 +109,7 @@ def fit_columns(
 
 def read_weights(table: Table, name: str, table_format: TableFormat, used: Array) -> Array:
     """Row weights, scaled so that they average 1 over the training rows `used`."""
-    weights = parse_column(table, name, "number", table_format).values
+    weights = parse_column(table, name, "number", table_format, is_required=True).values
     if not (weights >= 0).all():
         raise table.error(name, ~(weights >= 0), "is no weight. Weights are numbers from 0 up.")
     return scale_weights(weights, used, f"{table.source}, column '{name}'")
@@ -162,13 +128,13 @@ def shares_of(split: Spec, has_test_file: bool) -> splits.Shares:
 
 
 def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
-    table, table_format = read_configured(options, split, notes)
+    table, table_format = read_configured(options, split, needs, notes)
     target = targets.choose_target(table, options.target, options.types, table_format, needs, notes)
     table, values = _with_targets(table, targets.read_targets(table, target, table_format), notes)
 
     left_out = {*options.target, *options.ignore, options.weights, split.group}
     names = [name for name in table.columns if name not in left_out]
-    parsed = {name: parse_new_column(table, name, options, table_format, notes) for name in names}
+    parsed = {name: parse_new_column(table, name, options, table_format, needs, notes) for name in names}
     shares, groups = shares_of(split, options.test_path is not None), None
     if split.group:
         column = parse_column(table, split.group, "category", table_format)
@@ -219,7 +185,7 @@ def _parse_times(table: Table, name: str, options: Spec, table_format: TableForm
     is_number = kind == "number" or any(map(ZERO_PADDED.fullmatch, table.columns[name].texts))
     is_number = is_number and kind != "date"
     column = parse_column(
-        table, name, "number" if is_number else "date", table_format, date_order_of(options)
+        table, name, "number" if is_number else "date", table_format, date_order_of(options), is_required=True
     )
     if is_number and name not in options.types and are_dates_in_digits(name, column.values, is_time=True):
         column = parse_column(table, name, "date", table_format)
@@ -245,13 +211,21 @@ def request_for(preprocessing: Preprocessing, names: Sequence[str], keep: Collec
     )
 
 
+def known_labels(preprocessing: Preprocessing) -> Known:
+    """The categories and classes of a model, by column."""
+    target = preprocessing.target
+    known: dict[str, Collection[str]] = {
+        column.name: column.category_indexes for column in preprocessing.category_columns
+    }
+    return known | dict.fromkeys(target.names, target.classes)
+
+
 def table_examples(preprocessing: Preprocessing, table: Table, keep: Sequence[str], notes: Notes) -> Examples:
     """Every row of a table as a model's inputs."""
-    require_columns(table, [*(column.name for column in preprocessing.columns), *keep])
+    labels = {name: table.columns[name].as_strings() for name in keep}
     parsed = {
         column.name: parse_known_column(table, column, preprocessing) for column in preprocessing.columns
     }
-    labels = {name: table.columns[name].as_strings() for name in keep}
     rows = np.arange(len(table), dtype=np.int32)
     return Examples(preprocessing, store_inputs(preprocessing, parsed, notes), rows, labels)
 
@@ -262,7 +236,7 @@ def read_labelled_table(preprocessing: Preprocessing, source: Any, notes: Notes)
     names = [*(column.name for column in preprocessing.columns), *target.columns]
     table = read_table(source, request_for(preprocessing, names), notes)
     require_columns(table, names)
-    table = without_filler(table, notes)
+    table = settle_doubts(without_filler(table, notes, known_labels(preprocessing)), preprocessing, notes)
     table, values = _with_targets(
         table, targets.read_targets(table, target, preprocessing.table_format), notes
     )

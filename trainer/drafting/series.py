@@ -8,6 +8,7 @@ from trainer.data import ColumnSurvey
 from trainer.data.dates import DAY, read_clocks
 from trainer.data.header import name_key
 from trainer.data.notes import listed
+from trainer.data.quantities import HOURS
 from trainer.data.time_columns import QUARTER_NAMES, WEEK_NAMES
 from trainer.drafting import columns
 from trainer.drafting.draft import Draft
@@ -82,6 +83,8 @@ def _settle_time(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> Sequence
 
 def _is_clock(column: ColumnSurvey) -> bool:
     is_named, texts = name_key(column.name) in ("hour", "hr"), column.parsed.texts[:100]
+    if column.unit == HOURS:
+        return not column.fault and bool((column.parsed.values <= DAY).all())
     if column.parsed.type == "number":
         return is_named and bool(np.isin(column.parsed.values, np.arange(25)).all())
     could_be = bool(texts) and (is_named or not any(map(str.isdigit, texts)))

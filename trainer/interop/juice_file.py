@@ -1,6 +1,7 @@
 """A Juice model file as plain values. It has no magic number or checksum, so nothing in it is trusted."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,18 @@ _MAX_INFLATION = 16
 _SPARE_BYTES = 2**22
 _MAX_AXES = 8
 _MAX_NAMES = 8
+_ONLY_JUICE = "Only model files of the Rust framework Juice can be imported."
+# How the files of other frameworks start.
+_OTHER_FORMATS = {
+    "a safetensors file": rb'(?s).{4}\0{4}\{\s*"',
+    "a zip archive, as PyTorch, Keras and NumPy write": rb"PK\x03\x04",
+    "a Python pickle": rb"\x80[\x02-\x05]",
+    "an HDF5 file": rb"\x89HDF",
+    "a GGUF file": rb"GGUF",
+    "a TensorFlow Lite model": rb"(?s).{4}TFL3",
+    "an ONNX model": rb"\x08[\x03-\x1f][\x12\x1a\x3a]",
+    "a NumPy array": rb"\x93NUMPY",
+}
 
 
 class Refusal(Exception):
@@ -51,6 +64,9 @@ def read_juice(path: Path) -> JuiceModel:
         data = path.read_bytes()
     except OSError as error:
         raise ModelFileError(f"{path}: cannot be read: {error.strerror}.") from None
+    for name, magic in _OTHER_FORMATS.items():
+        if re.match(magic, data):
+            raise Refusal(f"is {name}. {_ONLY_JUICE}")
     try:
         message = unpack(data, len(data) * _MAX_INFLATION + _SPARE_BYTES)
         # The limit counts every access, and stops a small file from expanding through shared pointers.
@@ -59,10 +75,11 @@ def read_juice(path: Path) -> JuiceModel:
             return _model(root)
     except OversizedError:
         raise Refusal(
-            "is truncated, damaged or not a Juice model: it claims far more data than it holds."
+            "is truncated, damaged or not a Juice model: it claims far more data than it holds. "
+            + _ONLY_JUICE
         ) from None
     except (capnp.KjException, RuntimeError, ValueError):
-        raise Refusal("is truncated, damaged or not a Juice model.") from None
+        raise Refusal(f"is truncated, damaged or not a Juice model. {_ONLY_JUICE}") from None
 
 
 def _model(root: Any) -> JuiceModel:

@@ -1,0 +1,166 @@
+"""Which rows are the header, and which are filler: alike in training, scoring and predicting."""
+
+import csv
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
+import pytest
+
+from tests.data.helpers import assert_same_data, inputs_of, load, load_text, rows_text, write
+from trainer.data import Notes, delimited, read_labelled
+from trainer.errors import ConfigError, DataError
+
+ROWS = [(f"2024-01-{day + 1:02}", day + 0.5, "pq"[day % 2], day * 1.25) for day in range(20)]
+BODY = rows_text("", ROWS)[1:]
+CLEAN = "Date,Open,c,y\n" + BODY
+
+
+@pytest.fixture(params=["whole", "in blocks"])
+def blocks(request, monkeypatch):
+    if request.param != "whole":
+        monkeypatch.setattr(delimited, "HEAD_SIZE", 200)
+        monkeypatch.setattr(delimited, "BLOCK_SIZE", 200)
+
+
+def workbook(folder, text):
+    book = openpyxl.Workbook()
+    for row in csv.reader(io.StringIO(text)):
+        book.active.append([float(cell) if cell.replace(".", "").isdigit() else cell or None for cell in row])
+    book.save(folder / "table.xlsx")
+    return folder / "table.xlsx"
+
+
+def assert_read_alike(source, clean):
+    for name, array in inputs_of(clean.preprocessing, source).items():
+        np.testing.assert_array_equal(array, clean.train.arrays[name])
+    np.testing.assert_array_equal(read_labelled(clean.preprocessing, source).targets(), clean.train.targets())
+
+
+@pytest.mark.parametrize("save", [write, workbook])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Date,Open,c,y\n,,,kWh\n",
+        "Date,Open,c,y\n(UTC),[m/s],-,(1000 t)\n",
+        "Date,Open,c,y\nyyyy-mm-dd,1/s,text,%\n\n",
+        "Station 7\nDate,Open,c,y\nTS,Deg C,,W/m^2\n,Avg,Smp,Max\n",
+        "Price,Open,c,y\nTicker,XYZ,XYZ,XYZ\nDate,,,\n",
+        "Ticker,XYZ,XYZ,XYZ\nPrice,Open,c,y\nDate,,,\n",
+        ",Open,c,y\nDate,,,\n",
+    ],
+)
+def test_further_header_rows_are_skipped_and_noted(tmp_path, save, header):
+    clean, notes = load_text(tmp_path, CLEAN), Notes()
+    path = save(tmp_path, header + BODY)
+    assert_same_data(load("table", {"path": path, "target": "y"}, notes=notes), clean)
+    assert any("is part of its header, and is skipped" in note for note in notes)
+    assert_read_alike(path, clean)
+
+
+def test_a_download_of_prices_is_drafted_and_forecast(command, workspace):
+    days = np.datetime64("2023-01-02") + np.arange(40)
+    rows = [(day, 100 + index % 7, 99 + index % 5) for index, day in enumerate(days)]
+    write(workspace, rows_text("Price,Close,Open\nTicker,XYZ,XYZ\nDate,,", rows))
+    said = command("init", "table.csv", "--time", "Date", "--target", "Close", "-o", "c.yaml").stderr
+    assert "'Ticker', 'XYZ', 'XYZ'" in said
+    command("train", "c.yaml", "--out", "run", "--set", "training.epochs=1", "--set", "backend=reference")
+    lines = command("predict", "run/best.model", "table.csv", "--backend", "reference").stdout.splitlines()
+    assert (lines[0], lines[-1][:10]) == ("Date,predicted_Close", "2023-02-11")
+
+
+@pytest.mark.parametrize("top", ["Price,Close,Close,Open,Open", "Price,Close,,Open,"])
+def test_a_name_over_several_columns_is_joined_with_those_below(tmp_path, top):
+    rows = [(day, x, x + 1, x + 2, x + 3) for day, x, _, _ in ROWS]
+    text = rows_text(f"{top}\nTicker,A,B,A,B\nDate,,,,", rows)
+    dataset = load_text(tmp_path, text, target="Close B")
+    assert [column.name for column in dataset.preprocessing.columns] == [
+        "Date",
+        "Close A",
+        "Open A",
+        "Open B",
+    ]
+    assert_read_alike(tmp_path / "table.csv", dataset)
+
+
+@pytest.mark.parametrize("first", ["2023-12-31,many,p,1", "soon,many,p,few", ",many,new,"])
+def test_a_first_record_with_stray_words_is_refused_and_not_skipped(tmp_path, first):
+    with pytest.raises(DataError, match="line 2, column"):
+        load_text(tmp_path, f"Date,Open,c,y\n{first}\n{BODY}", "series", time="Date", window=2)
+
+
+@pytest.mark.parametrize(("labels", "target"), [("01", "0"), ("01", "1"), (("no", "yes"), "yes")])
+def test_a_value_named_as_the_target_does_not_make_its_record_the_header(tmp_path, labels, target):
+    text = rows_text("", [(row / 8 + 0.1, -row / 4, labels[row % 2]) for row in range(20)])[1:]
+    with pytest.raises(DataError, match=r"no header row.*`columns`"):
+        load_text(tmp_path, text, target=target)
+    assert len(load_text(tmp_path, text, target=target, columns=["a", "b", target]).train) == 20
+
+
+@pytest.mark.parametrize(
+    ("header", "target"), [("0,1,2", "2"), ("0,1,2", "0"), ("1990,2000,2005", "2005"), ("x,0.5,1", "1")]
+)
+def test_numbers_may_be_names(tmp_path, header, target):
+    text = rows_text(header, [(row % 2, row / 4, row % 3) for row in range(20)])
+    dataset = load_text(tmp_path, text, target=target)
+    assert len(dataset.train) == 20
+    assert_read_alike(tmp_path / "table.csv", dataset)
+
+
+def test_a_target_that_no_row_holds_is_still_missing(tmp_path):
+    with pytest.raises(ConfigError, match="has no column '7'"):
+        load_text(tmp_path, CLEAN, target="7")
+
+
+PLAIN = rows_text("id,x,c,y", [(f"r{row}", *cells[1:]) for row, cells in enumerate(ROWS)])
+HEAD, TAIL = PLAIN[: PLAIN.index("r12")], PLAIN[PLAIN.index("r12") :]
+FILLED = {
+    "a repeated header": HEAD + "id,x,c,y\n" + TAIL,
+    "totals": PLAIN + ",200.0,Total,237.5\n",
+    "totals labelled in a column that is not read": PLAIN + "Grand Total:,200.0,,237.5\n",
+    "sums": PLAIN + "Summe,200.0,,237.5\n",
+}
+
+
+@pytest.mark.parametrize("filler", FILLED)
+def test_every_command_leaves_out_the_same_rows(tmp_path, blocks, filler):
+    clean, text = load_text(tmp_path, PLAIN, ignore=["id"]), FILLED[filler]
+    assert_same_data(load_text(tmp_path, text, ignore=["id"]), clean)
+    assert_read_alike(tmp_path / "table.csv", clean)
+
+
+@pytest.mark.parametrize("filler", list(FILLED)[:3])
+def test_other_sources_leave_out_the_same_rows(tmp_path, filler):
+    clean, text = load_text(tmp_path, PLAIN, ignore=["id"]), FILLED[filler]
+    pl.read_csv(text.encode()).write_parquet(tmp_path / "table.parquet")
+    for path in (workbook(tmp_path, text), tmp_path / "table.parquet"):
+        assert_same_data(load("table", {"path": path, "target": "y", "ignore": ["id"]}), clean)
+        assert_read_alike(path, clean)
+    frame = pd.read_csv(io.StringIO(text))
+    for source in (frame, frame.set_index("id"), pl.read_csv(text.encode())):
+        assert_read_alike(source, clean)
+
+
+@pytest.mark.parametrize("header", ["id,x,c,y\n,kg,,m\n", '\ufeff"id","x","c","y"\n'])
+def test_joined_files_repeat_all_of_their_header(tmp_path, blocks, header):
+    clean = load_text(tmp_path, PLAIN, ignore=["id", "c"])
+    text = header + HEAD.partition("\n")[2] + header + TAIL
+    assert_same_data(load_text(tmp_path, text, ignore=["id", "c"]), clean)
+    assert_read_alike(tmp_path / "table.csv", clean)
+
+
+def test_only_a_last_row_holds_totals(tmp_path, blocks):
+    preprocessing = load_text(tmp_path, PLAIN, ignore=["id"]).preprocessing
+    for row in range(10, 14):
+        path = write(tmp_path, PLAIN.replace(f"r{row},", "Total,"))
+        assert len(inputs_of(preprocessing, path)["numbers"]) == 20
+    assert len(inputs_of(preprocessing, write(tmp_path, "id,x,c\nTotal,1,p\n"))["numbers"]) == 1
+
+
+def test_a_category_called_total_is_predicted(tmp_path):
+    dataset = load_text(tmp_path, "brand,y\n" + "Shell,1\nTotal,2\n" * 3)
+    assert len(dataset.train) == 6
+    path = write(tmp_path, "brand\nShell\nTotal\n")
+    assert inputs_of(dataset.preprocessing, path)["categories"].tolist() == [[1], [2]]
