@@ -27,6 +27,13 @@ struct Config $doc("The top level of a config file.") {
   training @7 :TrainingConfig $default("{}");
   positive @8 :Text $optional
     $doc("Of two classes, the one that scores are about. Left out, the yes of yes/no labels, or the rarer.");
+  precision @9 :Precision $default("float32")
+    $doc("`bfloat16` lets training multiply on the tensor cores of an NVIDIA GPU. Elsewhere it changes nothing.");
+}
+
+enum Precision {
+  float32 @0;
+  bfloat16 @1;
 }
 
 enum Backend {

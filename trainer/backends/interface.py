@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ class Backend(ABC):
 
     description: str
     """The backend and its device, in words for the user."""
+    advice = ""
+    """What the user should know of this choice, if anything."""
 
     @abstractmethod
     def compile(self, computation: Computation, capacity: int = 1) -> Program:
@@ -64,6 +67,14 @@ class Backend(ABC):
         filler(values)
         # A backend whose `bind` cannot replace values must override this.
         self.bind(variable, values)
+
+    def write_rows(self, variable: Tensor, start: int, values: Array) -> None:
+        """Copy values into a variable from row `start` on. A program may be running on its other rows."""
+        raise TypeError("only a backend whose room is limited takes data in parts")
+
+    def room_beside(self, computation: Computation, capacity: int) -> float:
+        """The bytes of data that the device can hold beside a program. On the host, data is not copied."""
+        return math.inf
 
     def bind(self, variable: Tensor, values: Array) -> None:
         """Give a variable that no program updates its values, without a copy where the device allows.

@@ -9,7 +9,7 @@ from trainer.errors import InputError, TrainerError
 
 
 @click.command(cls=Command)
-@click.option("--check", is_flag=True, help="Train a small model on each, and compare with the reference.")
+@click.option("--check", is_flag=True, help="Train and compute on each, and compare with the reference.")
 def devices(check: bool) -> None:
     """List the backends and their devices."""
     from trainer.backends import gpu, open_backend
@@ -25,17 +25,22 @@ def devices(check: bool) -> None:
     for options, name, opener in choices:
         click.echo(f"{options:<28}{name}")
         if check:
-            from trainer.backends.check import TOLERANCE, difference_from_reference
+            from trainer.backends.check import TOLERANCE, differences_from_reference
 
             try:
-                difference = difference_from_reference(opener())
-                passed, detail = difference <= TOLERANCE, f"differs from the reference by {difference:.0e}"
+                differences = differences_from_reference(opener())
+                failed = "".join(f"; wrong: {name}" for name, each in differences.items() if each > TOLERANCE)
+                passed = not failed
+                detail = f"differs from the reference by {max(differences.values()):.0e}{failed}"
             except TrainerError as error:
                 passed, detail = False, str(error)
             click.echo(f"{'':<28}{'ok' if passed else 'FAILED'}: {detail}")
             failures += not passed
     try:
-        click.echo(f"{'--backend gpu':<28}{gpu.choose('gpu').name}")
+        best = gpu.choose("gpu")
+        click.echo(f"{'--backend gpu':<28}{best.name}")
+        if best.advice:
+            click.echo(best.advice, err=True)
     except InputError:
         click.echo(f"{'--backend gpu':<28}none found")
         for search in searches.values():

@@ -50,8 +50,8 @@ def phase_numbers(jobs: Sequence[Job]) -> list[int]:
             )
         return numbers
 
-    # Jobs by rows start after all their inputs that need no such job, such as the step's number. If one of them
-    # started earlier, a barrier would part it from the rest.
+    # Jobs by rows start after all their inputs that need no such job, such as the step's number. If one of
+    # them started earlier, a barrier would part it from the rest.
     distant = earliest(len(jobs))
     prologue = [
         distant[other] + 1

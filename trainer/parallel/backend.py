@@ -21,6 +21,7 @@ class SharedBackend(Backend):
         self.count = count
         self.add_up = add_up
         self.description = f"{local.description} on each of {count} ranks"
+        self.advice = local.advice
 
     def compile(self, computation: Computation, capacity: int = 1) -> Program:
         if not any(BATCH in tensor.shape for tensor in computation.tensors()):
@@ -38,6 +39,13 @@ class SharedBackend(Backend):
 
     def fill(self, variable: Tensor, filler: Callable[[Array], None]) -> None:
         self.local.fill(variable, filler)
+
+    def write_rows(self, variable: Tensor, start: int, values: Array) -> None:
+        self.local.write_rows(variable, start, values)
+
+    def room_beside(self, computation: Computation, capacity: int) -> float:
+        # Ranks may share a device.
+        return self.local.room_beside(computation, -(-capacity // self.count)) / self.count
 
     def bind(self, variable: Tensor, values: Array) -> None:
         self.local.bind(variable, values)

@@ -18,6 +18,7 @@ from trainer.model.tensors import Values
 # What may change between the parts of one run. Files may also move, since their contents are compared.
 _MAY_CHANGE = (
     "backend",
+    "precision",
     "training.epochs",
     "training.checkpoint_seconds",
     "training.early_stopping.patience",

@@ -19,6 +19,7 @@ from trainer.model.tensors import Values, copy_values, held_by
 from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.training.checkpoint import Checkpoint
+from trainer.training.feeding import compile_step
 from trainer.training.folder import RunFolder
 from trainer.training.history import History, Record
 from trainer.training.metrics import metric_names
@@ -59,7 +60,7 @@ class Loop:
         self.best_weights: dict[str, Array] = {}
         self._restore(start)
         # Compiled now, while Ctrl-C still acts at once.
-        self.shuffle, self.program = step.compile(backend)
+        self.shuffle, self.program = compile_step(step, backend)
         if len(plan.dataset.validation) or len(plan.dataset.test):
             self.model.inference.program(True, self.model.inference.capacity)
         self.signals = DeferredSignals(ranks, observer)

@@ -21,6 +21,7 @@ from trainer.model.model import Scores
 from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
 from trainer.training.checkpoint import Checkpoint
+from trainer.training.feeding import Feeder
 from trainer.training.folder import CONFIG_HEADER, RunFolder, checkpoint_to_resume, claim_folder
 from trainer.training.held_out import write_held_out
 from trainer.training.history import History, Record
@@ -158,6 +159,10 @@ def _announce(loop: Loop) -> None:
     )
     loop.observer.status(f"Training {parameters:,} parameters on {rows}.")
     loop.observer.status(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")
+    if loop.backend.advice:
+        loop.observer.warn(loop.backend.advice)
+    if isinstance(loop.program, Feeder):
+        loop.observer.status("The device has no room for all the data, so it is sent in chunks.")
     if old := loop.folder.replaces:
         loop.observer.status(f"The run in {old.path} stays until this one has finished.")
 

@@ -27,7 +27,12 @@ class Step:
 
     computation: Computation
     shuffle: Computation
-    data: dict[Tensor, Array]
+    examples: Examples
+    stored: dict[str, Tensor]
+    """The variable that holds each of the examples' arrays."""
+    rows: Tensor
+    order: Tensor
+    """The examples' rows, as this epoch takes them."""
     batch_size: int
     last_batch_size: int
     steps_per_epoch: int
@@ -44,6 +49,11 @@ class Step:
         """The variables that, with the weights, fix all later steps. They start as zeros."""
         own = (self.counter, self.loss_total, self.loss_weight, *self.statistics_state)
         return {variable.name: variable for variable in own} | self.optimizer.state | self.average.state
+
+    @property
+    def data(self) -> dict[Tensor, Array]:
+        arrays = {self.stored[name]: array for name, array in self.examples.arrays.items()}
+        return {self.rows: self.examples.rows} | arrays
 
     def compile(self, backend: Backend) -> tuple[Program, Program]:
         """Bind the data, and compile the shuffle and the step."""
@@ -97,9 +107,12 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
     for variable, added in ((loss_total, losses.total()), (loss_weight, losses.total_weight())):
         updates[variable] = graph.where(batch_number > 0, variable, 0) + added
     return Step(
-        computation=Computation(updates=updates),
+        computation=Computation(updates=updates, precision=config.precision),
         shuffle=Computation(updates={order: graph.take(rows, shuffled)}),
-        data={rows: examples.rows} | {stored[name]: array for name, array in examples.arrays.items()},
+        examples=examples,
+        stored=stored,
+        rows=rows,
+        order=order,
         batch_size=batch_size,
         last_batch_size=count - (steps_per_epoch - 1) * batch_size,
         steps_per_epoch=steps_per_epoch,

@@ -44,11 +44,17 @@ void load_matrices(int& a, int& b, int& c, int& d, const int* line);
 void load_matrices_transposed(int& a, int& b, int& c, int& d, const int* line);
 void multiply_matrices(float& c0, float& c1, float& c2, float& c3, int a0, int a1, int a2, int a3, int b0, int b1);
 
-// Calls a kernel with one word for each argument. Braces make the arguments evaluate from left to right.
+// The driver keeps a word for each argument of a launch. Braces make arguments evaluate from left to right.
+template <class... Types> int read_arguments(void (*)(Types...), void** arguments, long* words) {
+  return ((*words++ = (long)*(Types*)*arguments++), ...), sizeof...(Types);
+}
 struct Call {
   template <class... Types> Call(void (*kernel)(Types...), Types... values) { kernel(values...); }
 };
 template <class... Types> void call(void (*kernel)(Types...), const long* words) {
   Call{kernel, (Types)*words++...};
 }
-#define ENTRY(kernel) extern "C" void enter_##kernel(const long* words) { call(kernel, words); }
+struct Entry { int (*read_arguments)(void**, long*); void (*enter)(const long*); };
+#define ENTRY(kernel) \
+  Entry entry_##kernel = {[](void** arguments, long* words) { return read_arguments(kernel, arguments, words); }, \
+                          [](const long* words) { call(kernel, words); }};

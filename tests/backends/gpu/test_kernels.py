@@ -135,7 +135,5 @@ def test_nan_and_infinity_are_not_hidden(backend):
         backend, lambda x: [graph.clip(x, -1, 1), graph.is_nan(x), graph.where(x < 0, -np.inf, x)], x
     )
     lowest = -np.inf if backend.device.dialect.has_infinity else np.finfo(np.float32).min
-    for actual, wanted in zip(
-        results, [x.clip(-1, 1), np.isnan(x), np.where(x < 0, lowest, x)], strict=True
-    ):
+    for actual, wanted in zip(results, [x.clip(-1, 1), np.isnan(x), np.where(x < 0, lowest, x)], strict=True):
         assert_array_equal(actual, wanted)

@@ -83,6 +83,17 @@ def test_a_lost_device_keeps_the_last_checkpoint(monkeypatch):
     assert_allclose(losses(resumed), losses(trainer.train(PENGUINS, overrides=SHORT)), rtol=1e-4)
 
 
+def test_bfloat16_trains_on_cuda_tensor_cores_to_nearly_the_same_loss():
+    overrides = {
+        "training.epochs": 1,
+        "training.batch_size": 600,
+        "layers": ["flatten", {"linear": 32}, "relu", "linear"],
+    }
+    exact = trainer.train(DIGITS, overrides=overrides)
+    rounded = trainer.train(DIGITS, backend="cuda", overrides=overrides | {"precision": "bfloat16"})
+    assert 1e-6 < abs(losses(rounded)[0] / losses(exact)[0] - 1) < 2**-8
+
+
 def launches(layers):
     step = make_plan(read_config(DIGITS, {"layers": layers}), Observer()).step
     return GpuBackend(open_device("wgpu")).compile(step.computation, step.batch_size).launches

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trainer.backends.gpu.device import Device, Region, Replay
+from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.generator import Stage, generate
 from trainer.backends.gpu.target import Target
 from trainer.backends.host import HostView
 from trainer.backends.interface import Array, Backend, Program
-from trainer.compiler import Layout, Plan, make_plan
+from trainer.compiler import Layout, Plan, make_plan, memory_needed
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange, kernels_of, volume
 from trainer.compiler.memory import Lifetimes, lifetimes, pack, round_up
@@ -23,6 +23,8 @@ from trainer.errors import DeviceError
 from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete
 
 _ALIGNMENT = 256
+# The rest of a device's room is for the programs that validate and predict, and for the driver.
+_USABLE = 0.75
 
 
 class GpuBackend(Backend):
@@ -31,8 +33,9 @@ class GpuBackend(Backend):
     So a step's variables lie together in few pages, of which WebGPU lets a kernel see as few as eight.
     """
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, advice: str = "") -> None:
         self.device = device
+        self.advice = advice
         self.description = device.description
         self.waiting: dict[Tensor, Array] = {}
         self.regions: dict[Tensor, Region] = {}
@@ -53,6 +56,14 @@ class GpuBackend(Backend):
             self.device.write(self.regions[variable], _bytes(array))
         else:
             self.waiting[variable] = array
+
+    def write_rows(self, variable: Tensor, start: int, values: Array) -> None:
+        region = self.regions[variable]
+        data = _bytes(np.require(values, _stored_type(variable), "C"))
+        self.device.write(region, data, start * region.size // variable.size(0))
+
+    def room_beside(self, computation: Computation, capacity: int) -> float:
+        return _USABLE * self.device.room(memory_needed(computation, capacity))
 
     def read(self, variable: Tensor) -> Array:
         array = _zeros(variable)
@@ -130,7 +141,9 @@ class GpuProgram(Program):
 def _record(device: Device, parts: Sequence[Stage | Exchange], regions: Mapping[Buffer, Region]) -> Replay:
     """One replay of a whole step or, where the host has work within it, of the stretches in turn."""
     if not any(isinstance(part, Exchange) for part in parts):
-        return device.record([part for part in parts if isinstance(part, Stage)], regions)
+        return device.record(
+            [each for part in parts if isinstance(part, Stage) for each in _dispatches(part, regions)]
+        )
     stretches: list[Replay] = [
         functools.partial(_exchange, device, first, regions[first.buffer])
         if isinstance(first, Exchange)
@@ -144,6 +157,15 @@ def _record(device: Device, parts: Sequence[Stage | Exchange], regions: Mapping[
                 stretch(rows, 1)
 
     return replay
+
+
+def _dispatches(stage: Stage, regions: Mapping[Buffer, Region]) -> list[Dispatch]:
+    placed = [(launch, tuple(regions[buffer] for buffer in launch.buffers)) for launch in stage.launches]
+    return [
+        Dispatch(launch.source, used, launch.groups, launch.work, time)
+        for time in range(stage.length)
+        for launch, used in placed
+    ]
 
 
 def _exchange(device: Device, exchange: Exchange, region: Region, rows: int, steps: int) -> None:

@@ -107,7 +107,7 @@ class Code:
         return self.apply("from_bits", self.number(int(rounded.view(np.int32)), "int"), result="float")
 
     def read(self, memory: Memory, dtype: DType, offset: str, width: int, *conditions: str) -> list[str]:
-        """Neighbouring values from an offset that `width` divides. They are zero unless the conditions hold."""
+        """Neighbouring values from an offset that `width` divides, or zeros unless the conditions hold."""
         if conditions:
             results = [self.variable(dtype, "0") for _ in range(width)]
             with self.when(*conditions):

@@ -1,7 +1,7 @@
 """One tiled contraction, which serves matmul, convolution and the gradients of both.
 
-A workgroup stages a few terms of both operands in its memory, and a micro-kernel multiplies them while the next
-terms are on their way. The sums then pass through that memory too, so that the fused bias, activation or
+A workgroup stages a few terms of both operands in its memory, and a micro-kernel multiplies them while the
+next terms are on their way. The sums then pass through that memory too, so that the fused bias, activation or
 optimizer update loads and stores whole lines, whichever sums a thread held.
 """
 

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TextIO
 
 import numpy as np
 from cuda import core
 from cuda.bindings import driver, nvrtc
-from cuda.core._utils.cuda_utils import CUDAError
 
 from trainer.backends.gpu.code import THREADS, Source
-from trainer.backends.gpu.device import Device, Region, Replay
+from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.dialects import CUDA
-from trainer.backends.gpu.generator import Stage
 from trainer.backends.gpu.microkernels import TENSOR_CORE_FUNCTIONS
 from trainer.backends.interface import Array
-from trainer.compiler.expressions import Buffer
 
 # Modules compile side by side, and each has a fixed cost.
 _KERNELS_PER_MODULE = 4
@@ -31,17 +28,21 @@ _WAIT = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
 _GRAPH_LAUNCHES = 64
 
 
+class MismatchError(RuntimeError):
+    """There is a GPU, and another install would put it to use."""
+
+
 def gpus() -> Sequence[Any]:
     """NVIDIA's devices. Raises RuntimeError, with the reason, where the driver or NVRTC cannot be used."""
     try:
         found: Sequence[Any] = core.Device.get_all_devices()
-    except CUDAError as error:
+    except core.CUDAError as error:
         raise RuntimeError(str(error)) from error
     # An older driver lists its devices all the same, and fails only when it is given the first kernel.
     supported, needed = driver.cuDriverGetVersion()[1] // 1000, nvrtc.nvrtcVersion()[1]
-    if supported < needed:
-        raise RuntimeError(
-            f"the driver runs CUDA {supported}, and the installed compiler needs {needed}. "
+    if found and supported < needed:
+        raise MismatchError(
+            f"The NVIDIA driver runs CUDA {supported}, and the installed compiler needs {needed}. "
             "For a CUDA 12 driver, run in a clone and a new environment: pip install . 'cuda-core[cu12]'"
         )
     return [gpu for gpu in found if gpu.compute_capability >= _OLDEST]
@@ -58,12 +59,22 @@ class CudaDevice(Device):
         self.overlaps_launches = gpu.compute_capability >= _HOPPER
         self.kernels: dict[Source, Any] = {}
         with self.current():
-            self.stream = gpu.create_stream()
+            # Every call waits for its own work. So a second stream lets one thread copy while another
+            # computes.
+            self.stream, self.copying = gpu.create_stream(), gpu.create_stream()
+
+    def room(self, taken: int) -> int:
+        with self.current():
+            status, free, _ = driver.cuMemGetInfo()
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise self.lost(status.name)
+        return int(free) - taken
 
     def allocate(self, size: int) -> Any:
         with self.current():
             page = self.gpu.allocate(size, stream=self.stream)
             page.fill(0, stream=self.stream)
+            self.stream.sync()
         return page
 
     def upload(self, page: Any, start: int, data: Array) -> None:
@@ -72,17 +83,17 @@ class CudaDevice(Device):
     def download(self, page: Any, start: int, data: Array) -> None:
         self._copy(data.ctypes.data, int(page.handle) + start, len(data))
 
-    def record(self, stages: Sequence[Stage], regions: Mapping[Buffer, Region]) -> Replay:
+    def record(self, dispatches: Sequence[Dispatch]) -> Replay:
         with self.current():
-            self._compile([launch.source for stage in stages for launch in stage.launches])
-        return _Replay(self, stages, regions) if stages else lambda rows, steps: None
+            self._compile([each.source for each in dispatches])
+        return _Replay(self, dispatches) if dispatches else lambda rows, steps: None
 
     def _copy(self, target: int, source: int, size: int) -> None:
         """Addresses are unified, so the driver knows which side is the host's."""
         with self.current():
             origin = core.Buffer.from_handle(source, size)
-            core.Buffer.from_handle(target, size).copy_from(origin, stream=self.stream)
-            self.stream.sync()
+            core.Buffer.from_handle(target, size).copy_from(origin, stream=self.copying)
+            self.copying.sync()
 
     def _compile(self, sources: Sequence[Source]) -> None:
         new = [source for source in dict.fromkeys(sources) if source not in self.kernels]
@@ -102,19 +113,16 @@ class CudaDevice(Device):
         try:
             self.gpu.set_current()
             yield
-        except CUDAError as error:
+        except core.CUDAError as error:
             raise (self.out_of_memory() if isinstance(error, MemoryError) else self.lost(error)) from error
 
 
 class _Replay:
     """A step, captured as graphs. They hold bare addresses, so this keeps their memory alive."""
 
-    def __init__(self, device: CudaDevice, stages: Sequence[Stage], regions: Mapping[Buffer, Region]):
+    def __init__(self, device: CudaDevice, dispatches: Sequence[Dispatch]):
         self.device = device
-        self.regions = regions
-        self.launches = [
-            (launch, time) for stage in stages for time in range(stage.length) for launch in stage.launches
-        ]
+        self.launches = list(dispatches)
         # The row count lies in memory, so that one graph serves the short last batch too.
         self.row_count, self.rows = device.allocate(4), 0
         self.graphs: dict[int, Any] = {}
@@ -134,14 +142,19 @@ class _Replay:
     def _capture(self, steps: int) -> Any:
         device = self.device
         builder = device.gpu.create_graph_builder().begin_building()
-        for launch, time in self.launches * steps:
+        for launch in self.launches * steps:
             config = core.LaunchConfig(
                 grid=launch.groups, block=THREADS, programmatic_stream_serialization=device.overlaps_launches
             )
             # A Python int is passed as a pointer, and a NumPy scalar by its own type.
-            pointers = [_address(self.regions[buffer]) for buffer in launch.buffers]
+            pointers = map(_address, launch.regions)
             core.launch(
-                builder, config, device.kernels[launch.source], self.row_count, np.int32(time), *pointers
+                builder,
+                config,
+                device.kernels[launch.source],
+                self.row_count,
+                np.int32(launch.time),
+                *pointers,
             )
         return builder.end_building().complete()
 
@@ -151,11 +164,16 @@ def compile_module(sources: Sequence[Source], arch: str, log: TextIO | None = No
 
     Needs no driver. `log` receives each kernel's use of registers and memory.
     """
-    functions = [_function(f"kernel{number}", source) for number, source in enumerate(sources)]
-    text = "\n".join(["#if __CUDA_ARCH__ >= 800", TENSOR_CORE_FUNCTIONS, "#endif", *functions])
     # Exact division and roots branch, which keeps them from overlapping. These are within two ulps.
-    options = core.ProgramOptions(arch=f"sm_{arch}", std="c++17", ftz=True, prec_div=False, prec_sqrt=False, ptxas_options=log and "-v")
-    return core.Program(text, "c++", options).compile("cubin", logs=log)
+    options = core.ProgramOptions(
+        arch=f"sm_{arch}", std="c++17", ftz=True, prec_div=False, prec_sqrt=False, ptxas_options=log and "-v"
+    )
+    return core.Program(module_text(sources), "c++", options).compile("cubin", logs=log)
+
+
+def module_text(sources: Sequence[Source]) -> str:
+    functions = [_function(f"kernel{number}", source) for number, source in enumerate(sources)]
+    return "\n".join(["#if __CUDA_ARCH__ >= 800", TENSOR_CORE_FUNCTIONS, "#endif", *functions])
 
 
 def _address(region: Region) -> int:

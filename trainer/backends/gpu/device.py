@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from trainer.backends.gpu.code import Source
 from trainer.backends.gpu.dialects import Dialect
-from trainer.backends.gpu.generator import Stage
 from trainer.backends.interface import Array
-from trainer.compiler.expressions import Buffer
 from trainer.errors import DeviceError
 
 Replay = Callable[[int, int], None]
@@ -26,6 +25,16 @@ class Region:
     size: int
 
 
+class Dispatch(NamedTuple):
+    """A launch on its memory, at one time of its loop."""
+
+    source: Source
+    regions: tuple[Region, ...]
+    groups: int
+    work: int
+    time: int
+
+
 class Device(ABC):
     """An open GPU."""
 
@@ -35,6 +44,10 @@ class Device(ABC):
     """The largest piece of memory that a kernel can address as one."""
     has_tensor_cores = False
     """Whether it has `mma.sync` for bfloat16."""
+
+    @abstractmethod
+    def room(self, taken: int) -> int:
+        """About how many bytes of data it can hold once another `taken` bytes are in use."""
 
     @abstractmethod
     def allocate(self, size: int) -> Any:
@@ -49,8 +62,8 @@ class Device(ABC):
         """Fill an array of bytes from a page."""
 
     @abstractmethod
-    def record(self, stages: Sequence[Stage], regions: Mapping[Buffer, Region]) -> Replay:
-        """Compile the stages. The host may read and write memory between the replays of two records."""
+    def record(self, dispatches: Sequence[Dispatch]) -> Replay:
+        """Compile the launches. The host may read and write memory between the replays of two records."""
 
     def reserve(self, offsets: Mapping[Any, int], sizes: Mapping[Any, int], total: int) -> dict[Any, Region]:
         """Regions at some offsets in `total` new bytes."""
@@ -63,26 +76,26 @@ class Device(ABC):
             for key, offset in offsets.items()
         }
 
-    def write(self, region: Region, data: Array) -> None:
-        for page, start, part in self._parts(region, data):
+    def write(self, region: Region, data: Array, offset: int = 0) -> None:
+        for page, start, part in self._parts(region, data, offset):
             self.upload(page, start, part)
 
     def read(self, region: Region, data: Array) -> None:
-        for page, start, part in self._parts(region, data):
+        for page, start, part in self._parts(region, data, 0):
             self.download(page, start, part)
 
     def out_of_memory(self) -> DeviceError:
         return DeviceError(
-            f"{self.description} ran out of memory. It holds the data, the weights and one batch's work: "
+            f"{self.description} ran out of memory. It holds the weights and one batch's work: "
             "try a smaller training.batch_size, close other programs that use it, or use --backend native."
         )
 
     def lost(self, reason: object) -> DeviceError:
         return DeviceError(f"{self.description} stopped working: {reason}")
 
-    def _parts(self, region: Region, data: Array) -> Iterator[tuple[Any, int, Array]]:
-        start = region.start
-        for page in region.pages:
+    def _parts(self, region: Region, data: Array, offset: int) -> Iterator[tuple[Any, int, Array]]:
+        skipped, start = divmod(region.start + offset, self.page_bytes)
+        for page in region.pages[skipped:]:
             if len(data):
                 yield page, start, data[: self.page_bytes - start]
             data, start = data[self.page_bytes - start :], 0

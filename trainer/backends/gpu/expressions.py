@@ -41,7 +41,7 @@ class Point:
         return [f"{self.value(guard)} >= 0" for guard in guards]
 
     def load(self, load: Load, width: int, *conditions: str) -> list[str]:
-        """A load's value and those after it in memory. They are zero unless its guards and conditions hold."""
+        """A load's value and those after it in memory, or zeros unless its guards and the conditions hold."""
         conditions += tuple(self.conditions(load.guards))
         return self.code.read(
             load.buffer, load.dtype, self.offset(load.buffer, load.offset), width, *conditions

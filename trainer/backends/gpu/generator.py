@@ -1,7 +1,8 @@
 """From kernels to launches. A small step is mostly their fixed cost, so a launch takes all that it can.
 
-Small kernels that treat each row on its own run one after another in a workgroup for each row, whole recurrent
-loops included. Small kernels that do not depend on each other run side by side, each in its own workgroups.
+Small kernels that treat each row on its own run one after another in a workgroup for each row, whole
+recurrent loops included. Small kernels that do not depend on each other run side by side, each in its own
+workgroups.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ from trainer.compiler.plan import map_kernels
 
 # A task with no more workgroups than this leaves the device room for others.
 _SMALL_GROUPS = 4 * PROCESSORS
+# A point or term that goes to memory costs about as much as this many of a tile.
+_POINT_WORK = 16
 # CUDA passes a kernel 4 KiB of arguments.
 _MOST_BUFFERS = 400
 
@@ -40,7 +43,7 @@ class Launch:
     buffers: tuple[Buffer, ...]
     groups: int
     work: int
-    """The points of its kernels, with their terms."""
+    """About how long it takes, counted in the multiply-adds of a tile."""
     label: str
 
 
@@ -133,7 +136,7 @@ def _chains(jobs: Sequence[_Job]) -> list[list[Kernel | Repeat]]:
 
 
 def _side_by_side(tasks: Sequence[_Task]) -> list[list[_Task]]:
-    """Independent tasks, in launches. Small ones share one, or ride with a large one that they cannot slow."""
+    """Independent tasks in launches. Small ones share one, or join a large one that they cannot slow."""
     large = [[task] for task in tasks if task.groups > _SMALL_GROUPS]
     small = [task for task in tasks if task.groups <= _SMALL_GROUPS]
     launches = large if large and all(task.is_light for task in small) else [*large, []]
@@ -153,7 +156,9 @@ def _launch(tasks: Sequence[_Task], code: Code) -> Launch:
         first += task.groups
     steps = [step for task in tasks for step in task.steps]
     label = ", ".join(dict.fromkeys(kernel.label for step in steps for kernel in kernels_of(step)))
-    return Launch(code.source(is_small=first <= 2 * PROCESSORS), tuple(code.buffers), first, _work(steps), label)
+    return Launch(
+        code.source(is_small=first <= 2 * PROCESSORS), tuple(code.buffers), first, _work(steps), label
+    )
 
 
 def _task(kernel: Kernel, target: Target) -> _Task:
@@ -186,9 +191,11 @@ def _emit_row(code: Code, row: str, steps: Sequence[Kernel | Repeat]) -> None:
 
 
 def _work(steps: Sequence[Kernel | Repeat]) -> int:
-    lengths = (step.length if isinstance(step, Repeat) else 1 for step in steps)
     return sum(
-        n * kernel.points for step, n in zip(steps, lengths, strict=True) for kernel in kernels_of(step)
+        (step.length if isinstance(step, Repeat) else 1)
+        * (kernel.points if as_product(kernel) else kernel.points * _POINT_WORK)
+        for step in steps
+        for kernel in kernels_of(step)
     )
 
 

@@ -85,7 +85,7 @@ class Tile(ABC):
 
     @property
     def grid(self) -> tuple[int, int]:
-        """The units of one slice, down and across. Each gets as square a share as can be, which loads least."""
+        """The units of one slice, down and across. Each share is as square as can be, which loads least."""
         threads, side, _ = self.unit
         down, across = 1, 1
         while down * across * self.slices * threads < THREADS:
@@ -166,8 +166,8 @@ class ThreadTile(Tile):
 class TensorCoreTile(Tile):
     """Each warp multiplies blocks of 16 rows by 16 terms with `mma.sync.m16n8k16`.
 
-    A panel holds pairs of bfloat16 in the operand's own order, and `ldmatrix` transposes where that is needed.
-    It gives a block as four registers: rows 0-7 and 8-15 of terms 0-7, then the same of terms 8-15.
+    A panel holds pairs of bfloat16 in the operand's own order, and `ldmatrix` transposes where that is
+    needed. It gives a block as four registers: rows 0-7 and 8-15 of terms 0-7, then the same of terms 8-15.
     """
 
     dtype, stages, unit, totals_allowed = "int", 2, (WARP, 16, 16), (8, 16, 32, 64)

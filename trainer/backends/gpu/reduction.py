@@ -119,7 +119,7 @@ def _add_terms(
 def _gather_lanes(
     code: Code, sharing: Sharing, lane: str, output: str, totals: dict[Reduce, list[str]]
 ) -> tuple[dict[Reduce, tuple[str, int]], int, int]:
-    """Puts the totals in workgroup memory. Returns where each reduction's start, their lanes and their pitch."""
+    """Puts the totals in workgroup memory. Returns each reduction's place, the lanes and their pitch."""
     # An odd pitch sends neighbouring lanes to different banks.
     lanes, pitch = sharing.lanes, sharing.outputs | 1
     size = lanes * pitch

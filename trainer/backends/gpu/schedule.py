@@ -20,7 +20,8 @@ _RESIDENT = 4
 _IN_FLIGHT = 16
 # Neighbouring threads should read this many neighbouring values, or a cache line is fetched for little.
 _SECTOR, _LINE = 8, 32
-# A lane's terms: fewer do not pay for combining the lanes, and more than the second are split among workgroups.
+# A lane's terms: fewer do not pay for combining the lanes, and more than the second are split among
+# workgroups.
 _FEWEST_TERMS, _SPLIT_TRIPS = 4, 32
 # A workgroup takes a row through a kernel where that waits for memory fewer times than a launch would cost.
 _MOST_ROW_WAITS = 4

@@ -7,18 +7,16 @@ import functools
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
 
 from trainer.backends.gpu.code import THREADS, Source
-from trainer.backends.gpu.device import Device, Region, Replay
+from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.dialects import WGSL
-from trainer.backends.gpu.generator import Launch, Stage
 from trainer.backends.interface import Array
-from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import ceiling, round_up
 from trainer.errors import DeviceError
 from trainer.graph import DType
@@ -36,11 +34,23 @@ _UNIFORM_SPACING = 256
 _GRID_WIDTH = 32_768
 # The device starts on one submission while the host encodes the next.
 _SUBMITTED_LAUNCHES = 256
+# A desktop resets a GPU whose submission takes two seconds. This is a tenth of a second on a slow integrated
+# one.
+_SUBMITTED_WORK = 1 << 32
+_ASSUMED_ROOM = 2 << 30
 _UPLOAD_BYTES = 32 << 20
 _KINDS = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
 
 # For each of a kernel's buffers, the bindings of its pages.
 _Bindings = tuple[tuple[int, ...], ...]
+
+
+class _Command(NamedTuple):
+    pipeline: Any
+    bind_group: Any
+    clock_offset: int
+    groups: int
+    work: int
 
 
 @functools.cache
@@ -63,6 +73,10 @@ def describe(adapter: Any) -> str:
     return f"{adapter.info['device']} through {adapter.info['backend_type']}{software}"
 
 
+def open_adapter(number: int) -> WgpuDevice:
+    return WgpuDevice(adapters()[number])
+
+
 class WgpuDevice(Device):
     dialect = WGSL
 
@@ -78,6 +92,11 @@ class WgpuDevice(Device):
         with self._reporting():
             self.device = adapter.request_device_sync(required_limits=limits)
         self.pipelines: dict[str, tuple[Any, Any]] = {}
+
+    def room(self, taken: int) -> int:
+        # WebGPU does not tell a device's memory. Half of a kernel's pages are left for the rest of its
+        # operands.
+        return min(self.bindings // 2 * self.page_bytes, _ASSUMED_ROOM)
 
     def allocate(self, size: int) -> Any:
         usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
@@ -100,70 +119,72 @@ class WgpuDevice(Device):
             words = self.device.queue.read_buffer(page, start, round_up(len(data), 4))
         data[:] = np.frombuffer(words, np.uint8, len(data))
 
-    def record(self, stages: Sequence[Stage], regions: Mapping[Buffer, Region]) -> Replay:
-        # One entry for each time, holding that and the row count.
-        times = max((stage.length for stage in stages), default=1)
-        entries = np.zeros((times, _UNIFORM_SPACING // 4), np.int32)
-        entries[:, 1] = range(times)
+    def record(self, dispatches: Sequence[Dispatch]) -> Replay:
+        pieces = [(each, first, groups) for each in dispatches for first, groups in _pieces(each)]
+        # A uniform entry holds the row count, a time, and the number of a piece's first workgroup.
+        clocks = dict.fromkeys([(0, 0), *((each.time, first) for each, first, _ in pieces)])
+        offsets = {clock: number * _UNIFORM_SPACING for number, clock in enumerate(clocks)}
+        entries = np.zeros((len(clocks), _UNIFORM_SPACING // 4), np.int32)
+        entries[:, 1:3] = list(clocks)
         usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
-        dispatches = []
         with self._reporting():
             clock = self.device.create_buffer(size=entries.nbytes, usage=usage)
-            for stage in stages:
-                bound = [self._bind(launch, regions, clock) for launch in stage.launches]
-                dispatches += [
-                    (*each, [time * _UNIFORM_SPACING]) for time in range(stage.length) for each in bound
-                ]
+            bind = functools.cache(functools.partial(self._bind, clock))
+            commands = [
+                _Command(
+                    *bind(each.source, each.regions),
+                    offsets[each.time, first],
+                    groups,
+                    each.work * groups // each.groups,
+                )
+                for each, first, groups in pieces
+            ]
 
         def replay(rows: int, steps: int) -> None:
             with self._reporting():
                 if entries[0, 0] != rows:
                     entries[:, 0] = rows
                     self.device.queue.write_buffer(clock, 0, entries)
-                total = steps * len(dispatches)
-                for first in range(0, total, _SUBMITTED_LAUNCHES):
-                    numbers = range(first, min(first + _SUBMITTED_LAUNCHES, total))
-                    self._submit([dispatches[number % len(dispatches)] for number in numbers])
+                for submission in _submissions(command for _ in range(steps) for command in commands):
+                    self._submit(submission)
                 # Reading waits for all that was submitted.
                 self.device.queue.read_buffer(clock, 0, 4)
 
         return replay
 
-    def _submit(self, dispatches: Sequence[tuple[Any, ...]]) -> None:
+    def _submit(self, commands: Sequence[_Command]) -> None:
         # Encoded anew each time, because submitting a command buffer twice aborts the process.
         encoder = self.device.create_command_encoder()
         compute = encoder.begin_compute_pass()
-        for pipeline, group, grid, offsets in dispatches:
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, group, offsets)
-            compute.dispatch_workgroups(*grid)
+        for command in commands:
+            compute.set_pipeline(command.pipeline)
+            compute.set_bind_group(0, command.bind_group, [command.clock_offset])
+            compute.dispatch_workgroups(command.groups)
         compute.end()
         self.device.queue.submit([encoder.finish()])
 
-    def _bind(self, launch: Launch, regions: Mapping[Buffer, Region], clock: Any) -> tuple[Any, Any, Any]:
-        """A launch's pipeline, bind group and grid."""
-        used = [regions[buffer] for buffer in launch.buffers]
+    def _bind(self, clock: Any, source: Source, used: Sequence[Region]) -> tuple[Any, Any]:
+        """A launch's pipeline and bind group."""
         pages = list(dict.fromkeys(page for region in used for page in region.pages))
         # A shader counts bytes from their region's start, but words from the start of its first page.
         values = (
-            max(region.size if each.dtype == "byte" else 0, (region.start + region.size) // 4)
-            for each, region in zip(launch.buffers, used, strict=True)
+            max(region.size if dtype == "byte" else 0, (region.start + region.size) // 4)
+            for (dtype, _), region in zip(source.buffers, used, strict=True)
         )
         if len(pages) > self.bindings or max(values) > 2**32:
             raise DeviceError(
                 f"{self.description} lets a kernel reach {self.bindings} blocks of {self.page_bytes >> 20} "
-                "MiB, and 2^32 values of one array. This data or network needs more: try a smaller "
+                "MiB, and 2^32 values of one array. This network needs more: try a smaller "
                 "training.batch_size, or --backend cuda or native."
             )
         bindings = tuple(tuple(map(pages.index, region.pages)) for region in used)
-        pipeline, layout = self._pipeline(_module(launch.source, bindings, self.page_bytes // 4), len(pages))
+        pipeline, layout = self._pipeline(_module(source, bindings, self.page_bytes // 4), len(pages))
         starts = np.zeros(round_up(len(used), 4), np.uint32)
         starts[: len(used)] = [region.start // 4 for region in used]
         table = self.device.create_buffer_with_data(data=starts, usage=wgpu.BufferUsage.UNIFORM)
         resources = [{"buffer": clock, "size": 16}, *({"buffer": buffer} for buffer in (table, *pages))]
         entries = [{"binding": number, "resource": each} for number, each in enumerate(resources)]
-        grid = min(launch.groups, _GRID_WIDTH), ceiling(launch.groups, _GRID_WIDTH)
-        return pipeline, self.device.create_bind_group(layout=layout, entries=entries), grid
+        return pipeline, self.device.create_bind_group(layout=layout, entries=entries)
 
     def _pipeline(self, module: str, pages: int) -> tuple[Any, Any]:
         if module not in self.pipelines:
@@ -191,6 +212,24 @@ class WgpuDevice(Device):
             raise self.lost(" ".join(str(error).split())) from error
 
 
+def _pieces(dispatch: Dispatch) -> list[tuple[int, int]]:
+    """The first workgroup and the length of each part of a launch that fits a grid and a submission."""
+    length = min(_GRID_WIDTH, max(1, dispatch.groups * _SUBMITTED_WORK // max(dispatch.work, 1)))
+    return [(first, min(length, dispatch.groups - first)) for first in range(0, dispatch.groups, length)]
+
+
+def _submissions(commands: Iterable[_Command]) -> Iterator[list[_Command]]:
+    submission: list[_Command] = []
+    work = 0
+    for command in commands:
+        if submission and (work + command.work > _SUBMITTED_WORK or len(submission) == _SUBMITTED_LAUNCHES):
+            yield submission
+            submission, work = [], 0
+        submission.append(command)
+        work += command.work
+    yield submission
+
+
 def _module(source: Source, bindings: _Bindings, page_words: int) -> str:
     """A whole shader. Where its buffers start is data, so that layers of one shape share it."""
     lines = [
@@ -207,7 +246,7 @@ def _module(source: Source, bindings: _Bindings, page_words: int) -> str:
     lines += [
         f"@compute @workgroup_size({THREADS})",
         "fn main(@builtin(workgroup_id) cell: vec3<u32>, @builtin(local_invocation_index) place: u32) {",
-        f"  let group = i32(cell.y * {_GRID_WIDTH}u + cell.x);",
+        "  let group = clock.z + i32(cell.x);",
         "  let thread = i32(place);",
         "  let rows = clock.x;",
         "  let time = clock.y;",
