@@ -36,7 +36,7 @@ def write_deep_png(path, pixels):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
     height, width, channels = pixels.shape
-    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT" + rows) + chunk(b"IEND"))
@@ -106,13 +106,23 @@ def test_the_report_shows_deep_mistakes_as_pictures(workspace):
     assert darkest < 20 and lightest > 235
 
 
-@pytest.mark.parametrize("channels", [3, 4])
-def test_sixteen_bit_colour_keeps_its_low_bytes(tmp_path, channels):
+@pytest.mark.parametrize(("channels", "colours"), [(3, 3), (4, 3), (2, 1)])
+def test_sixteen_bit_colour_keeps_its_low_bytes(tmp_path, channels, colours):
     pixels = np.random.default_rng(0).integers(0, 600, (4, 5, channels))
-    pixels[..., 3:] = 65535
+    pixels[..., colours:] = 65535
     for name in ("a/1.png", "b/1.png"):
         write_deep_png(tmp_path / name, pixels)
-    assert_array_equal(load("images", {"path": tmp_path}).train.take("input")[0], pixels[..., :3])
+    assert_array_equal(load("images", {"path": tmp_path}).train.take("input")[0], pixels[..., :colours])
+
+
+def test_sixteen_bit_colour_planes_are_refused_and_not_misread(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (4, 4)).save(tmp_path / name / "1.tif", tiffinfo={284: 2})
+    content = (tmp_path / "b/1.tif").read_bytes().replace(b"\x08\0" * 3, b"\x10\0" * 3)
+    (tmp_path / "b/1.tif").write_bytes(content + bytes(48))
+    with pytest.raises(trainer.DataError, match=r"b/1.tif cannot be decoded.*colour planes"):
+        load("images", {"path": tmp_path})
 
 
 def test_a_pixel_with_no_value_is_black(tmp_path):

@@ -78,6 +78,7 @@ def drafted(workspace):
         (with_classes(TrainImages=2, ValImages=2, samples=1), "TrainImages", "ValImages"),
         (with_classes(apprentissage=4, essai=1), "apprentissage", "essai"),
         (with_classes(train=2) | {"test": 3}, "train", None),
+        (with_classes(train=2) | {"to_predict": 3}, "train", None),
         (with_classes(**{"archive/train": 2, "archive/test": 1}), "archive/train", "archive/test"),
         (
             with_classes(**{"seg_train/seg_train": 2, "seg_test/seg_test": 1}) | {"seg_pred/seg_pred": 9},

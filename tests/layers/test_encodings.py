@@ -233,7 +233,7 @@ def test_a_shift_that_the_target_cannot_follow_is_refused():
     with_target(images, images[:, :3, :3], shift=4)
 
 
-@pytest.mark.parametrize("shape", [(4,), (2, 2), (17, 2), (3, 4)])
+@pytest.mark.parametrize("shape", [(4,), (2, 2), (17, 2), (3, 4), (10, 5)])
 def test_coordinates_are_not_mirrored_as_pixels(shape):
     points = np.random.default_rng(0).random((20, *shape), np.float32)
     assert_array_equal(with_target(np.ones((20, 8, 8, 1), np.uint8), points, flip=True)[1], points)

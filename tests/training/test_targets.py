@@ -93,6 +93,7 @@ MASKS = np.arange(20 * 16).reshape(20, 4, 4) % 21
         ),
         (PIXELS, MASKS.astype(np.uint8), [{"linear": 1}], 0),
         (PIXELS, PIXELS, ["linear"], 0),
+        (PIXELS, PIXELS // 8, ["linear", "sigmoid"], 0),
         (TOKENS[:, :-1], TOKENS[:, 1:], ["linear"], 0),
     ],
 )

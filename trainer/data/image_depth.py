@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TiffImageFile
 
 from trainer.data.preprocessing import BYTE_RANGE, LARGEST, Array, Shape
 
@@ -16,7 +17,7 @@ _LEAST_SPAN = {"float32": 1 / 4, "uint8": 1 / 64}
 # Hot pixels and markers of no data must not set the range.
 _OUTLYING_FRACTION = 0.005
 # Pillow has no mode for 16-bit colour. It unpacks such a file by one of these and keeps the high bytes.
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_DEEP_COLOUR = re.compile(r"((?:RGB[AX]?|LA);16)([BLN])")
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 # Those of Pillow's conversion to grey.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -29,6 +30,13 @@ def is_deep_grey(image: Image.Image) -> bool:
 def is_deep(image: ImageFile.ImageFile) -> bool:
     """For an image that is open and not yet loaded."""
     return is_deep_grey(image) or any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile[:1])
+
+
+def is_deep_and_planar(image: Image.Image) -> bool:
+    """A TIFF file with one 16-bit colour after another, which Pillow misreads without a word."""
+    if not isinstance(image, TiffImageFile) or len(image.getbands()) == 1:
+        return False
+    return image.tag_v2.get(PLANAR_CONFIGURATION) == 2 and max(image.tag_v2.get(BITSPERSAMPLE, (1,))) > 8
 
 
 def upright_values(image: Image.Image) -> Array:
@@ -44,6 +52,10 @@ def low_bytes(image: ImageFile.ImageFile) -> Array:
     def swapped(raw_mode: str) -> str:
         return _DEEP_COLOUR.sub(lambda match: match[1] + _OTHER_BYTE_ORDER[match[2]], raw_mode)
 
+    if image.tile[0].args == "LA;16B":
+        # This has no other byte order. Read as four channels, its second and fourth are the low bytes.
+        image.tile[0] = image.tile[0]._replace(args="RGBA")
+        return upright_values(image)[..., [1, 1, 1, 3]]
     for index, tile in enumerate(image.tile):
         if isinstance(tile.args, tuple):
             image.tile[index] = tile._replace(args=(swapped(tile.args[0]), *tile.args[1:]))

@@ -10,7 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 # In the order in which they are chosen for scoring.
-_HELD_OUT_WORDS = ("test", "testing", "eval", "evaluation", "holdout", "val", "valid", "validation", "dev")
+_HELD_OUT_WORDS = (
+    *("test", "testing", "eval", "evaluation", "holdout", "val", "valid", "validation", "dev"),
+    *("pred", "predict", "prediction", "inference", "unlabeled", "unlabelled"),
+)
 _TRAIN_WORDS = ("train", "training")
 _SPLIT_WORDS = frozenset(_TRAIN_WORDS + _HELD_OUT_WORDS)
 _INPUT_NAME = re.compile(r"\b(image|img|input|original|frame|photo|raw|rgb|source)s?\b|^jpegimages$")

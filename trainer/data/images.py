@@ -55,6 +55,9 @@ _SAMPLED_IMAGES = 256
 _SAMPLED_PIXELS = 4096
 _IMAGES_A_TASK = 64
 _EXIF_ORIENTATION = 0x0112
+_OTHER_TIFF = (
+    "Save TIFF files of float64, float colour or 16-bit colour planes as one .npy, for `data: arrays`."
+)
 
 
 def find_images(folder: Path, notes: Notes) -> list[str]:
@@ -114,7 +117,8 @@ def _opened(file: str) -> Iterator[ImageFile.ImageFile]:
     except UnidentifiedImageError:
         if file.lower().endswith(_UNREADABLE_SUFFIXES):
             raise DataError(f"{file} is a HEIF image, which cannot be read. Save it as JPEG.") from None
-        raise DataError(f"{file} is broken, or is not an image.") from None
+        hint = f" {_OTHER_TIFF}" if file.lower().endswith((".tif", ".tiff")) else ""
+        raise DataError(f"{file} is broken, or is not an image.{hint}") from None
     except FileNotFoundError as error:
         raise unreadable(Path(file), error) from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
@@ -145,6 +149,8 @@ def _decode(file: str, preprocessing: Preprocessing) -> tuple[Array, bool]:
     (height, width, channels), pixel_range = preprocessing.array_shape, preprocessing.pixel_range
     with _opened(file) as opened:
         image: Image.Image = opened
+        if pixel_range and image_depth.is_deep_and_planar(opened):
+            raise DataError(f"{file} cannot be decoded. {_OTHER_TIFF}")
         is_deep, suits = image_depth.is_deep(opened), True
         if is_deep and pixel_range:
             values = _deep_values(file, opened)

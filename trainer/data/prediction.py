@@ -134,16 +134,17 @@ def _clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Exam
                 return None
             numbers = to_stored(numbers, offsets, units)
         lows, highs = preprocessing.expected_ranges
-        if np.count_nonzero((numbers >= lows) & (numbers <= highs)) < numbers.size:
-            if (np.abs(numbers, dtype=np.float64) >= LARGEST).any():
-                return None
-            columns = (column for column in preprocessing.columns if column.numbers)
-            numbers = numbers.astype(np.float32)
-            counts = np.array([np.isnan(numbers), (numbers < lows) | (numbers > highs)]).sum(axis=1)
-            for column, missing, outside in zip(columns, *counts.tolist(), strict=True):
-                if missing or outside:
-                    note_missing(column.name, missing, notes)
-                    note_out_of_range(column.name, outside, notes)
+        if unusual := numbers.size - np.count_nonzero((numbers >= lows) & (numbers <= highs)):
+            names = [column.name for column in preprocessing.columns if column.numbers]
+            missing = np.isnan(numbers.T).nonzero()[0].tolist()
+            if unusual > len(missing):
+                if (np.abs(numbers, dtype=np.float64) >= LARGEST).any():
+                    return None
+                numbers = numbers.astype(np.float32)
+                for index in ((numbers < lows) | (numbers > highs)).T.nonzero()[0].tolist():
+                    note_out_of_range(names[index], 1, notes)
+            for index in missing:
+                note_missing(names[index], 1, notes)
         stored["numbers"] = np.ascontiguousarray(numbers, np.float32)
     return Examples(preprocessing, stored, np.arange(count, dtype=np.int32))
 

@@ -24,8 +24,9 @@ Raw = Mapping[str, Tensor]
 _FARTHEST = 1e6
 # Narrower bins would have a reciprocal beyond float32.
 _NARROWEST = 1e-30
-# Those of a box. A target with so few columns is taken for coordinates.
-_MOST_COORDINATES = 4
+# A target of two axes may be a list of points or boxes, with up to this many numbers for each.
+_MOST_COORDINATES = 8
+_SMALLEST_IMAGE = 4
 
 
 def gather(preprocessing: Preprocessing, stored: Raw, rows: Tensor) -> dict[str, Tensor]:
@@ -285,10 +286,11 @@ def _is_image_target(targets: Tensor, size: tuple[int, int]) -> bool:
     if targets.ndim != 3:
         return targets.ndim > 3
     height, width = targets.size(1), targets.size(2)
-    is_in_proportion = height * size[1] == width * size[0]
-    if is_in_proportion and (targets.dtype == "int" or width >= min(size[1], _MOST_COORDINATES)):
+    # To within the rounding of an odd side.
+    is_in_proportion = abs(height * size[1] - width * size[0]) < max(size)
+    if is_in_proportion and (targets.dtype == "int" or width >= min(size[1], _SMALLEST_IMAGE)):
         return True
-    return height > 1 and width > _MOST_COORDINATES
+    return min(height, width) > _MOST_COORDINATES
 
 
 def _blanked(targets: Tensor, inside: Tensor, target: Target | None) -> Tensor:

@@ -1,9 +1,8 @@
 """Reading whole numbers as classes where the shape of the network's output says that they are."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from trainer.config import Spec
 from trainer.data import Dataset, Needs, Notes, Preprocessing, Progress, Target, load_dataset
@@ -14,7 +13,7 @@ from trainer.model.definition import network_input
 # An image of whole numbers below this is a mask. Masks often mark unlabelled pixels with 255.
 _MOST_MASK_CLASSES = 64
 _UNLABELLED = 255
-_MASKS_SAMPLED = 256
+_PIXELS_SAMPLED = 1 << 22
 
 
 def load_for_layers(
@@ -34,7 +33,7 @@ def load_for_layers(
     may_change = target.shape and (needs.target == "infer" or target.kind == "classes")
     if not layers or not may_change or (needs.resumed and needs.resumed.target == target):
         return first
-    if _output_shape(layers, preprocessing, target) == target.output_shape and not _is_mask(dataset):
+    if _output_shape(layers, preprocessing, target) == target.output_shape and not _is_mask(dataset, needs):
         return first
     places = target.shape[:-1] if target.shape[-1] == 1 else target.shape
     shape = _output_shape(layers, preprocessing, Target("classes", target.names, places, "int32", ("0", "1")))
@@ -57,9 +56,10 @@ def _output_shape(
     return network.output_shape(network_input(preprocessing, network)[1])
 
 
-def _is_mask(dataset: Dataset) -> bool:
+def _is_mask(dataset: Dataset, needs: Needs) -> bool:
     target = dataset.preprocessing.target
-    if target.kind != "values" or target.shape[2:] != (1,):
+    if target.kind != "values" or target.shape[2:] != (1,) or not needs.scale_target:
         return False
-    values = dataset.train.targets(0, _MASKS_SAMPLED)
-    return bool(np.isin(values, [*range(_MOST_MASK_CLASSES), _UNLABELLED]).all())
+    values = dataset.train.targets(0, _PIXELS_SAMPLED // math.prod(target.shape) + 1)
+    are_labels = (values >= 0) & (values < _MOST_MASK_CLASSES) | (values == _UNLABELLED)
+    return bool(are_labels.all() and not (values % 1).any())
