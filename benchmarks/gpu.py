@@ -1,118 +1,104 @@
-"""Everything to run on a real GPU: python -m benchmarks.gpu [WORKLOAD]...
+"""Check a GPU, and time a training step on it beside PyTorch with CUDA graphs: python -m benchmarks.gpu
 
-Checks each device, runs the test suite on both runtimes, and times a training step beside eager PyTorch,
-PyTorch with CUDA graphs and JAX. The peers need their own CUDA builds, and keep their default precision.
+The peers need their own CUDA builds. In float32 they keep their defaults, under which convolutions use TF32.
 """
 
 import argparse
-import dataclasses
-import json
+import functools
 import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks import timing
-from benchmarks.workloads import WORKLOADS, Workload, transformer, workload
+from benchmarks.workloads import workload
 from trainer.backends import gpu
 
-NAMES = ["tabular", "mlp", "lenet", "vgg", "lstm", "resnet-512"]
+NAMES = ["tabular", "mlp", "lenet", "lstm", "vgg", "wide", "resnet-512", "minilm-sized"]
 
 
-def job_named(name):
-    if name == "minilm":
-        return Workload((128, 384), 32, 20, transformer(384, 12, 6))
-    return dataclasses.replace(WORKLOADS["resnet"], batch=512) if name == "resnet-512" else workload(name)
-
-
-def pytorch(job):
+def pytorch(job, precision, compiled=False):
+    """The whole step is captured and replayed. With no GPU it runs on the CPU, only to try this script."""
     import torch
 
     from benchmarks.peers.in_torch import training_step
 
+    torch.compiler.reset()
+    if not torch.cuda.is_available():
+        print("PyTorch sees no GPU, so its time is the CPU's.", file=sys.stderr)
+        return timing.best_seconds(training_step(job, compiled, precision=precision))
     torch.backends.cudnn.benchmark = True
-    return timing.best_seconds(training_step(job, device="cuda"), torch.cuda.synchronize)
-
-
-def pytorch_graphs(job):
-    import torch
-
-    from benchmarks.peers.in_torch import training_step
-
-    torch.backends.cudnn.benchmark = True
-    step = training_step(job, device="cuda", capturable=True)
+    step = training_step(job, compiled, "cuda", precision)
     # Algorithms are chosen and the optimizer's state is made before the capture, off the default stream.
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
         for _ in range(3):
             step()
     torch.cuda.synchronize()
-    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph(), stream=stream):
         step()
     return timing.best_seconds(captured.replay, torch.cuda.synchronize)
 
 
-def jax(job):
-    from jax import default_backend
+def in_both_precisions(name, contestant, **options):
+    return {
+        f"{name} {precision}": functools.partial(contestant, precision=precision, **options)
+        for precision in ("float32", "bfloat16")
+    }
 
-    if default_backend() == "cpu":
-        sys.exit("JAX sees no GPU.")
-    return timing.jax(job)
 
-
-OURS = {
-    "cuda": lambda job: timing.ours(job, backend="cuda"),
-    "wgpu": lambda job: timing.ours(job, backend="wgpu"),
+OURS = in_both_precisions("cuda", timing.ours, backend="cuda") | {
+    "wgpu float32": functools.partial(timing.ours, backend="wgpu")
 }
-PEERS = {"pytorch": pytorch, "pytorch-graphs": pytorch_graphs, "jax": jax}
+PEERS = in_both_precisions("pytorch", pytorch) | in_both_precisions("torch.compile", pytorch, compiled=True)
 
 
-def print_table(names, runtimes):
-    columns = [*runtimes, *PEERS]
-    print(f"\nMicroseconds a step:\n\n| Workload | {' | '.join(columns)} | Ratio to the fastest peer |")
-    print("|---" + "|--:" * (len(columns) + 1) + "|")
+def measure(contestant, names):
+    """Seconds a step for each workload, or for the first few if it fails. All share one new process."""
+    command = [sys.executable, "-m", "benchmarks.gpu", "--only", contestant, *names]
+    output = subprocess.run(
+        command, cwd=Path(__file__).parent.parent, stdout=subprocess.PIPE, text=True
+    ).stdout
+    return dict(zip(names, map(float, output.split()), strict=False))
+
+
+def print_table(names, times):
+    print(f"\nMicroseconds a step:\n\n| Workload | {' | '.join(times)} | Fastest peer over our fastest |")
+    print("|---" + "|--:" * (len(times) + 1) + "|")
     for name in names:
-        times = {}
-        for contestant in columns:
-            try:
-                times[contestant] = timing.measure(contestant, name, "benchmarks.gpu")
-            except RuntimeError as error:
-                print(f"{contestant} failed on {name}: {str(error).splitlines()[-1]}", file=sys.stderr)
-        ours, peers = ([times[each] for each in side if each in times] for side in (OURS, PEERS))
-        cells = [f"{times[each] * 1e6:,.0f}" if each in times else "failed" for each in columns]
-        ratio = f"{min(peers) / min(ours):.2f}" if ours and peers else "none"
-        print(f"| {name} | {' | '.join(cells)} | {ratio} |", flush=True)
+        row = {contestant: each[name] for contestant, each in times.items() if name in each}
+        ours, peers = ([row[each] for each in side if each in row] for side in (OURS, PEERS))
+        cells = [f"{row[each] * 1e6:,.0f}" if each in row else "failed" for each in times]
+        print(
+            f"| {name} | {' | '.join(cells)} | {f'{min(peers) / min(ours):.2f}' if ours and peers else 'none'} |"
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"workloads; by default {', '.join(NAMES)}")
-    parser.add_argument("--no-tests", action="store_true", help="only take the timings")
+    parser.add_argument("names", nargs="*", default=NAMES, help=f"by default {', '.join(NAMES)}")
+    parser.add_argument("--compiled", action="store_true", help="add torch.compile, which takes minutes more")
     parser.add_argument("--software", action="store_true", help="allow a software driver, to try this script")
+    parser.add_argument("--only", choices=[*OURS, *PEERS], help="just print this contestant's seconds")
     arguments = parser.parse_args()
+    if arguments.only:
+        for name in arguments.names:
+            print((OURS | PEERS)[arguments.only](workload(name)), flush=True)
+        return
 
-    searches = {"cuda": gpu.find_cuda(), "wgpu": gpu.find_wgpu()}
-    runtimes = [
-        runtime
-        for runtime, search in searches.items()
-        if any(arguments.software or not offer.software for offer in search.offers)
-    ]
-    for runtime, search in searches.items():
-        if runtime not in runtimes:
+    entrants = []
+    for runtime, search in {"cuda": gpu.find_cuda(), "wgpu": gpu.find_wgpu()}.items():
+        if any(arguments.software or not offer.software for offer in search.offers):
+            entrants.append(runtime)
+        else:
             print(f"{runtime} will not run on a GPU. {search.advice}", file=sys.stderr)
-    if not runtimes:
+    if not entrants:
         sys.exit("There is no GPU here.")
-    commands = [["trainer", "devices", "--check"]]
-    if not arguments.no_tests:
-        commands.append(["pytest", "-q", "--all-gpu-cases", "-k", "gpu or cuda"])
-    root = Path(__file__).parent.parent
-    statuses = [subprocess.run([sys.executable, "-m", *command], cwd=root).returncode for command in commands]
-    print_table(arguments.names or NAMES, runtimes)
-    sys.exit(max(statuses))
+    status = subprocess.run([sys.executable, "-m", "trainer", "devices", "--check"]).returncode
+    entrants += ["pytorch", *["torch.compile"] * arguments.compiled]
+    times = {each: measure(each, arguments.names) for each in OURS | PEERS if each.split()[0] in entrants}
+    print_table(arguments.names, times)
+    sys.exit(status or any(len(each) < len(arguments.names) for each in times.values()))
 
 
 if __name__ == "__main__":
-    # `timing.measure` starts this module again for each figure.
-    if len(sys.argv) == 3 and (contestant := (OURS | PEERS).get(sys.argv[1])):
-        print(json.dumps(contestant(job_named(sys.argv[2]))))
-    else:
-        main()
+    main()

@@ -63,7 +63,7 @@ def drafted_config(job, folder, batches, epochs):
     return path
 
 
-def ours(job, threads=None, backend="native", pick=min):
+def ours(job, threads=None, backend="native", pick=min, precision="float32"):
     """A step's share of the best epoch of a real run, so shuffling, gathering and the loss are included."""
     import trainer
 
@@ -71,7 +71,8 @@ def ours(job, threads=None, backend="native", pick=min):
     for epochs in (3, ROUNDS + 1):
         with tempfile.TemporaryDirectory() as folder:
             config = config_of(job, folder, batches, epochs)
-            run = trainer.train(config, out=f"{folder}/run", threads=threads, backend=backend)
+            overrides = {"backend": backend, "precision": precision}
+            run = trainer.train(config, out=f"{folder}/run", threads=threads, overrides=overrides)
         seconds = pick(record["seconds"] for record in run.history[1:]) / batches
         batches = max(batches, min(int(ROUND_SECONDS / seconds), 500))
     return seconds

@@ -107,6 +107,11 @@ WORKLOADS = {
     "gru": Workload((40, 16), 64, 4, [{"gru": {"hidden_size": 96}}]),
     "transformer": Workload((32, 16), 32, 4, transformer(64, 4, 2)),
 }
+# Too large to time on a CPU. The second has MiniLM's six blocks, over 128 tokens that are embedded already.
+LARGE_WORKLOADS = {
+    "resnet-512": Workload((32, 32, 3), 512, 10, resnet((16, 32, 64), 3)),
+    "minilm-sized": Workload((128, 384), 32, 20, transformer(384, 12, 6)),
+}
 
 
 def variation(seed):
@@ -128,5 +133,7 @@ def variation(seed):
 
 
 def workload(name):
-    """One of `WORKLOADS`, or `random-SEED`."""
-    return variation(int(name.removeprefix("random-"))) if name.startswith("random-") else WORKLOADS[name]
+    """One of `WORKLOADS` or `LARGE_WORKLOADS`, or `random-SEED`."""
+    if name.startswith("random-"):
+        return variation(int(name.removeprefix("random-")))
+    return (WORKLOADS | LARGE_WORKLOADS)[name]

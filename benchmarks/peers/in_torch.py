@@ -87,13 +87,15 @@ def prepare(workload, device="cpu", batches=1):
     return network, inputs.to(device), labels.long().to(device)
 
 
-def training_step(workload, compiled=False, device="cpu", capturable=False):
+def training_step(workload, compiled=False, device="cpu", precision="float32"):
     """A function that takes one step on a fixed batch."""
     network, inputs, labels = prepare(workload, device)
-    optimizer = torch.optim.Adam(network.parameters(), fused=True, capturable=capturable)
+    optimizer = torch.optim.Adam(network.parameters(), fused=True, capturable=device == "cuda")
 
     def loss():
-        return nn.functional.cross_entropy(network(inputs), labels)
+        # A CUDA graph cannot hold autocast's cache of rounded weights.
+        with torch.autocast(device, torch.bfloat16, precision == "bfloat16", cache_enabled=False):
+            return nn.functional.cross_entropy(network(inputs), labels)
 
     forward = torch.compile(loss) if compiled else loss
 

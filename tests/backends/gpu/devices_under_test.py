@@ -37,14 +37,14 @@ def open_device(runtime):
 
 
 def open_doomed_adapter():
-    """A wgpu device that is lost after its thirtieth submission has been encoded."""
+    """A wgpu device that is lost after its 200th submission has been encoded."""
     from trainer.backends.gpu import webgpu
 
     opened, submissions = webgpu.open_adapter(0), itertools.count()
     submit = opened.device.queue.submit
 
     def submit_until_lost(buffers):
-        if next(submissions) == 30:
+        if next(submissions) == 200:
             opened.device.destroy()
         submit(buffers)
 
