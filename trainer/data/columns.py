@@ -245,7 +245,10 @@ def _parse_dates(table: Table, name: str, table_format: TableFormat, order: str,
 
     chosen = dates.ORDERS.index(order) if order else int(unreadable.sum(axis=0).argmin())
     if unreadable[:, chosen].any():
-        problem = f"is not written {dates.ORDERS[chosen].replace('_', ' ')}, as this column's dates are."
+        problem = (
+            f"is not written {dates.ORDERS[chosen].replace('_', ' ')}, as this column's dates are. "
+            "Write it as 2024-12-31."
+        )
         raise table.error(name, unreadable[codes, chosen], problem)
     rivals = [] if order else np.flatnonzero(~unreadable.any(axis=0)).tolist()
     doubtful = present & (readings[:, rivals] != readings[:, [chosen]]).any(axis=1)

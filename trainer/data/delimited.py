@@ -212,9 +212,14 @@ def _fit_row(row: list[str], line: int, layout: _Layout) -> bool:
     filled = filled_width(row)
     if filled > layout.width or (filled and len(row) < layout.width):
         start = layout.separator.join(row)[:60]
+        fix = (
+            "A cell that holds the separator goes in quotes."
+            if filled > layout.width
+            else "Add the empty cells."
+        )
         raise DataError(
             f"{layout.source}, line {line}: the row has {len(row)} cells, but there are {layout.width} "
-            f"columns. It starts {start!r}."
+            f"columns. It starts {start!r}. {fix}"
         )
     is_row = len(row) > 1 or layout.width == 1
     row += [""] * (layout.width - len(row))

@@ -171,7 +171,9 @@ def _is_row_id(name: str, column: Parsed) -> bool:
 
 def parse_required(table: Table, name: str, column: Parsed) -> Parsed:
     if (missing := column.is_missing()).any():
-        raise table.error(name, missing, "leaves the row without its time or group.")
+        raise table.error(
+            name, missing, "leaves the row without its time or group. Fill it in, or remove its row."
+        )
     return column
 
 
