@@ -40,7 +40,7 @@ struct SplitConfig $doc("Which rows are held out. A series is always split by ti
 
 struct TableConfig $doc("A table with one row an example.") {
   path @0 :Text $file
-    $doc("A CSV or TSV file (gzipped or not), a Parquet file or an xlsx workbook.");
+    $doc("Delimited text such as CSV, JSON, JSON Lines, Parquet or a workbook. It may be compressed.");
   testPath @1 :Text $file $optional
     $doc("A file of test rows. It replaces `split.test`.");
   target @2 :List(Text) $minLength(1)
@@ -54,7 +54,7 @@ struct TableConfig $doc("A table with one row an example.") {
   missing @6 :List(Text) $default("[]")
     $doc("Further markers of a missing value. Numbers match by value.");
   encoding @7 :Text $default("utf-8")
-    $doc("The text encoding of a CSV or TSV file.");
+    $doc("The encoding of a text file that has no byte order mark.");
   sheet @8 :Text $optional
     $doc("The sheet of a workbook. Left out, the first that has the target.");
   decimal @9 :DecimalMark $default("auto")

@@ -11,7 +11,7 @@ import numpy as np
 from trainer.config import Spec
 from trainer.data import dates
 from trainer.data.cells import Table
-from trainer.data.columns import Parsed, match_labels, parse_column
+from trainer.data.columns import Parsed, match_labels, parse_column, type_option
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import UNKNOWN, Array, Column, Preprocessing
 from trainer.data.statistics import fit_categories, fit_number, to_stored
@@ -72,7 +72,7 @@ def fit_column(name: str, column: Parsed, features: Spec, notes: Notes, trend: b
         size = features.embedding_size if is_embedded else 0
         return Column(name, "category", categories=categories, embedding_size=size)
     if chosen in CATEGORY_ENCODINGS:
-        message = f"'{name}' is a number column. For {chosen}, set `types: {{{name}: category}}`."
+        message = f"'{name}' is a number column. For {chosen}, set {type_option(name)}."
         raise features.error(message, "columns", name)
     if column.type == "date":
         numbers = [

@@ -8,7 +8,15 @@ import numpy as np
 
 from trainer.config import Spec
 from trainer.data.cells import Table, number_text
-from trainer.data.columns import Parsed, infer_type, label_key, match_labels, merge_spellings, parse_column
+from trainer.data.columns import (
+    Parsed,
+    infer_type,
+    label_key,
+    match_labels,
+    merge_spellings,
+    parse_column,
+    type_option,
+)
 from trainer.data.examples import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import BOOLEANS, are_long_codes, read_numbers
@@ -83,12 +91,12 @@ def choose_target(
             raise DataError(
                 f"{table.source}: the loss needs classes, but the target '{name}' is continuous, with "
                 f"{len(distinct):,} values from {in_full(distinct[0])} to {in_full(distinct[-1])}. "
-                f"Use mean_squared_error, or if they are classes, set `types: {{{name}: category}}`."
+                f"Use mean_squared_error, or if they are classes, set {type_option(name)}."
             )
     elif name not in types and len(distinct) > max(FEW_CLASSES, len(known) / 2):
         raise DataError(
             f"{table.source}: the target '{name}' has {len(distinct):,} different texts in {len(known):,} "
-            f"rows, such as {listed(column.texts, 3)}. For classes, set `types: {{{name}: category}}`."
+            f"rows, such as {listed(column.texts, 3)}. For classes, set {type_option(name)}."
         )
     classes = _labels_as_written(table, name, column, distinct)
     return class_target(f"{table.source}: the target '{name}'", name, classes, needs)
@@ -187,9 +195,7 @@ def _check_labels(table: Table, name: str, column: Parsed, notes: Notes) -> None
         if label and not label_key(label):
             notes.add(f"{label!r} is taken for a class. If it means no target, list it under `missing`.")
         elif label.endswith(".") and label[:-1] in labels:
-            problem = (
-                f"is all but the class {label[:-1]!r}. Correct it, or set `types: {{{name}: category}}`."
-            )
+            problem = f"is all but the class {label[:-1]!r}. Correct it, or set {type_option(name)}."
             raise table.error(name, column.values == code, problem)
 
 
