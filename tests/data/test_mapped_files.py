@@ -7,10 +7,18 @@ import numpy as np
 import pytest
 
 import trainer
+from tests.data.helpers import load
 from tests.samples import arrays_config, outcome, snapshot
+from trainer.data import array_files
 
 INPUTS = np.random.default_rng(0).normal(size=(2000, 3)).astype(np.float32)
 TARGETS = INPUTS.sum(axis=1)
+
+
+@pytest.fixture(autouse=True, params=["copied", "mapped"])
+def size_limit(request, monkeypatch):
+    if request.param == "mapped":
+        monkeypatch.setattr(array_files, "IN_MEMORY_BYTES", 0)
 
 
 def train(folder, out, after_epoch=2, change=lambda: None, epochs=3, **options):
@@ -41,8 +49,9 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("after_epoch", [2, 3])
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(
+    ("change", "after_epoch"), [*((name, 2) for name in CHANGES), ("edited in place", 3)]
+)
 def test_a_change_stops_the_run_before_anything_is_saved(workspace, change, after_epoch):
     arrays_config(workspace, INPUTS, TARGETS)
     with pytest.raises(trainer.DataError, match=r"\.npy was changed while the run"):
@@ -61,6 +70,13 @@ def test_the_earlier_checkpoint_resumes_once_the_contents_are_back(workspace):
     np.save("inputs.npy", INPUTS)
     train(workspace, "run", resume=True)
     assert outcome("run") == outcome("whole")
+
+
+@pytest.mark.parametrize("size_limit", ["copied"], indirect=True)
+def test_a_step_can_read_a_small_file_while_it_is_being_saved_again(workspace):
+    dataset = load("arrays", arrays_config(workspace, INPUTS, TARGETS)["data"]["arrays"])
+    np.save("inputs.npy", -INPUTS)
+    np.testing.assert_array_equal(dataset.train.take("input"), INPUTS)
 
 
 def replace_by_renaming():

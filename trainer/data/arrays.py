@@ -14,6 +14,7 @@ from trainer.data.columns import match_labels
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import note_out_of_range
+from trainer.data.mapped_files import in_memory_if_small
 from trainer.data.notes import Notes, listed
 from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Shape, Target
 from trainer.data.statistics import LARGEST, fit_bounds, to_stored
@@ -99,6 +100,10 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     test = None
     if options.test_inputs is not None:
         test = read_labelled_arrays(preprocessing, options.test_inputs, options.test_targets, notes)
+        test = dataclasses.replace(
+            test, arrays={key: in_memory_if_small(each) for key, each in test.arrays.items()}
+        )
+    arrays = {key: in_memory_if_small(array) for key, array in arrays.items()}
     return splits.divide(preprocessing, arrays, parts, test, copies)
 
 

@@ -2,14 +2,14 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from trainer.data.mapped_files import MappedFile, mapped_files
+from trainer.data.mapped_files import MappedFile, as_on_disk, mapped_files
 from trainer.data.preprocessing import Array, Column, Preprocessing, TargetKind
 from trainer.errors import DataError
 
@@ -113,7 +113,10 @@ class Dataset:
         """Raise if a mapped file no longer holds what `fingerprint` saw. Cheap unless one was written to."""
         files, fingerprint = self._first_look
         touched = [file for file in files if file.was_touched()]
-        if touched and (any(file.is_truncated for file in files) or self._checksum() != fingerprint):
+        if touched and (
+            any(file.is_truncated for file in files)
+            or self._checksum(map(as_on_disk, self._stored_arrays())) != fingerprint
+        ):
             raise DataError(
                 f"{touched[0].path} was changed while the run was reading it, so nothing more is saved. Put "
                 "its contents back and pass --resume, or train on the new ones with --overwrite."
@@ -121,14 +124,15 @@ class Dataset:
 
     @cached_property
     def _first_look(self) -> tuple[list[MappedFile], str]:
-        return mapped_files(self._stored_arrays()), self._checksum()
+        arrays = self._stored_arrays()
+        return mapped_files(map(as_on_disk, arrays)), self._checksum(arrays)
 
     def _stored_arrays(self) -> list[Array]:
         own_test = self.test.arrays.values() if self.test.arrays is not self.train.arrays else ()
         return [*self.train.arrays.values(), *own_test]
 
-    def _checksum(self) -> str:
-        arrays = [self.train.rows, self.validation.rows, self.test.rows, *self._stored_arrays()]
+    def _checksum(self, stored: Iterable[Array]) -> str:
+        arrays = [self.train.rows, self.validation.rows, self.test.rows, *stored]
         # Fitted statistics follow from the arrays, but their last bits may differ between machines.
         target = self.preprocessing.target
         meanings = [

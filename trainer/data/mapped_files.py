@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from trainer.data import array_files
 from trainer.data.preprocessing import Array
 
 
 class MappedFile:
-    """A file under an array, and how it last looked."""
+    """The file under an array, and how it last looked."""
 
     def __init__(self, mapped: np.memmap[Any, Any]) -> None:
         self.path = str(mapped.filename)
@@ -34,6 +35,26 @@ class MappedFile:
             # A mapping outlives its file's name.
             return ()
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class _Copy(np.ndarray[Any, Any]):
+    """Memory that holds what `original` did when it was copied."""
+
+    original: Array
+
+
+def in_memory_if_small(array: Array) -> Array:
+    """`numpy.save` first empties its file, and a step that reads the mapping just then kills the process."""
+    if array.nbytes > array_files.IN_MEMORY_BYTES or not mapped_files([array]):
+        return array
+    copy = _Copy(array.shape, array.dtype)
+    copy[...], copy.original = array, array
+    return np.asarray(copy)
+
+
+def as_on_disk(array: Array) -> Array:
+    """The mapped array that this one is a copy of, or else itself."""
+    return array.base.original if isinstance(array.base, _Copy) else array
 
 
 def mapped_files(arrays: Iterable[Array]) -> list[MappedFile]:
