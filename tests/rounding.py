@@ -51,6 +51,8 @@ class NoisyReference(ReferenceBackend):
                 inexact = size != np.round(size)  # Counting is exact.
                 # One accumulator may add them all. Its roundings of half a unit make a random walk.
                 size = size * np.maximum(np.sqrt(terms) / 2 / _UNITS, 1)
+                if tensor.op == "sum":
+                    result = self._running_sum(values[tensor.inputs[0]], *tensor.args)
             elif tensor.op in _ROUNDED:
                 size, inexact = np.abs(result), result != result.astype(np.float32)
             else:
@@ -59,6 +61,12 @@ class NoisyReference(ReferenceBackend):
 
         program._evaluate = noisy
         return program
+
+    def _running_sum(self, terms, axes):
+        """Equal terms, as in a mean's gradient, all round the same way, which is no random walk."""
+        last = np.moveaxis(terms, axes, range(-len(axes), 0))
+        flat = last.reshape(*last.shape[: -len(axes)], -1)
+        return np.cumsum(flat, -1, self.precision)[..., -1].astype(np.float64)
 
     def _draws(self, values):
         """From -1 to 1. Equal values get equal draws, since rounding keeps a tie."""

@@ -43,7 +43,7 @@ def fingerprint(seed):
 
 def test_a_fresh_and_a_used_process_generate_the_same_program():
     fresh = subprocess.run(
-        [sys.executable, "-c", "from tests.compiler.test_history import *; print(fingerprint(51))"],
+        [sys.executable, "-c", "from tests.compiler.test_history import *; print(fingerprint(169))"],
         cwd=ROOT,
         env=os.environ | {"PYTHONHASHSEED": "1"},
         capture_output=True,
@@ -51,8 +51,8 @@ def test_a_fresh_and_a_used_process_generate_the_same_program():
         check=True,
     )
     # This one has the same data, with other augmentation and layers.
-    fingerprint(50)
-    assert fingerprint(51) == fresh.stdout.strip()
+    fingerprint(168)
+    assert fingerprint(169) == fresh.stdout.strip()
 
 
 def test_the_order_of_terms_and_guards_is_not_that_in_which_they_were_made():

@@ -8,7 +8,7 @@ from tests.generated.comparison import check
 
 SAMPLE = (0, 9, 18, 27, 36, 60)
 # Buffers swapped after an earlier program; signed bytes; two faults of ONNX Runtime's optimizer.
-ONCE_WRONG = (50, 51, 196, 199, 666)
+ONCE_WRONG = (168, 169, 196, 199, 666)
 
 
 @pytest.mark.parametrize("seed", [*SAMPLE, *ONCE_WRONG])
