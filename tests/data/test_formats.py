@@ -16,7 +16,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from tests.data.helpers import assert_same_data, inputs_of, load_text, write
+from tests.data.helpers import assert_same_data, inputs_of, load, load_text, write
 from trainer.data import delimited, json_rows
 from trainer.errors import DataError
 
@@ -193,3 +193,9 @@ def test_another_format_is_named_beside_those_that_are_read(command, workspace, 
 def test_unusable_file(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
         load_text(tmp_path, content)
+
+
+def test_json_under_a_comment_is_refused_as_json(tmp_path):
+    path = write(tmp_path, '// Exported\n{"x": 1, "y": 0}\n', "d.jsonl")
+    with pytest.raises(DataError, match="line 1: faulty JSON"):
+        load("table", {"path": path, "target": "y"})

@@ -44,6 +44,7 @@ def assert_read_alike(source, clean):
     "header",
     [
         "Date,Open,c,y\n,,,kWh\n",
+        "Date,Open,c,y\n,kWh,Unit,\n",
         "Date,Open,c,y\n(UTC),[m/s],-,(1000 t)\n",
         "Date,Open,c,y\nyyyy-mm-dd,1/s,text,%\n\n",
         "Station 7\nDate,Open,c,y\nTS,Deg C,,W/m^2\n,Avg,Smp,Max\n",
@@ -83,6 +84,8 @@ def test_a_name_over_several_columns_is_joined_with_those_below(tmp_path, top):
         "Open B",
     ]
     assert_read_alike(tmp_path / "table.csv", dataset)
+    if ",," not in top:
+        assert_read_alike(pd.read_csv(tmp_path / "table.csv", header=[0, 1], index_col=0), dataset)
 
 
 @pytest.mark.parametrize("first", ["2023-12-31,many,p,1", "soon,many,p,few", ",many,new,"])
@@ -107,6 +110,17 @@ def test_numbers_may_be_names(tmp_path, header, target):
     dataset = load_text(tmp_path, text, target=target)
     assert len(dataset.train) == 20
     assert_read_alike(tmp_path / "table.csv", dataset)
+
+
+def test_a_first_record_of_words_above_codes_with_digits_is_kept(tmp_path):
+    assert (
+        len(load_text(tmp_path, "age,pay,y\nminor,low,a\n" + "18-24,10-20k,b\n25-34,20-30k,c\n" * 12).train)
+        == 25
+    )
+    rows = "1 BHK,2 baths,0\n2 BHK,1 bath,1\n" * 6
+    preprocessing = load_text(tmp_path, "size,baths,y\nStudio,Shared,0\n" + rows).preprocessing
+    path = write(tmp_path, "size,baths\nStudio,Shared\n1 BHK,2 baths\n")
+    assert len(inputs_of(preprocessing, path)["categories"]) == 2
 
 
 def test_a_target_that_no_row_holds_is_still_missing(tmp_path):

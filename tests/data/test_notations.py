@@ -11,7 +11,7 @@ import pytest
 
 import trainer
 from tests.data.helpers import inputs_of, load, load_text, write
-from trainer.data import Needs, Notes, Preprocessing, read_batches, read_labelled
+from trainer.data import Needs, Notes, Preprocessing, delimited, read_batches, read_labelled
 from trainer.data.dates import date_texts
 from trainer.errors import DataError
 
@@ -77,7 +77,7 @@ def test_amounts_and_times_are_numbers_in_training_and_row_by_row(tmp_path, cell
         ["Store 1", "Store 2"],
         ["16:9", "4:3"],
         ["1/2", "3/4"],
-        ["10-20", "20-30"],
+        [f"{low}-{low + 40}" for low in range(1, 12)],
         [f"{row}{seat}" for row in range(1, 10) for seat in "ABCD"],
         [f"Jan-{day:02}" for day in range(1, 32)] + ["Feb-01"],
     ],
@@ -171,6 +171,11 @@ def quarters(form):
         (written("2019-01-01", 24, "MS", "%m/%y"), "2021-01-01"),
         (written("2019-01-01", 24, "MS", "%b '%y"), "2021-01-01"),
         (written("2019-01-01", 24, "MS", "%YM%m"), "2021-01-01"),
+        *(
+            (written("1995-01-01", 24, "MS", form), "1997-01-01")
+            for form in ("%b%y", "%m-%y", "%m.%Y", "%d%b%Y")
+        ),
+        ([f"{year}-H{half}" for year in range(2010, 2014) for half in (1, 2)], "2014-01-01"),
         (written("2019-01-01", 4, "MS", "%m-%Y"), "2019-05-01"),
         *(
             (quarters(form), "2014-01-01")
@@ -178,9 +183,9 @@ def quarters(form):
         ),
         *(
             (quarters(form), "2014-01-01")
-            for form in ("Q{q} {year}", "{year}-Q{q}", "{q}Q{short}", "Q{q}/{short}")
+            for form in ("Q{q} {year}", "{year}-Q{q}", "{q}Q{short}", "Q{q}/{short}", "{q}/{short}")
         ),
-        *((written("2020-11-30", 9, "7D", form), "2021-02-01") for form in ("%G-W%V", "%GW%V", "W%V %G")),
+        *((written("2020-11-30", 9, "7D", form), "2021-02-01") for form in ("%G-W%V", "%GW%V", "Week %V %G")),
         (written("2020-12-27", 9, "D", "%G-W%V-%u"), "2021-01-05"),
         (written("2022-10-29", 48, "h", "%F %R %Z", "Europe/Berlin"), "2022-10-30T23:00:00+01:00"),
         (written("2022-11-05", 48, "h", "%F %I:%M %p %Z", "America/Chicago"), "2022-11-06T23:00:00-06:00"),
@@ -217,6 +222,12 @@ def test_any_other_repeated_time_is_refused(tmp_path, start, frequency, twice):
     cells = written(start, 20, frequency, "%F %R")
     with pytest.raises(DataError, match="repeats the time of line"):
         series_of(tmp_path, [*cells, cells[twice]])
+
+
+def test_dotted_months_stay_dates_in_a_file_of_many_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "HEAD_SIZE", 400)
+    dataset = series_of(tmp_path, written("2005-01-01", 72, "MS", "%m.%Y"))
+    assert next_time(dataset, tmp_path / "table.csv") == "2011-01-01"
 
 
 def test_a_columns_name_settles_its_period(tmp_path):

@@ -58,9 +58,9 @@ class Parsed:
 def infer_type(table: Table, name: str, table_format: TableFormat) -> ColumnType:
     """The type that at least half of the cells have. Reading them then refuses the rest by name."""
     cells = table.columns[name]
-    if cells.are_times:
-        return "date"
     notation = table_format.notation(name)
+    if cells.are_times or notation.period:
+        return "date"
     if notation.unit.strip(CURRENCY_SYMBOLS):
         return "number"
     counts = cells.text_counts() * ~are_missing(cells.texts, table_format)
@@ -265,7 +265,7 @@ def _date_fault(text: str, name: str, is_required: bool) -> str:
 
     if is_date(Notation(local_times=True)):
         return "has a zone whose offset is not certain. Write the offset in its place, such as +05:30."
-    if is_date(Notation(period="month")):
+    if is_date(Notation(period="month")) and not PLAIN.fullmatch(text):
         return (
             "may be a day with no year, or a month and its year. Write the year in full or, if it is the "
             f"latter, train with {type_option(name, 'date')}."

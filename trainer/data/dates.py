@@ -22,6 +22,7 @@ FIRST_YEAR = 1969
 # These patterns match a text in lower case, with a zero for each digit.
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _FIELD = r"(0{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_GAP = r"(?:[-/.,' ]{1,3}|(?<=[a-z])(?=0)|(?<=0)(?=[a-z]))"
 _TIME = (
     r"(?P<hour>00?):(?P<minute>00)(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)? ?"
@@ -31,7 +32,7 @@ _TIME = (
     rf"|\(?(?P<zone>{'|'.join(zones.OFFSETS)}|[a-z]{{1,4}}t|[a-z]+/[a-z_/]+)\)?)?"
 )
 _DATE = re.compile(
-    rf"{_WEEKDAY}{_FIELD}[-/.,' ]{{1,3}}{_FIELD}(?:[-/., ]{{1,3}}{_FIELD})?(?:(?:t|,? +(?:at )?){_TIME})?",
+    rf"{_WEEKDAY}{_FIELD}{_GAP}{_FIELD}(?:{_GAP}{_FIELD})?(?:(?:t|,? +(?:at )?){_TIME})?",
     re.ASCII,
 )
 # As Unix's date command and Java write it: Mon Mar 25 14:30:00 CET 2024.
@@ -39,13 +40,16 @@ _YEAR_LAST = re.compile(rf"{_WEEKDAY}([a-z]{{3}}) +(00?) {_TIME} (?P<year>0000)"
 _YEAR_AND_PERIOD = [
     re.compile(pattern)
     for pattern in (
-        r"(?P<year>0000)[-/ ]?(?P<letter>[qwm])(?P<count>00?)(?:(?<=w00)-?(?P<weekday>0))?",
-        r"(?P<letter>[qw])(?P<count>00?)[-/,' ]{1,2}(?P<year>0000|00)",
+        r"(?P<year>0000)[-/ ]?(?P<letter>[qwmh])(?:eek ?)?(?P<count>00?)(?:(?<=w00)-?(?P<weekday>0))?",
+        r"(?P<letter>w)(?:eek ?)?(?P<count>00?)[-/, ]{1,2}(?P<year>0000)",
+        r"(?P<letter>q)(?P<count>0)[-/,' ]{0,2}(?P<year>0000|(?<!0)00)",
         r"(?P<count>0)(?P<letter>q)[-' ]?(?P<year>0000|00)",
     )
 ]
 _PLAIN_MARKS = str.maketrans("\u202f\u00a0\u2019", "  '")
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?Z?)?", re.ASCII)
+# 03.2024 would pass for a number.
+DOTTED_MONTH = re.compile(r"(0?[1-9]|1[0-2])\.(1[89]|20)\d\d", re.ASCII)
 _DIGITS_TO_ZEROS = str.maketrans("123456789", "0" * 9)
 _NO_NOTATION = Notation()
 PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
@@ -129,7 +133,7 @@ def zone_names(texts: Sequence[str]) -> set[str]:
 
 
 def _read_period(fields: _Fields, notation: Notation) -> Array:
-    period = {"q": "quarter", "w": "week", "m": "month"}[fields.match["letter"]]
+    period = {"h": "half", "q": "quarter", "m": "month", "w": "week"}[fields.match["letter"]]
     starts = period_starts(fields.years("year", notation), fields["count"], period)
     if fields.match.groupdict().get("weekday"):
         days = fields["weekday"]
@@ -138,9 +142,9 @@ def _read_period(fields: _Fields, notation: Notation) -> Array:
 
 
 def period_starts(years: Array, counts: Array, period: str) -> Array:
-    """The start of each year's month, quarter or ISO week; NaN where it has no such."""
+    """The start of each year's half, quarter, month or ISO week; NaN where it has no such."""
     if period != "week":
-        return compose_dates([years, 3 * counts - 2 if period == "quarter" else counts])
+        return compose_dates([years, {"half": 6, "quarter": 3, "month": 1}[period] * (counts - 1) + 1])
     # The first week is the one with 4 January, and 1970 began on a Thursday.
     days = compose_dates([years]) // DAY + 3
     mondays = days - (days + 3) % 7 + 7 * (counts - 1)
@@ -172,7 +176,7 @@ def _year_month_day(match: re.Match[str], notation: Notation) -> list[tuple[int,
         return [(_YEAR_LAST.groupindex["year"], 1, 2)] * len(ORDERS)
     first, second, third = match.group(1, 2, 3)
     if third is None:
-        has_year = "0000" in (first, second) or (notation.period == "month" and not match["hour"])
+        has_year = "0000" in (first, second) or (notation.period and not match["hour"])
         year_leads = first == "0000" or (second.isalpha() and not first.isalpha())
         return [((1, 2, 0) if year_leads else (2, 1, 0)) if has_year else ()] * len(ORDERS)
     if first == "0000":

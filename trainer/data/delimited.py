@@ -20,7 +20,7 @@ import numpy as np
 
 from trainer.cores import allowed_cores
 from trainer.data.cells import Cells, Table, cells_of_strings
-from trainer.data.dates import ISO_TIME
+from trainer.data.dates import DOTTED_MONTH, ISO_TIME
 from trainer.data.dialects import UNQUOTED_SEPARATORS, as_csv, find_layout
 from trainer.data.filler import is_total_label
 from trainer.data.formats import Content
@@ -215,7 +215,7 @@ def _fit_row(row: list[str], line: int, layout: _Layout) -> bool:
         fix = (
             "A cell that holds the separator goes in quotes."
             if filled > layout.width
-            else "Add the empty cells."
+            else "Add its empty cells, or remove it."
         )
         raise DataError(
             f"{layout.source}, line {line}: the row has {len(row)} cells, but there are {layout.width} "
@@ -237,6 +237,7 @@ def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, r
         is_label = is_named and (len(texts) <= _FEW_LABELS or are_long_codes(texts))
         # Until a decimal mark is known, 1.234 may prove to be over a thousand.
         is_open = not decimal and any(map(THREE_DECIMALS.fullmatch, texts))
+        is_open = is_open or (bool(texts) and all(map(DOTTED_MONTH.fullmatch, texts)))
         digits = (text.replace(",", ".") if decimal == "comma" else text for text in texts)
         is_text = (
             is_label or is_open or name in request.as_text or any(map(ZERO_PADDED.fullmatch, cells.texts))

@@ -1,5 +1,6 @@
 """Finding a table's header row, and matching its names with those that the config or the model knows."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -22,7 +23,7 @@ class Request:
 
     `known` names identify the header row, and replace the file's spelling of them. With `only_known` no other
     column is read. `as_text` columns keep their numbers as written. A file with no header may lack `optional`
-    ones.
+    ones. In `categories`, a word above numbers is a value and no unit.
     """
 
     known: Collection[str] = ()
@@ -30,6 +31,7 @@ class Request:
     ignored: Collection[str] = ()
     as_text: Collection[str] = ()
     optional: Collection[str] = ()
+    categories: Collection[str] = ()
     format: TableFormat = TableFormat()  # noqa: RUF009
 
 
@@ -48,6 +50,7 @@ class Header:
         return [{name: row[position] for name, position in positions.items()} for row in rows]
 
 
+@functools.lru_cache(maxsize=1024)
 def name_key(name: str) -> str:
     """What is left of a name when letter case and the spelling of spaces do not count."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().strip("\ufeff").casefold())
@@ -127,7 +130,9 @@ def _top_level(rows: Rows, found: int) -> int:
 def _with_extra_rows(rows: Rows, top: int, matches: int, keys: set[str], request: Request) -> Header:
     """The header that starts at the row `top`, with any rows of units or further names below it."""
     markers = {marker.strip().lower() for marker in request.format.missing}
-    end = top + 1 + count_extra_rows(rows[top + 1 :], len(rows[top]), markers)
+    categories = set(map(name_key, request.categories))
+    is_category = [name_key(name) in categories for name in rows[top]]
+    end = top + 1 + count_extra_rows(rows[top + 1 :], is_category, markers)
     width = min(max(map(filled_width, rows[top:end])), len(rows[top]))
     # pandas gives the name of an index a row of its own, below a header with none or with several levels.
     may_name_index = not rows[top][0].strip() or (top > 0 and _is_level(rows[top - 1], rows[top]))
@@ -141,21 +146,21 @@ def _with_extra_rows(rows: Rows, top: int, matches: int, keys: set[str], request
         index_name = levels.pop()[0]
         names[0] = names[0] if name_key(names[0]) in keys else index_name
     if levels:
-        names = _joined_names(names, levels, keys)
+        names = joined_names(names, levels, keys)
     if len(own) > 1:
         matches = max(matches, len(keys.intersection(map(name_key, names))))
     return Header(respell(names, request.known), end, matches, own)
 
 
-def _joined_names(names: Sequence[str], levels: Rows, keys: set[str]) -> list[str]:
+def joined_names(names: Sequence[str], levels: Rows, keys: set[str]) -> list[str]:
     """A name over several columns, repeated or in merged cells, is joined with the one below it in each."""
     spread = [names[0]]
     for name in names[1:]:
         spread.append(name or spread[-1])
-    counts, joined = Counter(spread), list(names)
+    counts, written, joined = Counter(spread), Counter(names), list(names)
     for position, name in enumerate(spread):
         below = next((level[position] for level in levels if level[position]), "")
-        is_known = name_key(names[position]) in keys and names.count(name) == 1
+        is_known = name_key(names[position]) in keys and written[name] == 1
         if below and (counts[name] > 1 or not name) and not is_known:
             joined[position] = f"{name} {below}".strip()
     return joined

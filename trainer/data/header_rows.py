@@ -6,7 +6,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from trainer.data.numerals import MISSING_MARKERS, read_numbers
+from trainer.data.dates import read_dates
+from trainer.data.numerals import MISSING_MARKERS, PLAIN, read_numbers
+from trainer.data.preprocessing import Notation
+from trainer.data.quantities import read_seconds, split_unit
 
 Rows = Sequence[Sequence[str]]
 
@@ -15,6 +18,7 @@ MOST_EXTRA_ROWS = 4
 _SAMPLE = 20
 # A number, an amount or a date, well written or not. 1/s and 10^3 are units.
 _VALUE = re.compile(r"(?!1/[a-z]|10\^)(\W{0,3}|[a-z]{1,9}[-. ]|q)\d|[+-]?inf(inity)?$", re.IGNORECASE)
+_UNITS = re.compile(r"(units?|unités?|einheit(en)?):?", re.IGNORECASE)
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 
 
@@ -33,6 +37,12 @@ def is_record(row: Sequence[str], matched: Sequence[int], above: Rows, below: Ro
     row = [cell.strip() for cell in row]
     if len(matched) == len(set(row)) == len(row) and not any(len(other) == len(row) for other in above):
         return False
+    # Most headers leave here, before the rows below are looked at in full.
+    cell = row[matched[0]]
+    if cell not in (other[matched[0]].strip() for other in below if len(other) > matched[0]) and _is_word(
+        cell
+    ):
+        return False
     below = [cells for other in below if (cells := [cell.strip() for cell in other[: len(row)]]) != row]
     below = [other for other in below if len(other) == len(row)]
     numbers = read_numbers(row).values("")
@@ -49,15 +59,18 @@ def is_record(row: Sequence[str], matched: Sequence[int], above: Rows, below: Ro
     return (follows_records or not are_names) and looks_like_record(row, below)
 
 
-def count_extra_rows(rows: Rows, width: int, markers: Collection[str]) -> int:
+def count_extra_rows(rows: Rows, is_category: Sequence[bool], markers: Collection[str]) -> int:
     """How many of the rows under a header belong to it. They have words where the records have values."""
+    width = len(is_category)
+    if not rows or any(PLAIN.fullmatch(cell) and cell not in markers for cell in rows[0]):
+        return 0
     rows = [[cell.strip() for cell in row[:width]] + [""] * (width - len(row)) for row in rows[: 2 * _SAMPLE]]
     rows = [["" if cell.lower() in markers else cell for cell in row] for row in rows]
-    first = next((index for index, row in enumerate(rows) if any(map(_is_number_or_date, row))), 0)
+    first = next((index for index, row in enumerate(rows) if any(map(_looks_like_value, row))), 0)
     if not 0 < first <= MOST_EXTRA_ROWS:
         return 0
-    records = [row for row in rows[first : first + _SAMPLE] if any(map(_is_number_or_date, row))]
-    typed = [_holds_values(records, position) for position in range(width)]
+    records = [row for row in rows[first : first + _SAMPLE] if any(map(_looks_like_value, row))]
+    typed = [not is_category[position] and _holds_values(records, position) for position in range(width)]
     count = 0
     for index, row in enumerate(rows[:first]):
         if any(row) and not _describes(row, typed, records):
@@ -73,20 +86,25 @@ def _describes(row: Sequence[str], typed: Sequence[bool], records: Rows) -> bool
     others = [position for position, is_typed in enumerate(typed) if not is_typed]
     for position in others:
         cell, column = row[position], [record[position] for record in records]
-        if _is_word(cell) and not _BRACKETED.fullmatch(cell) and (cell in column or len(set(words)) < 2):
+        is_label = _BRACKETED.fullmatch(cell) or _UNITS.fullmatch(cell)
+        if _is_word(cell) and not is_label and (cell in column or len(set(words)) < 2):
             return False
     return len(words) > 1 or (len(words) == 1 and (len(row) > 1 or bool(_BRACKETED.fullmatch(words[0]))))
 
 
-def _is_number_or_date(cell: str) -> bool:
+def _looks_like_value(cell: str) -> bool:
     # (12) is a negative number, and (1000 t) a unit.
     return _VALUE.match(cell) is not None and not (_BRACKETED.fullmatch(cell) and any(map(str.isalpha, cell)))
 
 
 def _is_word(cell: str) -> bool:
-    return cell.lower() not in MISSING_MARKERS and not _is_number_or_date(cell)
+    return cell.lower() not in MISSING_MARKERS and not _looks_like_value(cell)
 
 
 def _holds_values(rows: Rows, position: int) -> bool:
     cells = [row[position] for row in rows[:_SAMPLE] if row[position].lower() not in MISSING_MARKERS]
-    return bool(cells) and sum(map(_is_number_or_date, cells)) >= 0.9 * len(cells)
+    readable = read_numbers([split_unit(cell)[0] for cell in cells]).is_number
+    if not readable.all():
+        readable |= ~np.isnan([read_seconds(cell) for cell in cells])
+        readable |= ~np.isnan(read_dates(cells, Notation(period="month", local_times=True))).all(axis=1)
+    return bool(cells) and bool(readable.mean() >= 0.9)

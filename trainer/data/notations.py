@@ -33,7 +33,8 @@ _PERIOD_NAMES = {
 }
 _PERIOD_AND_YEAR = re.compile(r"(\d\d?)[-/. ](\d{4})|(\d{4})[-/ ](\d\d?)", re.ASCII)
 _MONTH_AND_DIGITS = re.compile(
-    r"([a-z]{3,9})[-/.,'\u2019 ]{1,3}(\d\d)|(\d\d)[-/ ]([a-z]{3,9})|(\d\d)/(\d\d)", re.ASCII | re.IGNORECASE
+    r"([a-z]{3,9})[-/.,'\u2019 ]{0,3}(\d\d)|(\d\d)[-/ ]([a-z]{3,9})|(\d\d?)[-/](\d\d)",
+    re.ASCII | re.IGNORECASE,
 )
 
 
@@ -145,27 +146,30 @@ def _settle_dates(
     cells, notation = table.columns[name], Notation(name)
     if cells.are_times:
         return notation
-    if all(map(PLAIN.fullmatch, sample)):
+    is_dotted = bool(sample) and all(map(dates.DOTTED_MONTH.fullmatch, sample))
+    if all(map(PLAIN.fullmatch, sample)) and not is_dotted:
         numbers = cells.all_numbers()[:_SAMPLE]
         if any(len(text) != 6 for text in sample) or (np.abs(numbers - 200_000) > 30_000).any():
             return notation
         sample = list(map(date_from_digits, _present(cells.as_text()[1], table_format)))
         return Notation(name, period=_settle_period(name, sample, notes))
-    if len(cells.texts) <= _MOST_PERIODS and sample:
+    if len(cells.texts) <= _MOST_PERIODS:
         if all(map(_PERIOD_AND_YEAR.fullmatch, sample)):
-            return Notation(name, period=_settle_period(name, _present(cells.texts, table_format), notes))
-        if 2 * sum(map(bool, map(_MONTH_AND_DIGITS.fullmatch, sample))) >= len(sample):
-            notation = Notation(name, period="month" if role.type or _are_years(cells, role) else "")
+            period = _settle_period(name, _present(cells.texts, table_format), notes)
+            return Notation(name, period=period or "month" * is_dotted)
+        is_short = 2 * sum(map(bool, map(_MONTH_AND_DIGITS.fullmatch, sample))) > len(sample)
+        if role.type or (is_short and _are_years(cells, role)):
+            in_full = [re.sub(r"^(\d\d?)\W(\d\d)$", r"\1-20\2", text) for text in sample if is_short]
+            notation = Notation(name, period=_settle_period(name, in_full, notes) or "month")
     lenient = dataclasses.replace(notation, local_times=True)
     readings = dates.read_dates(sample, lenient)
-    if np.isnan(readings).all():
+    if np.isnan(readings).all(axis=1).mean() > 0.5 and not role.type:
         return Notation(name)
     if dates.zone_names(sample):
         is_local = zones.are_one_local_time(dates.zone_names(cells.texts))
         notation = dataclasses.replace(notation, local_times=is_local)
-    if np.array_equal(
-        readings, dates.read_dates(sample, dataclasses.replace(lenient, first_year=1769)), True
-    ):
+    in_another_century = dates.read_dates(sample, dataclasses.replace(lenient, first_year=1769))
+    if np.array_equal(readings, in_another_century, equal_nan=True):
         return notation
     try:
         with_notation = dataclasses.replace(table_format, notations=(notation,))
@@ -202,9 +206,7 @@ def _settle_period(name: str, texts: Sequence[str], notes: Notes) -> str:
         return "quarter"
     if numbers != {1, 2, 3, 4} or len(years) < fewest_years:
         return ""
-    notes.add(
-        f"Column '{name}' is read as quarters. If {texts[0]!r} is a month, put 'month' in the column's name."
-    )
+    notes.add(f"Column '{name}' is read as quarters. If it holds months, put 'month' in its name.")
     return "quarter"
 
 
@@ -216,8 +218,12 @@ def _are_years(cells: Cells, role: _Role) -> bool:
         for match in matches
     ]
     months, numbers = map(set, zip(*filter(None, fields), strict=True))
-    if all(map(str.isdigit, months)) and ((len(months) < 6 and not role.is_time) or max(numbers) <= 12):
-        return False  # Ratios, or a day and a month.
+    if all(map(str.isdigit, months)):
+        is_usual = len(months) >= 6 and all(
+            re.fullmatch(r"\d\d/\d\d", match[0]) for match in matches if match
+        )
+        if max(numbers) <= 12 or not (is_usual or role.is_time):
+            return False  # A day and a month, or ranges and ratios.
     if max(numbers) > 31 or 0 in numbers:
         return True
     if len(months) == 1:

@@ -152,8 +152,9 @@ def _clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Exam
 def _plain_cells(preprocessing: Preprocessing, source: Any) -> tuple[Array, Array]:
     """Numbers and category indexes by row. Raises KeyError, TypeError or ValueError at anything odd."""
     # A bare number in a column of times could be in any unit.
-    if any(notation.unit in TIME_UNITS for notation in preprocessing.table_format.notations):
-        raise ValueError
+    for notation in preprocessing.table_format.notations:
+        if notation.unit in TIME_UNITS:
+            raise ValueError
     if type(source) is np.ndarray and all(column.type == "number" for column in preprocessing.columns):
         return np.atleast_2d(source), source[:0]
     if type(source) is not dict:

@@ -20,6 +20,7 @@ from trainer.data.header import (
     check_header,
     filled_width,
     find_header,
+    joined_names,
     name_key,
     positions_to_read,
     respell,
@@ -66,7 +67,9 @@ def _read_text(content: Content, request: Request, notes: Notes) -> Iterator[Tab
     encoding = request.format.encoding if marked == "utf-8" else marked
     try:
         with io.TextIOWrapper(content.stream, encoding) as text:
-            if JSON_START.match(content.start[:1000].decode(encoding, "ignore")):
+            start = content.start[:1000].decode(encoding, "ignore")
+            # By its name, a file with a comment before its JSON is refused as JSON, and not as CSV.
+            if JSON_START.match(start) or (".json" in "".join(content.path.suffixes[-2:]) and "{" in start):
                 yield read_json(str(content.path), text, request, notes)
             else:
                 yield from read_delimited(content, text, request, notes)
@@ -134,7 +137,7 @@ def _read_workbook(unpacked: Path, path: Path, request: Request, notes: Notes) -
     labels = (
         position
         for position, cell in enumerate(last)
-        if position not in positions.values() and is_total_label(cell)
+        if is_total_label(cell) and position not in positions.values()
     )
     totals = any([row[position] for row in rows].count(last[position]) == 1 for position in labels)
     mark, header_rows = _decimal_mark(columns), header.cells_by_name(positions)
@@ -175,7 +178,7 @@ def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
     else:
         source = _columns_by_position(source, [name for name in request.known if name not in request.ignored])
         keys = dict.fromkeys(source)
-    names = respell([str(key) for key in keys], request.known)
+    names = respell(_column_names(list(keys)), request.known)
     originals = list(keys)
     positions = positions_to_read(IN_MEMORY, names, request, notes)
     columns = {name: _cells(name, source[originals[position]]) for name, position in positions.items()}
@@ -188,6 +191,16 @@ def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
     totals = len(lines) > 1 and hasattr(source, "columns") and _ends_in_totals(source, unread)
     mark = _decimal_mark(columns)
     return Table(IN_MEMORY, names, columns, lines, "row", mark, ends_in_totals=totals, has_nulls=True)
+
+
+def _column_names(keys: list[Any]) -> list[str]:
+    """pandas' names of several levels become those of the file that it would write."""
+    if not keys or not all(isinstance(key, tuple) for key in keys):
+        return list(map(str, keys))
+    top, *levels = ([str(part) for part in level] for level in zip(*keys, strict=False))
+    if levels and len(set(top)) == 1 < len(top):
+        top, *levels = levels
+    return joined_names(top, levels, set())
 
 
 def _ends_in_totals(frame: Any, unread: list[Any]) -> bool:

@@ -58,6 +58,7 @@ def read_configured(options: Spec, split: Spec, needs: Needs, notes: Notes) -> t
         known=list(dict.fromkeys(name for name, _, _ in mentions)),
         ignored=set(options.ignore) - needed,
         as_text=[*as_text, *(name for name, _, keys in mentions if keys[0] == "group")],
+        categories=as_text,
         format=format_of(options),
     )
     table = read_table(options.path, request, notes)
@@ -209,6 +210,7 @@ def request_for(preprocessing: Preprocessing, names: Sequence[str], keep: Collec
         only_known=True,
         as_text=[*(column.name for column in preprocessing.category_columns), *keep],
         optional=[name for name in preprocessing.target.columns if name not in names],
+        categories=[column.name for column in preprocessing.category_columns],
         format=preprocessing.table_format,
     )
 
