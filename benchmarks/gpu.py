@@ -68,9 +68,8 @@ def print_table(names, times):
         row = {contestant: each[name] for contestant, each in times.items() if name in each}
         ours, peers = ([row[each] for each in side if each in row] for side in (OURS, PEERS))
         cells = [f"{row[each] * 1e6:,.0f}" if each in row else "failed" for each in times]
-        print(
-            f"| {name} | {' | '.join(cells)} | {f'{min(peers) / min(ours):.2f}' if ours and peers else 'none'} |"
-        )
+        ratio = f"{min(peers) / min(ours):.2f}" if ours and peers else "none"
+        print(f"| {name} | {' | '.join(cells)} | {ratio} |")
 
 
 def main():

@@ -1,11 +1,13 @@
-// As much of CUDA as generated kernels use, for g++. Blocks run in turn, so shared memory can be static.
+// As much of CUDA as generated kernels use, for g++. Blocks run in turn, so they share one array as their shared memory.
 struct Position { int x; };
 extern Position blockIdx, threadIdx;
 void __syncthreads();
 
 #define __global__
 #define __launch_bounds__(...)
-#define __shared__ static
+#define __shared__
+#define __device__
+#define __forceinline__ inline
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define expf __builtin_expf
 #define logf __builtin_logf
@@ -40,6 +42,9 @@ using int2 = Pair<int>;
 using int4 = Quad<int>;
 
 int pack_bfloat16(float low, float high);
+void start_copy(int* to, const short* from, bool is_read);
+void finish_copies(int pending);
+template <int pending> void await_copies() { finish_copies(pending); }
 void load_matrices(int& a, int& b, int& c, int& d, const int* line);
 void load_matrices_transposed(int& a, int& b, int& c, int& d, const int* line);
 void multiply_matrices(float& c0, float& c1, float& c2, float& c3, int a0, int a1, int a2, int a3, int b0, int b1);
@@ -54,7 +59,7 @@ struct Call {
 template <class... Types> void call(void (*kernel)(Types...), const long* words) {
   Call{kernel, (Types)*words++...};
 }
-struct Entry { int (*read_arguments)(void**, long*); void (*enter)(const long*); };
+struct Entry { int (*read_arguments)(void**, long*); void (*enter)(const long*); int more_shared_bytes; };
 #define ENTRY(kernel) \
   Entry entry_##kernel = {[](void** arguments, long* words) { return read_arguments(kernel, arguments, words); }, \
                           [](const long* words) { call(kernel, words); }};

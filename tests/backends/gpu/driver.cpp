@@ -12,8 +12,8 @@ enum {
 };
 enum { MOST_ARGUMENTS = 512 };
 
-struct Kernel { int (*read_arguments)(void**, long*); void (*enter)(const long*); };
-struct Launch { Kernel* kernel; long* words; int blocks, threads; Launch* next; };
+struct Kernel { int (*read_arguments)(void**, long*); void (*enter)(const long*); int more_shared_bytes; };
+struct Launch { Kernel* kernel; long* words; int blocks, threads, shared_bytes; Launch* next; };
 struct Graph { Launch *first, *last; };
 struct Stream { Graph* capturing; };
 struct Module { char* cubin; long size; void* library; Module* next; };
@@ -28,7 +28,7 @@ static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
 static int unsupported() { return NOT_SUPPORTED; }
 
 extern "C" {
-int run_grid(void (*entry)(const long*), const long* words, int blocks, int threads);
+int run_grid(void (*entry)(const long*), const long* words, int blocks, int threads, int shared_bytes);
 
 // Tests set these. The error is that of every later launch.
 long driver_version = 13000, compute_major = 8, launch_error, free_bytes = 4L << 30;
@@ -105,6 +105,11 @@ int cuLibraryGetKernel(Kernel** kernel, void* library, const char* name) {
   snprintf(symbol, sizeof symbol, "entry_%s", name);
   return (*kernel = (Kernel*)dlsym(library, symbol)) ? SUCCESS : NOT_FOUND;
 }
+int cuKernelSetAttribute(int attribute, int bytes, Kernel* kernel, int) {
+  enum { MOST_DYNAMIC_SHARED_BYTES = 8 };
+  if (attribute != MOST_DYNAMIC_SHARED_BYTES || bytes > 99 << 10) return INVALID_VALUE;
+  return kernel->more_shared_bytes = bytes - (48 << 10), SUCCESS;
+}
 
 int cuThreadExchangeStreamCaptureMode(int*) { return SUCCESS; }
 int cuStreamBeginCapture(Stream* stream, int) { return stream->capturing = make(Graph{}), SUCCESS; }
@@ -120,9 +125,11 @@ int cuStreamEndCapture(Stream* stream, Graph** graph) {
 int cuLaunchKernelEx(const LaunchConfig* config, Kernel* kernel, void** arguments, void**) {
   Graph* graph = config->stream->capturing;
   if (!graph || !config->grid[0] || config->block[0] > 256) return INVALID_VALUE;
+  if (config->shared_bytes > (48 << 10) + kernel->more_shared_bytes) return INVALID_VALUE;
   long words[MOST_ARGUMENTS];
   const long bytes = sizeof(long) * kernel->read_arguments(arguments, words);
-  Launch* launch = make(Launch{kernel, (long*)memcpy(malloc(bytes), words, bytes), (int)config->grid[0], (int)config->block[0]});
+  long* kept = (long*)memcpy(malloc(bytes), words, bytes);
+  Launch* launch = make(Launch{kernel, kept, (int)config->grid[0], (int)config->block[0], (int)config->shared_bytes});
   (graph->last ? graph->last->next : graph->first) = launch;
   return graph->last = launch, SUCCESS;
 }
@@ -137,7 +144,7 @@ int cuGraphLaunch(Graph* graph, Stream*) {
   int status = current ? launch_error : INVALID_CONTEXT;
   pthread_mutex_lock(&running);
   for (Launch* each = graph->first; each && !status; each = each->next)
-    if (run_grid(each->kernel->enter, each->words, each->blocks, each->threads)) status = LAUNCH_FAILED;
+    if (run_grid(each->kernel->enter, each->words, each->blocks, each->threads, each->shared_bytes)) status = LAUNCH_FAILED;
   pthread_mutex_unlock(&running);
   return status;
 }

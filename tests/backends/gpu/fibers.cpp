@@ -1,10 +1,12 @@
 // Runs a grid on the CPU. Each thread of a block is a fiber, which runs until it reaches a barrier or ends.
 #undef _FORTIFY_SOURCE  // Its longjmp refuses to change stacks.
 #include <setjmp.h>
+#include <string.h>
 #include <ucontext.h>
 
 struct Position { int x; };
 Position blockIdx, threadIdx;
+alignas(16) char shared[100 << 10];
 
 enum { MOST_THREADS = 256, STACK_BYTES = 1 << 17, WAITING = 1, ENDED = 2, IN_WARP = 4 };
 static char stacks[MOST_THREADS][STACK_BYTES];
@@ -44,8 +46,8 @@ static void serve() {
   }
 }
 
-// Returns 1 if the threads of a block disagreed about a barrier, or one used a misaligned address.
-extern "C" int run_grid(void (*entry)(const long*), const long* words, int blocks, int threads) {
+// Returns 1 if the threads of a block disagreed about a barrier, or one used a bad address.
+extern "C" int run_grid(void (*entry)(const long*), const long* words, int blocks, int threads, int shared_bytes) {
   for (; started < threads; started++) {
     ucontext_t context;
     getcontext(&context);
@@ -59,12 +61,15 @@ extern "C" int run_grid(void (*entry)(const long*), const long* words, int block
   arguments = words;
   // Blocks go backwards, and the threads of every other block too, so that no order can be relied on.
   for (blockIdx.x = blocks - 1; blockIdx.x >= 0; blockIdx.x--) {
+    // Shared memory starts as NaN, and what lies past its end must stay so.
+    memset(shared, 0xFF, shared_bytes + 1024);
     for (int states = WAITING; states != ENDED;) {
       states = 0;
       for (int turn = 0; turn < threads; turn += 32)
         states |= blockIdx.x % 2 ? run_warp(turn, false) : run_warp(threads - 32 - turn, true);
       if (states != WAITING && states != ENDED) return 1;
     }
+    if (memcmp(shared + shared_bytes, shared + shared_bytes + 1, 1023)) return 1;
   }
   return misaligned != 0;
 }

@@ -1,4 +1,4 @@
-// cvt.rn.bf16x2, ldmatrix and mma.m16n8k16, from the fragment layouts in the PTX manual.
+// cvt.rn.bf16x2, cp.async, ldmatrix and mma.m16n8k16, from the fragment layouts in the PTX manual.
 // A warp's lanes each leave their operands, wait for the others, and take their results.
 #include "cuda_on_cpu.h"
 
@@ -15,6 +15,28 @@ static unsigned rounded(float value) {
 }
 
 int pack_bfloat16(float low, float high) { return rounded(low) | rounded(high) << 16; }
+
+// A copy spoils its destination at once, and arrives as late as it may.
+struct Copy { int* to; const short* from; int group; };
+static struct { Copy copies[256]; unsigned char first, end; int groups; } queues[256];
+
+void start_copy(int* to, const short* from, bool is_read) {
+  auto& queue = queues[threadIdx.x];
+  check_alignment(to, 16);
+  check_alignment(from, 16);
+  __builtin_memset(to, 0xFF, 16);
+  queue.copies[queue.end++] = {to, is_read ? from : 0, queue.groups};
+}
+
+void finish_copies(int pending) {
+  static const short zeros[8] = {};
+  auto& queue = queues[threadIdx.x];
+  queue.groups++;
+  while (queue.first != queue.end && queue.copies[queue.first].group < queue.groups - pending) {
+    const Copy& copy = queue.copies[queue.first++];
+    __builtin_memcpy(copy.to, copy.from ? copy.from : zeros, 16);
+  }
+}
 
 // Lanes 8m to 8m + 7 name the rows of matrix m, each of eight 16-bit values.
 static void load(int* registers[4], const int* line, bool transposed) {

@@ -14,17 +14,19 @@ from tests.backends.gpu.test_kernels import GuardedBackend
 from tests.graph.primitive_cases import SAME, Case, convolution_case
 from trainer import graph
 from trainer.backends import open_backend
-from trainer.backends.gpu import generator, schedule, tiling
+from trainer.backends.gpu import generator, rounding, schedule, tiling
 from trainer.backends.gpu.dialects import CUDA
 from trainer.backends.gpu.target import Target
 from trainer.compiler import Layout, make_plan
 from trainer.graph import BATCH as B
 
 WAYS = [("wgpu", "float32"), ("cuda", "float32"), ("cuda", "bfloat16")]
-# With their gradients, these have each operand contiguous each way, in vectors of one, two and four.
+# With their gradients, these have each operand contiguous each way, in vectors of every width.
 CASES = [
     Case("odd matmul", [(B, 3, 67), (67, 139)], lambda x, w: x @ w),
     Case("even matmul", [(B, 4, 132), (132, 70)], lambda x, w: x @ w + 1),
+    Case("whole vectors", [(B, 3, 136), (136, 72)], lambda x, w: graph.maximum(x, -9) @ w),
+    convolution_case("whole channels", (3, 4, 24), (3, 3, 24, 40), padding=SAME),
     Case("attention", [(B, 9, 2, 20), (B, 19, 2, 20)], lambda q, k: graph.contract("bqhd,bkhd->bhqk", q, k)),
     convolution_case("convolution", (3, 4, 12), (3, 3, 12, 36), padding=SAME),
     convolution_case("strided", (6, 4, 9), (3, 3, 9, 18), stride=(2, 2), padding=SAME),
@@ -53,11 +55,12 @@ def assert_exact(backend, case, precision, capacity, rows):
 
 @pytest.mark.parametrize("runtime, precision", WAYS)
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow_on_gpu] * (seed >= 2)) for seed in range(40)]
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow_on_gpu] * (seed >= 2)) for seed in range(56)]
 )
 def test_any_tile_gives_the_same_sums(monkeypatch, runtime, precision, seed):
     numbers = random.Random(seed)
     monkeypatch.setattr(schedule, "_MOST_ROWS", 0)
+    monkeypatch.setattr(rounding, "_LEAST_POINTS", 0)
     monkeypatch.setattr(generator, "choose_tile", lambda *sizes: numbers.choice(list(tiling.tiles(*sizes))))
     monkeypatch.setattr(schedule, "choose_chunks", lambda *sizes: numbers.choice([1, 1, 3]))
     assert_exact(open_with(runtime, precision), CASES[seed * 3 % len(CASES)], precision, capacity=45, rows=43)
@@ -99,7 +102,7 @@ LARGE = [
 @pytest.mark.parametrize("case", LARGE, ids=str)
 def test_tensor_core_kernels_spill_no_registers(monkeypatch, case, arch):
     cuda = pytest.importorskip("trainer.backends.gpu.cuda")
-    steps = make_plan(case.build(1)[0], 512, Layout()).steps
+    steps = rounding.with_rounded_operands(make_plan(case.build(1)[0], 512, Layout()), 512)
     stages = generator.generate(steps, Target(CUDA, tensor_cores=True), 512)
     sources = [each.source for stage in stages for each in stage.launches]
     assert any("multiply_matrices" in source.body for source in sources)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.generator import Stage, generate
+from trainer.backends.gpu.rounding import with_rounded_operands
 from trainer.backends.gpu.target import Target
 from trainer.backends.host import HostView
 from trainer.backends.interface import Array, Backend, Program
@@ -105,7 +106,8 @@ class GpuProgram(Program):
                     "2^31. Try a smaller training.batch_size."
                 )
         tensor_cores = self.device.has_tensor_cores and computation.precision == "bfloat16"
-        parts = list(generate(plan.steps, Target(self.device.dialect, tensor_cores), capacity))
+        steps = with_rounded_operands(plan, capacity) if tensor_cores else plan.steps
+        parts = list(generate(steps, Target(self.device.dialect, tensor_cores), capacity))
         self.stages = [part for part in parts if isinstance(part, Stage)]
         used = (part.buffers if isinstance(part, Stage) else part.reads for part in parts)
         moments = [plan.lasting, *used, plan.lasting]

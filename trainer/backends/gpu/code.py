@@ -25,17 +25,28 @@ Memory = Buffer | str
 """A buffer, or the name of an array in workgroup memory."""
 
 
+class RoundedBuffer(Buffer):
+    """Floats that are stored as bfloat16. Only a target with tensor cores has these."""
+
+    def bytes(self, rows: int) -> int:
+        return super().bytes(rows) // 2
+
+
 @dataclass(frozen=True)
 class Source:
     """A kernel's body over numbered buffers. Layers of one shape have equal sources, and share code."""
 
     body: str
-    buffers: tuple[tuple[DType, bool], ...]
+    buffers: tuple[tuple[str, bool], ...]
     """Each buffer's type, and whether it is written."""
     shared: tuple[tuple[str, DType, int], ...]
     """The name, type and length of each array in workgroup memory. One is in use at a time."""
     is_small: bool
     """Whether its workgroups are so few that they gain nothing by using fewer registers."""
+
+    @property
+    def shared_bytes(self) -> int:
+        return 4 * max((length for *_, length in self.shared), default=0)
 
 
 class Code:
@@ -45,6 +56,8 @@ class Code:
         self.dialect = dialect
         self.capacity = capacity
         self.buffers: dict[Buffer, int] = {}
+        self.mirrors: dict[Buffer, tuple[int, int]] = {}
+        """The start and length of a ring in workgroup memory that repeats a buffer's latest values."""
         self._written: set[Buffer] = set()
         self._shared: dict[str, tuple[DType, int]] = {}
         self._lines: list[str] = []
@@ -52,7 +65,10 @@ class Code:
         self._numbers = itertools.count()
 
     def source(self, is_small: bool) -> Source:
-        buffers = tuple((buffer.dtype, buffer in self._written) for buffer in self.buffers)
+        buffers = tuple(
+            ("bfloat16" if isinstance(buffer, RoundedBuffer) else buffer.dtype, buffer in self._written)
+            for buffer in self.buffers
+        )
         shared = tuple((name, *layout) for name, layout in self._shared.items())
         return Source("\n".join(self._lines), buffers, shared, is_small)
 
@@ -65,6 +81,10 @@ class Code:
 
     def variable(self, dtype: DType, value: str) -> str:
         return self._declare(self.dialect.variable, dtype, value=value)
+
+    def array(self, dtype: DType, length: int) -> str:
+        """An array of the thread's own, which stays in registers if the loops that index it are unrolled."""
+        return self._declare(self.dialect.array, dtype, length=length)
 
     def shared(self, dtype: DType, length: int) -> str:
         """The kernel's one array of this type in workgroup memory, made at least that long."""
@@ -108,6 +128,8 @@ class Code:
 
     def read(self, memory: Memory, dtype: DType, offset: str, width: int, *conditions: str) -> list[str]:
         """Neighbouring values from an offset that `width` divides, or zeros unless the conditions hold."""
+        if isinstance(memory, Buffer) and memory in self.mirrors:
+            memory, offset = self.in_mirror(memory, offset)
         if conditions:
             results = [self.variable(dtype, "0") for _ in range(width)]
             with self.when(*conditions):
@@ -124,6 +146,12 @@ class Code:
         """Neighbouring values, to an offset that their number divides."""
         if isinstance(memory, Buffer):
             self._written.add(memory)
+            if memory in self.mirrors:
+                ring, place = self.in_mirror(memory, offset)
+                self.write(ring, dtype, place, values)
+        if isinstance(memory, RoundedBuffer):
+            self.line(f"store_bfloat16({self.address(memory, offset)}, {', '.join(values)});")
+            return
         if len(values) > 1 and self.dialect.vector_store:
             first = self._element(memory, dtype, offset)
             self._declare(
@@ -135,6 +163,13 @@ class Code:
                 self.line(self.dialect.store.format(buffer=self._number_of(memory), offset=at, value=value))
             else:
                 self.line(f"{memory}[{at}] = {value};")
+
+    def address(self, buffer: Buffer, offset: str) -> str:
+        return "&" + self.dialect.load.format(buffer=self._number_of(buffer), offset=offset)
+
+    def in_mirror(self, buffer: Buffer, offset: str) -> tuple[str, str]:
+        start, length = self.mirrors[buffer]
+        return self.shared("float", start + length), f"{start} + (({offset}) & {length - 1})"
 
     def barrier(self) -> None:
         self.line(self.dialect.barrier)
@@ -168,6 +203,8 @@ class Code:
     def _element(self, memory: Memory, dtype: DType, offset: str) -> str:
         if isinstance(memory, str):
             return f"{memory}[{offset}]"
+        if isinstance(memory, RoundedBuffer):
+            return f"load_bfloat16({self.address(memory, offset)})"
         type_name = self.dialect.types[dtype]
         return self.dialect.load.format(buffer=self._number_of(memory), offset=offset, type=type_name)
 

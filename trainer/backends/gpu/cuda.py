@@ -15,15 +15,14 @@ from cuda.bindings import driver, nvrtc
 from trainer.backends.gpu.code import THREADS, Source
 from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.dialects import CUDA
-from trainer.backends.gpu.microkernels import TENSOR_CORE_FUNCTIONS
+from trainer.backends.gpu.microkernels import BFLOAT16_FUNCTIONS, TENSOR_CORE_FUNCTIONS
 from trainer.backends.interface import Array
 
 # Modules compile side by side, and each has a fixed cost.
 _KERNELS_PER_MODULE = 4
 # NVRTC 13 compiles for Turing and later. An older card is left to wgpu.
 _OLDEST = (7, 5)
-_AMPERE, _HOPPER = (8, 0), (9, 0)
-_WAIT = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
+_AMPERE = (8, 0)
 # Starting a graph costs as much as several small kernels, so a graph holds steps up to this many launches.
 _GRAPH_LAUNCHES = 64
 
@@ -56,7 +55,6 @@ class CudaDevice(Device):
         self.gpu = gpu
         self.description = f"cuda ({gpu.name})"
         self.has_tensor_cores = gpu.compute_capability >= _AMPERE
-        self.overlaps_launches = gpu.compute_capability >= _HOPPER
         self.kernels: dict[Source, Any] = {}
         with self.current():
             # Every call waits for its own work. So a second stream lets one thread copy while another
@@ -65,9 +63,7 @@ class CudaDevice(Device):
 
     def room(self, taken: int) -> int:
         with self.current():
-            status, free, _ = driver.cuMemGetInfo()
-        if status != driver.CUresult.CUDA_SUCCESS:
-            raise self.lost(status.name)
+            free, _ = self._checked(*driver.cuMemGetInfo())
         return int(free) - taken
 
     def allocate(self, size: int) -> Any:
@@ -104,8 +100,23 @@ class CudaDevice(Device):
         with ThreadPoolExecutor() as pool:
             for module, built in zip(modules, pool.map(build, modules), strict=True):
                 self.kernels |= {
-                    source: built.get_kernel(f"kernel{number}") for number, source in enumerate(module)
+                    source: self._kernel(built, number, source) for number, source in enumerate(module)
                 }
+
+    def _kernel(self, module: Any, number: int, source: Source) -> Any:
+        kernel = module.get_kernel(f"kernel{number}")
+        if source.shared_bytes > 4 * CUDA.shared_words:
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self._checked(
+                *driver.cuKernelSetAttribute(limit, source.shared_bytes, kernel.handle, self.gpu.device_id)
+            )
+        return kernel
+
+    def _checked(self, status: Any, *results: Any) -> Sequence[Any]:
+        """The results of a call that cuda-core does not wrap."""
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise self.lost(status.name)
+        return results
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -144,7 +155,7 @@ class _Replay:
         builder = device.gpu.create_graph_builder().begin_building()
         for launch in self.launches * steps:
             config = core.LaunchConfig(
-                grid=launch.groups, block=THREADS, programmatic_stream_serialization=device.overlaps_launches
+                grid=launch.groups, block=THREADS, shmem_size=launch.source.shared_bytes
             )
             # A Python int is passed as a pointer, and a NumPy scalar by its own type.
             pointers = map(_address, launch.regions)
@@ -173,7 +184,9 @@ def compile_module(sources: Sequence[Source], arch: str, log: TextIO | None = No
 
 def module_text(sources: Sequence[Source]) -> str:
     functions = [_function(f"kernel{number}", source) for number, source in enumerate(sources)]
-    return "\n".join(["#if __CUDA_ARCH__ >= 800", TENSOR_CORE_FUNCTIONS, "#endif", *functions])
+    instructions = f"#if __CUDA_ARCH__ >= 800{TENSOR_CORE_FUNCTIONS}#endif"
+    rounding = BFLOAT16_FUNCTIONS if any("_bfloat16" in source.body for source in sources) else ""
+    return "\n".join([instructions, rounding, "extern __shared__ __align__(16) char shared[];", *functions])
 
 
 def _address(region: Region) -> int:
@@ -181,22 +194,17 @@ def _address(region: Region) -> int:
 
 
 def _function(name: str, source: Source) -> str:
-    # No pointer is `__restrict__`, which would let a load move ahead of a barrier or of the wait below.
-    parameters = ["const int* row_count", "const int time"]
+    parameters = ["const int* __restrict__ row_count", "const int time"]
     for number, (dtype, written) in enumerate(source.buffers):
-        parameters.append(f"{'' if written else 'const '}{CUDA.types[dtype]}* buffer{number}")
-    words = max((length for *_, length in source.shared), default=1)
+        # Threads see each other's stores across a barrier, which `__restrict__` would deny.
+        pointer = f"{CUDA.types[dtype]}*" if written else f"const {CUDA.types[dtype]}* __restrict__"
+        parameters.append(f"{pointer} buffer{number}")
     # Unless it is told otherwise, the compiler saves registers by keeping fewer loads in flight.
     bounds = f"{THREADS}, 1" if source.is_small else THREADS
     lines = [
         f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({", ".join(parameters)}) {{',
-        f"  __shared__ __align__(16) char shared[{4 * words}];",
         *(f"  {dtype}* {array} = ({dtype}*)shared;" for array, dtype, _ in source.shared),
         "  const int group = blockIdx.x, thread = threadIdx.x, rows = *row_count;",
-        # From Hopper on, a kernel starts while the one before it still runs, and waits here for its results.
-        "#if __CUDA_ARCH__ >= 900",
-        f'  asm volatile("{_WAIT}" ::: "memory");',
-        "#endif",
         source.body,
         "}",
     ]

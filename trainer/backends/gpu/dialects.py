@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trainer.graph import DType
-
 
 @dataclass(frozen=True, eq=False)
 class Dialect:
-    types: Mapping[DType, str]
+    types: Mapping[str, str]
     constant: str
     variable: str
+    array: str
     unroll: str
     """Asks that the next loop be unrolled so many times."""
     barrier: str
@@ -56,6 +55,7 @@ WGSL = Dialect(
     types={"float": "f32", "int": "i32", "bool": "bool"},
     constant="let {name}: {type} = {value};",
     variable="var {name}: {type} = {value};",
+    array="var {name}: array<{type}, {length}>;",
     unroll="",
     barrier="workgroupBarrier();",
     memory_barrier="storageBarrier(); workgroupBarrier();",
@@ -82,9 +82,10 @@ WGSL = Dialect(
 )
 
 CUDA = Dialect(
-    types={"float": "float", "int": "int", "bool": "bool", "byte": "unsigned char"},
+    types={"float": "float", "int": "int", "bool": "bool", "byte": "unsigned char", "bfloat16": "short"},
     constant="const {type} {name} = {value};",
     variable="{type} {name} = {value};",
+    array="{type} {name}[{length}];",
     unroll="#pragma unroll {}",
     barrier="__syncthreads();",
     memory_barrier="__syncthreads();",

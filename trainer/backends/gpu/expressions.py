@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from trainer.backends.gpu.code import Code
+from trainer.backends.gpu.code import Code, RoundedBuffer
 from trainer.compiler.expressions import Apply, Buffer, Constant, Holds, Load, Lookup, Position
 from trainer.compiler.index import Axis, Guards, Index, Node, Quotient
 from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME, Store
@@ -110,7 +110,7 @@ class Vector:
                 continue
             if self.axis is None or self.axis not in load.axes:
                 values = first.load(load, 1, *conditions) * width
-            elif vector_width(load, self.axis) >= width:
+            elif width <= vector_width(load, self.axis) <= 4:
                 values = first.load(load, width, *conditions)
             else:
                 values = [point.load(load, 1, *conditions)[0] for point in self.points]
@@ -137,18 +137,19 @@ class Vector:
             self.code.write(buffer, buffer.dtype, at, values)
 
 
-def axis_width(axis: Axis) -> int:
+def axis_width(axis: Axis, widest: int = 4) -> int:
     """The widest vector that never passes the axis's end, which for the batch is known only in the run."""
-    return 1 if axis.name == BATCH_AXIS else math.gcd(axis.extent, 4)
+    return 1 if axis.name == BATCH_AXIS else math.gcd(axis.extent, widest)
 
 
 def vector_width(load: Load, axis: Axis) -> int:
     """How many neighbouring values along the axis one instruction can load."""
-    for width in (4, 2) if load.buffer.dtype != "byte" else ():
+    widths = (8,) if isinstance(load.buffer, RoundedBuffer) else (4, 2) if load.buffer.dtype != "byte" else ()
+    for width in widths:
         # A guard must hold for all of a vector or for none of it.
         guards = (guard for guard in load.guards if axis in guard.axes)
         whole = all(_aligned(guard, axis, width) or _aligned(-1 - guard, axis, width) for guard in guards)
-        if axis_width(axis) >= width and whole and _aligned(load.offset, axis, width):
+        if axis_width(axis, width) == width and whole and _aligned(load.offset, axis, width):
             return width
     return 1
 

@@ -15,14 +15,13 @@ from dataclasses import dataclass
 
 from trainer.backends.gpu.code import Code, Source
 from trainer.backends.gpu.contraction import emit_contraction
-from trainer.backends.gpu.expressions import Point
-from trainer.backends.gpu.reduction import emit_points, extent_of
+from trainer.backends.gpu.reduction import Points, extent_of
+from trainer.backends.gpu.rows import emit_row
 from trainer.backends.gpu.schedule import choose_sharing, divided, row_trips
 from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, Target
 from trainer.backends.gpu.tiling import as_product, choose_tile
 from trainer.compiler.expressions import Buffer
-from trainer.compiler.index import Axis
-from trainer.compiler.kernels import TIME, Exchange, Kernel, Repeat, Step, kernels_of, volume
+from trainer.compiler.kernels import Exchange, Kernel, Repeat, Step, kernels_of, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.phases import phase_numbers
 from trainer.compiler.plan import map_kernels
@@ -110,7 +109,7 @@ def _stages(jobs: Sequence[_Job], target: Target, capacity: int) -> Iterator[Sta
         phases[number].append(job)
     for _, phase in sorted(phases.items()):
         chains = [
-            _Task(chain, capacity, functools.partial(_emit_row, steps=chain))
+            _Task(chain, capacity, functools.partial(emit_row, steps=chain))
             for chain in _chains([job for job in phase if job.by_rows])
         ]
         others = [job.step for job in phase if not job.by_rows]
@@ -136,14 +135,22 @@ def _chains(jobs: Sequence[_Job]) -> list[list[Kernel | Repeat]]:
 
 
 def _side_by_side(tasks: Sequence[_Task]) -> list[list[_Task]]:
-    """Independent tasks in launches. Small ones share one, or join a large one that they cannot slow."""
-    large = [[task] for task in tasks if task.groups > _SMALL_GROUPS]
+    """Independent tasks in launches. A large task shares one only with those that cannot slow it."""
     small = [task for task in tasks if task.groups <= _SMALL_GROUPS]
-    launches = large if large and all(task.is_light for task in small) else [*large, []]
-    for task in small:
-        if _buffer_count([step for each in (*launches[-1], task) for step in each.steps]) > _MOST_BUFFERS:
-            launches.append([])
-        launches[-1].append(task)
+    large = [task for task in tasks if task.groups > _SMALL_GROUPS]
+    teams = [[task] for task in large if not task.is_light]
+    teams += filter(None, [[task for task in large if task.is_light]])
+    if teams and all(task.is_light for task in small):
+        teams[-1] += small
+    else:
+        teams.append(small)
+    launches: list[list[_Task]] = []
+    for team in teams:
+        launches.append([])
+        for task in team:
+            if _buffer_count([step for each in (*launches[-1], task) for step in each.steps]) > _MOST_BUFFERS:
+                launches.append([])
+            launches[-1].append(task)
     # The first workgroups start first, so those that take longest lead.
     return [sorted(each, key=lambda task: -_work(task.steps) / task.groups) for each in launches if each]
 
@@ -171,23 +178,9 @@ def _task(kernel: Kernel, target: Target) -> _Task:
     def emit_group(code: Code, group: str) -> None:
         first, end = code.let("int", f"{group} * {sharing.outputs}"), extent_of(code, kernel.axes)
         with code.when(f"{first} < {end}"):
-            emit_points(Point(code, {}), kernel, sharing, first, end)
+            Points(code, kernel, sharing, first, end).emit({})
 
     return _Task([kernel], ceiling(volume(kernel.axes), sharing.outputs), emit_group, is_light=True)
-
-
-def _emit_row(code: Code, row: str, steps: Sequence[Kernel | Repeat]) -> None:
-    """Rows never meet, so a barrier within the workgroup does the work of a launch."""
-    for step in steps:
-        length = step.length if isinstance(step, Repeat) else 1
-        with code.when(f"{row} < rows"), code.loop(0, length) as time:
-            for kernel in kernels_of(step):
-                sharing, points = choose_sharing(kernel, in_one_group=True), volume(kernel.axes[1:])
-                with code.loop(0, points, sharing.outputs) as done:
-                    first = code.let("int", f"{row} * {points} + {done}")
-                    end = code.let("int", f"({row} + 1) * {points}")
-                    emit_points(Point(code, {Axis(TIME, length): time}), kernel, sharing, first, end)
-                    code.line(code.dialect.memory_barrier)
 
 
 def _work(steps: Sequence[Kernel | Repeat]) -> int:

@@ -24,6 +24,15 @@ __device__ __forceinline__ int pack_bfloat16(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
+// Copies 16 bytes or, reading nothing, writes as many zeros. The thread does not wait for it.
+__device__ __forceinline__ void start_copy(int* to, const short* from, bool is_read) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
+      :: "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(is_read ? 16 : 0) : "memory");
+}
+// Ends a group of copies, and waits until no more than the latest few groups are pending.
+template <int pending> __device__ __forceinline__ void await_copies() {
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" :: "n"(pending) : "memory");
+}
 #define LOAD_MATRICES(name, modifier) \
   __device__ __forceinline__ void name(int& a, int& b, int& c, int& d, const int* line) { \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
@@ -36,6 +45,16 @@ __device__ __forceinline__ void multiply_matrices(
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+"""
+BFLOAT16_FUNCTIONS = """
+__device__ __forceinline__ float load_bfloat16(const short* from) { return __int_as_float(*from << 16); }
+__device__ __forceinline__ void store_bfloat16(short* to, float a) { *to = pack_bfloat16(a, a); }
+__device__ __forceinline__ void store_bfloat16(short* to, float a, float b) {
+  *(int*)to = pack_bfloat16(a, b);
+}
+__device__ __forceinline__ void store_bfloat16(short* to, float a, float b, float c, float d) {
+  *(int2*)to = int2{pack_bfloat16(a, b), pack_bfloat16(c, d)};
 }
 """
 
@@ -70,10 +89,10 @@ class Tile(ABC):
     columns: int
     depth: int
     slices: int
+    stages: int
+    """How many turns' panels there is room for. Those that are not being multiplied are being filled."""
 
     dtype: ClassVar[DType]
-    stages: ClassVar[int]
-    """With two, the next terms are staged while other warps still multiply the last."""
     unit: ClassVar[tuple[int, int, int]]
     """The threads that multiply together, and the side and depth of their smallest product."""
     totals_allowed: ClassVar[tuple[int, ...]]
@@ -120,7 +139,7 @@ class Tile(ABC):
 class ThreadTile(Tile):
     """Each thread multiplies vectors of four rows by vectors of four columns. A panel has a line a term."""
 
-    dtype, stages, unit, totals_allowed = "float", 1, (1, 4, 2), (16, 32, 64)
+    dtype, unit, totals_allowed = "float", (1, 4, 2), (16, 32, 64)
 
     def words(self, rows: int, along_terms: bool) -> int:
         return self.depth * (rows + PADDING)
@@ -170,7 +189,7 @@ class TensorCoreTile(Tile):
     needed. It gives a block as four registers: rows 0-7 and 8-15 of terms 0-7, then the same of terms 8-15.
     """
 
-    dtype, stages, unit, totals_allowed = "int", 2, (WARP, 16, 16), (8, 16, 32, 64)
+    dtype, unit, totals_allowed = "int", (WARP, 16, 16), (8, 16, 32, 64, 128)
 
     def words(self, rows: int, along_terms: bool) -> int:
         lines, length = (rows, self.depth) if along_terms else (self.depth, rows)
@@ -178,7 +197,7 @@ class TensorCoreTile(Tile):
 
     def stage(self, code: Code, panel: Panel, row: str, term: str, values: Sequence[str]) -> None:
         pairs = [code.let("int", f"pack_bfloat16({values[low]}, {values[low + 1]})") for low in (0, 2)]
-        code.write(panel.array, "int", self._offset(panel, row, term), pairs)
+        code.write(panel.array, "int", self.offset(panel, row, term), pairs)
 
     def start(self, code: Code) -> Totals:
         warp, lane = code.divide("thread", WARP)
@@ -215,10 +234,10 @@ class TensorCoreTile(Tile):
         row, term = (f"{row} + (thread & 7)", term) if panel.along_terms else (row, f"{term} + (thread & 7)")
         registers = [code.variable("int", "0") for _ in range(4)]
         function = "load_matrices" if panel.along_terms else "load_matrices_transposed"
-        code.line(f"{function}({', '.join(registers)}, &{panel.array}[{self._offset(panel, row, term)}]);")
+        code.line(f"{function}({', '.join(registers)}, &{panel.array}[{self.offset(panel, row, term)}]);")
         return registers
 
-    def _offset(self, panel: Panel, row: str, term: str) -> str:
+    def offset(self, panel: Panel, row: str, term: str) -> str:
         line, place, length = (row, term, self.depth) if panel.along_terms else (term, row, panel.rows)
         return f"{panel.start} + ({line}) * {length // 2 + PADDING} + (({place}) >> 1)"
 

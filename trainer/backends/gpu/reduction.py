@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 
 from trainer.backends.gpu.code import THREADS, Code
 from trainer.backends.gpu.expressions import Point, Vector
 from trainer.backends.gpu.schedule import Sharing, is_serial
-from trainer.compiler.expressions import Reduce, identity
+from trainer.compiler.expressions import Load, Reduce, identity
 from trainer.compiler.index import Axis, Node
 from trainer.compiler.kernels import BATCH_AXIS, Kernel, volume
 from trainer.compiler.memory import ceiling
@@ -38,82 +39,106 @@ def sum_of(
     return totals
 
 
-def emit_points(outside: Point, kernel: Kernel, sharing: Sharing, first: str, end: str) -> None:
-    """A workgroup's points, from `first` on and short of `end`."""
-    code = outside.code
+class Points:
+    """A workgroup's points of a kernel, from `first` on and short of `end`."""
 
-    def points_at(output: str, width: int) -> tuple[Vector, list[str]]:
-        flat = code.let("int", f"{first} + {output}")
-        point = outside.inside(code.unflatten(flat, kernel.axes))
-        return Vector(point, kernel.axes[-1] if kernel.axes else None, width), [f"{flat} < {end}"]
+    def __init__(self, code: Code, kernel: Kernel, sharing: Sharing, first: str, end: str) -> None:
+        self.code = code
+        self.kernel = kernel
+        self.sharing = sharing
+        self.first = first
+        self.end = end
+        if sharing.along_terms:
+            self.output, self.lane = code.divide("thread", sharing.lanes)
+        else:
+            self.lane, place = code.divide("thread", THREADS // sharing.lanes)
+            self.output = code.let("int", f"{place} * {sharing.width}")
+        self.held: dict[Load, str] = {}
 
-    if sharing.along_terms:
-        output, lane = code.divide("thread", sharing.lanes)
-    else:
-        lane, place = code.divide("thread", THREADS // sharing.lanes)
-        output = code.let("int", f"{place} * {sharing.width}")
-    own, wanted = points_at(output, 1 if sharing.along_terms else sharing.width)
-    if is_serial(kernel):
-        with code.when(*wanted), code.loop(0, volume(kernel.reduce_axes)) as term:
-            inner = own.points[0].inside(code.unflatten(term, kernel.reduce_axes))
-            with code.when(*inner.conditions(kernel.guards)):
-                Vector(inner).store(kernel.stores)
-        return
+    def hold(self, load: Load) -> None:
+        """Load all of this thread's values of an operand of the reductions now, for every `emit` to use."""
+        code, sharing = self.code, self.sharing
+        turns = ceiling(volume(self.kernel.reduce_axes), sharing.terms_at_once)
+        array = code.array(load.dtype, turns * sharing.width)
+        own, wanted = self._at({}, self.output, 1)
+        with self._terms(own.points[0], turns) as (turn, vector, counts):
+            vector.load([load], *wanted, *counts)
+            for step, value in enumerate(vector.values(load)):
+                code.line(f"{array}[{turn} * {sharing.width} + {step}] = {value};")
+        self.held[load] = array
 
-    if sharing.lanes == 1:
+    def emit(self, known: Mapping[Node, str]) -> None:
+        code, kernel, sharing = self.code, self.kernel, self.sharing
+        own, wanted = self._at(known, self.output, 1 if sharing.along_terms else sharing.width)
+        if is_serial(kernel):
+            with code.when(*wanted), code.loop(0, volume(kernel.reduce_axes)) as term:
+                inner = own.points[0].inside(code.unflatten(term, kernel.reduce_axes))
+                with code.when(*inner.conditions(kernel.guards)):
+                    Vector(inner).store(kernel.stores)
+            return
+
+        totals = {}
+        for part in kernel.reductions:
+            start = code.number(identity(part.op, part.dtype).value, part.dtype)
+            totals[part] = [code.variable(part.dtype, start) for _ in own.points]
+        if sharing.lanes == 1:
+            with code.when(*wanted):
+                own.load(independent_nodes(kernel))
+                if totals:
+                    self._add_terms(own.points[0], totals)
+                for part, values in totals.items():
+                    own.assign(part, values)
+                own.store(kernel.stores)
+            return
+
+        # One thread for each point combines its lanes and stores it. What that needs is asked for first.
+        result, storing = self._at(known, "thread", 1)
+        storing.append(f"thread < {sharing.outputs}")
+        result.load(independent_nodes(kernel), *storing)
         with code.when(*wanted):
-            own.load(independent_nodes(kernel))
-            totals = _start_totals(code, kernel, len(own.points))
-            _add_terms(own.points[0], kernel, sharing, lane, totals)
-            for part, values in totals.items():
-                own.assign(part, values)
-            own.store(kernel.stores)
-        return
+            self._add_terms(own.points[0], totals)
+        partials, lanes, pitch = _gather_lanes(code, sharing, self.lane, self.output, totals)
+        with code.when(*storing):
+            for part, (array, first) in partials.items():
+                result.assign(part, sum_of(code, part, array, f"{first} + thread", lanes, pitch, 1))
+            result.store(kernel.stores)
 
-    # One thread for each point combines its lanes and stores it. What that needs is asked for first.
-    result, storing = points_at("thread", 1)
-    storing.append(f"thread < {sharing.outputs}")
-    result.load(independent_nodes(kernel), *storing)
-    totals = _start_totals(code, kernel, len(own.points))
-    with code.when(*wanted):
-        _add_terms(own.points[0], kernel, sharing, lane, totals)
-    partials, lanes, pitch = _gather_lanes(code, sharing, lane, output, totals)
-    with code.when(*storing):
-        for part, (array, start) in partials.items():
-            result.assign(part, sum_of(code, part, array, f"{start} + thread", lanes, pitch, 1))
-        result.store(kernel.stores)
+    def _at(self, known: Mapping[Node, str], output: str, width: int) -> tuple[Vector, list[str]]:
+        """Points of the workgroup, and the conditions under which it has them."""
+        axes, flat = self.kernel.axes, self.code.let("int", f"{self.first} + {output}")
+        point = Point(self.code, {**known, **self.code.unflatten(flat, axes)})
+        return Vector(point, axes[-1] if axes else None, width), [f"{flat} < {self.end}"]
 
+    @contextlib.contextmanager
+    def _terms(self, point: Point, unroll: int) -> Iterator[tuple[str, Vector, list[str]]]:
+        """A loop over the lane's terms: its counter, their vector, and the conditions under which they count.
 
-def _start_totals(code: Code, kernel: Kernel, count: int) -> dict[Reduce, list[str]]:
-    starts = {
-        part: code.number(identity(part.op, part.dtype).value, part.dtype) for part in kernel.reductions
-    }
-    return {part: [code.variable(part.dtype, start) for _ in range(count)] for part, start in starts.items()}
+        It has no branch and a fixed length, so that unrolling overlaps its loads.
+        """
+        code, kernel, sharing = self.code, self.kernel, self.sharing
+        terms, step = volume(kernel.reduce_axes), sharing.terms_at_once
+        with code.loop(0, ceiling(terms, step), unroll=unroll) as turn:
+            term = code.let("int", f"{turn} * {step} + {self.lane} * {step // sharing.lanes}")
+            inner = point.inside(code.unflatten(term, kernel.reduce_axes))
+            axes = kernel.reduce_axes if sharing.along_terms else kernel.axes
+            vector = Vector(inner, axes[-1] if axes else None, sharing.width)
+            yield turn, vector, [f"{term} < {terms}"] * (terms % step > 0) + inner.conditions(kernel.guards)
 
-
-def _add_terms(
-    point: Point, kernel: Kernel, sharing: Sharing, lane: str, totals: dict[Reduce, list[str]]
-) -> None:
-    """A lane's terms. The loop has no branch and a fixed length, so that unrolling overlaps its loads."""
-    if not totals:
-        return
-    code, terms, step = point.code, volume(kernel.reduce_axes), sharing.terms_at_once
-    with code.loop(0, terms, step, unroll=sharing.unroll) as turn:
-        term = code.let("int", f"{turn} + {lane} * {step // sharing.lanes}")
-        inner = point.inside(code.unflatten(term, kernel.reduce_axes))
-        axes = kernel.reduce_axes if sharing.along_terms else kernel.axes
-        vector = Vector(inner, axes[-1] if axes else None, sharing.width)
-        counts = [f"{term} < {terms}"] * (terms % step > 0) + inner.conditions(kernel.guards)
-        vector.load(kernel.inner_nodes, *counts)
-        for part, names in totals.items():
-            for number, value in enumerate(vector.values(part.term)):
-                total = names[number % len(names)]
-                combined = code.apply(part.op, total, value, dtype=part.dtype)
-                if counts:
-                    combined = code.apply(
-                        "where", f"({' && '.join(counts)})", combined, total, dtype=part.dtype
-                    )
-                code.line(f"{total} = {combined};")
+    def _add_terms(self, point: Point, totals: Mapping[Reduce, list[str]]) -> None:
+        code, width = self.code, self.sharing.width
+        unroll = volume(self.kernel.reduce_axes) if self.held else self.sharing.unroll
+        with self._terms(point, unroll) as (turn, vector, counts):
+            for load, array in self.held.items():
+                vector.assign(load, [f"{array}[{turn} * {width} + {step}]" for step in range(width)])
+            vector.load(self.kernel.inner_nodes, *counts)
+            for part, names in totals.items():
+                for number, value in enumerate(vector.values(part.term)):
+                    total = names[number % len(names)]
+                    combined = code.apply(part.op, total, value, dtype=part.dtype)
+                    if counts:
+                        condition = f"({' && '.join(counts)})"
+                        combined = code.apply("where", condition, combined, total, dtype=part.dtype)
+                    code.line(f"{total} = {combined};")
 
 
 def _gather_lanes(

@@ -26,7 +26,7 @@ _FEWEST_TERMS, _SPLIT_TRIPS = 4, 32
 # A workgroup takes a row through a kernel where that waits for memory fewer times than a launch would cost.
 _MOST_ROW_WAITS = 4
 # Past these, tiles are better, since they read the weights less often and leave fewer threads idle.
-_MOST_ROWS, _MOST_BATCH_POINTS, _MOST_LOOP_ROW_POINTS = 512, 1 << 22, 1 << 17
+_MOST_ROWS, _MOST_BATCH_POINTS, _MOST_ROW_POINTS, _MOST_LOOP_ROW_POINTS = 512, 1 << 22, 1 << 15, 1 << 17
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,10 @@ def row_trips(step: Kernel | Repeat) -> int | None:
             fits = kernel.points <= rows * _MOST_LOOP_ROW_POINTS
         else:
             waits = passes * (1 + turns // sharing.unroll)
-            fits = waits <= _MOST_ROW_WAITS and rows <= _MOST_ROWS and kernel.points <= _MOST_BATCH_POINTS
+            is_small = rows <= _MOST_ROWS and kernel.points <= min(
+                rows * _MOST_ROW_POINTS, _MOST_BATCH_POINTS
+            )
+            fits = is_small and waits <= _MOST_ROW_WAITS
         if not fits:
             return None
         trips += passes * (turns + 2) + 1

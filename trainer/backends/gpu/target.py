@@ -19,6 +19,11 @@ class Target:
     tensor_cores: bool = False
     """Whether tiled contractions round their operands to bfloat16, and multiply them with `mma.sync`."""
 
+    @property
+    def shared_words(self) -> int:
+        """Every GPU with those tensor cores gives a workgroup 99 KiB if it is asked to."""
+        return 99 << 8 if self.tensor_cores else self.dialect.shared_words
+
 
 def power_above(count: int) -> int:
     """The least power of two that is not below `count`."""

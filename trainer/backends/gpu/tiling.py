@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from trainer.backends.gpu.code import THREADS
@@ -20,6 +20,7 @@ from trainer.compiler.memory import ceiling
 _NARROWEST = 8
 # The operands' values that a thread holds in registers while it multiplies the terms before them.
 _MOST_FETCHED = 40
+_COPIED_WIDTH = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Operand:
     width: int
     """How many of those one instruction loads."""
 
+    @property
+    def is_copied(self) -> bool:
+        """Whether it is bfloat16 already, and goes to its panel without passing through registers."""
+        return self.width == _COPIED_WIDTH
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -44,9 +50,16 @@ class Sizes:
     terms: int
     along_terms: tuple[bool, bool]
     widths: tuple[int, int]
+    epilogue: int
+    """How many values are loaded and stored for each result."""
 
     def groups(self, tile: Tile) -> int:
         return self.products * ceiling(self.rows, tile.rows) * ceiling(self.columns, tile.columns)
+
+    def fetched(self, tile: Tile) -> int:
+        """The values that a thread holds in registers on their way to the panels."""
+        sides = zip((tile.rows, tile.columns), self.widths, strict=True)
+        return sum(rows for rows, width in sides if width != _COPIED_WIDTH) * tile.depth // THREADS
 
     def stage_words(self, tile: Tile) -> int:
         return sum(map(tile.words, (tile.rows, tile.columns), self.along_terms))
@@ -96,10 +109,14 @@ def as_product(kernel: Kernel) -> Product | None:
         width = vector_width(staged, (kernel.reduce_axes if along_terms else axes)[-1])
         operands.append(Operand(staged, axes, along_terms, width))
     first, second = operands
-    sizes = Sizes(
-        volume(common), *extents, (first.along_terms, second.along_terms), (first.width, second.width)
-    )
-    return Product(common, first, second, sizes)
+    epilogue = len(kernel.stores) + len(epilogue_loads(kernel, down))
+    layouts = (first.along_terms, second.along_terms), (first.width, second.width)
+    return Product(common, first, second, Sizes(volume(common), *extents, *layouts, epilogue))
+
+
+def epilogue_loads(kernel: Kernel, down: Collection[Axis]) -> list[Load]:
+    """The loads after the sum that differ from row to row, and so are not in a cache."""
+    return [node for node in kernel.outer_nodes if isinstance(node, Load) and not node.axes.isdisjoint(down)]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -133,12 +150,14 @@ def tiles(sizes: Sizes, target: Target) -> Iterator[Tile]:
         if not 1 <= slices <= min(16, THREADS // threads) or totals * threads < side * side:
             continue
         least = max(8, least_depth * slices)
-        for depth in (8, *lengths):
-            tile = kind(rows, columns, depth, slices)
+        for depth, stages in itertools.product((8, *lengths), (2, 3, 4) if target.tensor_cores else (1,)):
+            tile = kind(rows, columns, depth, slices, stages)
+            fetched = sizes.fetched(tile)
             if (
                 least <= depth <= max(least, power_above(sizes.terms))
-                and (rows + columns) * depth <= _MOST_FETCHED * THREADS
-                and kind.stages * sizes.stage_words(tile) <= target.dialect.shared_words
+                and (stages <= 2 or (not fetched and stages <= ceiling(sizes.terms, depth)))
+                and fetched <= (_MOST_FETCHED if totals <= 64 else 0)
+                and stages * sizes.stage_words(tile) <= target.shared_words
             ):
                 yield tile
 
@@ -152,19 +171,22 @@ _COMBINED = 3
 def cycles(sizes: Sizes, tile: Tile) -> float:
     """Workgroups that share a multiprocessor hide each other's waits, as far as their registers let them."""
     down, across = tile.grid
-    fetched = (tile.rows + tile.columns) * tile.depth
     loading = sum(
-        rows * tile.depth / min(12, 4 * width)
+        rows * tile.depth / {1: 4, 2: 7, 4: 10, 8: 20}[width]
         for rows, width in zip((tile.rows, tile.columns), sizes.widths, strict=True)
     )
     products = tile.rows * tile.columns * tile.depth
     rereads = (tile.rows * across + tile.columns * down) * tile.depth
     multiplying = (
-        products / 2000 + rereads / 64 if isinstance(tile, TensorCoreTile) else products / 128 + rereads / 256
+        products / 2400 + rereads / 128
+        if isinstance(tile, TensorCoreTile)
+        else products / 128 + rereads / 128
     )
     turns, results = ceiling(sizes.terms, tile.depth), tile.rows * tile.columns
-    busy = turns * (loading + multiplying + 50) + results * (tile.slices / 16 + 1 / 8)
-    waiting = (turns + 1 + results / (8 * THREADS)) * _LATENCY
-    resident = min(4, 256 // (tile.totals + fetched // THREADS + 48))
+    busy = turns * (loading + multiplying + 50) + results * (tile.slices / 16 + sizes.epilogue / 8)
+    waiting = (turns / max(tile.stages - 1, 1) + 1 + sizes.epilogue * results / (8 * THREADS)) * _LATENCY
+    resident = min(
+        4, 256 // (tile.totals + sizes.fetched(tile) + 48), 56_000 // (tile.stages * sizes.stage_words(tile))
+    )
     groups = ceiling(sizes.groups(tile), PROCESSORS)
-    return max(groups * busy, ceiling(groups, resident) * (busy / 2 + waiting)) + groups * busy / 4
+    return max(groups * busy, ceiling(groups, resident) * (busy + waiting)) + groups * busy / 4

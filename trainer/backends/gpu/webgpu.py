@@ -19,7 +19,6 @@ from trainer.backends.gpu.dialects import WGSL
 from trainer.backends.interface import Array
 from trainer.compiler.memory import ceiling, round_up
 from trainer.errors import DeviceError
-from trainer.graph import DType
 
 # What WebGPU promises of every device.
 _PORTABLE = {
@@ -241,8 +240,8 @@ def _module(source: Source, bindings: _Bindings, page_words: int) -> str:
         lines.append(f"@group(0) @binding({page + 2}) var<storage, read_write> page{page}: array<u32>;")
     for name, dtype, length in source.shared:
         lines.append(f"var<workgroup> {name}: array<{WGSL.types[dtype]}, {length}>;")
-    for number, ((dtype, written), pages) in enumerate(zip(source.buffers, bindings, strict=True)):
-        lines += _accessors(number, dtype, written, pages, page_words)
+    for number, ((stored, written), pages) in enumerate(zip(source.buffers, bindings, strict=True)):
+        lines += _accessors(number, stored, written, pages, page_words)
     lines += [
         f"@compute @workgroup_size({THREADS})",
         "fn main(@builtin(workgroup_id) cell: vec3<u32>, @builtin(local_invocation_index) place: u32) {",
@@ -256,7 +255,7 @@ def _module(source: Source, bindings: _Bindings, page_words: int) -> str:
     return "\n".join(lines)
 
 
-def _accessors(number: int, dtype: DType, written: bool, pages: Sequence[int], page_words: int) -> list[str]:
+def _accessors(number: int, dtype: str, written: bool, pages: Sequence[int], page_words: int) -> list[str]:
     """The functions that load from a buffer and store to it, in whichever of its pages an offset lies."""
 
     def in_page(statement: str) -> str:

@@ -1,0 +1,77 @@
+"""Keeping the operands of large tensor-core products in memory as bfloat16.
+
+The products would round them anyway, so no result changes. They are then half the bytes, and go from memory
+to a workgroup's panels without passing through registers. Whatever else reads an operand still gets float32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trainer.backends.gpu.code import RoundedBuffer
+from trainer.backends.gpu.schedule import is_serial, row_trips
+from trainer.backends.gpu.tiling import as_product
+from trainer.compiler import Plan
+from trainer.compiler.expressions import Buffer, load
+from trainer.compiler.index import Axis, Index
+from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, Step, Store, kernels_of
+from trainer.compiler.plan import map_kernels
+
+# A product with fewer multiply-adds takes about as long as one more store or launch.
+_LEAST_POINTS = 1 << 27
+
+
+def with_rounded_operands(plan: Plan, capacity: int) -> Sequence[Step]:
+    # These are filled by the host, or bit by bit, so a kernel of their own rounds them.
+    filled_elsewhere = {*plan.given, *(place.buffer for place in plan.inputs)}
+    for step in plan.steps:
+        if isinstance(step, Exchange) or any(map(is_serial, kernels_of(step))):
+            filled_elsewhere |= step.writes
+
+    copies: dict[Buffer, Buffer] = {}
+    steps: list[Step] = []
+    for step in plan.steps:
+        if isinstance(step, Kernel) and step.points >= _LEAST_POINTS and not row_trips(step):
+            for side, factor in enumerate(step.factors or ()):
+                buffer = factor.buffer
+                copy = copies.get(buffer) or RoundedBuffer(object(), "float", buffer.size, buffer.batched)
+                if (rounded := _reading(step, side, copy)) is not step:
+                    if buffer in filled_elsewhere and buffer not in copies:
+                        steps.append(_rounding(buffer, copy, capacity, step.label))
+                    copies[buffer], step = copy, rounded
+        steps.append(step)
+
+    needed = {*plan.given, *plan.lasting}.union(*(step.reads for step in steps))
+
+    def with_copies(kernel: Kernel) -> list[Kernel]:
+        stores = [store for store in kernel.stores if store.buffer in needed]
+        stores += [
+            store._replace(buffer=copies[store.buffer])
+            for store in kernel.stores
+            if store.buffer in copies and store.buffer not in filled_elsewhere
+        ]
+        return [replace(kernel, stores=tuple(stores))]
+
+    return map_kernels(steps, with_copies)
+
+
+def _reading(kernel: Kernel, side: int, copy: Buffer) -> Kernel:
+    """The product with one factor taken from its copy, if that can be fetched in whole vectors."""
+    assert kernel.factors
+    factor = kernel.factors[side]
+    if factor in kernel.outer_nodes:
+        return kernel
+    rounded = kernel.substituted({factor: load(copy, factor.offset, factor.guards)})
+    product = as_product(rounded)
+    is_whole = product and any(
+        each.load.buffer is copy and each.is_copied for each in (product.down, product.across)
+    )
+    return rounded if is_whole else kernel
+
+
+def _rounding(buffer: Buffer, copy: Buffer, capacity: int, label: str) -> Kernel:
+    batch, value = Axis(BATCH_AXIS, capacity if buffer.batched else 1), Axis("p0", buffer.size)
+    offset = Index.total([(batch, buffer.size), (value, 1)])
+    axes = tuple(axis for axis in (batch, value) if axis.extent > 1)
+    return Kernel(axes, (Store(copy, offset, load(buffer, offset)),), label=label)
