@@ -1,3 +1,4 @@
+import dataclasses
 import random
 
 import numpy as np
@@ -6,9 +7,10 @@ from numpy.testing import assert_array_equal
 
 from tests.backends.gpu.devices_under_test import RUNTIMES, open_device
 from tests.backends.test_native import assert_agrees
-from tests.graph.primitive_cases import CASES, Case, recurrent
+from tests.graph.primitive_cases import CASES, Case, normalized, recurrent
 from tests.graph.random_graphs import random_case
 from trainer import graph
+from trainer.backends.gpu import schedule
 from trainer.backends.gpu.backend import GpuBackend
 from trainer.graph import BATCH as B
 
@@ -53,7 +55,11 @@ def test_primitives_match_the_reference_and_stay_in_their_buffers(backend, case)
 @pytest.mark.parametrize(
     "seed", [pytest.param(seed, marks=[pytest.mark.slow_on_gpu] * (seed >= 102)) for seed in range(100, 140)]
 )
-def test_random_chains_of_primitives_match_the_reference(backend, seed):
+def test_random_chains_of_primitives_match_the_reference(monkeypatch, backend, seed):
+    if seed % 2:
+        # As if the kernels were large.
+        monkeypatch.setattr(schedule, "_MOST_ROWS", 0)
+        monkeypatch.setattr(schedule, "PROCESSORS", 1)
     numbers = random.Random(seed)
     capacity = numbers.choice([1, 2, 5, 16, 33, 100])
     assert_agrees(backend, random_case(seed), capacity, numbers.randint(1, capacity))
@@ -63,6 +69,31 @@ def test_random_chains_of_primitives_match_the_reference(backend, seed):
 @pytest.mark.parametrize("case", [case for case in CASES if case.name in ("sums", "matmul", "scan")], ids=str)
 def test_programs_for_a_single_row(backend, case):
     assert_agrees(backend, case, capacity=1, rows=1)
+    backend.assert_guards_intact()
+
+
+def softmax(x):
+    powers = graph.exp(x - graph.stop_gradient(x.max(-1, keepdims=True)))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    "case, is_joined",
+    [
+        (Case("softmax", [(B, 3, 5, 20)], softmax), True),
+        (Case("across segments", [(B, 12, 12)], lambda x: x - x.max(2)[:, None]), False),
+        pytest.param(
+            Case("norm", [(B, 7, 33)], lambda x: normalized(x, -1)), True, marks=pytest.mark.slow_on_gpu
+        ),
+    ],
+    ids=str,
+)
+def test_kernels_that_meet_within_segments_share_a_launch(monkeypatch, backend, case, is_joined):
+    monkeypatch.setattr(schedule, "_MOST_ROWS", 0)
+    computation = case.build(1)[0]
+    forward = dataclasses.replace(computation, outputs=computation.outputs[:1])
+    assert (backend.compile(forward, 37).launches == 1) == is_joined
+    assert_agrees(backend, case, capacity=37, rows=21)
     backend.assert_guards_intact()
 
 

@@ -18,6 +18,7 @@ from trainer.backends.gpu.contraction import emit_contraction
 from trainer.backends.gpu.reduction import Points, extent_of
 from trainer.backends.gpu.rows import emit_row
 from trainer.backends.gpu.schedule import choose_sharing, divided, row_trips
+from trainer.backends.gpu.segments import Segmented, emit_segments, with_segments
 from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, Target
 from trainer.backends.gpu.tiling import as_product, choose_tile
 from trainer.compiler.expressions import Buffer
@@ -92,9 +93,11 @@ class _Task:
 def generate(steps: Sequence[Step], target: Target, capacity: int) -> Iterator[Stage | Exchange]:
     for _, stretch in itertools.groupby(steps, lambda step: isinstance(step, Exchange)):
         jobs: list[_Job] = []
-        for step in stretch:
+        for step in with_segments(list(stretch)):
             if isinstance(step, Exchange):
                 yield step
+            elif isinstance(step, Segmented):
+                jobs.append(_Job(step))
             elif trips := row_trips(step):
                 jobs.append(_Job(step, trips))
             else:
@@ -113,10 +116,10 @@ def _stages(jobs: Sequence[_Job], target: Target, capacity: int) -> Iterator[Sta
             for chain in _chains([job for job in phase if job.by_rows])
         ]
         others = [job.step for job in phase if not job.by_rows]
-        tasks = chains[-1:] + [_task(step, target) for step in others if isinstance(step, Kernel)]
+        tasks = chains[-1:] + [_task(step, target) for step in others if isinstance(step, Kernel | Segmented)]
         for together in [*([chain] for chain in chains[:-1]), *_side_by_side(tasks)]:
             yield Stage((_launch(together, Code(target.dialect, capacity)),))
-        for loop in (step for step in others if isinstance(step, Repeat)):
+        for loop in (step for step in others if type(step) is Repeat):
             body = _stages([_Job(kernel) for kernel in loop.kernels], target, capacity)
             yield Stage(tuple(launch for stage in body for launch in stage.launches), loop.length)
 
@@ -168,7 +171,9 @@ def _launch(tasks: Sequence[_Task], code: Code) -> Launch:
     )
 
 
-def _task(kernel: Kernel, target: Target) -> _Task:
+def _task(kernel: Kernel | Segmented, target: Target) -> _Task:
+    if isinstance(kernel, Segmented):
+        return _Task([kernel], kernel.groups, functools.partial(emit_segments, step=kernel), is_light=True)
     if product := as_product(kernel):
         tile = choose_tile(product.sizes, target)
         emit = functools.partial(emit_contraction, kernel=kernel, product=product, tile=tile)
