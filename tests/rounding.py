@@ -10,6 +10,7 @@ explained only if those errors move that very value about as far.
 import numpy as np
 
 from trainer.backends.reference import ReferenceBackend
+from trainer.compiler.winograd import Winograd
 
 # About a hundred roundings of float32.
 TOLERANCE = 1e-5
@@ -19,8 +20,12 @@ _UNITS = 2
 _SAMPLES = 48
 # A backend's error is one more sample, which may be larger than those seen so far.
 _MARGIN = 4
-_SUMS = {"sum", "fold", "scatter_add", "contract", "convolution"}
-_SUMS |= {"convolution_input_gradient", "convolution_weight_gradient"}
+_TILE_AXES = {
+    "convolution": (1, 2),
+    "convolution_input_gradient": (1, 2),
+    "convolution_weight_gradient": (0, 1),
+}
+_SUMS = {"sum", "fold", "scatter_add", "contract", *_TILE_AXES}
 _ROUNDED = {"add", "subtract", "multiply", "divide", "exp", "log", "log1p", "sqrt", "tanh", "sigmoid", "erf"}
 
 
@@ -36,6 +41,8 @@ class NoisyReference(ReferenceBackend):
     def compile(self, computation, capacity=1):
         program = super().compile(computation, capacity)
         exact = program._evaluate
+        rewritten = computation.rewritten(Winograd(lambda sizes: True))
+        tiled = {tensor.label for tensor in rewritten.tensors() if tensor.op == "transform_tiles"}
 
         def noisy(tensor, values, rows):
             result = exact(tensor, values, rows)
@@ -43,21 +50,20 @@ class NoisyReference(ReferenceBackend):
                 return result
             if tensor.op == "constant":
                 return result.astype(self.precision).astype(np.float64)
-            if tensor.op in _SUMS:
-                # The error of a sum goes with the size of its terms, however they cancel.
-                size, terms = (
-                    exact(tensor, _operands(tensor, values, f), rows) for f in (np.abs, np.ones_like)
-                )
-                inexact = size != np.round(size)  # Counting is exact.
-                # One accumulator may add them all. Its roundings of half a unit make a random walk.
-                size = size * np.maximum(np.sqrt(terms) / 2 / _UNITS, 1)
-                if tensor.op == "sum":
-                    result = self._running_sum(values[tensor.inputs[0]], *tensor.args)
-            elif tensor.op in _ROUNDED:
-                size, inexact = np.abs(result), result != result.astype(np.float32)
-            else:
+            if tensor.op in _ROUNDED:
+                rounds = result != result.astype(np.float32)
+                return np.where(rounds, result * (1 + self.error * self._draws(result)), result)
+            if tensor.op not in _SUMS:
                 return result
-            return np.where(inexact, result + size * self.error * self._draws(result), result)
+            size = _size_of_sum(tensor, values, lambda operands: exact(tensor, operands, rows))
+            if tensor.op in _TILE_AXES and tensor.label in tiled:
+                # Winograd's method spreads its error over a tile and breaks ties, but keeps blanks.
+                spread = size.max(_TILE_AXES[tensor.op], keepdims=True)
+                spread = spread * (size > 0) if tensor.op == "convolution" else spread
+                return result + spread * self.error * self.random.uniform(-1, 1, size.shape)
+            if tensor.op == "sum":
+                result = self._running_sum(values[tensor.inputs[0]], *tensor.args)
+            return result + size * self.error * self._draws(result)
 
         program._evaluate = noisy
         return program
@@ -75,8 +81,16 @@ class NoisyReference(ReferenceBackend):
         return ((bits ^ (bits >> np.uint64(32))) * key).astype(np.int64) / 2.0**63
 
 
-def _operands(tensor, values, function):
-    return {x: function(values[x]) if x.dtype == "float" else values[x] for x in tensor.inputs}
+def _size_of_sum(tensor, values, evaluate):
+    """What a sum's error is in proportion to: the size of its terms, however they cancel."""
+    size, terms = (
+        evaluate({x: function(values[x]) if x.dtype == "float" else values[x] for x in tensor.inputs})
+        for function in (np.abs, np.ones_like)
+    )
+    # One accumulator may add them all. Its roundings of half a unit make a random walk.
+    growth = np.maximum(np.sqrt(terms) / 2 / _UNITS, 1)
+    # Counting is exact.
+    return np.where(size == np.round(size), 0, size * growth)
 
 
 def assert_agrees(actual, run, start=None, tolerance=TOLERANCE, precision=np.float32):
