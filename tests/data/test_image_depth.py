@@ -115,14 +115,63 @@ def test_sixteen_bit_colour_keeps_its_low_bytes(tmp_path, channels, colours):
     assert_array_equal(load("images", {"path": tmp_path}).train.take("input")[0], pixels[..., :colours])
 
 
-def test_sixteen_bit_colour_planes_are_refused_and_not_misread(tmp_path):
+@pytest.fixture
+def write_tiff(tmp_path):
+    """Writes the one image of each of two classes."""
+    tifffile = pytest.importorskip("tifffile")
+
+    def write(pixels, **options):
+        for name in "ab":
+            (tmp_path / name).mkdir(exist_ok=True)
+            tifffile.imwrite(tmp_path / name / "1.tif", pixels, **options)
+
+    return write
+
+
+def first_image(folder):
+    return load("images", {"path": folder}).train.take("input")[0]
+
+
+LEVELS = np.random.default_rng(0).integers(100, size=(5, 6, 3))
+
+
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">", "compression": "zlib"}], ids=["plain", "packed"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8"])
+def test_a_tiff_of_any_type_keeps_its_values(tmp_path, write_tiff, dtype, channels, options):
+    values = LEVELS[..., :channels]
+    pixels = (values * 2**25 if dtype == "u4" else values if dtype == "u2" else values - 50).astype(dtype)
+    write_tiff(pixels.squeeze(), photometric="rgb" if channels == 3 else "minisblack", **options)
+    assert_array_equal(first_image(tmp_path), pixels)
+
+
+def test_colour_planes_are_put_together(tmp_path, write_tiff):
+    write_tiff(LEVELS.transpose(2, 0, 1).astype(np.uint16), photometric="rgb", planarconfig="separate")
+    assert_array_equal(first_image(tmp_path), LEVELS)
+
+
+def test_float_colour_is_turned_upright_and_laid_over_white(tmp_path, write_tiff):
+    alpha = LEVELS[..., :1] % 2
+    quarter_turn = (274, "H", 1, 6)
+    write_tiff(np.dstack([LEVELS / 100, alpha]), photometric="rgb", extratags=[quarter_turn])
+    assert_allclose(first_image(tmp_path), np.rot90(np.where(alpha, LEVELS / 100, 1), -1), atol=1e-6)
+
+
+def test_a_tiff_of_many_bands_or_with_no_pixels_is_refused(tmp_path, write_tiff):
+    write_tiff(np.zeros((4, 4, 7), np.float32), photometric="minisblack", planarconfig="contig")
+    with pytest.raises(trainer.DataError, match=r"neither a grey nor an RGB picture.*\(4, 4, 7\)"):
+        first_image(tmp_path)
+    write_tiff(LEVELS / 100, photometric="rgb")
+    (tmp_path / "a/1.tif").write_bytes((tmp_path / "a/1.tif").read_bytes()[:-100])
+    with pytest.raises(trainer.DataError, match=r"a/1\.tif is broken"):
+        first_image(tmp_path)
+
+
+def test_a_dark_sixteen_bit_ppm_is_not_rounded_to_black(tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()
-        Image.new("RGB", (4, 4)).save(tmp_path / name / "1.tif", tiffinfo={284: 2})
-    content = (tmp_path / "b/1.tif").read_bytes().replace(b"\x08\0" * 3, b"\x10\0" * 3)
-    (tmp_path / "b/1.tif").write_bytes(content + bytes(48))
-    with pytest.raises(trainer.DataError, match=r"b/1.tif cannot be decoded.*colour planes"):
-        load("images", {"path": tmp_path})
+        (tmp_path / name / "1.ppm").write_bytes(b"P6 6 5 65535\n" + LEVELS.astype(">u2").tobytes())
+    assert_array_equal(first_image(tmp_path), LEVELS)
 
 
 def test_a_pixel_with_no_value_is_black(tmp_path):

@@ -1,67 +1,21 @@
 """Deep images, those of more than 8 bits a channel, and the range of values from black to white."""
 
-import re
-import sys
-
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
-from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TiffImageFile
+from PIL import Image
 
 from trainer.data.preprocessing import BYTE_RANGE, LARGEST, Array, Shape
 
 Range = tuple[float, ...]
 
+# The alpha of a deep pixel that hides all behind it.
+OPAQUE = 65535
 _USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 # How much of a usual scale the values must span. Beside 8-bit images, a deep one is likely to share theirs.
 _LEAST_SPAN = {"float32": 1 / 4, "uint8": 1 / 64}
 # Hot pixels and markers of no data must not set the range.
 _OUTLYING_FRACTION = 0.005
-# Pillow has no mode for 16-bit colour. It unpacks such a file by one of these and keeps the high bytes.
-_DEEP_COLOUR = re.compile(r"((?:RGB[AX]?|LA);16)([BLN])")
-_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 # Those of Pillow's conversion to grey.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-
-
-def is_deep_grey(image: Image.Image) -> bool:
-    return image.mode.startswith("I") or image.mode == "F"
-
-
-def is_deep(image: ImageFile.ImageFile) -> bool:
-    """For an image that is open and not yet loaded."""
-    return is_deep_grey(image) or any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile[:1])
-
-
-def is_deep_and_planar(image: Image.Image) -> bool:
-    """A TIFF file with one 16-bit colour after another, which Pillow misreads without a word."""
-    if not isinstance(image, TiffImageFile) or len(image.getbands()) == 1:
-        return False
-    return image.tag_v2.get(PLANAR_CONFIGURATION) == 2 and max(image.tag_v2.get(BITSPERSAMPLE, (1,))) > 8
-
-
-def upright_values(image: Image.Image) -> Array:
-    """(height, width, channels) as float32."""
-    ImageOps.exif_transpose(image, in_place=True)
-    values: Array = np.atleast_3d(np.asarray(image, np.float32)).clip(-LARGEST, LARGEST)
-    return values
-
-
-def low_bytes(image: ImageFile.ImageFile) -> Array:
-    """What Pillow drops of 16-bit colour. They are the high bytes under the other byte order."""
-
-    def swapped(raw_mode: str) -> str:
-        return _DEEP_COLOUR.sub(lambda match: match[1] + _OTHER_BYTE_ORDER[match[2]], raw_mode)
-
-    if image.tile[0].args == "LA;16B":
-        # This has no other byte order. Read as four channels, its second and fourth are the low bytes.
-        image.tile[0] = image.tile[0]._replace(args="RGBA")
-        return upright_values(image)[..., [1, 1, 1, 3]]
-    for index, tile in enumerate(image.tile):
-        if isinstance(tile.args, tuple):
-            image.tile[index] = tile._replace(args=(swapped(tile.args[0]), *tile.args[1:]))
-        else:
-            image.tile[index] = tile._replace(args=swapped(str(tile.args)))
-    return upright_values(image)
 
 
 def fit_range(values: Array, dtype: str) -> Range:
@@ -92,7 +46,7 @@ def to_bytes(values: Array, pixel_range: Range) -> Image.Image:
     black, white = pixel_range
     levels = np.nan_to_num(values.clip(black, white) - black) * (255 / (white - black))
     if values.shape[-1] == 4:
-        levels[..., 3] = values[..., 3] / 257
+        levels[..., 3] = values[..., 3] * (255 / OPAQUE)
     pixels = levels.round().astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
@@ -108,7 +62,7 @@ def resized(values: Array, shape: Shape, pixel_range: Range) -> Array:
     (height, width, channels), (black, white) = shape, pixel_range
     values = np.nan_to_num(values, nan=black)
     if values.shape[-1] == 4:
-        values = values[..., :3] + (white - values[..., :3]) * (1 - values[..., 3:] / 65535)
+        values = values[..., :3] + (white - values[..., :3]) * (1 - values[..., 3:] / OPAQUE)
     if values.shape[-1] > channels:
         values = to_grey(values)[..., None]
     planes = map(Image.fromarray, np.moveaxis(values, -1, 0))

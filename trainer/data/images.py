@@ -1,16 +1,14 @@
 """Image files: a folder a class, decoded once and kept as bytes, or as floats if they are deeper."""
 
-import contextlib
 import dataclasses
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from trainer.config import Spec
 from trainer.cores import allowed_cores
@@ -20,6 +18,15 @@ from trainer.data.columns import match_labels
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.image_depth import Range
+from trainer.data.image_files import (
+    SUFFIXES,
+    decoding,
+    deep_values,
+    is_deep,
+    is_deep_grey,
+    opened,
+    upright_size,
+)
 from trainer.data.image_folders import Folder, are_split_names, find_splits
 from trainer.data.notes import Notes, listed
 from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Target
@@ -27,37 +34,10 @@ from trainer.data.sources import unreadable
 from trainer.data.tables import shares_of
 from trainer.errors import DataError
 
-# Photos from phones, which must not be passed over as stray files.
-_UNREADABLE_SUFFIXES = (".heic", ".heif")
-SUFFIXES = frozenset(
-    [
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".jfif",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".avif",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-        *_UNREADABLE_SUFFIXES,
-    ]
-)
-MAX_PIXELS = 120_000_000
 LONGEST_DEFAULT_SIDE = 128
-# Other formats that Pillow knows may start outside programs.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _SAMPLED_IMAGES = 256
 _SAMPLED_PIXELS = 4096
 _IMAGES_A_TASK = 64
-_EXIF_ORIENTATION = 0x0112
-_OTHER_TIFF = (
-    "Save TIFF files of float64, float colour or 16-bit colour planes as one .npy, for `data: arrays`."
-)
 
 
 def find_images(folder: Path, notes: Notes) -> list[str]:
@@ -104,70 +84,28 @@ def _file_labels(files: Sequence[str]) -> Array:
     return np.array(list(map(_as_text, files)), object)
 
 
-@contextlib.contextmanager
-def _opened(file: str) -> Iterator[ImageFile.ImageFile]:
-    too_large = DataError(f"{file} has more than {MAX_PIXELS:,} pixels, which is the limit.")
-    try:
-        with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            yield image
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        if file.lower().endswith(_UNREADABLE_SUFFIXES):
-            raise DataError(f"{file} is a HEIF image, which cannot be read. Save it as JPEG.") from None
-        hint = f" {_OTHER_TIFF}" if file.lower().endswith((".tif", ".tiff")) else ""
-        raise DataError(f"{file} is broken, or is not an image.{hint}") from None
-    except FileNotFoundError as error:
-        raise unreadable(Path(file), error) from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise DataError(f"{file} is broken, or cannot be read: {error}") from None
-
-
-@contextlib.contextmanager
-def _pillow() -> Iterator[None]:
-    Image.init()
-    with warnings.catch_warnings():
-        # Pillow warns of large images and odd metadata. The first have their limit here.
-        warnings.filterwarnings("ignore", module=r"PIL\.")
-        yield
-
-
-def _deep_values(file: str, image: Image.Image) -> Array:
-    values = image_depth.upright_values(image)
-    if image_depth.is_deep_grey(image):
-        return values
-    with _opened(file) as again:
-        values *= 256
-        values += image_depth.low_bytes(again)
-    return values
-
-
 def _decode(file: str, preprocessing: Preprocessing) -> tuple[Array, bool]:
     """Upright, opaque, in the model's depth and size; and whether its values suit the model's range."""
     (height, width, channels), pixel_range = preprocessing.array_shape, preprocessing.pixel_range
-    with _opened(file) as opened:
-        image: Image.Image = opened
-        if pixel_range and image_depth.is_deep_and_planar(opened):
-            raise DataError(f"{file} cannot be decoded. {_OTHER_TIFF}")
-        is_deep, suits = image_depth.is_deep(opened), True
-        if is_deep and pixel_range:
-            values = _deep_values(file, opened)
+    with opened(file, pillow_only=not pixel_range) as source:
+        suits = True
+        if isinstance(source, np.ndarray) or (pixel_range and is_deep(source)):
+            values = deep_values(file, source)
             if preprocessing.has_deep_pixels:
                 pixels = image_depth.resized(values, preprocessing.array_shape, pixel_range)
                 return pixels, image_depth.suits(pixels, pixel_range)
             suits = image_depth.suits(values[..., :3], pixel_range)
             own_range = pixel_range if suits else image_depth.fit_range(values[..., :3], "uint8")
             image = image_depth.to_bytes(values, own_range)
-        elif image_depth.is_deep_grey(opened):
+        elif is_deep_grey(source):
             # A model that stores no range was trained on the full scale of each file's type.
-            image = image_depth.to_bytes(_deep_values(file, opened), (0, 1 if opened.mode == "F" else 65535))
+            image = image_depth.to_bytes(deep_values(file, source), (0, 1 if source.mode == "F" else 65535))
         else:
+            image = source
             # JPEG decodes faster at a fraction of its size.
-            opened.draft(None, (2 * max(height, width),) * 2)
-            opened.load()
-            ImageOps.exif_transpose(opened, in_place=True)
+            image.draft(None, (2 * max(height, width),) * 2)
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         if image.mode not in ("L", "RGB"):
@@ -194,7 +132,7 @@ def decode_images(
             pixels[index], suited[index] = _decode(files[index], preprocessing)
         return stop
 
-    with _pillow():
+    with decoding():
         pool = ThreadPoolExecutor(allowed_cores())
         try:
             for done in pool.map(decode_from, range(0, len(files), _IMAGES_A_TASK)):
@@ -216,21 +154,19 @@ def _sample(files: Sequence[str]) -> Sequence[str]:
 def _fit_depth(files: Sequence[str]) -> tuple[str, Range, bool]:
     """The type that suits most of the images, the range of the deep ones, and whether all are deep grey."""
 
-    def some_pixels(file: str) -> Array:
-        with _opened(file) as image:
-            values = _deep_values(file, image)[..., :3]
+    def some_pixels(file: str) -> Array | None:
+        with opened(file) as image:
+            if not is_deep(image):
+                return None
+            values = deep_values(file, image)[..., :3]
         pixels = values.reshape(-1, values.shape[-1])
         if len(pixels) <= _SAMPLED_PIXELS:
             return pixels
         return pixels[np.random.default_rng(0).integers(len(pixels), size=_SAMPLED_PIXELS)]
 
-    def is_deep(file: str) -> bool:
-        with _opened(file) as image:
-            return image_depth.is_deep(image)
-
     files = _sample(files)
-    with _pillow(), ThreadPoolExecutor(allowed_cores()) as pool:
-        deep = list(pool.map(some_pixels, filter(is_deep, files)))
+    with decoding(), ThreadPoolExecutor(allowed_cores()) as pool:
+        deep = [pixels for pixels in pool.map(some_pixels, files) if pixels is not None]
     if not deep:
         return "uint8", BYTE_RANGE, False
     dtype = "float32" if 2 * len(deep) > len(files) else "uint8"
@@ -240,11 +176,10 @@ def _fit_depth(files: Sequence[str]) -> tuple[str, Range, bool]:
 
 def _usual_size(files: Sequence[str]) -> tuple[int, int]:
     sizes: Counter[tuple[int, int]] = Counter()
-    with _pillow():
+    with decoding():
         for file in _sample(files):
-            with _opened(file) as image:
-                is_turned = image.getexif().get(_EXIF_ORIENTATION) in (5, 6, 7, 8)
-                sizes[image.size if is_turned else (image.height, image.width)] += 1
+            with opened(file) as image:
+                sizes[upright_size(image)] += 1
     (height, width), count = sizes.most_common(1)[0]
     if 2 * count <= sizes.total():
         height, width = (int(side) for side in np.median(list(sizes.elements()), axis=0))
@@ -253,7 +188,7 @@ def _usual_size(files: Sequence[str]) -> tuple[int, int]:
 
 
 def survey_images(options: Spec, notes: Notes) -> tuple[Counter[str], tuple[int, int]]:
-    """The number of images in each class, and the size that they would be given. Decodes none."""
+    """The number of images in each class, and the size that they would be given."""
     files, labels = _files_and_labels(Path(options.path), notes)
     return Counter(labels), (options.size * 2)[:2] if options.size else _usual_size(files)
 

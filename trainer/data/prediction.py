@@ -78,7 +78,7 @@ def _image_paths(preprocessing: Preprocessing, source: Any) -> list[Path]:
     sources = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(item, str | os.PathLike) for item in sources):
         return []
-    from trainer.data.images import SUFFIXES
+    from trainer.data.image_files import SUFFIXES
 
     paths = [Path(item) for item in sources]
     return paths if all(path.is_dir() or path.suffix.lower() in SUFFIXES for path in paths) else []
