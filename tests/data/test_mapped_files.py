@@ -1,6 +1,9 @@
 """A mapped array file that changes under a run."""
 
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 
 import trainer
 from tests.data.helpers import load
-from tests.samples import arrays_config, outcome, snapshot
+from tests.samples import ROOT, arrays_config, outcome, snapshot
 from trainer.data import array_files
 
 INPUTS = np.random.default_rng(0).normal(size=(2000, 3)).astype(np.float32)
@@ -77,6 +80,24 @@ def test_a_step_can_read_a_small_file_while_it_is_being_saved_again(workspace):
     dataset = load("arrays", arrays_config(workspace, INPUTS, TARGETS)["data"]["arrays"])
     np.save("inputs.npy", -INPUTS)
     np.testing.assert_array_equal(dataset.train.take("input"), INPUTS)
+
+
+READ_AFTER_CUTTING = """
+import numpy, os, sys
+from trainer.data.array_files import open_array
+arrays = {"inputs.npy": open_array("inputs.npy", "inputs")[0], "targets.npy": numpy.load("targets.npy", "r")}
+os.truncate(sys.argv[1], 0)
+arrays[sys.argv[1]].sum()
+"""
+
+
+@pytest.mark.parametrize("size_limit", ["mapped"], indirect=True)
+@pytest.mark.parametrize(("file", "status"), [("inputs.npy", 2), ("targets.npy", -signal.SIGBUS)])
+def test_a_bus_error_names_its_file_if_that_is_ours(workspace, file, status):
+    arrays_config(workspace, INPUTS, TARGETS)
+    command, environment = [sys.executable, "-c", READ_AFTER_CUTTING, file], {"PYTHONPATH": str(ROOT)}
+    ended = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert (ended.returncode, f"{file} was changed" in ended.stderr) == (status, status == 2)
 
 
 def replace_by_renaming():

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer.data.bus_errors import watch
 from trainer.data.notes import Notes, listed
 from trainer.data.preprocessing import Array, Shape
 from trainer.data.sources import unreadable
@@ -53,6 +54,7 @@ def _read_file(path: Path, key: str) -> Array:
         with path.open("rb") as file:
             start = file.read(6)
         if start == b"\x93NUMPY":
+            watch(path)
             return np.asarray(np.load(path, mmap_mode="r"))
         if not start.startswith(b"PK"):
             return _read_idx(path, is_compressed=start.startswith(b"\x1f\x8b"))
@@ -75,6 +77,7 @@ def _read_idx(path: Path, is_compressed: bool) -> Array:
         dtype, shape = np.dtype(_IDX_TYPES[magic[2]]), np.frombuffer(file.read(4 * magic[3]), ">u4").tolist()
         size = math.prod(shape) * dtype.itemsize
         if not is_compressed and 0 < size == path.stat().st_size - file.tell():
+            watch(path)
             return np.asarray(np.memmap(path, dtype, "r", file.tell(), tuple(shape)))
         # Piece by piece, so that memory follows what the file holds and not what it claims.
         content = bytearray()

@@ -1,12 +1,13 @@
 """Noticing that a memory-mapped file is written to, which changes the arrays that a run is reading."""
 
-import os
+import mmap
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from trainer.data import array_files
+from trainer.data.bus_errors import stamp
 from trainer.data.preprocessing import Array
 
 
@@ -16,11 +17,11 @@ class MappedFile:
     def __init__(self, mapped: np.memmap[Any, Any]) -> None:
         self.path = str(mapped.filename)
         self._mapping: Any = mapped.base
-        self._stamp = self._current_stamp()
+        self._stamp = stamp(self.path)
 
     def was_touched(self) -> bool:
         """Since the last call. Its contents may still be the same."""
-        earlier, self._stamp = self._stamp, self._current_stamp()
+        earlier, self._stamp = self._stamp, stamp(self.path)
         return earlier != self._stamp
 
     @property
@@ -28,13 +29,9 @@ class MappedFile:
         """Reading past the file's new end would kill the process."""
         return bool(self._mapping.size() < len(self._mapping))
 
-    def _current_stamp(self) -> tuple[int, ...]:
-        try:
-            status = os.stat(self.path)
-        except OSError:
-            # A mapping outlives its file's name.
-            return ()
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    def release_pages(self) -> None:
+        """They stop counting as the process's memory, and come back if they are read."""
+        self._mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class _Copy(np.ndarray[Any, Any]):
@@ -45,10 +42,14 @@ class _Copy(np.ndarray[Any, Any]):
 
 def in_memory_if_small(array: Array) -> Array:
     """`numpy.save` first empties its file, and a step that reads the mapping just then kills the process."""
-    if array.nbytes > array_files.IN_MEMORY_BYTES or not mapped_files([array]):
+    if array.nbytes > array_files.IN_MEMORY_BYTES or not (files := mapped_files([array])):
         return array
     copy = _Copy(array.shape, array.dtype)
-    copy[...], copy.original = array, array
+    copy.original = array
+    for rows in array_files.stretches(array):
+        files[0].release_pages()
+        copy[rows] = array[rows]
+    files[0].release_pages()
     return np.asarray(copy)
 
 
