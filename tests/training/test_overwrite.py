@@ -65,8 +65,7 @@ def test_a_stopped_run_leaves_the_old_one_and_resumes_to_replace_it(config, stop
     assert sorted(os.listdir("run")) == sorted(before)
 
 
-@pytest.mark.parametrize("moves", [0, 1, 3, 5])
-def test_a_kill_while_the_files_change_places_leaves_a_model_and_is_completed(config, monkeypatch, moves):
+def overwrite_until_moved(config, moves, overrides):
     def replace(path, target, original=Path.replace):
         if path.parent.name.endswith("finished"):
             if len(done) == moves:
@@ -74,14 +73,28 @@ def test_a_kill_while_the_files_change_places_leaves_a_model_and_is_completed(co
             done.append(path)
         return original(path, target)
 
-    done, names = [], sorted(files())
-    with monkeypatch.context() as patch, pytest.raises(Killed):
+    done = []
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Path, "replace", replace)
-        trainer.train(config, out="run", overwrite=True, overrides=NEW)
+        trainer.train(config, out="run", overwrite=True, overrides=overrides)
+
+
+@pytest.mark.parametrize("moves", [0, 1, 3, 5])
+def test_a_kill_while_the_files_change_places_leaves_a_model_and_is_completed(config, moves):
+    names = sorted(files())
+    overwrite_until_moved(config, moves, NEW)
     assert trainer.load("run/best.model").weights and "metrics.json" not in files()
     trainer.train(config, out="run", resume=True, overrides=NEW, on_epoch=pytest.fail)
     assert trainer.load("run/best.model").weights["linear_1.bias"].shape == (5,)
     assert sorted(os.listdir("run")) == names
+
+
+def test_a_run_that_was_killed_in_its_move_goes_on_with_its_own_scales(config):
+    logged = {"data.features.columns.price": "log"}
+    overwrite_until_moved(config, 0, logged)
+    longer = logged | {"training.epochs": 4}
+    trainer.train(config, out="run", resume=True, overrides=longer)
+    assert outcome("run") == outcome(trainer.train(config, overrides=longer).folder)
 
 
 def test_a_run_that_is_refused_leaves_no_trace(config):

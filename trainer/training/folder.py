@@ -135,7 +135,10 @@ def _default_path(name: str, resume: bool) -> Path:
 
 
 def checkpoint_to_resume(out: Path | None, name: str) -> Path:
-    return RunFolder(out or _numbered(name, _latest_number(name))).to_resume().checkpoint
+    folder = RunFolder(out or _numbered(name, _latest_number(name)))
+    # This is asked before the folder is claimed, and so before a move that was cut short is completed.
+    unmoved = RunFolder(folder.path / _FINISHED_REPLACEMENT).checkpoint
+    return unmoved if unmoved.exists() else folder.to_resume().checkpoint
 
 
 @contextmanager
