@@ -20,6 +20,8 @@ struct Preprocessing {
     $doc("Black and white in image files of more than 8 bits. Empty for the full scale of each file's type.");
   arrayBounds @9 :List(Float64) $default("[]")
     $doc("For float arrays, as a Number's bounds: a pair for each column, or one pair in all.");
+  alignsTargets @10 :Bool
+    $doc("Whether augmentation moves an image target of any size, and blanks what a shift uncovers.");
 }
 
 enum DataKind {

@@ -60,4 +60,18 @@ def masks():
     return arrays_config(Path.cwd(), pixels, pixels // 8, layers=["linear"], **SECTIONS), "inputs.npy"
 
 
-RUNS = [table, series, arrays, images, masks]
+def shifted(step=1):
+    """An image target, whose edge that release repeated where a shift uncovered it."""
+    pixels = scattered(12, 4, 4).astype(np.uint8)
+    layers = [{"average_pool": step}, "linear"]
+    config = arrays_config(Path.cwd(), pixels, pixels[:, ::step, ::step], layers=layers, **SECTIONS)
+    config["data"]["arrays"]["augment"] = {"flip": True, "shift": 1}
+    return config, "inputs.npy"
+
+
+def halved():
+    """A target that that release left in place, with a shift that a new run is refused."""
+    return shifted(2)
+
+
+RUNS = [table, series, arrays, images, masks, shifted, halved]

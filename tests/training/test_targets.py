@@ -33,15 +33,35 @@ def exported(model, columns):
         (FLOATS, FLOATS),
         (PIXELS, FLOATS),
         (PIXELS, PIXELS.astype(np.float32)),
+        (FLOATS, PIXELS),
+        (PIXELS.astype(np.float32), PIXELS),
         (FLOATS * 30 + 280, FLOATS * 30 + 280),
         (FLOATS[:, 0] * 50, FLOATS[:, 0] * 50),
     ],
-    ids=["bytes", "floats", "bytes to floats", "bytes to float levels", "kelvin", "sequences"],
+    ids=[
+        "bytes",
+        "floats",
+        "bytes to floats",
+        "bytes to float levels",
+        "floats to bytes",
+        "float levels to bytes",
+        "kelvin",
+        "sequences",
+    ],
 )
 def test_an_exact_skip_connection_is_exact_for_any_type(workspace, inputs, targets):
     layers = [{"residual": {"layers": [{"linear": 1, "initializer": {"constant": 0}}]}}]
     run, _ = trained(arrays_config(workspace, inputs, targets, layers=layers, **STILL))
     assert run.metrics["test"]["r2"] == pytest.approx(1, abs=1e-6)
+
+
+def test_a_target_in_other_units_than_a_skip_connection_is_standardized(workspace):
+    inputs = np.random.default_rng(0).normal(size=(200, 2))
+    sections = {"layers": [{"residual": {"layers": [{"linear": 2}]}}], "optimizer": {"adam": 0.1}}
+    run, _ = trained(
+        arrays_config(workspace, inputs, inputs * 1000 + 5e4, training={"epochs": 20}, **sections)
+    )
+    assert run.metrics["test"]["r2"] == pytest.approx(1, abs=1e-3)
 
 
 def test_float_pixels_train_as_bytes_do(workspace):
@@ -77,6 +97,7 @@ MASKS = np.arange(20 * 16).reshape(20, 4, 4) % 21
         (PIXELS, MASKS.astype(np.float32), [{"linear": 21}], 21),
         (PIXELS, (MASKS * 7).astype(np.uint8), [{"linear": 150}], 150),
         (PIXELS, MASKS % 2, [{"linear": 2}], 2),
+        (PIXELS, MASKS > 9, [{"linear": 2}], 2),
         (PIXELS, MASKS % 19, [{"linear": 21}], 21),
         (
             TOKENS[:, :-1],

@@ -30,6 +30,8 @@ _MOST_COLUMNS = 256
 # Float pixels run from 0 to 1 or from -1 to 1, and noise takes them somewhat further.
 _LARGEST_FLOAT_PIXEL = 2.0
 _FAINTEST_FLOAT_IMAGE = 0.02
+# About halfway, as a factor, between equal units and those of bytes beside pixels from 0 to 1.
+_SAME_UNITS_RATIO = 16
 
 
 def _is_image(array: Array) -> bool:
@@ -86,7 +88,10 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
 
     dtype = "int32" if needs.tokens else "uint8" if _is_image(inputs) else "float32"
     shape = inputs.shape[1:] if needs.tokens else _example_shape(inputs)
-    preprocessing = Preprocessing("arrays", target, array_shape=shape, array_dtype=dtype)
+    aligned = needs.resumed.aligns_targets if needs.resumed else True
+    preprocessing = Preprocessing(
+        "arrays", target, array_shape=shape, array_dtype=dtype, aligns_targets=aligned
+    )
     if dtype == "uint8":
         preprocessing = dataclasses.replace(preprocessing, pixel_range=BYTE_RANGE)
     if needs.tokens:
@@ -252,7 +257,11 @@ def _choose_target(labels: Array, name: str, needs: Needs) -> Target:
             if is_pixels
             else Target(kind, names, shape)
         )
-    if needs.class_count and not is_text and np.isin(distinct, np.arange(needs.class_count)).all():
+    if (
+        needs.class_count
+        and labels.dtype.kind in "iuf"
+        and np.isin(distinct, np.arange(needs.class_count)).all()
+    ):
         distinct = np.arange(needs.class_count)
     elif not is_text and targets.are_continuous(distinct.astype(np.float64), labels.size):
         raise DataError(
@@ -291,16 +300,23 @@ def _infer_kind(labels: Array) -> Any:
     return "classes" if targets.are_few_whole_numbers(distinct) else "values"
 
 
+def _are_alike_in_size(first: Array, second: Array) -> bool:
+    smaller, larger = sorted(float(np.abs(each, dtype=np.float64).mean()) for each in (first, second))
+    return larger <= _SAME_UNITS_RATIO * smaller
+
+
 def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs: Needs) -> Target:
-    if target.dtype == "uint8":
-        return target
     if resumed := targets.resumed_scale(target, needs):
         return resumed
     sample = labels[_sampled_rows(labels, train)]
-    if needs.passes_input:
-        # The output is in the units of the network's input, so the target must be too.
-        are_levels = _is_image(inputs) and np.abs(sample).max() > _LARGEST_FLOAT_PIXEL
-        return dataclasses.replace(target, deviations=(255.0,)) if are_levels else target
+    # Behind a skip connection the output is in the units of the network's input, so the target must be too.
+    if needs.passes_input and _is_image(inputs):
+        are_levels = target.dtype == "uint8" or np.abs(sample).max() > _LARGEST_FLOAT_PIXEL
+        return dataclasses.replace(target, deviations=(255.0 if are_levels else 1.0,))
+    if needs.passes_input and _are_alike_in_size(sample, inputs[_sampled_rows(inputs, train)]):
+        return dataclasses.replace(target, deviations=(1.0,))
+    if target.dtype == "uint8":
+        return target
     if len(target.shape) == 1:
         # Each of several targets has its own scale.
         fitted = targets.fit_scale(target, sample.reshape(len(sample), -1), needs)

@@ -165,7 +165,8 @@ class Preprocessing:
     Arrays and images have one input of `array_shape` and `array_dtype`: uint8 for images, int32 for tokens.
     `pixel_range` holds the values of black and white in image files of more than 8 bits. A model of such
     files takes float32, and scales it by that range. `array_bounds` are like those of a `Number`: a pair for
-    each column of a float array, or one pair in all.
+    each column of a float array, or one pair in all. With `aligns_targets`, augmentation moves an image
+    target of any size and blanks what it uncovers. Without, it only moves one of the input's size.
     """
 
     kind: Literal["table", "arrays", "images", "series"]
@@ -178,6 +179,7 @@ class Preprocessing:
     vocabulary_size: int = 0
     pixel_range: tuple[float, ...] = ()
     array_bounds: tuple[float, ...] = ()
+    aligns_targets: bool = False
 
     @property
     def takes_images(self) -> bool:

@@ -230,7 +230,10 @@ def augment(
     draws = graph.uniform(key, (BATCH, 6))
     flip, down, right, gain, top, left = (draws[:, index : index + 1] for index in range(6))
 
-    has_image_target = "targets" in raw and _is_image_target(raw["targets"], size)
+    aligns = preprocessing is None or preprocessing.aligns_targets
+    has_image_target = "targets" in raw and (
+        _is_image_target(raw["targets"], size) if aligns else raw["targets"].shape[1:3] == size
+    )
     target_size = (raw["targets"].size(1), raw["targets"].size(2)) if has_image_target else size
     # A shift is a whole number of pixels in both the image and its target: some cells of a common grid.
     cells = [math.gcd(*sides) for sides in zip(size, target_size, strict=True)]
@@ -261,7 +264,7 @@ def augment(
     images, visible = moved(images)
     if has_image_target:
         result["targets"], inside = moved(raw["targets"])
-        if options.shift:
+        if options.shift and aligns:
             result["targets"] = _blanked(
                 result["targets"], inside, preprocessing.target if preprocessing else None
             )
