@@ -43,6 +43,7 @@ using int4 = Quad<int>;
 
 int pack_bfloat16(float low, float high);
 void start_copy(int* to, const short* from, bool is_read);
+#define start_cached_copy start_copy
 void finish_copies(int pending);
 template <int pending> void await_copies() { finish_copies(pending); }
 void load_matrices(int& a, int& b, int& c, int& d, const int* line);

@@ -41,8 +41,8 @@ class Source:
     """Each buffer's type, and whether it is written."""
     shared: tuple[tuple[str, DType, int], ...]
     """The name, type and length of each array in workgroup memory. One is in use at a time."""
-    is_small: bool
-    """Whether its workgroups are so few that they gain nothing by using fewer registers."""
+    takes_all_registers: bool
+    """Whether a workgroup may take so many that no other fits beside it, as it may if there are few."""
 
     @property
     def shared_bytes(self) -> int:
@@ -64,13 +64,13 @@ class Code:
         self._depth = 1
         self._numbers = itertools.count()
 
-    def source(self, is_small: bool) -> Source:
+    def source(self, takes_all_registers: bool) -> Source:
         buffers = tuple(
             ("bfloat16" if isinstance(buffer, RoundedBuffer) else buffer.dtype, buffer in self._written)
             for buffer in self.buffers
         )
         shared = tuple((name, *layout) for name, layout in self._shared.items())
-        return Source("\n".join(self._lines), buffers, shared, is_small)
+        return Source("\n".join(self._lines), buffers, shared, takes_all_registers)
 
     def line(self, text: str) -> None:
         if text:

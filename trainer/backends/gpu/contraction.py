@@ -17,6 +17,7 @@ from trainer.compiler.memory import ceiling
 
 # The loads that a thread keeps in flight while it stores its results.
 _EPILOGUE_LOADS = 4
+_COPY = ("start_copy", "start_cached_copy")
 
 
 class _Side:
@@ -73,6 +74,11 @@ class _Side:
     def _copy(self, start: str, panel: Panel) -> None:
         assert isinstance(self.tile, TensorCoreTile)
         code, load = self.code, self.operand.load
+        # A convolution's windows overlap, so only it finds values again in the multiprocessor's own cache.
+        is_reused = volume(load.offset.axes) > load.buffer.size * (
+            code.capacity if load.buffer.batched else 1
+        )
+        function = _COPY[is_reused]
         with code.when(*self.is_fetching, f"{start} < {volume(self.reduce_axes)}"):
             for row, term in self.places:
                 point, conditions = self._point(start, row, term, 0)
@@ -81,7 +87,7 @@ class _Side:
                     load.buffer, f"{is_read} ? {point.offset(load.buffer, load.offset)} : 0"
                 )
                 code.line(
-                    f"start_copy(&{panel.array}[{self.tile.offset(panel, row, term)}], {source}, {is_read});"
+                    f"{function}(&{panel.array}[{self.tile.offset(panel, row, term)}], {source}, {is_read});"
                 )
 
     def _point(self, start: str, own_row: str, own_term: str, step: int) -> tuple[Point, list[str]]:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, TextIO
 
 import numpy as np
@@ -177,9 +180,22 @@ def compile_module(sources: Sequence[Source], arch: str, log: TextIO | None = No
     """
     # Exact division and roots branch, which keeps them from overlapping. These are within two ulps.
     options = core.ProgramOptions(
-        arch=f"sm_{arch}", std="c++17", ftz=True, prec_div=False, prec_sqrt=False, ptxas_options=log and "-v"
+        arch=f"sm_{arch}", std="c++17", ftz=True, prec_div=False, prec_sqrt=False, ptxas_options="-v"
     )
-    return core.Program(module_text(sources), "c++", options).compile("cubin", logs=log)
+    module = core.Program(module_text(sources), "c++", options).compile(
+        "cubin", logs=(report := io.StringIO())
+    )
+    # The compiler would rather spill a few registers than let one workgroup fewer fit on a multiprocessor.
+    spilling = re.findall(r"properties for kernel(\d+)\n.*, [1-9]\d* bytes spill stores", report.getvalue())
+    freed = [
+        replace(each, takes_all_registers=True) if str(n) in spilling else each
+        for n, each in enumerate(sources)
+    ]
+    if freed != list(sources):
+        return compile_module(freed, arch, log)
+    if log:
+        log.write(report.getvalue())
+    return module
 
 
 def module_text(sources: Sequence[Source]) -> str:
@@ -200,7 +216,7 @@ def _function(name: str, source: Source) -> str:
         pointer = f"{CUDA.types[dtype]}*" if written else f"const {CUDA.types[dtype]}* __restrict__"
         parameters.append(f"{pointer} buffer{number}")
     # Unless it is told otherwise, the compiler saves registers by keeping fewer loads in flight.
-    bounds = f"{THREADS}, 1" if source.is_small else THREADS
+    bounds = f"{THREADS}, 1" if source.takes_all_registers else THREADS
     lines = [
         f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({", ".join(parameters)}) {{',
         *(f"  {dtype}* {array} = ({dtype}*)shared;" for array, dtype, _ in source.shared),

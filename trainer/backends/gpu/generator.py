@@ -167,7 +167,11 @@ def _launch(tasks: Sequence[_Task], code: Code) -> Launch:
     steps = [step for task in tasks for step in task.steps]
     label = ", ".join(dict.fromkeys(kernel.label for step in steps for kernel in kernels_of(step)))
     return Launch(
-        code.source(is_small=first <= 2 * PROCESSORS), tuple(code.buffers), first, _work(steps), label
+        code.source(takes_all_registers=first <= 2 * PROCESSORS),
+        tuple(code.buffers),
+        first,
+        _work(steps),
+        label,
     )
 
 

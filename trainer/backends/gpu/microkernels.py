@@ -25,10 +25,13 @@ __device__ __forceinline__ int pack_bfloat16(float low, float high) {
   return pair;
 }
 // Copies 16 bytes or, reading nothing, writes as many zeros. The thread does not wait for it.
-__device__ __forceinline__ void start_copy(int* to, const short* from, bool is_read) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
-      :: "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(is_read ? 16 : 0) : "memory");
-}
+#define START_COPY(name, level) \
+  __device__ __forceinline__ void name(int* to, const short* from, bool is_read) { \
+    asm volatile("cp.async" level ".shared.global [%0], [%1], 16, %2;" \
+        :: "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(is_read ? 16 : 0) : "memory"); \
+  }
+START_COPY(start_copy, ".cg")
+START_COPY(start_cached_copy, ".ca")
 // Ends a group of copies, and waits until no more than the latest few groups are pending.
 template <int pending> __device__ __forceinline__ void await_copies() {
   asm volatile("cp.async.commit_group; cp.async.wait_group %0;" :: "n"(pending) : "memory");

@@ -60,16 +60,24 @@ class Points:
         code, sharing = self.code, self.sharing
         turns = ceiling(volume(self.kernel.reduce_axes), sharing.terms_at_once)
         array = code.array(load.dtype, turns * sharing.width)
-        own, wanted = self._at({}, self.output, 1)
+        own, wanted = self._own({})
         with self._terms(own.points[0], turns) as (turn, vector, counts):
             vector.load([load], *wanted, *counts)
             for step, value in enumerate(vector.values(load)):
                 code.line(f"{array}[{turn} * {sharing.width} + {step}] = {value};")
         self.held[load] = array
 
-    def emit(self, known: Mapping[Node, str]) -> None:
+    def fetch(
+        self, loads: Sequence[Load], known: Mapping[Node, str], *conditions: str
+    ) -> dict[Load, list[str]]:
+        """The values of some loads that this thread's stores need, for a later `emit`."""
+        vector, wanted = self._storing(known)
+        vector.load(loads, *wanted, *conditions)
+        return {load: vector.values(load) for load in loads}
+
+    def emit(self, known: Mapping[Node, str], fetched: Mapping[Load, list[str]] | None = None) -> None:
         code, kernel, sharing = self.code, self.kernel, self.sharing
-        own, wanted = self._at(known, self.output, 1 if sharing.along_terms else sharing.width)
+        own, wanted = self._own(known)
         if is_serial(kernel):
             with code.when(*wanted), code.loop(0, volume(kernel.reduce_axes)) as term:
                 inner = own.points[0].inside(code.unflatten(term, kernel.reduce_axes))
@@ -81,19 +89,20 @@ class Points:
         for part in kernel.reductions:
             start = code.number(identity(part.op, part.dtype).value, part.dtype)
             totals[part] = [code.variable(part.dtype, start) for _ in own.points]
+        result, storing = self._storing(known)
+        for load, values in (fetched or {}).items():
+            result.assign(load, values)
         if sharing.lanes == 1:
-            with code.when(*wanted):
-                own.load(independent_nodes(kernel))
+            with code.when(*storing):
+                result.load(independent_nodes(kernel))
                 if totals:
                     self._add_terms(own.points[0], totals)
                 for part, values in totals.items():
-                    own.assign(part, values)
-                own.store(kernel.stores)
+                    result.assign(part, values)
+                result.store(kernel.stores)
             return
 
-        # One thread for each point combines its lanes and stores it. What that needs is asked for first.
-        result, storing = self._at(known, "thread", 1)
-        storing.append(f"thread < {sharing.outputs}")
+        # What the stores need is asked for first, and arrives while the terms are added.
         result.load(independent_nodes(kernel), *storing)
         with code.when(*wanted):
             self._add_terms(own.points[0], totals)
@@ -102,6 +111,17 @@ class Points:
             for part, (array, first) in partials.items():
                 result.assign(part, sum_of(code, part, array, f"{first} + thread", lanes, pitch, 1))
             result.store(kernel.stores)
+
+    def _own(self, known: Mapping[Node, str]) -> tuple[Vector, list[str]]:
+        """The points whose terms this thread adds."""
+        return self._at(known, self.output, 1 if self.sharing.along_terms else self.sharing.width)
+
+    def _storing(self, known: Mapping[Node, str]) -> tuple[Vector, list[str]]:
+        """The points that this thread stores. Where lanes share them, one thread takes each."""
+        if self.sharing.lanes == 1:
+            return self._own(known)
+        vector, wanted = self._at(known, "thread", 1)
+        return vector, [*wanted, f"thread < {self.sharing.outputs}"]
 
     def _at(self, known: Mapping[Node, str], output: str, width: int) -> tuple[Vector, list[str]]:
         """Points of the workgroup, and the conditions under which it has them."""

@@ -1,19 +1,20 @@
 """One row of the batch, taken through kernels and loops by one workgroup.
 
 Rows never meet, so a barrier within the workgroup does the work of a launch. A loop's step is then mostly
-waiting for memory, so its weights stay in registers and its state in workgroup memory, as far as they fit.
+waiting for memory, so its weights stay in registers and its state in workgroup memory, as far as they fit,
+and its inputs are loaded a step ahead.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from trainer.backends.gpu.code import THREADS, Code
-from trainer.backends.gpu.reduction import Points
+from trainer.backends.gpu.reduction import Points, independent_nodes
 from trainer.backends.gpu.schedule import choose_sharing
 from trainer.backends.gpu.target import power_above
-from trainer.compiler.expressions import Buffer, Load
-from trainer.compiler.index import ZERO, Axis, Index, Node, substitute
+from trainer.compiler.expressions import Buffer, Load, Lookup
+from trainer.compiler.index import ZERO, Axis, Index, Node, substitute, walk
 from trainer.compiler.kernels import TIME, Kernel, Repeat, Store, volume
 from trainer.compiler.memory import ceiling, round_up
 
@@ -43,29 +44,49 @@ def _emit_passes(code: Code, row: str, kernel: Kernel, known: dict[Node, str]) -
 
 
 def _emit_loop(code: Code, row: str, loop: Repeat) -> None:
-    time = Axis(TIME, loop.length)
-    holding, spare = {}, _MOST_HELD
+    time, spare = Axis(TIME, loop.length), _MOST_HELD
+    # Of the kernels that take one pass: their points, and what their stores need at the coming step.
+    whole: dict[Kernel, Points] = {}
+    ahead: dict[Kernel, dict[Load, list[str]]] = {}
     for kernel in loop.kernels:
         sharing = choose_sharing(kernel, in_one_group=True)
+        if volume(kernel.axes[1:]) > sharing.outputs:
+            continue
+        whole[kernel] = points = _points(code, row, kernel, "0")
         size = ceiling(volume(kernel.reduce_axes), sharing.terms_at_once) * sharing.width
-        weights = [each for each in kernel.factors or () if _is_constant(each, loop, time)]
-        if weights and volume(kernel.axes[1:]) <= sharing.outputs and size <= spare:
-            holding[kernel], spare = _points(code, row, kernel, "0"), spare - size
-            holding[kernel].hold(weights[0])
+        weights = [each for each in _given(kernel.factors or (), loop) if time not in each.axes]
+        if weights and size <= spare:
+            points.hold(weights[0])
+            spare -= size
+        first = points.fetch(_given(independent_nodes(kernel), loop), {time: code.let("int", "0")})
+        ahead[kernel] = {load: [code.variable(load.dtype, each) for each in first[load]] for load in first}
 
     _start_mirrors(code, row, loop, time)
     with code.loop(0, loop.length) as now:
+        later = code.let("int", f"{now} + 1")
+        coming = {
+            kernel: whole[kernel].fetch(
+                [load for load in loads if time in load.axes], {time: later}, f"{later} < {loop.length}"
+            )
+            for kernel, loads in ahead.items()
+        }
         for kernel in loop.kernels:
-            if kernel in holding:
-                holding[kernel].emit({time: now})
+            if kernel in whole:
+                whole[kernel].emit({time: now}, ahead[kernel])
                 code.line(code.dialect.memory_barrier)
             else:
                 _emit_passes(code, row, kernel, {time: now})
+        for kernel, loads in coming.items():
+            for load, values in loads.items():
+                for variable, value in zip(ahead[kernel][load], values, strict=True):
+                    code.line(f"{variable} = {value};")
     code.mirrors.clear()
 
 
-def _is_constant(load: Load, loop: Repeat, time: Axis) -> bool:
-    return time not in load.axes and load.buffer not in loop.writes and not load.buffer.batched
+def _given(nodes: Iterable[Node], loop: Repeat) -> list[Load]:
+    """The loads among the nodes whose places and values the loop does not change."""
+    loads = (node for node in nodes if isinstance(node, Load) and node.buffer not in loop.writes)
+    return [load for load in loads if not any(isinstance(node, Lookup) for node in walk([load]))]
 
 
 def _start_mirrors(code: Code, row: str, loop: Repeat, time: Axis) -> None:

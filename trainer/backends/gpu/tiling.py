@@ -22,6 +22,16 @@ _NARROWEST = 8
 _MOST_FETCHED = 40
 _COPIED_WIDTH = 8
 
+# The estimate's constants, fitted to the times of 6,000 tiles on an H100. First, the values that a
+# multiprocessor handles in a cycle: from memory by the width of a load, from a panel, as products, and as
+# results.
+_LOADED, _REREAD = {1: 4.5, 2: 8, 4: 10.5, _COPIED_WIDTH: 22}, 130
+_MULTIPLIED, _STORED, _EPILOGUE_WAITS, _COMBINED = {ThreadTile: 147, TensorCoreTile: 3600}, 12, 6, 6
+# Then the cycles of a turn, of its wait for memory, of a workgroup's start and of one more launch.
+_TURN, _FETCH_WAIT, _START, _LAUNCH = 40, 170, 90, 2800
+# What the workgroups on a multiprocessor share: the registers of each thread's place, and workgroup memory.
+_REGISTERS, _SHARED_WORDS = 256, 57_000
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -128,9 +138,13 @@ def choose_chunks(sizes: Sizes, most: int, target: Target) -> int:
     """Into how many chunks to split the sums, so that few results still make enough workgroups."""
 
     def cost(chunks: int) -> float:
-        part = replace(sizes, products=sizes.products * chunks, terms=ceiling(sizes.terms, chunks))
-        partials = part.products * part.rows * part.columns
-        combining = _LAUNCH + _LATENCY + partials / (PROCESSORS * _COMBINED) if chunks > 1 else 0
+        if chunks == 1:
+            return cycles(sizes, choose_tile(sizes, target))
+        part = replace(
+            sizes, products=sizes.products * chunks, terms=ceiling(sizes.terms, chunks), epilogue=1
+        )
+        results = sizes.products * sizes.rows * sizes.columns / PROCESSORS
+        combining = _LAUNCH + results * (chunks / _COMBINED + sizes.epilogue / _STORED)
         return cycles(part, choose_tile(part, target)) + combining
 
     most = min(most, sizes.terms // 32, 8 * PROCESSORS // sizes.groups(choose_tile(sizes, target)) * 8)
@@ -162,31 +176,20 @@ def tiles(sizes: Sizes, target: Target) -> Iterator[Tile]:
                 yield tile
 
 
-# In a multiprocessor's cycles, fitted to times on an H100: a dependent launch, and a trip to memory and back.
-_LAUNCH, _LATENCY = 2500, 700
-# Partial sums that a multiprocessor stores and adds up again in a cycle.
-_COMBINED = 3
-
-
 def cycles(sizes: Sizes, tile: Tile) -> float:
-    """Workgroups that share a multiprocessor hide each other's waits, as far as their registers let them."""
+    """Workgroups on one multiprocessor take turns at its units, and those that fit wait together."""
     down, across = tile.grid
-    loading = sum(
-        rows * tile.depth / {1: 4, 2: 7, 4: 10, 8: 20}[width]
-        for rows, width in zip((tile.rows, tile.columns), sizes.widths, strict=True)
-    )
-    products = tile.rows * tile.columns * tile.depth
-    rereads = (tile.rows * across + tile.columns * down) * tile.depth
-    multiplying = (
-        products / 2400 + rereads / 128
-        if isinstance(tile, TensorCoreTile)
-        else products / 128 + rereads / 128
-    )
+    sides = zip((tile.rows, tile.columns), sizes.widths, strict=True)
+    loading = sum(rows / _LOADED[width] for rows, width in sides)
+    rereading = (tile.rows * across + tile.columns * down) / _REREAD
     turns, results = ceiling(sizes.terms, tile.depth), tile.rows * tile.columns
-    busy = turns * (loading + multiplying + 50) + results * (tile.slices / 16 + sizes.epilogue / 8)
-    waiting = (turns / max(tile.stages - 1, 1) + 1 + sizes.epilogue * results / (8 * THREADS)) * _LATENCY
-    resident = min(
-        4, 256 // (tile.totals + sizes.fetched(tile) + 48), 56_000 // (tile.stages * sizes.stage_words(tile))
+    turn = (loading + rereading + results / _MULTIPLIED[type(tile)]) * tile.depth + _TURN
+    busy = turns * turn + results * (tile.slices + sizes.epilogue) / _STORED + _START
+    waiting = turns / max(tile.stages - 1, 1) * _FETCH_WAIT + sizes.epilogue * results / _EPILOGUE_WAITS
+
+    registers = 1.3 * tile.totals + 1.1 * sizes.fetched(tile) + 30
+    resident = max(
+        1, int(min(_REGISTERS / registers, _SHARED_WORDS / (tile.stages * sizes.stage_words(tile))))
     )
     groups = ceiling(sizes.groups(tile), PROCESSORS)
-    return max(groups * busy, ceiling(groups, resident) * (busy + waiting)) + groups * busy / 4
+    return groups * busy + ceiling(groups, resident) * waiting
