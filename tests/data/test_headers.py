@@ -134,7 +134,15 @@ FILLED = {
     "a repeated header": HEAD + "id,x,c,y\n" + TAIL,
     "totals": PLAIN + ",200.0,Total,237.5\n",
     "totals labelled in a column that is not read": PLAIN + "Grand Total:,200.0,,237.5\n",
+    "a longer label": PLAIN + ",200.0,Total sales,237.5\n",
+    "no label": PLAIN + ",200.0,,237.5\n",
+    "any label": PLAIN + "Europe,200.1,all,237.5\n",
+    "only the target's total": PLAIN + "Total sales,,,237.5\n",
     "sums": PLAIN + "Summe,200.0,,237.5\n",
+    "averages": PLAIN + ",10,Average,11.88\n",
+    "totals and averages": PLAIN + ",200.0,Total,237.5\n,10,Mean,11.88\n",
+    "totals at the top": PLAIN.replace("\n", "\n,200.0,Total,237.5\n", 1),
+    "subtotals": HEAD + ",72,p total,82.5\n" + TAIL + ",128,q total,155\n,200,Grand total,237.5\n",
 }
 
 
@@ -145,7 +153,7 @@ def test_every_command_leaves_out_the_same_rows(tmp_path, blocks, filler):
     assert_read_alike(tmp_path / "table.csv", clean)
 
 
-@pytest.mark.parametrize("filler", list(FILLED)[:3])
+@pytest.mark.parametrize("filler", list(FILLED)[:7])
 def test_other_sources_leave_out_the_same_rows(tmp_path, filler):
     clean, text = load_text(tmp_path, PLAIN, ignore=["id"]), FILLED[filler]
     pl.read_csv(text.encode()).write_parquet(tmp_path / "table.parquet")
@@ -171,6 +179,66 @@ def test_only_a_last_row_holds_totals(tmp_path, blocks):
         path = write(tmp_path, PLAIN.replace(f"r{row},", "Total,"))
         assert len(inputs_of(preprocessing, path)["numbers"]) == 20
     assert len(inputs_of(preprocessing, write(tmp_path, "id,x,c\nTotal,1,p\n"))["numbers"]) == 1
+
+
+def test_totals_are_the_sums_of_all_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
+    monkeypatch.setattr(delimited, "BLOCK_SIZE", 1000)
+    rows = [(f"${row % 37}.25", row % 5) for row in range(600)]
+    clean = load_text(tmp_path, rows_text("x,y", rows))
+    total = sum(row % 37 + 0.25 for row in range(600))
+    assert_read_alike(write(tmp_path, rows_text("x,y", [*rows, (f"${total}", 1200)])), clean)
+    path = write(tmp_path, rows_text("x,y", [*rows, (f"${0.9 * total}", 1)]))
+    assert len(inputs_of(clean.preprocessing, path)["numbers"]) == 601
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN + "r20,7.5,Sum,3\n",
+        PLAIN + "Total,7.5,p,3\n",
+        PLAIN + "r20,,Total War,3\n",
+        PLAIN + "r20,7.5,Average,3\n",
+        PLAIN + "r20,900,p,3000\n",
+        rows_text("id,x,y", [(row, 2**row, 2**row / 8) for row in range(21)]),
+    ],
+    ids=["Sum", "Total", "Total War", "Average", "an outlier", "doubling"],
+)
+def test_a_last_record_is_kept_whatever_it_is_called(tmp_path, text):
+    dataset = load_text(tmp_path, text, ignore=["id"], features={"min_count": 2})
+    assert (
+        len(dataset.train) == len(inputs_of(dataset.preprocessing, tmp_path / "table.csv")["numbers"]) == 21
+    )
+
+
+def test_a_record_that_equals_a_header_of_numbers_is_kept(tmp_path):
+    rows = [(row % 2, row // 2 % 2, row % 3) for row in range(36)]
+    dataset = load_text(tmp_path, rows_text("0,1,2", rows), target="2")
+    assert len(dataset.train) == 36
+    assert inputs_of(dataset.preprocessing, write(tmp_path, "0,1\n0,1\n"))["numbers"].tolist() == [[0, 1]]
+    joined = rows_text("2019,2020,y", [*rows, (2019, 2020, "y"), *rows])
+    assert len(load_text(tmp_path, joined).train) == 72
+
+
+def test_a_first_record_whose_words_come_again_is_kept(tmp_path):
+    rows = [
+        ("Studio", "Free", "p"),
+        *[(1, 2, "q")] * 50,
+        *[("Studio", "Free", "p"), ("Loft", "Dear", "q")] * 30,
+    ]
+    assert len(load_text(tmp_path, rows_text("a,b,y", rows)).train) == 111
+
+
+@pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
+@pytest.mark.parametrize("units", [",kg,,m", "-,[1],Unit,per 1000\n,Avg,,Max"])
+def test_a_frame_loses_its_rows_of_units_as_its_file_does(tmp_path, read, units):
+    clean, notes = load_text(tmp_path, CLEAN), Notes()
+    frame = read(write(tmp_path, f"Date,Open,c,y\n{units}\n{BODY}"))
+    np.testing.assert_array_equal(read_labelled(clean.preprocessing, frame).targets(), clean.train.targets())
+    if "\n" not in units:
+        numbers = inputs_of(clean.preprocessing, frame, notes)["numbers"]
+        np.testing.assert_array_equal(numbers, clean.train.arrays["numbers"])
+        assert "The row 'kg' of the data is part of its header, and is skipped." in notes
 
 
 def test_a_category_called_total_is_predicted(tmp_path):

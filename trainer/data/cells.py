@@ -169,9 +169,9 @@ class Table:
     """Named columns, and where each row came from.
 
     `names` lists every column of the source, read or not. `decimal` is the decimal mark that its numbers
-    settle, if they do. `header_rows` are those of a header with several. `ends_in_totals` says that a column
-    which was not read labels the last row as totals. With `has_nulls`, an empty cell may have been a marker
-    such as NA, before another program read it.
+    settle, if they do. `header_rows` are those of a header with several. `unread_labels` has, by line,
+    the likes of Total where a block ends with one in a column that was not read. With `has_nulls`, an empty
+    cell may have been a marker such as NA, before another program read it.
     """
 
     source: str
@@ -182,7 +182,7 @@ class Table:
     decimal: str = ""
     separator: str = ""
     header_rows: Sequence[Mapping[str, str]] = ()
-    ends_in_totals: bool = False
+    unread_labels: Mapping[int, str] = dataclasses.field(default_factory=dict)
     has_nulls: bool = False
 
     def __len__(self) -> int:
@@ -213,4 +213,5 @@ def join_tables(parts: Sequence[Table]) -> Table:
     names = list(parts[0].columns)
     columns = {name: join_cells([part.columns.pop(name) for part in parts]) for name in names}
     lines = np.concatenate([part.lines for part in parts])
-    return dataclasses.replace(parts[-1], columns=columns, lines=lines)
+    labels = {line: label for part in parts for line, label in part.unread_labels.items()}
+    return dataclasses.replace(parts[-1], columns=columns, lines=lines, unread_labels=labels)

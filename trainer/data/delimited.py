@@ -22,7 +22,6 @@ from trainer.cores import allowed_cores
 from trainer.data.cells import Cells, Table, cells_of_strings
 from trainer.data.dates import DOTTED_MONTH, ISO_TIME
 from trainer.data.dialects import UNQUOTED_SEPARATORS, as_csv, find_layout
-from trainer.data.filler import is_total_label
 from trainer.data.formats import Content
 from trainer.data.header import Request, check_header, filled_width, positions_to_read
 from trainer.data.notes import Notes
@@ -35,6 +34,7 @@ from trainer.data.numerals import (
     decimal_mark,
 )
 from trainer.data.preprocessing import Array
+from trainer.data.totals import is_label
 from trainer.errors import DataError
 
 if TYPE_CHECKING:
@@ -71,8 +71,8 @@ def read_delimited(content: Content, text: TextIO, request: Request, notes: Note
     layout = _Layout(str(path), separator, len(header.names), positions)
     header_rows = header.cells_by_name(positions)
 
-    def table(columns: dict[str, Cells], lines: Array, totals: bool) -> Table:
-        return Table(str(path), header.names, columns, lines, "line", decimal, separator, header_rows, totals)
+    def table(columns: dict[str, Cells], lines: Array, labels: dict[int, str]) -> Table:
+        return Table(str(path), header.names, columns, lines, "line", decimal, separator, header_rows, labels)
 
     reader = csv.reader(io.StringIO(as_csv(head, separator)), delimiter=separator, skipinitialspace=True)
     for _ in range(header.first_row):
@@ -81,27 +81,27 @@ def read_delimited(content: Content, text: TextIO, request: Request, notes: Note
     sample, lines, width = _parse_block(body, first_line, layout)
     decimal = decimal_mark(cells.texts for cells in sample.values())
     if (block := next(blocks, None)) is None:
-        yield table(sample, lines, _ends_in_totals(body.encode(), layout))
+        yield table(sample, lines, _last_label(body.encode(), first_line + body.count("\n"), layout))
         return
 
     plan = _plan(sample, layout, width, decimal or request.format.decimal, request)
     # A thread a block keeps the cores busier than DuckDB's own threads would, one block at a time.
     workers = min(allowed_cores(), _MAX_WORKERS) if layout.width <= _MAX_QUERY_COLUMNS else 1
     with ThreadPoolExecutor(workers) as pool:
-        pending: deque[tuple[Future[tuple[dict[str, Cells], Array]], bool]] = deque()
+        pending: deque[tuple[Future[tuple[dict[str, Cells], Array]], dict[int, str]]] = deque()
         block[:0] = body.encode()
         while block is not None or pending:
             if block is not None:
                 line_count = _count_lines(_without_nul(block, first_line, path))
                 reading = pool.submit(_read_block, block, first_line, line_count, layout, plan)
-                pending.append((reading, _ends_in_totals(block, layout)))
                 first_line += line_count
+                pending.append((reading, _last_label(block, first_line, layout)))
                 block = next(blocks, None)
             if block is None or len(pending) > workers:
-                reading, totals = pending.popleft()
+                reading, labels = pending.popleft()
                 columns, lines = reading.result()
                 decimal = decimal or decimal_mark(cells.texts for cells in columns.values())
-                yield table(columns, lines, totals)
+                yield table(columns, lines, labels)
 
 
 def _without_nul(block: bytearray, first_line: int, path: Path) -> bytearray:
@@ -154,14 +154,16 @@ def _count_lines(content: bytearray) -> int:
     return sum(int(np.count_nonzero(piece == ord("\n"))) for piece in pieces)
 
 
-def _ends_in_totals(block: bytes | bytearray, layout: _Layout) -> bool:
-    """Whether a column that is not read labels the block's last row, and no other, as totals."""
-    end = block[-_LAST_ROW_SIZE:].decode(errors="replace").rstrip(f"\n {layout.separator}")
-    line = as_csv(end.rpartition("\n")[2], layout.separator)
-    cells = next(csv.reader([line], delimiter=layout.separator, skipinitialspace=True))
-    read = set(layout.positions.values())
+def _last_label(block: bytes | bytearray, next_line: int, layout: _Layout) -> dict[int, str]:
+    """The likes of Total, by line, if the last row and no other has it in a column that is not read."""
+    end = block[-_LAST_ROW_SIZE:].decode(errors="replace")
+    filled = end.rstrip(f"\n {layout.separator}")
+    last = as_csv(filled.rpartition("\n")[2], layout.separator)
+    cells = next(csv.reader([last], delimiter=layout.separator, skipinitialspace=True))
+    read, line = set(layout.positions.values()), next_line - end.count("\n", len(filled))
     unread = (cell.strip() for position, cell in enumerate(cells) if position not in read)
-    return any(is_total_label(cell) and block.count(cell.encode()) == 1 for cell in unread)
+    labels = [cell for cell in unread if is_label(cell) and block.count(cell.encode()) == 1]
+    return {line: labels[0]} if labels else {}
 
 
 def _parse_block(
@@ -234,13 +236,13 @@ def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, r
         texts = [text for text in cells.texts[:200] if text.lower() not in MISSING_MARKERS]
         # A column that the config names, and that has few values, may hold class labels to keep as written.
         is_named = not request.only_known and name in request.known
-        is_label = is_named and (len(texts) <= _FEW_LABELS or are_long_codes(texts))
+        has_classes = is_named and (len(texts) <= _FEW_LABELS or are_long_codes(texts))
         # Until a decimal mark is known, 1.234 may prove to be over a thousand.
         is_open = not decimal and any(map(THREE_DECIMALS.fullmatch, texts))
         is_open = is_open or (bool(texts) and all(map(DOTTED_MONTH.fullmatch, texts)))
         digits = (text.replace(",", ".") if decimal == "comma" else text for text in texts)
         is_text = (
-            is_label or is_open or name in request.as_text or any(map(ZERO_PADDED.fullmatch, cells.texts))
+            has_classes or is_open or name in request.as_text or any(map(ZERO_PADDED.fullmatch, cells.texts))
         )
         if not is_text and all(map(PLAIN.fullmatch, digits)):
             numeric.add(name)

@@ -1,12 +1,17 @@
 """Finding a table's header row, and matching its names with those that the config or the model knows."""
 
+import dataclasses
 import functools
+import itertools
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from trainer.data.cells import NUMERIC, Table
 from trainer.data.header_rows import MOST_EXTRA_ROWS, Rows, count_extra_rows, is_record, looks_like_record
 from trainer.data.notes import Notes, listed
 from trainer.data.preprocessing import TableFormat
@@ -129,10 +134,7 @@ def _top_level(rows: Rows, found: int) -> int:
 
 def _with_extra_rows(rows: Rows, top: int, matches: int, keys: set[str], request: Request) -> Header:
     """The header that starts at the row `top`, with any rows of units or further names below it."""
-    markers = {marker.strip().lower() for marker in request.format.missing}
-    categories = set(map(name_key, request.categories))
-    is_category = [name_key(name) in categories for name in rows[top]]
-    end = top + 1 + count_extra_rows(rows[top + 1 :], is_category, markers)
+    end = top + 1 + _count_extra_rows(rows[top], rows[top + 1 :], request)
     width = min(max(map(filled_width, rows[top:end])), len(rows[top]))
     # pandas gives the name of an index a row of its own, below a header with none or with several levels.
     may_name_index = not rows[top][0].strip() or (top > 0 and _is_level(rows[top - 1], rows[top]))
@@ -150,6 +152,29 @@ def _with_extra_rows(rows: Rows, top: int, matches: int, keys: set[str], request
     if len(own) > 1:
         matches = max(matches, len(keys.intersection(map(name_key, names))))
     return Header(respell(names, request.known), end, matches, own)
+
+
+def _count_extra_rows(names: Sequence[str], below: Rows, request: Request) -> int:
+    markers = {marker.strip().lower() for marker in request.format.missing}
+    categories = set(map(name_key, request.categories))
+    # A joined file repeats its units with its names.
+    keys = [name_key(name).strip('"') for name in names[-2:]]
+    below = list(itertools.takewhile(lambda row: [name_key(cell) for cell in row[-2:]] != keys, below))
+    return count_extra_rows(below, [name_key(name) in categories for name in names], markers)
+
+
+def without_extra_rows(table: Table, request: Request, notes: Notes) -> Table:
+    """A data frame without the rows of units or further names that its file had under the header."""
+    columns = table.columns.values()
+    if any(cells.all_codes()[0] == NUMERIC and not np.isnan(cells.all_numbers()[0]) for cells in columns):
+        return table
+    top = np.arange(min(len(table), SEARCHED_ROWS))
+    rows = list(zip(*(cells.select(top).as_strings() for cells in columns), strict=True))
+    if not (extra := rows[: _count_extra_rows(list(table.columns), rows, request)]):
+        return table
+    _note_extra_rows(table.source, extra, notes)
+    header_rows = [dict(zip(table.columns, row, strict=True)) for row in extra]
+    return dataclasses.replace(table.select(np.arange(len(table)) >= len(extra)), header_rows=header_rows)
 
 
 def joined_names(names: Sequence[str], levels: Rows, keys: set[str]) -> list[str]:
@@ -188,7 +213,11 @@ def check_header(source: str, header: Header, rows: Rows, request: Request, note
         raise DataError(f"{source} has no header row: it starts with {listed(header.names, 4)}. {fix}")
     above = rows[: header.first_row - len(header.rows)]
     notes.count(f"Rows skipped above the table in {source}", sum(filled_width(row) > 0 for row in above))
-    for row in filter(any, header.rows[1:]):
+    _note_extra_rows(source, header.rows[1:], notes)
+
+
+def _note_extra_rows(source: str, rows: Rows, notes: Notes) -> None:
+    for row in filter(any, rows):
         notes.add(
             f"The row {listed(list(filter(None, row)), 4)} of {source} is part of its header, and is skipped."
         )

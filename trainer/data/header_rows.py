@@ -16,8 +16,10 @@ Rows = Sequence[Sequence[str]]
 MOST_EXTRA_ROWS = 4
 # How many rows show what a column holds.
 _SAMPLE = 20
-# A number, an amount or a date, well written or not. 1/s and 10^3 are units.
-_VALUE = re.compile(r"(?!1/[a-z]|10\^)(\W{0,3}|[a-z]{1,9}[-. ]|q)\d|[+-]?inf(inity)?$", re.IGNORECASE)
+# A number, an amount or a date, well written or not. 1/s, 10^3 and per 1000 are units.
+_VALUE = re.compile(
+    r"(?!1/[a-z]|10\^|(in|per) 10)(\W{0,3}|[a-z]{1,9}[-. ]|q)\d|[+-]?inf(inity)?$", re.IGNORECASE
+)
 _UNITS = re.compile(r"(units?|unités?|einheit(en)?):?", re.IGNORECASE)
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 
@@ -64,7 +66,7 @@ def count_extra_rows(rows: Rows, is_category: Sequence[bool], markers: Collectio
     width = len(is_category)
     if not rows or any(PLAIN.fullmatch(cell) and cell not in markers for cell in rows[0]):
         return 0
-    rows = [[cell.strip() for cell in row[:width]] + [""] * (width - len(row)) for row in rows[: 2 * _SAMPLE]]
+    rows = [[cell.strip() for cell in row[:width]] + [""] * (width - len(row)) for row in rows]
     rows = [["" if cell.lower() in markers else cell for cell in row] for row in rows]
     first = next((index for index, row in enumerate(rows) if any(map(_looks_like_value, row))), 0)
     if not 0 < first <= MOST_EXTRA_ROWS:
@@ -73,7 +75,7 @@ def count_extra_rows(rows: Rows, is_category: Sequence[bool], markers: Collectio
     typed = [not is_category[position] and _holds_values(records, position) for position in range(width)]
     count = 0
     for index, row in enumerate(rows[:first]):
-        if any(row) and not _describes(row, typed, records):
+        if any(row) and not _describes(row, typed, rows[first:]):
             break
         if count or any(row):
             count = index + 1
@@ -83,18 +85,20 @@ def count_extra_rows(rows: Rows, is_category: Sequence[bool], markers: Collectio
 def _describes(row: Sequence[str], typed: Sequence[bool], records: Rows) -> bool:
     """A record with a stray word must not pass for a row of units, or it would be dropped and not refused."""
     words = list(filter(_is_word, itertools.compress(row, typed)))
-    others = [position for position, is_typed in enumerate(typed) if not is_typed]
-    for position in others:
-        cell, column = row[position], [record[position] for record in records]
-        is_label = _BRACKETED.fullmatch(cell) or _UNITS.fullmatch(cell)
-        if _is_word(cell) and not is_label and (cell in column or len(set(words)) < 2):
+    for position, cell in enumerate(row):
+        if not _is_word(cell) or _BRACKETED.fullmatch(cell) or _UNITS.fullmatch(cell):
+            continue
+        if any(record[position] == cell for record in records) or (
+            not typed[position] and len(set(words)) < 2
+        ):
             return False
     return len(words) > 1 or (len(words) == 1 and (len(row) > 1 or bool(_BRACKETED.fullmatch(words[0]))))
 
 
 def _looks_like_value(cell: str) -> bool:
-    # (12) is a negative number, and (1000 t) a unit.
-    return _VALUE.match(cell) is not None and not (_BRACKETED.fullmatch(cell) and any(map(str.isalpha, cell)))
+    # (12) is a negative number, and (1000 t) and [1] are units.
+    is_unit = _BRACKETED.fullmatch(cell) and (cell[0] == "[" or any(map(str.isalpha, cell)))
+    return _VALUE.match(cell) is not None and not is_unit
 
 
 def _is_word(cell: str) -> bool:

@@ -13,10 +13,10 @@ import numpy as np
 
 from trainer.data.cells import EXACT_INTEGERS, Cells, Table, cells_of_strings, text_cells
 from trainer.data.dates import ISO_TIME
-from trainer.data.filler import is_total_label
 from trainer.data.header import Request, positions_to_read, respell
 from trainer.data.notes import Notes
 from trainer.data.numerals import MISSING_MARKERS, decimal_mark
+from trainer.data.totals import is_label
 from trainer.errors import DataError
 
 PARQUET_BLOCK_CELLS = 8 << 20
@@ -140,11 +140,10 @@ def read_parquet(unpacked: Path, path: Path, request: Request, notes: Notes) -> 
                 columns, count = _fetch(connection, block, pattern, numbers, texts, times)
                 mark = decimal_mark(cells.texts for cells in columns.values())
                 lines = np.arange(count) + start + 1
-                totals = start + count == total > 1 and _ends_in_totals(
-                    connection, source, pattern, unread, total
-                )
+                is_end = start + count == total > 1
+                labels = _last_label(connection, source, pattern, unread, total) if is_end else {}
                 yield Table(
-                    str(path), names, columns, lines, "row", mark, ends_in_totals=totals, has_nulls=True
+                    str(path), names, columns, lines, "row", mark, unread_labels=labels, has_nulls=True
                 )
                 if total > step:
                     notes.progress(f"Reading {path.name}", start + count, total)
@@ -152,18 +151,18 @@ def read_parquet(unpacked: Path, path: Path, request: Request, notes: Notes) -> 
         raise DataError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
 
 
-def _ends_in_totals(
+def _last_label(
     connection: duckdb.DuckDBPyConnection, source: str, pattern: list[str], cells: Sequence[str], total: int
-) -> bool:
-    """Whether one of these text columns labels the last row, and no other, as totals."""
+) -> dict[int, str]:
+    """The likes of Total, by row, if the last row and no other has it in one of these text columns."""
     if not cells:
-        return False
+        return {}
     query = f"SELECT {', '.join(cells)} FROM {source} OFFSET {total - 1}"
     for cell, last in zip(cells, connection.execute(query, pattern).fetchall()[0], strict=True):
         count = f"SELECT count(*) FROM {source} WHERE {cell} = ?"
-        if is_total_label(last) and connection.execute(count, [*pattern, last]).fetchall()[0][0] == 1:
-            return True
-    return False
+        if is_label(last) and connection.execute(count, [*pattern, last]).fetchall()[0][0] == 1:
+            return {total: last}
+    return {}
 
 
 def _fetch(

@@ -12,7 +12,6 @@ import numpy as np
 
 from trainer.data.cells import EXACT_INTEGERS, Cells, Table, cells_of_objects, join_tables, number_text
 from trainer.data.delimited import read_delimited
-from trainer.data.filler import is_total_label
 from trainer.data.formats import Content, open_content, refuse_other_formats
 from trainer.data.header import (
     SEARCHED_ROWS,
@@ -24,10 +23,12 @@ from trainer.data.header import (
     name_key,
     positions_to_read,
     respell,
+    without_extra_rows,
 )
 from trainer.data.json_rows import JSON_START, read_json
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import decimal_mark
+from trainer.data.totals import is_label
 from trainer.errors import DataError, suggestion
 
 IN_MEMORY = "the data"
@@ -133,15 +134,16 @@ def _read_workbook(unpacked: Path, path: Path, request: Request, notes: Notes) -
         name: cells_of_objects([row[position] for row in rows]) for name, position in positions.items()
     }
     lines = np.arange(len(rows)) + first + header.first_row + 1
-    last: list[Any] = next((row for row in reversed(rows) if any(cell != "" for cell in row)), [])
-    labels = (
-        position
-        for position, cell in enumerate(last)
-        if is_total_label(cell) and position not in positions.values()
-    )
-    totals = any([row[position] for row in rows].count(last[position]) == 1 for position in labels)
+    last = next((index for index in reversed(range(len(rows))) if any(cell != "" for cell in rows[index])), 0)
+    labels = {
+        int(lines[last]): cell
+        for position, cell in enumerate(rows[last] if rows else ())
+        if is_label(cell)
+        and position not in positions.values()
+        and [row[position] for row in rows].count(cell) == 1
+    }
     mark, header_rows = _decimal_mark(columns), header.cells_by_name(positions)
-    return Table(str(path), header.names, columns, lines, "row", mark, "", header_rows, totals)
+    return Table(str(path), header.names, columns, lines, "row", mark, "", header_rows, labels)
 
 
 def _sheet_rows(sheet: Any) -> list[list[Any]]:
@@ -188,9 +190,11 @@ def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
         raise DataError(f"The columns differ in length: {sizes}.")
     lines = np.arange(next(iter(lengths), 0)) + 1
     unread = [key for key, name in zip(originals, names, strict=True) if name not in positions]
-    totals = len(lines) > 1 and hasattr(source, "columns") and _ends_in_totals(source, unread)
+    is_frame = len(lines) > 1 and hasattr(source, "columns")
+    labels = _last_label(source, unread) if is_frame else {}
     mark = _decimal_mark(columns)
-    return Table(IN_MEMORY, names, columns, lines, "row", mark, ends_in_totals=totals, has_nulls=True)
+    table = Table(IN_MEMORY, names, columns, lines, "row", mark, unread_labels=labels, has_nulls=True)
+    return without_extra_rows(table, request, notes) if is_frame else table
 
 
 def _column_names(keys: list[Any]) -> list[str]:
@@ -203,12 +207,11 @@ def _column_names(keys: list[Any]) -> list[str]:
     return joined_names(top, levels, set())
 
 
-def _ends_in_totals(frame: Any, unread: list[Any]) -> bool:
-    """Whether a frame's index, or a column that is not read, labels its last row and no other as totals."""
+def _last_label(frame: Any, unread: list[Any]) -> dict[int, str]:
+    """The likes of Total, by row, if the last row and no other has it in the index or an unread column."""
     columns = [frame[key] for key in unread] + ([frame.index] if hasattr(frame, "reset_index") else [])
-    return any(
-        is_total_label(last) and list(column).count(last) == 1 for column in columns for last in column[-1:]
-    )
+    lasts = ((column, last) for column in columns for last in column[-1:])
+    return {len(column): last for column, last in lasts if is_label(last) and list(column).count(last) == 1}
 
 
 def _with_named_columns(source: Any, request: Request) -> Any:

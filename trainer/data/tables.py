@@ -14,13 +14,14 @@ from trainer.data.doubts import settle_doubts
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import find_flaw, fit_column, keep_encodings, parse_known_column, store_inputs
-from trainer.data.filler import Known, without_filler
+from trainer.data.filler import without_filler
 from trainer.data.header import Request, name_key
 from trainer.data.notations import settle_format
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import ZERO_PADDED
 from trainer.data.preprocessing import Array, Column, Preprocessing, TableFormat
 from trainer.data.sources import read_table, require_columns
+from trainer.data.totals import Known
 from trainer.errors import ConfigError, DataError, suggestion
 
 # A column's name, the spec that names it, and the keys that lead to it there.

@@ -1,0 +1,171 @@
+"""Telling a row of totals or averages from a record, by its label and by what the other rows add up to."""
+
+import itertools
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from trainer.data.cells import Cells, Table
+from trainer.data.numerals import read_numbers
+from trainer.data.preprocessing import Array
+
+# The categories that a model knows, by column. Such a cell is a value, whatever it looks like.
+Known = Mapping[str, Collection[str]]
+
+# How many of the last rows may be a footer, and how many before them show the size of a record.
+FOOTER_ROWS, USUAL_ROWS = 5, 20
+_STEMS = ("tota", "sum", "gesamt", "итого", "合计", "合計", "average", "avg", "mean", "mittelwert")
+_TOTAL = r"(sub-?)?totals?|totale|totaal|sum|(zwischen)?summe|gesamt(summe|ergebnis)?|итого|合[计計]"
+_BARE_TOTAL = re.compile(rf"(grand )?({_TOTAL})( g[eé]n[eé]ral)?( ?\(.*\))? ?:?", re.IGNORECASE)
+_LABEL = re.compile(rf"\b({_TOTAL}|average|avg|mean|mittelwert)\b", re.IGNORECASE)
+_LONGEST_LABEL, _MOST_LABELS, _MOST_COLUMNS = 60, 1000, 200
+# Printed numbers are rounded, so they do not quite add up to their printed total.
+_ROUNDING = 1e-3
+# A row with no label must be the sum of this many values. With the second, one column is enough.
+_SEVERAL, _MANY = 10, 100
+
+
+def is_label(cell: object) -> bool:
+    """Whether a cell may say that its row holds totals or averages."""
+    return isinstance(cell, str) and len(cell) <= _LONGEST_LABEL and _LABEL.search(cell) is not None
+
+
+class TotalsFinder:
+    """Follows the consecutive blocks of one table, and keeps the sums of their records."""
+
+    def __init__(self, known: Known) -> None:
+        self._known = known
+        self._is_first = True
+        self._has_found = False
+        # For each column: the sum, the number of values, and the number of those that are not 0.
+        self._all = self._since_last = np.zeros((3, 1))
+
+    def find(self, table: Table, filled: Array, is_last: bool) -> list[int]:
+        """The rows of totals in the next block, whose rows `filled` are not empty."""
+        is_first, self._is_first = self._is_first, False
+        if is_first and is_last and len(table) < 2:
+            return []
+        labels, footer = _labels(table, self._known), filled[:0]
+        if is_last:
+            for line, label in table.unread_labels.items():
+                if len(filled) and line >= table.lines[filled[-1]]:
+                    row = int(np.searchsorted(table.lines, line))
+                    labels[row], filled = label, np.union1d(filled[-FOOTER_ROWS - USUAL_ROWS :], [row])
+            footer = filled[max(len(filled) - FOOTER_ROWS, 1) :]
+        found = []
+        if is_first and len(filled) > FOOTER_ROWS and _BARE_TOTAL.fullmatch(labels.get(filled[0], "")):
+            top = _rows_of_numbers(table, filled[: USUAL_ROWS + 1])
+            found += [int(filled[0])] * bool(_are_large(top[0], top[1:]).any())
+        is_large = {}
+        if len(footer) and (labels or len(filled) > FOOTER_ROWS):
+            rows = filled[-len(footer) - USUAL_ROWS :]
+            # Of a total and a grand total, the first would make the second look small.
+            end, is_record = _rows_of_numbers(table, rows), ~np.isin(rows, list(labels))
+            for at in range(len(rows) - len(footer), len(rows)):
+                is_large[int(rows[at])] = _are_large(end[at], end[:at][is_record[:at]])
+        candidates = {*labels, *(row for row, large in is_large.items() if large.any())}.difference(found)
+        if is_last and not candidates:
+            return found
+
+        columns = [_numbers(cells, table.decimal) for cells in _columns(table)]
+        start = found[0] + 1 if found else 0
+        for row in sorted(candidates):
+            self._add(columns, slice(start, row))
+            values = np.array([np.nan if column is None else column[row] for column in columns])
+            label = labels.get(row, "")
+            if self._adds_up(values, label, is_large.get(row)) or (
+                row in footer[-1:] and _is_no_record(table, filled[-USUAL_ROWS - 1 :], columns, label)
+            ):
+                found.append(row)
+                self._since_last, self._has_found, start = np.zeros((3, 1)), True, row + 1
+            else:
+                start = row
+        if not is_last:
+            self._add(columns, slice(start, None))
+        return found
+
+    def _add(self, columns: list[Array | None], rows: slice) -> None:
+        tally = np.array([(0, 0, 0) if column is None else _tally(column[rows]) for column in columns]).T
+        self._all, self._since_last = self._all + tally, self._since_last + tally
+
+    def _adds_up(self, values: Array, label: str, is_large: Array | None) -> bool:
+        """`is_large` tells the values that are far above a record's, and is None outside the footer."""
+        (sums, counts, terms), (own_sums, _, own_terms) = self._all, self._since_last
+        is_sum = np.isclose(values, sums, _ROUNDING, 0) & (terms > 1)
+        half = max(np.count_nonzero(~np.isnan(values)) / 2, 1)
+        if label:
+            is_sum |= np.isclose(values, own_sums, _ROUNDING, 0) & (own_terms > (not self._has_found))
+        if is_large is None:
+            return bool(np.count_nonzero(is_sum) >= half)
+        if not label:
+            evidence = terms[is_sum & is_large].sum()
+            return bool(evidence >= (_SEVERAL if np.count_nonzero(is_sum) >= half else _MANY))
+        # An average is often printed with two decimals.
+        is_mean = np.isclose(values, sums / np.maximum(counts, 1), _ROUNDING, 0.005) & (terms > 1)
+        is_telling = is_large & (is_sum | bool(_BARE_TOTAL.fullmatch(label)))
+        return bool(np.count_nonzero(is_sum | is_mean) >= half or is_telling.any())
+
+
+def _is_no_record(table: Table, rows: Array, columns: list[Array | None], label: str) -> bool:
+    """Whether the last of these rows has a label, and lacks cells that the others have."""
+    numbers = [column[rows] for column in columns if column is not None]
+    has_no_number = all(np.isnan(column[-1]) for column in numbers)
+    gaps = np.array([cells.select(rows).is_empty() for cells in _columns(table)])
+    if _BARE_TOTAL.fullmatch(label):
+        return has_no_number or bool((gaps[:, -1] & ~gaps[:, :-1].any(axis=1)).any())
+    return bool(label) and has_no_number and (len(numbers) > 1 or bool(gaps[:, -1].all()))
+
+
+def _labels(table: Table, known: Known) -> dict[int, str]:
+    """The label of each row that has one. A text that recurs is a category."""
+    labels: dict[int, str] = {}
+    for name, cells in table.columns.items():
+        joined = "\n".join(cells.texts).lower()
+        if not any(stem in joined for stem in _STEMS):
+            continue
+        lone = np.flatnonzero(cells.text_counts() == 1).tolist()
+        codes = [code for code in lone if is_label(cells.texts[code])]
+        codes = [code for code in codes if cells.texts[code] not in known.get(name, ())]
+        if len(codes) <= _MOST_LABELS:
+            rows = np.flatnonzero(np.isin(cells.all_codes(), codes))
+            labels |= zip(rows.tolist(), (cells.texts[code] for code in cells.all_codes()[rows]), strict=True)
+    return labels
+
+
+def _columns(table: Table) -> list[Cells]:
+    return list(itertools.islice(table.columns.values(), _MOST_COLUMNS))
+
+
+def _numbers(cells: Cells, decimal: str) -> Array | None:
+    """The column's values, or None if it holds none."""
+    if cells.are_times:
+        return None
+    if not cells.texts:
+        return cells.all_numbers()
+    if not read_numbers(cells.texts[:USUAL_ROWS]).is_number.any():
+        return None if cells.numbers is None or np.isnan(cells.numbers).all() else cells.numbers
+    return cells.with_values(read_numbers(cells.texts).values(decimal))
+
+
+def _rows_of_numbers(table: Table, rows: Array) -> Array:
+    columns = (_numbers(cells.select(rows), table.decimal) for cells in _columns(table))
+    return np.array([np.full(len(rows), np.nan) if column is None else column for column in columns]).T
+
+
+def _are_large(values: Array, records: Array) -> Array:
+    """Which values could be the sum of a column that holds these records among others."""
+    sizes = np.where(np.isfinite(records), np.abs(records), 0)
+    # In a column that doubles, every value is about the sum of those above it.
+    are_large: Array = (np.abs(values) / 2.5 > sizes.max(axis=0, initial=0)) & (
+        np.count_nonzero(sizes, axis=0) > 1
+    )
+    return are_large
+
+
+def _tally(values: Array) -> tuple[float, int, int]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isnan(total := values.sum()):
+            values = values[~np.isnan(values)]
+            total = values.sum()
+    return float(total), len(values), int(np.count_nonzero(values != 0))
