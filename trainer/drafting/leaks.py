@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from trainer.data.columns import Parsed
+from trainer.data.columns import Parsed, are_missing
 from trainer.data.preprocessing import Array
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 20_000
@@ -51,6 +51,8 @@ def marks_one_class(column: Parsed, target: Parsed, is_class: bool) -> bool:
         classes = (classes == sizes.argmax()).astype(np.int64)
         sizes = np.bincount(classes)
     is_missing, values = column.select(rows).is_missing(), _ranks(column.values[rows]).astype(np.int64)
+    if column.type == "category":
+        is_missing = are_missing(column.texts, ())[column.values[rows]]
     # An honest column may well have values that only a part of one class takes.
     marks = [(~is_missing, 0.0), (is_missing, 0.5), (values != np.bincount(values).argmax(), 0.5)]
     for is_marked, least_covered in marks:

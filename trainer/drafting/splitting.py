@@ -17,20 +17,56 @@ from trainer.drafting.leaks import follows_time, gives_away, spread_within
 _ID_WORDS = {"id", "uid", "uuid", "guid", "email", "username"}
 _PERSON = re.compile(
     r"(cust|customer|client|user|patient|subject|subj|person|participant|respondent|member|account|student"
-    r"|employee|player|speaker|driver)(id|no|nr|nbr|num|number|code|key|ref|name)?"
+    r"|employee|player|speaker|driver|donor|borrower)(id|no|nr|nbr|num|number|code|key|ref|name)?"
 )
+# Ids of things that later rows will name again.
+_KINDS = {
+    *(
+        "store",
+        "shop",
+        "branch",
+        "product",
+        "item",
+        "sku",
+        "brand",
+        "category",
+        "type",
+        "model",
+        "department",
+    ),
+    *(
+        "dept",
+        "region",
+        "zone",
+        "district",
+        "city",
+        "state",
+        "country",
+        "location",
+        "route",
+        "supplier",
+        "vendor",
+    ),
+}
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _HASH = re.compile(r"[0-9a-f-]{16,}", re.IGNORECASE)
 _SERIAL = re.compile(r"(\D+)\d{3,}")
-_TIME_NAMES = {"t", "time", "timestamp", "step", "period", "year", "month", "week", "day"}
+_TIME_NAME = re.compile(
+    r"(t|ts|ds|dt|(unix|epoch|date)?_?time(_?stamp)?|unix|step|period|year|month|week|day)(_(n|no|nr|num|number))?"
+    r"|.+_(at|ts|timestamp)"
+)
 # Fewer groups or times than this cannot fill three parts.
 _FEWEST = 10
 _MOST_SERIES_COLUMNS = 20
+# With this many rows to each value, a code is a category that will be met again.
+_ROWS_OF_CATEGORY = 8
+# A target that varies less than this within each value of a code would be learned by heart.
+_NEARLY_CONSTANT = 0.25
 
 
 def is_named_as_id(name: str) -> bool:
     words = words_of(name)
-    return bool(_ID_WORDS & {*words[:1], *words[-1:]} or _PERSON.fullmatch("".join(words)))
+    return bool(_ID_WORDS & set(words[-1:]) or words[:1] == ["id"] or _PERSON.fullmatch("".join(words)))
 
 
 def choose_split(draft: Draft, surveyed: Mapping[str, ColumnSurvey], is_class: bool) -> None:
@@ -84,19 +120,22 @@ def _is_repeated_id(column: ColumnSurvey, target: Parsed, is_class: bool) -> boo
     if _are_emails(column):
         return True
     texts = [text for text in parsed.texts[:100] if text]
-    # A code, such as a shop's or a region's, has few values with many rows each, and will be met again.
     has_many_values = column.distinct >= max(2 * _FEWEST, math.sqrt(rows))
-    if is_named_as_id(column.name):
-        words = words_of(column.name)
-        is_person = any(map(_PERSON.fullmatch, ("".join(words), "".join(words[-2:]))))
-        # Words under `subject` or `account` are kinds of them.
-        is_numbered = all(re.search(r"\d", text) for text in texts)
-        return has_many_values or (is_person and is_numbered) or gives_away(parsed, target, is_class)
-    if parsed.type != "category" or not has_many_values:
+    words, is_named = words_of(column.name), is_named_as_id(column.name)
+    is_person = is_named and any(map(_PERSON.fullmatch, ("".join(words), "".join(words[-2:]))))
+    # Words under `subject` or `account` are kinds of them.
+    if is_person and (has_many_values or all(re.search(r"\d", text) for text in texts)):
+        return True
+    if not is_named and (parsed.type != "category" or not has_many_values):
         return False
+    if has_many_values and texts and all(map(_HASH.fullmatch, texts)):
+        return True
     prefixes = {match and match[1] for match in map(_SERIAL.fullmatch, texts)}
-    is_generated = (len(prefixes) == 1 and None not in prefixes) or all(map(_HASH.fullmatch, texts))
-    return is_generated or (not column.flaw and gives_away(parsed, target, is_class))
+    is_code = is_named or (len(prefixes) == 1 and None not in prefixes)
+    if is_code and has_many_values:
+        is_one_off = (is_named and _KINDS.isdisjoint(words)) or rows < _ROWS_OF_CATEGORY * column.distinct
+        return is_one_off or spread_within(parsed, target, is_class) < _NEARLY_CONSTANT
+    return (is_code or not column.flaw) and gives_away(parsed, target, is_class)
 
 
 def _holds_codes(column: ColumnSurvey) -> bool:
@@ -124,7 +163,7 @@ def _could_be_time(column: ColumnSurvey, is_alone: bool) -> bool:
         # Under a split by time a date keeps only its cycles, and the network needs some input.
         leaves_input = not is_alone or bool(calendar_parts(parsed.values, trend=False))
         return leaves_input and not {"birth", "born", "dob", "birthday", "birthdate"} & set(words)
-    if parsed.type != "number" or "".join(words) not in _TIME_NAMES:
+    if parsed.type != "number" or not _TIME_NAME.fullmatch("_".join(words)):
         return False
     # A duration or a day of the month goes by the same names, but does not put the file in order.
     steps = np.diff(parsed.values)
