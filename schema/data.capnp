@@ -53,6 +53,8 @@ struct TableConfig $doc("A table with one row an example.") {
     $doc("Types of columns, such as `{zip: category}`. The others are inferred.");
   missing @6 :List(Text) $default("[]")
     $doc("Further markers of a missing value. Numbers match by value.");
+  missingIn @13 :List(MissingEntry) $map $default("{}")
+    $doc("Markers that hold for one column only, such as `{age: [999]}`.");
   encoding @7 :Text $default("utf-8")
     $doc("The encoding of a text file that has no byte order mark.");
   sheet @8 :Text $optional
@@ -139,6 +141,11 @@ struct FeaturesConfig $doc("How a table's columns become the network's input.") 
 struct TypeEntry {
   column @0 :Text $doc("The column's name.");
   type @1 :ColumnType $doc("Its type.");
+}
+
+struct MissingEntry {
+  column @0 :Text $doc("The column's name.");
+  markers @1 :List(Text) $doc("Its markers of a missing value.");
 }
 
 struct EncodingEntry {

@@ -85,6 +85,12 @@ struct TableFormat {
   decimal @4 :Text $doc("point, comma, or empty where no number had one.");
   separator @5 :Text $default("''") $doc("What stood between the cells of a text file.");
   notations @6 :List(Notation) $default("[]") $doc("For each column whose cells cannot be read one by one.");
+  missingIn @7 :List(ColumnMarkers) $default("[]") $doc("Markers that hold for one column only.");
+}
+
+struct ColumnMarkers {
+  column @0 :Text $doc("The column's name.");
+  markers @1 :List(Text) $doc("Its markers of a missing value.");
 }
 
 struct Notation {

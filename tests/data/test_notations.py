@@ -36,6 +36,8 @@ def first_numbers(preprocessing, source):
     ("cells", "values"),
     [
         (["900 CC", "1011 cc", "0"], [900, 1011, 0]),
+        (["8GB", "16GB"], [8, 16]),
+        (["USD12", "USD300"], [12, 300]),
         (["1.5kg", "-2kg", "NA"], [1.5, -2, np.nan]),
         (["1,5 m²", "1.200,25 m2"], [1.5, 1200.25]),
         (["1,200.5 sq. ft.", "2,000 sq ft"], [1200.5, 2000]),
@@ -72,6 +74,14 @@ def test_amounts_and_times_are_numbers_in_training_and_row_by_row(tmp_path, cell
     [
         ["3G", "4G", "5G"],
         ["1st", "2nd", "3rd"],
+        ["4th", "5th", "9th"],
+        ["2WD", "4WD"],
+        ["2XL", "3XL"],
+        ["FR10", "FR21", "FR30"],
+        [f"rs{number}" for number in range(1000, 90000, 3000)],
+        [f"{band}{cup}" for band in range(30, 46, 2) for cup in "ABC"],
+        [f"{number} {street}" for number in range(1, 16) for street in ("Main St", "Oak Ave")],
+        [f"{size:02}/{size + 2:02}" for size in range(2, 30, 4)],
         ["1M", "3M", "6M", "1D"],
         ["2 BHK", "3 BHK", "Studio"],
         ["Store 1", "Store 2"],
@@ -187,6 +197,14 @@ def quarters(form):
         ),
         *((written("2020-11-30", 9, "7D", form), "2021-02-01") for form in ("%G-W%V", "%GW%V", "Week %V %G")),
         (written("2020-12-27", 9, "D", "%G-W%V-%u"), "2021-01-05"),
+        *(
+            (written("2022-10-20", 30, "h", form), "2022-10-21T06:00:00")
+            for form in (
+                *("%Y%m%dT%H%M%S", "%Y%m%dT%H%MZ", "%Y%m%d %T", "%FT%H", "%F_%H-%M-%S", "%Y%m%dT%H%M%S.000"),
+                *("%m/%d/%Y %I %p", "%d/%b/%Y:%T"),
+            )
+        ),
+        (written("2022-10-29", 48, "h", "%Y%m%dT%H%M%S%z", "Europe/Berlin"), "2022-10-30T23:00:00+01:00"),
         (written("2022-10-29", 48, "h", "%F %R %Z", "Europe/Berlin"), "2022-10-30T23:00:00+01:00"),
         (written("2022-11-05", 48, "h", "%F %I:%M %p %Z", "America/Chicago"), "2022-11-06T23:00:00-06:00"),
         (

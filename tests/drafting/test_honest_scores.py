@@ -8,6 +8,9 @@ import yaml
 
 import trainer
 from tests.samples import write_table
+from trainer.data import ColumnSurvey, Notes
+from trainer.data.columns import Parsed
+from trainer.drafting.counts import are_counts
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
@@ -98,9 +101,18 @@ def test_ordinary_categories_are_no_ids(random):
         "city": [f"{chr(65 + code % 26)}ville {code}" for code in codes[1]],
         "subject": np.array(list("abcdefghijkl"))[codes[2]],
         "uv_index": codes[3],
-        "y": (codes[0] + codes[1] + random.normal(0, 10, 600)).round(2),
+        "email_opens": codes[3] // 2,
+        "store_id": codes[1],
+        "article": [f"SKU{code:04}" for code in codes[1]],
+        "y": (codes[0] + codes[1] + random.normal(0, 15, 600)).round(2),
     }
     assert "split" not in drafted(columns)[0]
+
+
+def test_a_product_whose_label_never_changes_divides_the_rows(random):
+    codes = random.integers(60, size=600)
+    columns = {"product_id": codes, "x": random.random(600), "y": random.integers(2, size=60)[codes]}
+    assert drafted(columns)[0]["split"] == {"group": "product_id"}
 
 
 def days(count):
@@ -126,6 +138,8 @@ def test_time_is_found_in_several_series_in_numbers_and_among_gaps(random):
     shops = {"day": np.tile(days(100), 5), "shop": np.repeat(list("abcde"), 100), "y": walks.ravel()}
     assert drafted(shops)[0]["split"] == {"time": "day"}
     assert drafted({"year": 1900 + np.arange(100), "y": walks[0]})[0]["split"] == {"time": "year"}
+    stamps = {"created_at": 1_700_000_000 + 3600 * np.arange(100), "y": walks[0]}
+    assert drafted(stamps)[0]["split"] == {"time": "created_at"}
     gaps = np.where(np.arange(100) % 10, days(100).astype(str), "")
     config, said = drafted({"day": gaps, "y": walks[0]})
     assert config["split"] == {"time": "day"}
@@ -139,7 +153,9 @@ def test_a_date_that_tells_nothing_leaves_the_split_random(random, rows):
     assert "split" not in drafted(columns | {"y": np.arange(rows) % 20 == 3})[0]
 
 
-@pytest.mark.parametrize(("empty", "filled"), [("", 1.0), ("", 0.15), ("none", 1.0), ("0", 1.0)])
+@pytest.mark.parametrize(
+    ("empty", "filled"), [("", 1.0), ("", 0.15), ("none", 1.0), ("N/A", 0.3), ("0", 1.0)]
+)
 def test_a_column_that_is_filled_for_one_of_three_classes_is_a_leak(random, empty, filled):
     status = random.choice(["active", "paused", "cancelled"], 600)
     is_filled = (status == "cancelled") & (random.random(600) < filled)
@@ -171,6 +187,11 @@ TARGETS = {
     "rare events": (lambda random: random.poisson(0.4, 400), "mean_squared_error"),
     "far from zero": (lambda random: 5 + random.poisson(3, 400), "mean_squared_error"),
     "many zeros": (lambda random: random.poisson(6, 400) * (random.random(400) < 0.6), "mean_squared_error"),
+    "ratings": (lambda random: 1 + random.choice(5, 400, p=[0.1, 0.2, 0.4, 0.25, 0.05]), "cross_entropy"),
+    "wines": (
+        lambda random: 3 + random.choice(6, 400, p=[0.01, 0.04, 0.42, 0.4, 0.12, 0.01]),
+        "cross_entropy",
+    ),
     "digits": (lambda random: random.integers(10, size=400), "cross_entropy"),
     "three grades": (lambda random: random.choice([1, 2, 3], 400, p=[0.8, 0.15, 0.05]), "cross_entropy"),
     "uneven kinds": (lambda random: random.choice(5, 400, p=[0.2, 0.4, 0.03, 0.35, 0.02]), "cross_entropy"),
@@ -191,12 +212,24 @@ def test_counts_are_told_from_numbered_classes_by_their_shape(random, name):
     ("name", "values", "loss"),
     [
         ("num_children", np.arange(60) % 3, "mean_squared_error"),
+        ("bedrooms", np.repeat([1, 2, 3, 4, 5], [12, 22, 16, 7, 3]), "mean_squared_error"),
+        ("stage", np.repeat([0, 1, 2, 3, 4], [32, 16, 8, 3, 1]), "cross_entropy"),
         ("label", np.arange(1, 61) % 59 // 19, "cross_entropy"),
     ],
 )
 def test_a_targets_name_says_whether_it_counts(name, values, loss):
     path = write_table("t.csv", {"x": np.arange(60) / 7, name: values})
     assert yaml.safe_load(trainer.init(path, target=name, observer=Said()))["loss"] == loss
+
+
+def test_counts_are_seldom_confused_with_uneven_classes(random):
+    def fraction_of_counts(samples):
+        columns = (ColumnSurvey("y", Parsed("number", each * 1.0), len(set(each)), 0, "") for each in samples)
+        return np.mean(list(map(are_counts, columns)))
+
+    uneven = (random.choice(size, 300, p=random.dirichlet([1] * size)) for size in [4, 5, 7, 10] * 40)
+    assert fraction_of_counts(uneven) < 0.02
+    assert fraction_of_counts(random.poisson(mean, 60) for mean in [4, 6, 8, 10] * 20) > 0.9
 
 
 def with_marker(values, marker):
@@ -219,6 +252,8 @@ def test_a_far_marker_is_missing_in_a_series(random):
         (with_marker(np.arange(70) / 3, -999.9), ["-999.9"]),
         (np.resize([1, 2, 3, 4, 5, 98, 99], 70), ["98", "99"]),
         (np.resize([10, 15, 20, 99], 70), []),
+        (np.resize([19, 29, 49, 149, 999], 70), []),
+        (with_marker(np.arange(70) / 3, 9.97e36), ["9.97e+36"]),
         (np.resize([-1, 0, 1], 70), []),
         (with_marker(np.arange(70) * 14, 999), []),
         (with_marker(np.arange(70) * 9 - 190, -200), []),
@@ -226,17 +261,29 @@ def test_a_far_marker_is_missing_in_a_series(random):
     ],
 )
 def test_only_usual_markers_far_from_all_else_are_missing(random, values, expected):
-    config, _ = drafted(
-        {"x": values, "y": random.normal(size=70).round(2)}, overrides=["data.missing=[gone]"]
-    )
+    config, _ = drafted({"x": values, "y": random.random(70).round(2)}, overrides=["data.missing=[gone]"])
     assert config["data"]["table"]["missing"] == ["gone", *expected]
 
 
 def test_a_marker_that_is_a_value_elsewhere_is_not_taken_from_there(random):
     columns = {
         "age": with_marker(18 + np.arange(70) % 50, 999),
-        "y": with_marker(random.integers(500, 1500, 70), 999),
+        "y": with_marker(random.integers(500, 1500, 70), 999)[np.arange(70) - 2],
     }
     config, said = drafted(columns)
-    assert "missing" not in config["data"]["table"]
-    assert "but is an ordinary value of 'y'" in said.warnings[0]
+    assert (config["data"]["table"]["missing_in"], said.warnings) == ({"age": ["999"]}, [])
+    run = trained(1)
+    assert trainer.load(run.model_path).evaluate("t.csv", notes=Notes())["rows"] == 70
+    model = trainer.load(run.model_path)
+    marked, empty, oldest = (model.predict({"age": age}, notes=Notes()).predicted for age in (999, None, 998))
+    assert marked == empty != oldest
+
+
+def test_a_marker_is_kept_from_a_column_whose_later_rows_may_hold_it(random):
+    columns = {
+        "answer": np.resize([1, 2, 3, 4, 99], 70),
+        "age": 18 + np.arange(70) % 60,
+        "y": random.random(70),
+    }
+    table = drafted(columns, overrides=["data.missing_in.age=unknown"])[0]["data"]["table"]
+    assert "missing" not in table and table["missing_in"] == {"age": ["unknown"], "answer": ["99"]}

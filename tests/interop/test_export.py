@@ -119,11 +119,12 @@ def awkward_frame(rows=150):
 def test_every_kind_of_column_encoding_and_target(workspace, target, options, loss):
     frame = awkward_frame()
     frame.to_csv("t.csv", index=False)
-    table = {"path": "t.csv", "target": target, "missing": ["-999.9", "unknown"], **options}
+    table = {"path": "t.csv", "target": target, "missing": ["-999.9"], **options}
+    table["missing_in"] = {"shop": "unknown", "x": "0.5"}
     model = trained({"data": {"table": table}, "layers": LAYERS + ["sigmoid"] * bool(loss), "loss": loss})
     frame.loc[:4, "shop"] = ["NORTH", "South", "NA", "Unknown", "west"]
     frame.loc[5, ["when", "x"]] = None
-    frame.loc[6, "y"] = 1e30
+    frame.loc[6, ["x", "y"]] = 0.5, 1e30
     assert_columns_match(model, frame)
 
 

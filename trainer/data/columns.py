@@ -63,7 +63,7 @@ def infer_type(table: Table, name: str, table_format: TableFormat) -> ColumnType
         return "date"
     if notation.unit.strip(CURRENCY_SYMBOLS):
         return "number"
-    counts = cells.text_counts() * ~are_missing(cells.texts, table_format)
+    counts = cells.text_counts() * ~are_missing(cells.texts, table_format.markers(name))
     present = np.flatnonzero(counts)
     numeric_cells = 0 if cells.numbers is None else np.count_nonzero(~np.isnan(cells.numbers))
     if not len(present):
@@ -115,10 +115,10 @@ def parse_column(
 
     Every row needs its value of a column that `is_required`, such as a time, so no error advises otherwise.
     """
-    cells = table.columns[name]
+    cells, markers = table.columns[name], table_format.markers(name)
     if kind == "category":
         codes, texts = cells.as_text()
-        missing = are_missing(texts, table_format, standard=False)
+        missing = are_missing(texts, markers, standard=False)
         composed = (unicodedata.normalize("NFC", text) for text in texts)
         return Parsed(
             kind, *recode(codes, ("" if gap else text for text, gap in zip(composed, missing, strict=True)))
@@ -129,24 +129,22 @@ def parse_column(
         return Parsed(kind, cells.all_numbers(), date_order=date_order)
     if kind == "date":
         return _parse_dates(table, name, table_format, date_order, is_required)
-    missing = are_missing(cells.texts, table_format)
+    missing = are_missing(cells.texts, markers)
     unit = table_format.notation(name).unit
     if kind == "number" and unit in TIME_UNITS:
-        return _parse_seconds(table, name, unit, missing, table_format)
+        return _parse_seconds(table, name, unit, missing, markers)
     if kind == "boolean":
         of_texts = np.array([BOOLEANS.get(text.lower(), np.nan) for text in cells.texts], np.float64)
         of_texts = np.where(np.isnan(of_texts), read_numbers(cells.texts).point, of_texts)
     else:
         of_texts = _number_values(table, name, table_format)
-    if cells.numbers is not None and (
-        words := {"inf", "-inf"}.intersection(map(str.lower, table_format.missing))
-    ):
+    if cells.numbers is not None and (words := {"inf", "-inf"}.intersection(map(str.lower, markers))):
         is_marker = np.isin(cells.numbers, list(map(float, words)))
         cells = dataclasses.replace(cells, numbers=np.where(is_marker, np.nan, cells.numbers))
     # Infinity marks the texts that cannot be read.
     values = cells.with_values(np.where(missing, np.nan, np.where(np.isnan(of_texts), np.inf, of_texts)))
-    if markers := missing_numbers(table_format):
-        values = np.where(np.isin(values, markers), np.nan, values)
+    if numbers := missing_numbers(markers):
+        values = np.where(np.isin(values, numbers), np.nan, values)
     faulty = np.isinf(values) if kind == "number" else (values != 0) & (values != 1) & ~np.isnan(values)
     if faulty.any():
         raise table.error(
@@ -169,16 +167,16 @@ def type_option(name: str, kind: ColumnType = "category") -> str:
     return f"`types: {{{key}: {kind}}}`"
 
 
-def missing_numbers(table_format: TableFormat) -> list[float]:
-    return [float(marker) for marker in table_format.missing if PLAIN.fullmatch(marker)]
+def missing_numbers(markers: Sequence[str]) -> list[float]:
+    return [float(marker) for marker in markers if PLAIN.fullmatch(marker)]
 
 
-def are_missing(texts: Sequence[str], table_format: TableFormat, standard: bool = True) -> Array:
-    markers = {marker.strip().lower() for marker in table_format.missing} | (
-        MISSING_MARKERS if standard else {""}
-    )
-    missing = np.fromiter(map(markers.__contains__, map(str.lower, texts)), bool, len(texts))
-    if not standard and (numbers := missing_numbers(table_format)):
+def are_missing(texts: Sequence[str], markers: Sequence[str], standard: bool = True) -> Array:
+    words = MISSING_MARKERS if standard else frozenset([""])
+    if markers:
+        words = words.union(marker.strip().lower() for marker in markers)
+    missing = np.fromiter(map(words.__contains__, map(str.lower, texts)), bool, len(texts))
+    if not standard and (numbers := missing_numbers(markers)):
         missing |= np.isin(read_numbers(texts).point, numbers)
     return missing
 
@@ -219,12 +217,12 @@ def _without_unit(table: Table, name: str, unit: str) -> list[str]:
     return [number for number, _ in pairs]
 
 
-def _parse_seconds(table: Table, name: str, unit: str, missing: Array, table_format: TableFormat) -> Parsed:
+def _parse_seconds(table: Table, name: str, unit: str, missing: Array, markers: Sequence[str]) -> Parsed:
     cells = table.columns[name]
     seconds = cells.with_values(np.array([read_seconds(text, unit) for text in cells.texts], np.float64))
     # A bare number could be in any unit.
     numbers = cells.with_values(read_numbers(cells.texts).point)
-    is_marker = np.isin(numbers, missing_numbers(table_format))
+    is_marker = np.isin(numbers, missing_numbers(markers))
     is_unread = np.isnan(seconds) & np.append(~missing, False)[cells.all_codes()]
     if (faulty := (is_unread | (np.abs(numbers) > 0)) & ~is_marker).any():
         raise table.error(name, faulty, _not_a("time such as 14:30 or 2h 5m", name))
@@ -233,7 +231,7 @@ def _parse_seconds(table: Table, name: str, unit: str, missing: Array, table_for
 
 def _parse_dates(table: Table, name: str, table_format: TableFormat, order: str, is_required: bool) -> Parsed:
     codes, texts = table.columns[name].as_text()
-    present = ~are_missing(texts, table_format)
+    present = ~are_missing(texts, table_format.markers(name))
     readings = np.full((len(texts), len(dates.ORDERS)), np.nan)
     written = [text if ":" in text else date_from_digits(text) for text in itertools.compress(texts, present)]
     readings[present] = dates.read_dates(written, table_format.notation(name))

@@ -23,16 +23,24 @@ FIRST_YEAR = 1969
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _FIELD = r"(0{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _GAP = r"(?:[-/.,' ]{1,3}|(?<=[a-z])(?=0)|(?<=0)(?=[a-z]))"
-_TIME = (
-    r"(?P<hour>00?):(?P<minute>00)(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?"
-    r" ?(?:(?P<half>[ap])\.?m\.?)? ?"
+_ZONE = (
     # An offset, perhaps with its zone's name after it, or the name alone.
-    r"(?:(?:utc|gmt)? ?(?P<sign>[+-])(?P<zone_hours>00|(?<=[ct][+-])0):?(?P<zone_minutes>00)?"
+    r" ?(?:(?:utc|gmt)? ?(?P<sign>[+-])(?P<zone_hours>00|(?<=[ct][+-])0):?(?P<zone_minutes>00)?"
     r"(?: ?[(\[]?[a-z][a-z_/ ]*[)\]]?)?"
     rf"|\(?(?P<zone>{'|'.join(zones.OFFSETS)}|[a-z]{{1,4}}t|[a-z]+/[a-z_/]+)\)?)?"
 )
+_TIME = (
+    r"(?P<hour>00?)(?::(?P<minute>00)(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?|(?= ?[ap]\.?m))"
+    rf" ?(?:(?P<half>[ap])\.?m\.?)?{_ZONE}"
+)
 _DATE = re.compile(
-    rf"{_WEEKDAY}{_FIELD}{_GAP}{_FIELD}(?:{_GAP}{_FIELD})?(?:(?:t|,? +(?:at )?){_TIME})?",
+    rf"{_WEEKDAY}{_FIELD}{_GAP}{_FIELD}(?:{_GAP}{_FIELD})?(?:(?:t|,? +(?:at )?|(?<=/0000):){_TIME})?",
+    re.ASCII,
+)
+# ISO 8601's basic format, 20240325T143000, and the likes of 2024-03-25_14-30-00 from file names.
+_BASIC = re.compile(
+    r"(0000)-?(00)-?(00)(?:[t_ ]|(?=0000))(?P<hour>00)"
+    rf"(?:(?P<gap>[-:]?)(?P<minute>00)(?:(?P=gap)(?P<second>00)(?:[.,](?P<fraction>0{{1,9}}))?)?)?(?P<half>){_ZONE}",
     re.ASCII,
 )
 # As Unix's date command and Java write it: Mon Mar 25 14:30:00 CET 2024.
@@ -104,7 +112,7 @@ def _by_pattern(texts: Sequence[str]) -> Iterator[tuple[list[int], _Fields]]:
         by_pattern[text.translate(_DIGITS_TO_ZEROS)].append(index)
     for written, indexes in by_pattern.items():
         pattern = written.translate(_PLAIN_MARKS).lower()
-        matches = (form.fullmatch(pattern) for form in (*_YEAR_AND_PERIOD, _DATE, _YEAR_LAST))
+        matches = (form.fullmatch(pattern) for form in (*_YEAR_AND_PERIOD, _DATE, _YEAR_LAST, _BASIC))
         if "0" in pattern and (match := next(filter(None, matches), None)):
             joined = "".join([texts[index] for index in indexes]).encode("ascii", "replace")
             yield (

@@ -155,7 +155,8 @@ def _with_extra_rows(rows: Rows, top: int, matches: int, keys: set[str], request
 
 
 def _count_extra_rows(names: Sequence[str], below: Rows, request: Request) -> int:
-    markers = {marker.strip().lower() for marker in request.format.missing}
+    own = (each.markers for each in request.format.missing_in)
+    markers = {marker.strip().lower() for marker in itertools.chain(request.format.missing, *own)}
     categories = set(map(name_key, request.categories))
     # A joined file repeats its units with its names.
     keys = [name_key(name).strip('"') for name in names[-2:]]

@@ -82,7 +82,7 @@ def _check_table(options: Spec, split: Spec) -> list[Fault]:
             faults.append(options.fault(f"columns lists '{name}' twice.", "columns"))
     is_target = set()
     for name, spec, keys in tables.mentions_of(options, split):
-        if name in is_target and keys[0] not in ("types", "columns"):
+        if name in is_target and keys[0] not in ("types", "missing_in", "columns"):
             faults.append(
                 spec.fault(f"'{name}' is already the target, and cannot stand in `{keys[0]}`.", *keys)
             )

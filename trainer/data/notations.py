@@ -17,14 +17,20 @@ from trainer.data.features import CATEGORY_ENCODINGS
 from trainer.data.notes import Notes
 from trainer.data.numerals import CURRENCY_SYMBOLS, PLAIN, decimal_mark, read_numbers
 from trainer.data.preprocessing import Notation, TableFormat
-from trainer.data.quantities import HOURS, MINUTES, TIME_UNITS, read_seconds, split_unit
+from trainer.data.quantities import (
+    HOURS,
+    MINUTES,
+    TIME_UNITS,
+    are_codes,
+    is_usual_unit,
+    read_seconds,
+    split_unit,
+)
 from trainer.errors import DataError
 
 _SAMPLE = 200
 # With more different amounts than this, a column is no category, whatever else stands in it.
 _MANY_AMOUNTS = 20
-# More units than this make codes, such as seats.
-_MOST_UNITS = 3
 _MOST_PERIODS = 20_000
 _PERIOD_NAMES = {
     "quarter": r"quart|qtr|trimest|^q$|^yq$",
@@ -89,7 +95,7 @@ def _settle_notation(
     table: Table, name: str, role: _Role, table_format: TableFormat, notes: Notes
 ) -> Notation:
     cells, notation = table.columns[name], Notation(name)
-    sample = _present(cells.texts[:: len(cells.texts) // _SAMPLE + 1], table_format)
+    sample = _present(cells.texts[:: len(cells.texts) // _SAMPLE + 1], table_format.markers(name))
     may_be_digits = not cells.are_times and (role.is_time or role.type == "date" or is_named_as_date(name))
     if all(map(PLAIN.fullmatch, sample)) and not may_be_digits:
         return notation
@@ -104,8 +110,8 @@ def _settle_notation(
     return notation
 
 
-def _present(texts: Sequence[str], table_format: TableFormat) -> list[str]:
-    return [text for text, gap in zip(texts, are_missing(texts, table_format), strict=True) if not gap]
+def _present(texts: Sequence[str], markers: Sequence[str]) -> list[str]:
+    return [text for text, gap in zip(texts, are_missing(texts, markers), strict=True) if not gap]
 
 
 def _settle_unit(sample: Sequence[str], role: _Role) -> str:
@@ -120,16 +126,19 @@ def _settle_unit(sample: Sequence[str], role: _Role) -> str:
     times = sum(not np.isnan(read_seconds(text)) for text in texts)
     count = max(times, units.total())
     is_many = count > _MANY_AMOUNTS and count >= 0.9 * len(texts)
-    # A target's few labels are classes, and a single letter makes a code, such as 4G.
-    are_codes = role.is_target or all(re.fullmatch(r"\d+[A-Za-z]", text) for text in texts)
-    is_whole = count == len(texts) and len(sample) > 1 and not are_codes
-    if not count or not (is_many or is_whole or role.type):
+    # A target's few labels are classes.
+    is_whole = count == len(texts) and len(sample) > 1 and not role.is_target
+    if not role.type and (not (is_many or is_whole) or (units and are_codes(texts, units, is_many))):
         return ""
     is_one = len(units) == 1 and units.total() == count and units.keys().isdisjoint(("am", "pm"))
-    if times == count and not is_one:
+    if count and times == count and not is_one:
         return _time_unit(texts)
-    is_amount = is_one or role.type or (is_many and len(units) <= _MOST_UNITS)
-    return units.most_common(1)[0][0] if is_amount else ""
+    if not units:
+        return ""
+    unit, commonest = units.most_common(1)[0]
+    # Addresses also have numbers before a few different words.
+    is_mixed = is_many and (commonest >= 0.9 * count or all(map(is_usual_unit, units)))
+    return unit if is_one or role.type or is_mixed else ""
 
 
 def _time_unit(texts: Sequence[str]) -> str:
@@ -151,11 +160,11 @@ def _settle_dates(
         numbers = cells.all_numbers()[:_SAMPLE]
         if any(len(text) != 6 for text in sample) or (np.abs(numbers - 200_000) > 30_000).any():
             return notation
-        sample = list(map(date_from_digits, _present(cells.as_text()[1], table_format)))
+        sample = list(map(date_from_digits, _present(cells.as_text()[1], table_format.markers(name))))
         return Notation(name, period=_settle_period(name, sample, notes))
     if len(cells.texts) <= _MOST_PERIODS:
         if all(map(_PERIOD_AND_YEAR.fullmatch, sample)):
-            period = _settle_period(name, _present(cells.texts, table_format), notes)
+            period = _settle_period(name, _present(cells.texts, table_format.markers(name)), notes)
             return Notation(name, period=period or "month" * is_dotted)
         is_short = 2 * sum(map(bool, map(_MONTH_AND_DIGITS.fullmatch, sample))) > len(sample)
         if role.type or (is_short and _are_years(cells, role)):
@@ -222,7 +231,7 @@ def _are_years(cells: Cells, role: _Role) -> bool:
         is_usual = len(months) >= 6 and all(
             re.fullmatch(r"\d\d/\d\d", match[0]) for match in matches if match
         )
-        if max(numbers) <= 12 or not (is_usual or role.is_time):
+        if max(numbers) <= 12 or max(map(int, months)) > 12 or not (is_usual or role.is_time):
             return False  # A day and a month, or ranges and ratios.
     if max(numbers) > 31 or 0 in numbers:
         return True

@@ -123,10 +123,7 @@ def _clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Exam
             or not count
         ):
             return None
-        if (
-            preprocessing.table_format.missing
-            and np.isin(numbers, missing_numbers(preprocessing.table_format)).any()
-        ):
+        if _holds_markers(preprocessing, numbers):
             return None
         if preprocessing.is_rescaled:
             offsets, units = np.array([(number.offset, number.unit) for number in preprocessing.numbers]).T
@@ -147,6 +144,13 @@ def _clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Exam
                 note_missing(names[index], 1, notes)
         stored["numbers"] = np.ascontiguousarray(numbers, np.float32)
     return Examples(preprocessing, stored, np.arange(count, dtype=np.int32))
+
+
+def _holds_markers(preprocessing: Preprocessing, numbers: Array) -> bool:
+    table_format = preprocessing.table_format
+    own = (marker for each in table_format.missing_in for marker in each.markers)
+    markers = missing_numbers([*table_format.missing, *own])
+    return bool(markers and np.isin(numbers, markers).any())
 
 
 def _plain_cells(preprocessing: Preprocessing, source: Any) -> tuple[Array, Array]:

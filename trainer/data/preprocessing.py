@@ -126,6 +126,12 @@ class Notation:
 
 
 @dataclass(frozen=True)
+class ColumnMarkers:
+    column: str
+    markers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class TableFormat:
     """How the training table was written. `decimal` and `header` settle what another file leaves open."""
 
@@ -136,6 +142,15 @@ class TableFormat:
     decimal: str = ""
     separator: str = ""
     notations: tuple[Notation, ...] = ()
+    missing_in: tuple[ColumnMarkers, ...] = ()
+
+    def markers(self, column: str) -> tuple[str, ...]:
+        """The config's markers of a missing value in a column."""
+        return self.missing + self._own_markers.get(column, ())
+
+    @cached_property
+    def _own_markers(self) -> dict[str, tuple[str, ...]]:
+        return {each.column: each.markers for each in self.missing_in}
 
     def notation(self, column: str) -> Notation:
         return self._by_column.get(column) or Notation(column)
@@ -252,11 +267,15 @@ class Preprocessing:
             Column(**_frozen({**column, "numbers": [Number(**_frozen(part)) for part in column["numbers"]]}))
             for column in plain["columns"]
         ]
-        notations = [Notation(**notation) for notation in plain["table_format"]["notations"]]
+        table_format = plain["table_format"]
+        by_column = {
+            "notations": [Notation(**notation) for notation in table_format["notations"]],
+            "missing_in": [ColumnMarkers(**_frozen(markers)) for markers in table_format["missing_in"]],
+        }
         parts = {
             "columns": columns,
             "target": Target(**_frozen(plain["target"])),
-            "table_format": TableFormat(**_frozen({**plain["table_format"], "notations": notations})),
+            "table_format": TableFormat(**_frozen({**table_format, **by_column})),
             "series": Series(**_frozen(plain["series"])),
         }
         return Preprocessing(**_frozen({**plain, **parts}))

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Collection, Sequence
 
 from trainer.data.numerals import CURRENCY_SYMBOLS
 
@@ -23,6 +24,14 @@ _QUANTITY = re.compile(
     r"(?:[^\W\d_]|[ ./°%·^*]|(?<=[mtn^])[23]|(?<=/)100){0,19})?",
     re.IGNORECASE,
 )
+# Enough of the usual units, as `unit_key` spells them, to tell 8GB from 4WD.
+_USUAL_UNIT = re.compile(
+    r"[kmgt]i?b|[kmg]?(hz|wh?|bp|pa)|[kcmnµ]?m[23]?|[kmµ]?g|[mcd]?l|t|ton|tonne|lb|oz|ft|in|inch|yd|mi|mile|"
+    r"sq(ft|m|yd)|acre|ha|cc|b?hp|ps|rpm|mph|km/[hlk]g?|kmpl|kph|mpg|mah|mp|v|k?cal|bar|psi|°[cf]|mn|bn|k|cr|"
+    rf"lakh|lac|crore|{_SYMBOL}|{_CURRENCY_CODES}"
+)
+# Digits joined to capitals or an ordinal's ending, as in 12A and 5th, or to leading letters, as in FR21.
+_CODE = re.compile(r"\d+([A-Z]{1,3}|[a-z]|st|nd|rd|th)|(?!USD|EUR|GBP|Rs)(?P<prefix>[A-Za-z]+)\d+", re.ASCII)
 _SAME_UNITS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "inr": "₹", "inche": "inch", "feet": "ft"}
 
 _CLOCK = re.compile(
@@ -64,6 +73,22 @@ def unit_key(unit: str) -> str:
     key = re.sub(r"[ .^]|(?<=\w\w)s\.?$", "", unit[:kept] + unit[kept:].lower())
     key = key.replace("²", "2").replace("³", "3")
     return _SAME_UNITS.get(key, key)
+
+
+def is_usual_unit(unit: str) -> bool:
+    return _USUAL_UNIT.fullmatch(unit.lower()) is not None
+
+
+def are_codes(texts: Sequence[str], units: Collection[str], are_many: bool) -> bool:
+    """Whether texts that read as amounts in these units are the likes of 4G, 2XL, seats or FR21."""
+    codes = [_CODE.fullmatch(text) for text in texts]
+    if not all(codes):
+        return False
+    if any(code["prefix"] for code in filter(None, codes)):
+        return True
+    if are_many:
+        return len(units) > 1 and not all(map(is_usual_unit, units))
+    return not all(len(unit) > 1 and is_usual_unit(unit) for unit in units)
 
 
 def read_seconds(text: str, unit: str = HOURS) -> float:

@@ -1,6 +1,7 @@
 """Tables with one row an example: from a config to a data set, and from raw rows to a model's inputs."""
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from trainer.data.header import Request, name_key
 from trainer.data.notations import settle_format
 from trainer.data.notes import Notes, listed
 from trainer.data.numerals import ZERO_PADDED
-from trainer.data.preprocessing import Array, Column, Preprocessing, TableFormat
+from trainer.data.preprocessing import Array, Column, ColumnMarkers, Preprocessing, TableFormat
 from trainer.data.sources import read_table, require_columns
 from trainer.data.totals import Known
 from trainer.errors import ConfigError, DataError, suggestion
@@ -30,7 +31,9 @@ Mention = tuple[str, Spec, tuple[str | int, ...]]
 
 def format_of(options: Spec) -> TableFormat:
     decimal = "" if options.decimal == "auto" else options.decimal
-    return TableFormat(options.encoding, options.sheet or "", options.columns, options.missing, decimal)
+    own = tuple(itertools.starmap(ColumnMarkers, options.missing_in.items()))
+    sheet = options.sheet or ""
+    return TableFormat(options.encoding, sheet, options.columns, options.missing, decimal, missing_in=own)
 
 
 def date_order_of(options: Spec) -> str:
@@ -46,7 +49,9 @@ def mentions_of(options: Spec, split: Spec) -> list[Mention]:
             names = [value] if isinstance(value, str) else value
             mentions += [(name, spec, (key, index)) for index, name in enumerate(names)]
     mentions += [(name, options, ("ignore", index)) for index, name in enumerate(options.ignore)]
-    mentions += [(name, options, ("types", name)) for name in options.types]
+    mentions += [
+        (name, options, (key, name)) for key in ("types", "missing_in") for name in getattr(options, key)
+    ]
     return mentions + [(name, options.features, ("columns", name)) for name in options.features.columns]
 
 

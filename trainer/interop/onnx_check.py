@@ -82,7 +82,8 @@ def _made_up_columns(
             parsed[name], cells = Parsed("category", codes, texts), np.array(texts, object)[codes]
         else:
             cells = _plausible(column, random.standard_normal(rows[-1] + 1)).astype(port.dtype)
-            while (is_marker := np.isin(cells, missing_numbers(preprocessing.table_format))).any():
+            markers = missing_numbers(preprocessing.table_format.markers(name))
+            while (is_marker := np.isin(cells, markers)).any():
                 cells[is_marker] = np.nextafter(cells[is_marker], np.inf)
             if not window:
                 cells[random.choice(rows)] = np.nan

@@ -91,7 +91,7 @@ def _side_by_side(nodes: Nodes, columns: Sequence[str]) -> str:
 def _number_values(nodes: Nodes, port: Port, preprocessing: Preprocessing) -> str:
     """The port as float64, with NaN for the config's `missing` numbers and a window's gaps filled."""
     value = port.name
-    for marker in missing_numbers(preprocessing.table_format):
+    for marker in missing_numbers(preprocessing.table_format.markers(port.name)):
         is_marker = nodes.add("Equal", value, np.array(marker, port.dtype))
         value = nodes.add("Where", is_marker, np.array(np.nan, port.dtype), value)
     # Each pass doubles how far back a gap can reach for its value.
@@ -133,10 +133,10 @@ def _calendar_feature(nodes: Nodes, seconds: str, part: str) -> str:
 
 def _category_indexes(nodes: Nodes, column: Column, table_format: TableFormat) -> str:
     """ONNX matches text exactly, so the table also lists the usual other spellings that `predict` takes."""
-    words = [*column.categories, *sorted(MISSING_MARKERS), "NaN", *table_format.missing]
+    words = [*column.categories, *sorted(MISSING_MARKERS), "NaN", *table_format.markers(column.name)]
     changes = (str, str.lower, str.upper, str.title, str.capitalize)
     spellings = list(dict.fromkeys(change(word) for change in changes for word in words))
-    markers = {marker.strip().lower() for marker in table_format.missing}
+    markers = {marker.strip().lower() for marker in table_format.markers(column.name)}
     texts = ["" if spelling.lower() in markers else spelling for spelling in spellings]
     indexes = nodes.add(
         "LabelEncoder",
