@@ -58,6 +58,8 @@ KINDS = {
     "floats up to 1": (lambda values: values.astype(np.float32), (0, 1)),
     "faint floats": (lambda values: (values * 1e-6).astype(np.float32), (0, 1e-6)),
     "hot pixels": (with_hot_pixel, (0, 255)),
+    "no data": (lambda values: np.where(np.eye(6), -9999, values).astype(np.float32), (0, 1)),
+    "saturated": (lambda values: np.where(np.eye(6), 65535, values * 100).astype(np.uint16), (0, 255)),
 }
 
 
@@ -71,7 +73,7 @@ def test_values_are_kept_and_their_range_is_found(tmp_path, kind):
     assert_allclose(dataset.preprocessing.pixel_range, (black, white), atol=0.02 * (white - black))
 
 
-@pytest.mark.parametrize("kind", ["dark 16 bits", "kelvin", "32 bits up to 255"])
+@pytest.mark.parametrize("kind", ["dark 16 bits", "kelvin", "32 bits up to 255", "no data"])
 def test_a_draft_tells_them_apart(workspace, kind):
     write_stripes(workspace / "im", KINDS[kind][0])
     trainer.init("im", output="c.yaml")
@@ -174,11 +176,12 @@ def test_a_dark_sixteen_bit_ppm_is_not_rounded_to_black(tmp_path):
     assert_array_equal(first_image(tmp_path), LEVELS)
 
 
-def test_a_pixel_with_no_value_is_black(tmp_path):
-    write_stripes(tmp_path, lambda values: np.where(values < 0.02, np.nan, 280 + values).astype(np.float32))
+@pytest.mark.parametrize("blank", [np.nan, np.finfo(np.float32).min])
+def test_a_pixel_with_no_value_is_black(tmp_path, blank):
+    write_stripes(tmp_path, lambda values: np.where(np.eye(6), blank, 280 + values).astype(np.float32))
     dataset = load("images", {"path": tmp_path})
     assert dataset.preprocessing.pixel_range == pytest.approx((280, 281), abs=0.03)
-    assert np.isfinite(dataset.train.take("input")).all()
+    assert_allclose(dataset.train.take("input")[:, 0, 0], dataset.preprocessing.pixel_range[0])
 
 
 @pytest.mark.parametrize(

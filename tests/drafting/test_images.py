@@ -112,14 +112,15 @@ def test_classes_that_resemble_splits_or_pairs_stay_classes(workspace, folders):
     assert drafted(workspace) == (".", None, tuple(sorted({name.split("/")[0] for name in folders})))
 
 
-def test_folders_that_may_be_splits_or_classes_are_asked_about(command, workspace):
-    write_tree(workspace / "im", with_classes(day=2, night=2))
+@pytest.mark.parametrize("sizes", [{"day": 2, "night": 2}, {"day": 5, "night": 2, "dawn": 1, "dusk": 1}])
+def test_folders_that_may_be_splits_or_classes_are_asked_about(command, workspace, sizes):
+    write_tree(workspace / "im", with_classes(**sizes))
     message = command("init", "im", status=2).stderr
     as_splits, as_classes = (line.partition("pass ")[2].split() for line in message.strip().splitlines())
     command("init", "im", "-o", "c.yaml", *as_splits)
     assert drafted(workspace) == ("day", "night", ("cat", "dog"))
     command("init", "im", "-o", "c.yaml", "--overwrite", *as_classes)
-    assert drafted(workspace) == (".", None, ("day", "night"))
+    assert drafted(workspace) == (".", None, tuple(sorted(sizes)))
 
 
 @pytest.mark.parametrize(
@@ -131,6 +132,8 @@ def test_folders_that_may_be_splits_or_classes_are_asked_about(command, workspac
         (["images/train", "images/val", "annotations/train", "annotations/val"], "{index}.png"),
         (["train_images", "train_masks", "test_images", "test_masks"], "{index}.png"),
         ([f"case{case}/{side}" for case in range(5) for side in ("images", "masks")], "{index}.png"),
+        (["img", "ann"], "{index}.png"),
+        (["images", "outlines"], "{index}.png"),
         (["noisy", "clean"], "scan_{code}.png"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",

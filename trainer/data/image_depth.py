@@ -14,6 +14,8 @@ _USUAL_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 _LEAST_SPAN = {"float32": 1 / 4, "uint8": 1 / 64}
 # Hot pixels and markers of no data must not set the range.
 _OUTLYING_FRACTION = 0.005
+# A lone value this many ranges away from all others marks missing or saturated pixels, however common it is.
+_MARKER_GAP = 4
 # Those of Pillow's conversion to grey.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -23,6 +25,9 @@ def fit_range(values: Array, dtype: str) -> Range:
     values = values[np.abs(values) < LARGEST].astype(np.float64)
     if not values.size:
         return BYTE_RANGE
+    if dtype == "float32":
+        # Bytes would cut such a value off, and it may be the subject of the picture.
+        values = _without_markers(values)
     low, high = np.quantile(values, [_OUTLYING_FRACTION, 1 - _OUTLYING_FRACTION], method="nearest").tolist()
     if low == high:
         low, high = float(values.min()), float(values.max())
@@ -30,6 +35,15 @@ def fit_range(values: Array, dtype: str) -> Range:
         if low >= 0 and high <= white and (high - low >= white * _LEAST_SPAN[dtype] or low == high):
             return 0.0, float(white)
     return (low, high) if low < high else (low, low + abs(low))
+
+
+def _without_markers(values: Array) -> Array:
+    ends = values.min(), values.max()
+    inner = values[(values > ends[0]) & (values < ends[1])]
+    if not inner.size or not (gap := _MARKER_GAP * np.ptp(inner)):
+        return values
+    kept: Array = values[(values >= inner.min() - gap) & (values <= inner.max() + gap)]
+    return kept
 
 
 def suits(values: Array, pixel_range: Range) -> bool:
@@ -58,9 +72,9 @@ def to_grey(values: Array) -> Array:
 
 
 def resized(values: Array, shape: Shape, pixel_range: Range) -> Array:
-    """Opaque and stretched to `shape`, at full depth. A pixel with no value is black."""
+    """Opaque and stretched to `shape`, at full depth. A pixel with no finite value is black."""
     (height, width, channels), (black, white) = shape, pixel_range
-    values = np.nan_to_num(values, nan=black)
+    values = np.where(np.abs(values) < LARGEST, values, black)
     if values.shape[-1] == 4:
         values = values[..., :3] + (white - values[..., :3]) * (1 - values[..., 3:] / OPAQUE)
     if values.shape[-1] > channels:

@@ -18,7 +18,8 @@ _TRAIN_WORDS = ("train", "training")
 _SPLIT_WORDS = frozenset(_TRAIN_WORDS + _HELD_OUT_WORDS)
 _INPUT_NAME = re.compile(r"\b(image|img|input|original|frame|photo|raw|rgb|source)s?\b|^jpegimages$")
 _TARGET_NAME = re.compile(
-    r"\b(mask|label|annotation|target|output|gt|ground ?truth|seg|segmentation|trimap|depth|matte)s?\b"
+    r"\b(mask|msk|label|lbl|annotation|annot?|ann|target|output|gt|ground ?truth|seg|segmentation|trimap"
+    r"|depth|matte)s?\b"
 )
 # So few equal names can be chance.
 _FEWEST_PAIRS = 8
@@ -93,7 +94,7 @@ def find_splits(root: Folder) -> Splits | None:
     scored = [name for name in others if folders[name].children.keys() & classes]
     if not is_named:
         are_alike = all(folders[name].children.keys() <= classes for name in scored)
-        if not (scored and scored == others and are_alike and len(others) <= 2):
+        if not (scored and scored == others and are_alike):
             return None
     test = folders[scored[0]] if scored else None
     return Splits(folders[train], test, [name for name in others if name not in scored[:1]], is_named)
@@ -130,6 +131,8 @@ def _are_paired(input_name: str, inputs: Folder, target_name: str, targets: Fold
     stems = _stems(inputs)
     if 10 * len(stems & _stems(targets)) < 9 * max(len(inputs.images), len(targets.images)):
         return False
+    if input_name.lower() in ("images", "imgs", "img", "inputs", "input"):
+        return True
     # Each class often counts its own files from 0 or 1, so such names prove nothing.
     numbers = [int(digits[-1]) for stem in stems if (digits := re.findall(r"\d{1,18}", stem))]
     are_counted = len(numbers) == len(stems) and max(numbers) <= 2 * len(stems)

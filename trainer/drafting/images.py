@@ -76,7 +76,7 @@ def _choose_folders(draft: Draft) -> None:
     if splits.test and not splits.is_named:
         train, test = (shlex.quote(str(folder.path)) for folder in (splits.train, splits.test))
         alike = f"{listed(list(root.children))} hold the same folders"
-        if len(splits.train.images) < _TRAIN_TO_TEST * len(splits.test.images):
+        if len(root.children) > 3 or len(splits.train.images) < _TRAIN_TO_TEST * len(splits.test.images):
             raise InputError(
                 f"{root.path}: {alike}, and may be splits or classes. If they are splits, pass "
                 f"--set data.path={train} --set data.test_path={test}\n{if_classes}"

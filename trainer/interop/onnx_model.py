@@ -130,6 +130,7 @@ def _depth_step(preprocessing: Preprocessing) -> str:
     black, white = preprocessing.pixel_range
     if preprocessing.has_deep_pixels:
         return (
-            f"Pass pixels as the file holds them. Spread those of an 8-bit file over {black:g} to {white:g}."
+            f"Pass pixels as the file holds them, and {black:g} for one with no finite value. "
+            f"Spread those of an 8-bit file over {black:g} to {white:g}."
         )
     return f"Bring a file of more than 8 bits to 8, with {black:g} as black and {white:g} as white."
