@@ -1,6 +1,7 @@
-"""The data and configs of the runs in format-1-runs, which the first release trained for two of four epochs.
+"""The data and configs of the runs in format-N-runs, which were saved after two of four epochs.
 
-The data comes from whole-number arithmetic, so that no library's random stream can change it.
+"That release" is the one that wrote format 1. The data comes from whole-number arithmetic, so that no
+library's random stream can change it.
 """
 
 from pathlib import Path
@@ -74,4 +75,15 @@ def halved():
     return shifted(2)
 
 
-RUNS = [table, series, arrays, images, masks, shifted, halved]
+def notations():
+    """Units, two-digit years and copies, for which format 1 had no room."""
+    x, z = scattered(2, 16).repeat(2, axis=1)
+    columns = {"mass": [f"{each} kg" for each in x], "born": [f"25/03/{60 + each % 15}" for each in z]}
+    write_table("d.csv", columns | {"case": np.where(x > 180, "fraud", "legit")})
+    return {"data": {"table": {"path": "d.csv", "target": "case"}}, "layers": ["linear"], **SECTIONS}, "d.csv"
+
+
+RUNS = {
+    1: [table, series, arrays, images, masks, shifted, halved],
+    2: [table, series, images, shifted, notations],
+}

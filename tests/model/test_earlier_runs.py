@@ -1,4 +1,4 @@
-"""Each kind of model that the first release wrote still predicts and resumes as it did there."""
+"""Each kind of model in each format still predicts and resumes as it did when it was written."""
 
 import json
 import shutil
@@ -11,12 +11,10 @@ import trainer
 from tests.model.earlier_runs import RUNS
 from tests.samples import read_history
 
-FOLDER = Path(__file__).with_name("format-1-runs")
 
-
-@pytest.mark.parametrize("make", RUNS)
-def test_it_predicts_the_same_and_resumes_to_the_same_history(workspace, make):
-    (config, data), stem = make(), FOLDER / make.__name__
+@pytest.mark.parametrize(("version", "make"), [(version, make) for version in RUNS for make in RUNS[version]])
+def test_it_predicts_the_same_and_resumes_to_the_same_history(workspace, version, make):
+    (config, data), stem = make(), Path(__file__).with_name(f"format-{version}-runs") / make.__name__
     expected = json.loads(stem.with_suffix(".json").read_text())
     output = trainer.load(stem.with_suffix(".model"), backend="reference").predict(data).output
     # Another backend sums in another order.

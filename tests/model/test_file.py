@@ -132,4 +132,4 @@ def test_the_stock_tool_decodes_a_file_with_the_shipped_schema(classifier_path, 
     arguments = ["capnp", "decode", SCHEMA_FOLDER / "model.capnp", "ModelFile"]
     contents = classifier_path.with_name(name).read_bytes()
     decoded = subprocess.run(arguments, input=contents, capture_output=True, check=True).stdout
-    assert all(text in decoded for text in (b"formatVersion = 1", b'"linear_1.weight"', b'"north"'))
+    assert all(text in decoded for text in (b"formatVersion = 2", b'"linear_1.weight"', b'"north"'))

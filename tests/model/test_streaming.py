@@ -74,7 +74,7 @@ def sealed(data):
     data = bytearray(data)
     start = data.index(file.MAGIC)
     checksum = zlib.crc32(data[: start + 12] + data[start + 24 :])
-    file._HEADER.pack_into(data, start, file.MAGIC, 1, checksum, len(data))
+    file._HEADER.pack_into(data, start, file.MAGIC, file.FORMAT_VERSION, checksum, len(data))
     return data
 
 

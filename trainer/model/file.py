@@ -28,7 +28,7 @@ from trainer.model import wire
 from trainer.model.tensors import LazyArray, Values
 
 MAGIC = b"\x89TRAINER"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _ROOT = "model.ModelFile"
 # The root struct's first fields: magic, format version, checksum and size.
