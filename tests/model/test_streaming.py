@@ -74,7 +74,8 @@ def sealed(data):
     data = bytearray(data)
     start = data.index(file.MAGIC)
     checksum = zlib.crc32(data[: start + 12] + data[start + 24 :])
-    file._HEADER.pack_into(data, start, file.MAGIC, file.FORMAT_VERSION, checksum, len(data))
+    magic, version, _, _ = file._HEADER.unpack_from(data, start)
+    file._HEADER.pack_into(data, start, magic, version, checksum, len(data))
     return data
 
 

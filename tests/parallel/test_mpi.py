@@ -129,7 +129,7 @@ import types
 from trainer.backends import gpu
 os.environ["CUDA_VISIBLE_DEVICES"] = "0"
 ranks, taken = trainer.parallel.join(), []
-gpu.GpuBackend = lambda number, advice: types.SimpleNamespace(description=number)
+gpu.GpuBackend = lambda number, advice: types.SimpleNamespace(description=number, advice=advice)
 for cards in (1, 2):
     gpu.find_cuda = lambda: gpu.Search([gpu.Offer("card", lambda n=n: n) for n in range(cards)])
     taken.append(ranks.open_backend("cuda", 1, None).local.description)

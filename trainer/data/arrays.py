@@ -105,10 +105,12 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     test = None
     if options.test_inputs is not None:
         test = read_labelled_arrays(preprocessing, options.test_inputs, options.test_targets, notes)
-        test = dataclasses.replace(
-            test, arrays={key: in_memory_if_small(each) for key, each in test.arrays.items()}
-        )
-    arrays = {key: in_memory_if_small(array) for key, array in arrays.items()}
+    if not needs.keep_mapped:
+        arrays = {key: in_memory_if_small(array) for key, array in arrays.items()}
+        if test is not None:
+            test = dataclasses.replace(
+                test, arrays={key: in_memory_if_small(each) for key, each in test.arrays.items()}
+            )
     return splits.divide(preprocessing, arrays, parts, test, copies)
 
 

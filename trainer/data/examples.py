@@ -23,7 +23,8 @@ class Needs:
     `earlier_columns` are those of a model whose weights the network starts from. `resumed` is that of
     the checkpoint that the run continues, whose scales hold even where a new run would choose others.
     `passes_input` is for a network that adds its input to its output, and `class_count` for one whose
-    output has a score for each of the labels 0, 1, 2 and so on.
+    output has a score for each of the labels 0, 1, 2 and so on. `keep_mapped` is for ranks that share a
+    host, which then holds a mapped file once.
     """
 
     target: TargetKind | Literal["infer"] = "infer"
@@ -34,6 +35,7 @@ class Needs:
     resumed: Preprocessing | None = None
     passes_input: bool = False
     class_count: int = 0
+    keep_mapped: bool = False
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,7 @@ def make_plan(
     dataset, loss = None, config.loss if reading.is_sound("loss") else None
     if checks.data_options_are_sound():
         with checks.collecting("data"):
-            dataset, loss = _load(config, loss, reading.sound_layers, columns, resumed, observer)
+            dataset, loss = _load(config, loss, reading.sound_layers, columns, resumed, ranks, observer)
     network, summary = checks.network(loss, dataset)
     checks.early_stopping(dataset)
     with checks.collecting("backend"):
@@ -217,6 +217,7 @@ def _load(
     layers: Sequence[Spec],
     columns: tuple[Column, ...],
     resumed: _Choices | None,
+    ranks: Ranks,
     observer: Observer,
 ) -> tuple[Dataset, Spec]:
     embedding = input_embedding(layers)
@@ -228,11 +229,12 @@ def _load(
         earlier_columns=columns,
         resumed=resumed.preprocessing if resumed else None,
         passes_input=passes_input(layers),
+        keep_mapped=ranks.count_on_host > 1,
     )
     dataset, notes = load_for_layers(config, needs, layers, observer.progress)
     if loss is None:
         loss = default_loss(layers, dataset.preprocessing.target)
         if loss.kind == "binary_cross_entropy" and dataset.preprocessing.target.kind == "classes":
-            return _load(config, loss, layers, columns, resumed, observer)
+            return _load(config, loss, layers, columns, resumed, ranks, observer)
     observer.pass_on(notes)
     return dataclasses.replace(dataset, notes=tuple(notes)), loss
