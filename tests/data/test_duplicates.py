@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from tests.data.helpers import load, load_text, rows_text
-from trainer.data import Notes
+from trainer.data import Notes, duplicates
 
 SPLIT = {"validation": 0.2, "test": 0.2}
 APART = SPLIT | {"group_duplicates": False}
@@ -59,6 +59,12 @@ def test_copies_keep_each_classes_share_whatever_their_ids_and_gaps(tmp_path, ra
     dataset = table(tmp_path, np.column_stack([np.arange(400), inputs[originals]]), originals < 10)
     assert straddlers(dataset, originals) == 0
     assert list(np.bincount(dataset.test.targets())) == [72, 8]
+
+
+def test_hashes_that_differ_only_in_their_last_bits_are_no_copies():
+    hashes = np.array([1 << 60, (1 << 60) + 1, 5 << 60, (1 << 60) + 1, 1 << 60], np.uint64)
+    assert duplicates._first_equal(hashes).tolist() == [0, 1, 2, 1, 0]
+    assert duplicates._first_equal(hashes[:3]) is None
 
 
 def one_hot(random):

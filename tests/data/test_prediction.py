@@ -102,13 +102,24 @@ def test_the_stored_date_order_settles_a_single_row(tmp_path):
 )
 def test_the_shortcut_for_few_rows_agrees_with_the_full_reader(small, monkeypatch, change, is_clean):
     row = {"x": [1], "z": [2], "c": ["a"], "flag": [True]} | change
-    assert (prediction._clean_rows(small, row, Notes()) is not None) == is_clean
+    assert (prediction.clean_rows(small, row, Notes()) is not None) == is_clean
     quick_notes, full_notes = Notes(), Notes()
     quick = inputs_of(small, row, quick_notes)
-    monkeypatch.setattr(prediction, "_clean_rows", lambda *given: None)
+    monkeypatch.setattr(prediction, "clean_rows", lambda *given: None)
     for name, array in inputs_of(small, row, full_notes).items():
         np.testing.assert_array_equal(quick[name], array, strict=True)
     assert list(quick_notes) == list(full_notes)
+
+
+@pytest.mark.parametrize("cell", [2, [2.5], None, [float("nan")], 50, -1e35, np.float32(2), "2", [1, 2]])
+def test_a_single_row_is_read_and_counted_as_the_full_reader_does(tmp_path, monkeypatch, cell):
+    preprocessing = load_text(tmp_path, "x,c,y\n" + "1,a,0\n3,b,1\n" * 5).preprocessing
+    row, notes = {"x": cell, "c": ["b"] * np.size(cell)}, [Notes(), Notes()]
+    quick = inputs_of(preprocessing, row, notes[0])
+    monkeypatch.setattr(prediction, "clean_rows", lambda *given: None)
+    for name, array in inputs_of(preprocessing, row, notes[1]).items():
+        np.testing.assert_array_equal(quick[name], array, strict=True)
+    assert list(notes[0]) == list(notes[1])
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def cells_of_strings(strings: Sequence[str]) -> Cells:
 def cells_of_objects(objects: Sequence[Any]) -> Cells:
     """Cells from Python values of any type, as a workbook or a list holds them."""
     numbers = np.full(len(objects), np.nan)
-    codes = np.full(len(objects), NUMERIC, np.int32)
+    codes = [NUMERIC] * len(objects)
     distinct: dict[str, int] = {}
     for row, item in enumerate(objects):
         cell = item if type(item) is str else _text_or_number(item)
@@ -129,7 +129,7 @@ def cells_of_objects(objects: Sequence[Any]) -> Cells:
             codes[row] = distinct.setdefault(cell, len(distinct))
         else:
             numbers[row] = cell
-    return text_cells(codes, distinct, numbers)
+    return text_cells(np.array(codes, np.int32), distinct, numbers)
 
 
 def _text_or_number(item: Any) -> str | float:

@@ -46,13 +46,24 @@ class Parsed:
     def is_missing(self) -> Array:
         missing: Array
         if self.type == "category":
-            missing = np.array([not text for text in self.texts], bool)[self.values]
+            missing = self.values == (self.texts.index("") if "" in self.texts else -1)
         else:
             missing = np.isnan(self.values)
         return missing
 
     def select(self, rows: Array) -> "Parsed":
         return dataclasses.replace(self, values=self.values[rows])
+
+    def distinct(self) -> Array:
+        """The values that occur, in order, without the missing one."""
+        if self.type == "category":
+            return np.flatnonzero(
+                np.bincount(self.values, minlength=len(self.texts)) * np.fromiter(map(bool, self.texts), bool)
+            )
+        ordered = np.sort(self.values)
+        ordered = ordered[: np.searchsorted(ordered, np.nan)]
+        distinct: Array = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+        return distinct
 
 
 def infer_type(table: Table, name: str, table_format: TableFormat) -> ColumnType:
@@ -137,7 +148,7 @@ def parse_column(
         of_texts = np.array([BOOLEANS.get(text.lower(), np.nan) for text in cells.texts], np.float64)
         of_texts = np.where(np.isnan(of_texts), read_numbers(cells.texts).point, of_texts)
     else:
-        of_texts = _number_values(table, name, table_format)
+        of_texts = _number_values(table, name, table_format) if cells.texts else np.zeros(0)
     if cells.numbers is not None and (words := {"inf", "-inf"}.intersection(map(str.lower, markers))):
         is_marker = np.isin(cells.numbers, list(map(float, words)))
         cells = dataclasses.replace(cells, numbers=np.where(is_marker, np.nan, cells.numbers))

@@ -22,7 +22,6 @@ _WHOLESALE_FRACTION = 0.1
 _MOST_EVEN_REPEATS = 10
 _FREQUENCY_SAMPLE = 1 << 16
 _BLOCK_BYTES = 1 << 18
-_TOP_BITS = 20
 # Images and other long rows are never equal by chance, unless they are blank.
 _LONG_ROW = 256
 
@@ -41,8 +40,10 @@ def find_duplicates(
     if (same_inputs := _first_equal(hashes)) is None:
         return None
     rows = np.arange(len(hashes))
-    same_rows = same_inputs if targets is None else _first_equal(_mixed(hashes) + _hash_rows([targets]))
-    same_rows = rows if same_rows is None else same_rows
+    same_rows = same_inputs
+    if targets is not None and ((of_targets := _hash_rows([targets]))[same_inputs] != of_targets).any():
+        found = _first_equal(_mixed(hashes) + of_targets)
+        same_rows = rows if found is None else found
     is_copy = _unexplained(inputs, same_inputs)
     has_other_targets = np.bincount(same_inputs, same_rows != same_inputs)[same_inputs] > 0
     if 2 * np.count_nonzero(is_copy & has_other_targets) > np.count_nonzero(is_copy):
@@ -61,18 +62,20 @@ def find_duplicates(
 
 def _first_equal(hashes: Array) -> Array | None:
     """For each row, the first with its hash. None if no hash repeats."""
-    ordered = np.sort(hashes)
-    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+    # Sorting words of a hash's top bits and its row's number is several times as fast as an argsort.
+    row_bits = np.uint64((1 << len(hashes).bit_length()) - 1)
+    words = hashes & ~row_bits | np.arange(len(hashes), dtype=np.uint64)
+    words.sort()
+    starts = np.flatnonzero(np.append(True, words[1:] ^ words[:-1] > row_bits))
+    if len(starts) == len(hashes):
         return None
-    # A table of the hashes' top bits rules out most single rows more cheaply than a search would.
-    may_repeat = np.zeros(1 << _TOP_BITS, bool)
-    may_repeat[repeated >> (64 - _TOP_BITS)] = True
-    rows = np.flatnonzero(may_repeat[hashes >> (64 - _TOP_BITS)])
-    distinct, sets = np.unique(hashes[rows], return_inverse=True)
-    firsts, of_rows = np.full(len(distinct), len(hashes)), np.arange(len(hashes))
-    np.minimum.at(firsts, sets, rows)
-    of_rows[rows] = firsts[sets]
-    return of_rows
+    rows, firsts = (words & row_bits).view(np.int64), np.empty(len(hashes), np.int64)
+    firsts[rows] = np.repeat(rows[starts], np.diff(starts, append=len(rows)))
+    # A few hashes share their top bits by chance.
+    others = np.flatnonzero(hashes[firsts] != hashes)
+    _, places, sets = np.unique(hashes[others], return_index=True, return_inverse=True)
+    firsts[others] = others[places][sets]
+    return firsts if len(starts) + len(places) < len(hashes) else None
 
 
 def _unexplained(inputs: Sequence[Array], first_equal: Array) -> Array:

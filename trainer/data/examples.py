@@ -64,7 +64,7 @@ class Examples:
         array, rows = self.arrays[name], self.rows[start:stop]
         steps = window_steps(self.preprocessing, name)
         if steps is None:
-            is_run = len(rows) == 1 or (len(rows) and (np.diff(rows) == 1).all())
+            is_run = len(rows) == 1 or (len(rows) and not np.count_nonzero(rows[1:] - rows[:-1] != 1))
             return array[rows[0] : rows[-1] + 1] if is_run else array.take(rows, axis=0)
         windows: Array = array.take(rows[:, None] + steps, axis=0)
         return windows.reshape(len(rows), *self.preprocessing.target.shape) if name == "targets" else windows

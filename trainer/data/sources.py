@@ -189,9 +189,9 @@ def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
         sizes = ", ".join(f"'{name}' has {length:,}" for length, name in lengths.items())
         raise DataError(f"The columns differ in length: {sizes}.")
     lines = np.arange(next(iter(lengths), 0)) + 1
-    unread = [key for key, name in zip(originals, names, strict=True) if name not in positions]
+    unread = {position: key for position, key in enumerate(originals) if names[position] not in positions}
     is_frame = len(lines) > 1 and hasattr(source, "columns")
-    labels = _last_label(source, unread) if is_frame else {}
+    labels = _last_label(source, unread, len(lines)) if is_frame else {}
     mark = _decimal_mark(columns)
     table = Table(IN_MEMORY, names, columns, lines, "row", mark, unread_labels=labels, has_nulls=True)
     return without_extra_rows(table, request, notes) if is_frame else table
@@ -207,11 +207,19 @@ def _column_names(keys: list[Any]) -> list[str]:
     return joined_names(top, levels, set())
 
 
-def _last_label(frame: Any, unread: list[Any]) -> dict[int, str]:
+def _last_label(frame: Any, unread: Mapping[int, Any], rows: int) -> dict[int, str]:
     """The likes of Total, by row, if the last row and no other has it in the index or an unread column."""
-    columns = [frame[key] for key in unread] + ([frame.index] if hasattr(frame, "reset_index") else [])
-    lasts = ((column, last) for column in columns for last in column[-1:])
-    return {len(column): last for column, last in lasts if is_label(last) and list(column).count(last) == 1}
+    is_pandas = hasattr(frame, "iat")
+    # pandas gives one cell several times as fast as a column.
+    labelled = [
+        frame[key]
+        for position, key in unread.items()
+        if is_label(frame.iat[-1, position] if is_pandas else frame[key][rows - 1])
+    ]
+    if is_pandas and is_label(frame.index[-1]):
+        labelled.append(frame.index)
+    labels = [cells[-1] for cells in map(list, labelled) if cells.count(cells[-1]) == 1]
+    return {rows: labels[0]} if labels else {}
 
 
 def _with_named_columns(source: Any, request: Request) -> Any:

@@ -34,7 +34,7 @@ def storage_scale(ordered: Array) -> tuple[float, float]:
 
 
 def to_stored(values: Array, offset: float | Array, unit: float | Array) -> Array:
-    if np.any(offset) or np.any(unit != 1):
+    if np.count_nonzero(offset) or np.count_nonzero(unit != 1):
         with np.errstate(over="ignore"):
             values = (values - offset) / unit
     stored: Array = np.clip(

@@ -38,14 +38,12 @@ def survey_table(options: Spec, split: Spec, notes: Notes) -> list[ColumnSurvey]
             parsed, fault = tables.parse_new_column(table, name, options, table_format, Needs(), notes), ""
         except DataError as error:
             parsed, fault = parse_column(table, name, "category", table_format), str(error)
-        missing = parsed.is_missing()
-        distinct = len(np.unique(parsed.values[~missing]))
         surveys.append(
             ColumnSurvey(
                 name,
                 parsed,
-                distinct,
-                float(missing.mean()),
+                len(parsed.distinct()),
+                np.count_nonzero(parsed.is_missing()) / len(table),
                 find_flaw(name, parsed),
                 fault,
                 table_format.notation(name).unit,

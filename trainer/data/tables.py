@@ -202,7 +202,9 @@ def _parse_times(table: Table, name: str, options: Spec, table_format: TableForm
 
 
 def _with_targets(table: Table, values: Array, notes: Notes) -> tuple[Table, Array]:
-    known = np.asarray(~np.isnan(values).any(axis=1))
+    if not (is_missing := np.isnan(values)).any():
+        return table, values
+    known = np.asarray(~is_missing.any(axis=1))
     if not known.any():
         raise DataError(f"{table.source} has no row with a target.")
     notes.count(f"Rows of {table.source} with no target, left out", len(known) - np.count_nonzero(known))

@@ -79,23 +79,22 @@ def choose_target(
     if column.type == "category" and name not in types:
         column = merge_spellings(name, column, notes)
         _check_labels(table, name, column, notes)
-    known = column.values[~column.is_missing()]
-    distinct = np.unique(known)
+    distinct, count = column.distinct(), int(np.count_nonzero(~column.is_missing()))
     if column.type == "number":
         is_declared = types.get(name) == "number"
         if needs.target == "infer" and (is_declared or not are_few_whole_numbers(distinct)):
             return Target("values", (name,), (1,))
         if needs.target == "yes_no" and len(distinct) > 2 and distinct[0] >= 0 and distinct[-1] <= 1:
             return Target("yes_no", (name,), (1,))
-        if are_continuous(distinct, len(known)):
+        if are_continuous(distinct, count):
             raise DataError(
                 f"{table.source}: the loss needs classes, but the target '{name}' is continuous, with "
                 f"{len(distinct):,} values from {in_full(distinct[0])} to {in_full(distinct[-1])}. "
                 f"Use mean_squared_error, or if they are classes, set {type_option(name)}."
             )
-    elif name not in types and len(distinct) > max(FEW_CLASSES, len(known) / 2):
+    elif name not in types and len(distinct) > max(FEW_CLASSES, count / 2):
         raise DataError(
-            f"{table.source}: the target '{name}' has {len(distinct):,} different texts in {len(known):,} "
+            f"{table.source}: the target '{name}' has {len(distinct):,} different texts in {count:,} "
             f"rows, such as {listed(column.texts, 3)}. For classes, set {type_option(name)}."
         )
     classes = _labels_as_written(table, name, column, distinct)

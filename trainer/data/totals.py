@@ -19,6 +19,7 @@ _STEMS = ("tota", "sum", "gesamt", "итого", "合计", "合計", "average", 
 _TOTAL = r"(sub-?)?totals?|totale|totaal|sum|(zwischen)?summe|gesamt(summe|ergebnis)?|итого|合[计計]"
 _BARE_TOTAL = re.compile(rf"(grand )?({_TOTAL})( g[eé]n[eé]ral)?( ?\(.*\))? ?:?", re.IGNORECASE)
 _LABEL = re.compile(rf"\b({_TOTAL}|average|avg|mean|mittelwert)\b", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
 _LONGEST_LABEL, _MOST_LABELS, _MOST_COLUMNS = 60, 1000, 200
 # Printed numbers are rounded, so they do not quite add up to their printed total.
 _ROUNDING = 1e-3
@@ -56,15 +57,16 @@ class TotalsFinder:
         found = []
         if is_first and len(filled) > FOOTER_ROWS and _BARE_TOTAL.fullmatch(labels.get(filled[0], "")):
             top = _rows_of_numbers(table, filled[: USUAL_ROWS + 1])
-            found += [int(filled[0])] * bool(_are_large(top[0], top[1:]).any())
-        is_large = {}
+            found += [int(filled[0])] * bool(_are_large(top[0], top[1:])[-1].any())
+        candidates, is_large = set(labels).difference(found), {}
         if len(footer) and (labels or len(filled) > FOOTER_ROWS):
             rows = filled[-len(footer) - USUAL_ROWS :]
+            end = _rows_of_numbers(table, rows)
             # Of a total and a grand total, the first would make the second look small.
-            end, is_record = _rows_of_numbers(table, rows), ~np.isin(rows, list(labels))
-            for at in range(len(rows) - len(footer), len(rows)):
-                is_large[int(rows[at])] = _are_large(end[at], end[:at][is_record[:at]])
-        candidates = {*labels, *(row for row, large in is_large.items() if large.any())}.difference(found)
+            records = np.where([[row in labels] for row in rows.tolist()], 0, end) if labels else end
+            large = _are_large(end[1:], records[:-1])[-len(footer) :]
+            is_large = dict(zip(footer.tolist(), large, strict=True))
+            candidates.update(footer[large.any(axis=1)].tolist())
         if is_last and not candidates:
             return found
 
@@ -149,17 +151,21 @@ def _numbers(cells: Cells, decimal: str) -> Array | None:
 
 
 def _rows_of_numbers(table: Table, rows: Array) -> Array:
-    columns = (_numbers(cells.select(rows), table.decimal) for cells in _columns(table))
-    return np.array([np.full(len(rows), np.nan) if column is None else column for column in columns]).T
+    numbers = np.full((len(columns := _columns(table)), len(rows)), np.nan)
+    for values, cells in zip(numbers, columns, strict=True):
+        if cells.texts and _DIGIT.search("".join(cells.texts[:USUAL_ROWS])):
+            selected = cells.select(rows)
+            values[:] = selected.with_values(read_numbers(selected.texts).values(table.decimal))
+        elif cells.numbers is not None and not cells.are_times:
+            values[:] = cells.numbers[rows]
+    return numbers.T
 
 
 def _are_large(values: Array, records: Array) -> Array:
-    """Which values could be the sum of a column that holds these records among others."""
-    sizes = np.where(np.isfinite(records), np.abs(records), 0)
+    """For the records up to each one, which values could be the sum of a column that holds them."""
+    largest = np.fmax.accumulate(np.abs(records))
     # In a column that doubles, every value is about the sum of those above it.
-    are_large: Array = (np.abs(values) / 2.5 > sizes.max(axis=0, initial=0)) & (
-        np.count_nonzero(sizes, axis=0) > 1
-    )
+    are_large: Array = (np.abs(values) / 2.5 > largest) & (largest > 0)
     return are_large
 
 

@@ -4,7 +4,7 @@ import functools
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -54,6 +54,8 @@ def _cells(column: Array) -> list[Any]:
 
 
 def _csv_cells(column: Array) -> list[str]:
+    if column.dtype.kind in "iu":
+        return list(map(str, column.tolist()))
     if column.dtype.kind in "OU":
         return ["" if cell is None else _csv_text(str(cell)) for cell in column.tolist()]
     cells = column.astype(str)
@@ -65,12 +67,17 @@ def _csv_cells(column: Array) -> list[str]:
     return list(cells.tolist())
 
 
+def csv_lines(columns: Mapping[str, Array]) -> Iterable[str]:
+    """The rows, with no header and no line ends."""
+    cells = list(map(_csv_cells, columns.values()))
+    return cells[0] if len(cells) == 1 else map(",".join, zip(*cells, strict=True))
+
+
 def write_csv(batches: Batches, stream: TextIO) -> None:
     for index, batch in enumerate(batches):
         if index == 0:
             stream.write(",".join(map(_csv_text, batch)) + "\n")
-        rows = zip(*map(_csv_cells, batch.values()), strict=True)
-        stream.write("".join([",".join(row) + "\n" for row in rows]))
+        stream.write("\n".join([*csv_lines(batch), ""]))
 
 
 def _write_csv_file(batches: Batches, path: Path) -> None:

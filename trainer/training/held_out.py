@@ -2,22 +2,21 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from trainer.data import Dataset, Examples
 from trainer.data.preprocessing import Array
 from trainer.data.times import time_labels
-from trainer.model.predictions import Predictions
-from trainer.model.writers import write_predictions
+from trainer.files import replacing
+from trainer.model.writers import csv_lines
 
 
 def write_held_out(dataset: Dataset, path: Path) -> None:
     """The rows of a separate test file are not listed, since all of them are held out."""
-    batches = []
-    for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
-        if examples.arrays is dataset.train.arrays:
-            batches.append(Predictions(split=np.full(len(examples), name), **_origins(examples)))
-    write_predictions(batches, path)
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
+        stream.write(",".join(["split", *_origins(dataset.validation)]) + "\n")
+        for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
+            if examples.arrays is dataset.train.arrays and len(examples):
+                # A name that leads every line is joined in, which takes a fraction of a column's time.
+                stream.write(f"{name}," + f"\n{name},".join(csv_lines(_origins(examples))) + "\n")
 
 
 def _origins(examples: Examples) -> dict[str, Array]:
