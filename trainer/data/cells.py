@@ -18,6 +18,7 @@ from trainer.errors import DataError
 NUMERIC = -1
 # Whole numbers beyond this are not exact in float64.
 EXACT_INTEGERS = 2**53
+_FEW_TEXTS, _MANY_CELLS = 8, 10_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Cells:
         """How many cells hold each text."""
         if self.codes is None:
             return np.zeros(0, np.int64)
+        if len(self.texts) <= _FEW_TEXTS and len(self.codes) > _MANY_CELLS:
+            # bincount would first copy the codes to wider integers.
+            return np.array(
+                [np.count_nonzero(self.codes == code) for code in range(len(self.texts))], np.int64
+            )
         return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
 
     def with_values(self, values: Array) -> Array:

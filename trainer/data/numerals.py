@@ -31,6 +31,7 @@ _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("
 CURRENCY_SYMBOLS = "$€£¥₹₩₽₺₪₫฿₴₦₱"
 _CURRENCY = re.compile(rf"\s?[{CURRENCY_SYMBOLS}]\s?")
 _MARK = re.compile("[.,\uff0e\uff0c]")
+_NO_POINT = re.compile(r"[,\uff0c\uff0e]|\.\d{3}[. '\u2019\u00a0\u202f\u2009]\d")
 THREE_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}", re.ASCII)
 
 
@@ -94,7 +95,8 @@ def decimal_mark(columns: Iterable[Sequence[str]]) -> str:
     """The one decimal mark that the number columns among these distinct texts use, or ""."""
     marks: set[str] = set()
     for texts in columns:
-        if not _MARK.search("".join(texts[:500])):
+        # Only a comma, or a number with two points, can speak against a decimal point.
+        if not (_NO_POINT if "point" in marks else _MARK).search("\n".join(texts[:500])):
             continue
         readings = read_numbers([text for text in texts[:500] if text.lower() not in MISSING_MARKERS])
         if readings.is_number.sum() >= 0.9 * len(readings.point):

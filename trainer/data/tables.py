@@ -103,7 +103,8 @@ def parse_new_column(
 def fit_columns(
     parsed: Mapping[str, Parsed], rows: Array, options: Spec, needs: Needs, notes: Notes, trend: bool = True
 ) -> tuple[Column, ...]:
-    fitted = []
+    # NumPy would widen the indexes anew for every column.
+    fitted, rows = [], rows.astype(np.intp)
     for done, (name, column) in enumerate(parsed.items(), start=1):
         fitted.append(fit_column(name, column.select(rows), options.features, notes, trend))
         if len(rows) * len(parsed) > 50_000_000:

@@ -57,7 +57,10 @@ def _csv_cells(column: Array) -> list[str]:
     if column.dtype.kind in "iu":
         return list(map(str, column.tolist()))
     if column.dtype.kind in "OU":
-        return ["" if cell is None else _csv_text(str(cell)) for cell in column.tolist()]
+        texts = column.tolist()
+        if all(type(text) is str for text in dict.fromkeys(texts)):
+            return list(map(_csv_text, texts))
+        return ["" if cell is None else _csv_text(str(cell)) for cell in texts]
     cells = column.astype(str)
     if column.dtype.kind == "f":
         cells[np.isnan(column)] = ""
