@@ -109,6 +109,34 @@ def test_ordinary_categories_are_no_ids(random):
     assert "split" not in drafted(columns)[0]
 
 
+@pytest.mark.parametrize(("name", "step"), [("Kunde", 1), ("mrn", 37), ("acct_no", 0), ("card", 10**9)])
+def test_a_number_that_carries_a_label_is_an_id_by_any_name(random, name, step):
+    who, columns = customers(random, 100, 4)
+    numbers = 10**12 + step * np.arange(100) if step else random.choice(10**4, 100, replace=False)
+    config, said = drafted(columns | {name: numbers[who]})
+    assert (config["split"], said.warnings) == ({"group": name}, [])
+    assert "ignore" not in config["data"]["table"]
+
+
+def test_a_number_that_the_target_follows_is_no_id(random):
+    length = random.integers(100, 200, 500)
+    for target in (length > 150, length**2, np.sin(length / 5).round(3)):
+        assert "split" not in drafted({"length": length, "x": random.random(500), "y": target})[0]
+    length[0] = 200
+    assert "split" not in drafted({"length": length, "y": np.arange(500) == 0})[0]
+
+
+def test_a_date_in_several_columns_splits_by_its_year(random):
+    dates, walk = days(1400).astype(object), random.normal(0, 2, 1400).cumsum().round(1)
+    columns = {part: [getattr(date, part) for date in dates] for part in ("year", "month", "day")} | {
+        "y": walk
+    }
+    assert drafted(columns)[0]["split"] == {"time": "year"}
+    columns = {name: values[:600] for name, values in columns.items()}
+    assert "Add a column with the whole date" in drafted(columns)[1].warnings[0]
+    assert drafted(columns | {"date": days(600)})[0]["split"] == {"time": "date"}
+
+
 def test_a_product_whose_label_never_changes_divides_the_rows(random):
     codes = random.integers(60, size=600)
     columns = {"product_id": codes, "x": random.random(600), "y": random.integers(2, size=60)[codes]}

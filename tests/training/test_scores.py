@@ -63,6 +63,8 @@ def test_positive_must_be_one_of_two_classes(workspace):
         (("FALSE", "TRUE"), "TRUE"),
         (("N", "Y"), "Y"),
         (("negative", "positive"), "positive"),
+        (("not spam", "spam"), "spam"),
+        (("non", "oui"), "oui"),
         (("1", "2"), "1"),
         (("bad", "good"), "bad"),
     ],

@@ -106,7 +106,8 @@ class TotalsFinder:
         # An average is often printed with two decimals.
         is_mean = np.isclose(values, sums / np.maximum(counts, 1), _ROUNDING, 0.005) & (terms > 1)
         is_telling = is_large & (is_sum | bool(_BARE_TOTAL.fullmatch(label)))
-        return bool(np.count_nonzero(is_sum | is_mean) >= half or is_telling.any())
+        are_most = 2 * np.count_nonzero(is_sum | is_mean) > np.count_nonzero(~np.isnan(values))
+        return bool(np.count_nonzero(is_sum) >= half or are_most or is_telling.any())
 
 
 def _is_no_record(table: Table, rows: Array, columns: list[Array | None], label: str) -> bool:

@@ -10,9 +10,10 @@ from trainer.data.targets import FEW_CLASSES
 from trainer.drafting import columns
 from trainer.drafting.counts import are_counts
 from trainer.drafting.draft import Draft
+from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.leaks import gives_away, marks_one_class
 from trainer.drafting.recipe import epochs_for, set_training
-from trainer.drafting.splitting import choose_split, is_named_as_id
+from trainer.drafting.splitting import choose_split
 from trainer.layers import target_need
 
 # All number columns together get about this many bins at most, which bounds the cost of a step.

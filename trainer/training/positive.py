@@ -1,5 +1,7 @@
 """The class that a two-class task's scores are about."""
 
+import re
+
 from trainer.config import Spec
 from trainer.data.columns import label_key, match_labels
 from trainer.data.notes import listed
@@ -13,7 +15,9 @@ _ANSWERS = [
     ["-1", "1"],
     ["negative", "positive"],
     ["neg", "pos"],
+    *(["nein", "ja"], ["nee", "ja"], ["non", "oui"], ["false", "si"], ["false", "sí"], ["não", "sim"]),
 ]
+_NEGATION = re.compile(r"^(not|non|no)[ _-]?")
 
 
 def check_positive(config: Spec, target: Target) -> None:
@@ -40,5 +44,9 @@ def positive_class(config: Spec, target: Target, baseline: Array) -> str:
     for no, yes in _ANSWERS:
         if {no, yes} == set(keys):
             return classes[keys.index(yes)]
+    for index, key in enumerate(keys):
+        # As spam is beside not spam.
+        if _NEGATION.sub("", keys[1 - index]) == key != keys[1 - index]:
+            return classes[index]
     second_share = baseline[..., -1].mean()
     return classes[int(second_share <= 0.5)]
