@@ -138,6 +138,8 @@ FILLED = {
     "no label": PLAIN + ",200.0,,237.5\n",
     "any label": PLAIN + "Europe,200.1,all,237.5\n",
     "only the target's total": PLAIN + "Total sales,,,237.5\n",
+    "totals at both ends": PLAIN.replace("\n", "\n,200.0,Total,237.5\n", 1) + "Total,200.0,,237.5\n",
+    "a label beside a repeated header": PLAIN + "Total,x,c,y\n",
     "sums": PLAIN + "Summe,200.0,,237.5\n",
     "averages": PLAIN + ",10,Average,11.88\n",
     "totals and averages": PLAIN + ",200.0,Total,237.5\n,10,Mean,11.88\n",

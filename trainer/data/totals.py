@@ -47,51 +47,40 @@ class TotalsFinder:
         is_first, self._is_first = self._is_first, False
         if is_first and is_last and len(table) < 2:
             return []
-        labels, footer = _labels(table, self._known), filled[:0]
-        if is_last:
-            for line, label in table.unread_labels.items():
-                if len(filled) and line >= table.lines[filled[-1]]:
-                    row = int(np.searchsorted(table.lines, line))
-                    labels[row], filled = label, np.union1d(filled[-FOOTER_ROWS - USUAL_ROWS :], [row])
-            footer = filled[max(len(filled) - FOOTER_ROWS, 1) :]
-        found = []
-        if is_first and len(filled) > FOOTER_ROWS and _BARE_TOTAL.fullmatch(labels.get(filled[0], "")):
-            top = _rows_of_numbers(table, filled[: USUAL_ROWS + 1])
-            found += [int(filled[0])] * bool(_are_large(top[0], top[1:])[-1].any())
-        candidates, is_large = set(labels).difference(found), {}
-        if len(footer) and (labels or len(filled) > FOOTER_ROWS):
-            rows = filled[-len(footer) - USUAL_ROWS :]
-            end = _rows_of_numbers(table, rows)
-            # Of a total and a grand total, the first would make the second look small.
-            records = np.where([[row in labels] for row in rows.tolist()], 0, end) if labels else end
-            large = _are_large(end[1:], records[:-1])[-len(footer) :]
-            is_large = dict(zip(footer.tolist(), large, strict=True))
-            candidates.update(footer[large.any(axis=1)].tolist())
+        labels = _labels(table, self._known)
+        for line, label in table.unread_labels.items() if is_last and len(filled) else ():
+            if line >= table.lines[filled[-1]] and len(rows := np.flatnonzero(table.lines == line)):
+                # The row may be empty in all the columns that are read.
+                labels[int(rows[0])], filled = label, np.append(filled[filled != rows[0]], rows)
+        found = [int(filled[0])] if is_first and _starts_with_totals(table, filled, labels) else []
+        filled = filled[len(found) :]
+        is_large = _large_in_footer(table, filled, labels) if is_last else {}
+        candidates = {*labels, *(row for row, large in is_large.items() if any(large))}.difference(found)
         if is_last and not candidates:
             return found
 
         columns = [_numbers(cells, table.decimal) for cells in _columns(table)]
         start = found[0] + 1 if found else 0
-        for row in sorted(candidates):
-            self._add(columns, slice(start, row))
-            values = np.array([np.nan if column is None else column[row] for column in columns])
-            label = labels.get(row, "")
-            if self._adds_up(values, label, is_large.get(row)) or (
-                row in footer[-1:] and _is_no_record(table, filled[-USUAL_ROWS - 1 :], columns, label)
-            ):
-                found.append(row)
-                self._since_last, self._has_found, start = np.zeros((3, 1)), True, row + 1
-            else:
-                start = row
-        if not is_last:
-            self._add(columns, slice(start, None))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for row in sorted(candidates):
+                self._add(columns, slice(start, row))
+                values = np.array([np.nan if column is None else column[row] for column in columns])
+                label, start = labels.get(row, ""), row
+                is_end = row in is_large and row == filled[-1]
+                if self._adds_up(values, label, is_large.get(row)) or (
+                    is_end and _is_no_record(table, filled[-USUAL_ROWS - 1 :], columns, label)
+                ):
+                    found.append(row)
+                    self._since_last, self._has_found, start = np.zeros((3, 1)), True, row + 1
+            if not is_last:
+                self._add(columns, slice(start, None))
         return found
 
     def _add(self, columns: list[Array | None], rows: slice) -> None:
         tally = np.array([(0, 0, 0) if column is None else _tally(column[rows]) for column in columns]).T
         self._all, self._since_last = self._all + tally, self._since_last + tally
 
-    def _adds_up(self, values: Array, label: str, is_large: Array | None) -> bool:
+    def _adds_up(self, values: Array, label: str, is_large: list[bool] | None) -> bool:
         """`is_large` tells the values that are far above a record's, and is None outside the footer."""
         (sums, counts, terms), (own_sums, _, own_terms) = self._all, self._since_last
         is_sum = np.isclose(values, sums, _ROUNDING, 0) & (terms > 1)
@@ -105,9 +94,29 @@ class TotalsFinder:
             return bool(evidence >= (_SEVERAL if np.count_nonzero(is_sum) >= half else _MANY))
         # An average is often printed with two decimals.
         is_mean = np.isclose(values, sums / np.maximum(counts, 1), _ROUNDING, 0.005) & (terms > 1)
-        is_telling = is_large & (is_sum | bool(_BARE_TOTAL.fullmatch(label)))
+        is_telling = (is_sum | bool(_BARE_TOTAL.fullmatch(label))) & is_large
         are_most = 2 * np.count_nonzero(is_sum | is_mean) > np.count_nonzero(~np.isnan(values))
         return bool(np.count_nonzero(is_sum) >= half or are_most or is_telling.any())
+
+
+def _starts_with_totals(table: Table, filled: Array, labels: Mapping[int, str]) -> bool:
+    """The rows to add up are yet to come, so this goes by the label and the size of the numbers."""
+    if len(filled) <= FOOTER_ROWS or not _BARE_TOTAL.fullmatch(labels.get(filled[0], "")):
+        return False
+    top = _rows_of_numbers(table, filled[: USUAL_ROWS + 1])
+    return bool(_are_large(top[0], top[1:])[-1].any())
+
+
+def _large_in_footer(table: Table, filled: Array, labels: Mapping[int, str]) -> dict[int, list[bool]]:
+    """For each of the last rows, which of its values are far above those of the records before it."""
+    if len(filled) < 2 or (len(filled) <= FOOTER_ROWS and not labels):
+        return {}
+    rows = filled[-FOOTER_ROWS - USUAL_ROWS :]
+    numbers = _rows_of_numbers(table, rows)
+    # Of a total and a grand total, the first would make the second look small.
+    records = np.where([[row in labels] for row in rows.tolist()], 0, numbers) if labels else numbers
+    are_large = _are_large(numbers[1:], records[:-1])
+    return dict(zip(rows[1:][-FOOTER_ROWS:].tolist(), are_large[-FOOTER_ROWS:].tolist(), strict=True))
 
 
 def _is_no_record(table: Table, rows: Array, columns: list[Array | None], label: str) -> bool:
@@ -171,8 +180,7 @@ def _are_large(values: Array, records: Array) -> Array:
 
 
 def _tally(values: Array) -> tuple[float, int, int]:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if np.isnan(total := values.sum()):
-            values = values[~np.isnan(values)]
-            total = values.sum()
+    if np.isnan(total := values.sum()):
+        values = values[~np.isnan(values)]
+        total = values.sum()
     return float(total), len(values), int(np.count_nonzero(values != 0))
