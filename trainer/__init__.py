@@ -23,8 +23,8 @@ from trainer.errors import (
 
 if TYPE_CHECKING:
     from trainer.drafting import init
-    from trainer.interop.export import export
-    from trainer.interop.juice import import_juice
+    from trainer.interop.juice.conversion import import_juice
+    from trainer.interop.onnx.export import export
     from trainer.model import Model, Predictions, load
     from trainer.observer import Observer
     from trainer.training.run import Run, train, validate
@@ -60,8 +60,8 @@ _MODULES = {
     **dict.fromkeys(("Run", "train", "validate"), "trainer.training.run"),
     "Observer": "trainer.observer",
     "init": "trainer.drafting",
-    "export": "trainer.interop.export",
-    "import_juice": "trainer.interop.juice",
+    "export": "trainer.interop.onnx.export",
+    "import_juice": "trainer.interop.juice.conversion",
 }
 
 

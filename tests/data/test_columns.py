@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from trainer.data.cells import Table, cells_of_objects
-from trainer.data.columns import infer_type, match_labels, parse_column
-from trainer.data.dates import date_texts
+from trainer.data.parsing.columns import infer_type, match_labels, parse_column
+from trainer.data.parsing.dates import date_texts
 from trainer.data.preprocessing import TableFormat
+from trainer.data.readers.cells import Table, cells_of_objects
 from trainer.errors import DataError
 
 NAN = float("nan")

@@ -17,7 +17,7 @@ import polars as pl
 import pytest
 
 from tests.data.helpers import assert_same_data, inputs_of, load, load_text, write
-from trainer.data import delimited, json_rows
+from trainer.data.readers import delimited, json_rows
 from trainer.errors import DataError
 
 FRAME = pd.DataFrame(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.data.helpers import load_text, rows_text
-from trainer.data import Notes, delimited
+from trainer.data import Notes
+from trainer.data.readers import delimited
 from trainer.errors import DataError
 
 

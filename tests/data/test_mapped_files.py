@@ -12,7 +12,7 @@ import pytest
 import trainer
 from tests.data.helpers import load
 from tests.samples import ROOT, arrays_config, outcome, snapshot
-from trainer.data import array_files
+from trainer.data.readers import array_files
 
 INPUTS = np.random.default_rng(0).normal(size=(2000, 3)).astype(np.float32)
 TARGETS = INPUTS.sum(axis=1)
@@ -84,7 +84,7 @@ def test_a_step_can_read_a_small_file_while_it_is_being_saved_again(workspace):
 
 READ_AFTER_CUTTING = """
 import numpy, os, sys
-from trainer.data.array_files import open_array
+from trainer.data.readers.array_files import open_array
 arrays = {"inputs.npy": open_array("inputs.npy", "inputs")[0], "targets.npy": numpy.load("targets.npy", "r")}
 os.truncate(sys.argv[1], 0)
 arrays[sys.argv[1]].sum()

@@ -11,8 +11,9 @@ import pytest
 
 import trainer
 from tests.data.helpers import inputs_of, load, load_text, write
-from trainer.data import Needs, Notes, Preprocessing, delimited, read_batches, read_labelled
-from trainer.data.dates import date_texts
+from trainer.data import Needs, Notes, Preprocessing, read_batches, read_labelled
+from trainer.data.parsing.dates import date_texts
+from trainer.data.readers import delimited
 from trainer.errors import DataError
 
 

@@ -12,7 +12,8 @@ import polars as pl
 import pytest
 
 from tests.data.helpers import EXAMPLES, assert_same_data, inputs_of, load, load_text, write
-from trainer.data import Notes, delimited, queries, read_batches
+from trainer.data import Notes, read_batches
+from trainer.data.readers import delimited, queries
 from trainer.errors import ConfigError, DataError
 
 PENGUINS = (EXAMPLES / "penguins.csv").read_text()

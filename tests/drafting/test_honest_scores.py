@@ -9,7 +9,7 @@ import yaml
 import trainer
 from tests.samples import write_table
 from trainer.data import ColumnSurvey, Notes
-from trainer.data.columns import Parsed
+from trainer.data.parsing.columns import Parsed
 from trainer.drafting.counts import are_counts
 
 pytestmark = pytest.mark.usefixtures("workspace")

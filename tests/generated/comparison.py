@@ -14,7 +14,7 @@ from trainer.backends.native import NativeBackend
 from trainer.backends.native.target import host_target
 from trainer.config.loader import read_config
 from trainer.data import Notes
-from trainer.interop.onnx_model import to_onnx
+from trainer.interop.onnx.model import to_onnx
 from trainer.model import Model
 from trainer.observer import Observer
 from trainer.training.plan import make_plan

@@ -169,9 +169,9 @@ def test_the_command_prints_and_stores_how_to_call_the_model(workspace, command)
 
 
 def test_an_export_that_disagrees_is_not_written(workspace, monkeypatch):
-    from trainer.interop import onnx_primitives
+    from trainer.interop.onnx import primitives
 
-    monkeypatch.setitem(onnx_primitives._OPERATORS, "maximum", "Min")
+    monkeypatch.setitem(primitives._OPERATORS, "maximum", "Min")
     with pytest.raises(trainer.TrainerError, match="does not agree"):
         trainer.export(trained(table_config(workspace)), "m.onnx")
     assert not (workspace / "m.onnx").exists()

@@ -13,8 +13,8 @@ from trainer.graph import BATCH, NUMPY_TYPES
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-from trainer.interop.onnx_nodes import OPERATOR_SETS, Nodes, value_info  # noqa: E402
-from trainer.interop.onnx_primitives import Translation  # noqa: E402
+from trainer.interop.onnx.nodes import OPERATOR_SETS, Nodes, value_info  # noqa: E402
+from trainer.interop.onnx.primitives import Translation  # noqa: E402
 
 RANDOM = ("random", "shuffle")
 PAIRED = Case(

@@ -12,7 +12,7 @@ import trainer
 from tests.samples import ROOT, arrays_config, read_history, table_config, write_config, write_table
 from trainer.config import make_spec
 from trainer.data import Target
-from trainer.training.positive import positive_class
+from trainer.tasks.positive import positive_class
 
 
 def fraud_config(**sections):

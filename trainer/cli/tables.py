@@ -7,7 +7,7 @@ from trainer.formatting import layer_rows, number, score_rows, shape_text
 
 if TYPE_CHECKING:
     from trainer.backends.interface import Timing
-    from trainer.interop.onnx_model import Signature
+    from trainer.interop.onnx.model import Signature
 
 _MAX_CLASSES_SHOWN = 20
 _MAX_KERNELS_SHOWN = 15

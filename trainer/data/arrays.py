@@ -8,15 +8,15 @@ import numpy as np
 
 from trainer.config import Spec
 from trainer.data import splits, targets
-from trainer.data.array_files import convert, open_array, stretches
-from trainer.data.cells import number_text
-from trainer.data.columns import match_labels
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import note_out_of_range
-from trainer.data.mapped_files import in_memory_if_small
 from trainer.data.notes import Notes, listed
+from trainer.data.parsing.columns import match_labels
 from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Shape, Target
+from trainer.data.readers.array_files import convert, open_array, stretches
+from trainer.data.readers.cells import number_text
+from trainer.data.readers.mapped_files import in_memory_if_small
 from trainer.data.statistics import LARGEST, fit_bounds, to_stored
 from trainer.data.tables import scale_weights, shares_of
 from trainer.errors import DataError

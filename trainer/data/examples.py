@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from trainer.data.mapped_files import MappedFile, as_on_disk, mapped_files
 from trainer.data.preprocessing import Array, Column, Preprocessing, TargetKind
+from trainer.data.readers.mapped_files import MappedFile, as_on_disk, mapped_files
 from trainer.errors import DataError
 
 

@@ -9,11 +9,11 @@ from typing import Literal, SupportsInt
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data import dates
-from trainer.data.cells import Table
-from trainer.data.columns import Parsed, match_labels, parse_column, type_option
 from trainer.data.notes import Notes
+from trainer.data.parsing import dates
+from trainer.data.parsing.columns import Parsed, match_labels, parse_column, type_option
 from trainer.data.preprocessing import UNKNOWN, Array, Column, Preprocessing
+from trainer.data.readers.cells import Table
 from trainer.data.statistics import fit_categories, fit_number, to_stored
 
 Flaw = Literal["", "empty", "constant", "id", "free text"]

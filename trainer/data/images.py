@@ -12,13 +12,16 @@ from PIL import Image, ImageOps
 
 from trainer.config import Spec
 from trainer.cores import allowed_cores
-from trainer.data import image_depth, splits, targets
-from trainer.data.array_files import STRETCH_BYTES, allocate
-from trainer.data.columns import match_labels
+from trainer.data import splits, targets
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
-from trainer.data.image_depth import Range
-from trainer.data.image_files import (
+from trainer.data.notes import Notes, listed
+from trainer.data.parsing.columns import match_labels
+from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Target
+from trainer.data.readers import image_depth
+from trainer.data.readers.array_files import STRETCH_BYTES, allocate
+from trainer.data.readers.image_depth import Range
+from trainer.data.readers.image_files import (
     SUFFIXES,
     decoding,
     deep_values,
@@ -27,10 +30,8 @@ from trainer.data.image_files import (
     opened,
     upright_size,
 )
-from trainer.data.image_folders import Folder, are_split_names, find_splits
-from trainer.data.notes import Notes, listed
-from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Target
-from trainer.data.sources import unreadable
+from trainer.data.readers.image_folders import Folder, are_split_names, find_splits
+from trainer.data.readers.sources import unreadable
 from trainer.data.tables import shares_of
 from trainer.errors import DataError
 

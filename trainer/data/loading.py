@@ -6,11 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 from trainer.config import Spec
-from trainer.data import arrays, series, tables
-from trainer.data.array_files import split_key
+from trainer.data import arrays, tables
 from trainer.data.examples import Dataset, Needs
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import Shape
+from trainer.data.readers.array_files import split_key
+from trainer.data.series import windows
 from trainer.errors import ConfigError, Fault, suggestion
 
 _PATH_KEYS = ("path", "test_path", "inputs", "targets", "test_inputs", "test_targets")
@@ -27,7 +28,7 @@ def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes 
     if data.kind == "table":
         dataset = tables.load_table(options, split, seed, needs, notes)
     elif data.kind == "series":
-        dataset = series.load_series(options, split, needs, notes)
+        dataset = windows.load_series(options, split, needs, notes)
     elif data.kind == "arrays":
         dataset = arrays.load_arrays(options, split, seed, needs, notes)
     else:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data import arrays, series, tables
-from trainer.data.array_files import open_array, stretches
+from trainer.data import arrays, tables
 from trainer.data.clean_rows import clean_rows
-from trainer.data.doubts import settle_doubts
 from trainer.data.examples import Examples
-from trainer.data.filler import blocks_without_filler
 from trainer.data.notes import Notes
+from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.preprocessing import Preprocessing
-from trainer.data.sources import read_blocks, require_columns
+from trainer.data.readers.array_files import open_array, stretches
+from trainer.data.readers.filler import blocks_without_filler
+from trainer.data.readers.sources import read_blocks, require_columns
+from trainer.data.series import windows
 from trainer.errors import DataError
 
 
@@ -40,7 +41,7 @@ def read_labelled(
             )
         return read_labelled_images(preprocessing, paths[0], notes)
     if preprocessing.kind == "series":
-        return series.read_series(preprocessing, source, notes, labelled=True)
+        return windows.read_series(preprocessing, source, notes, labelled=True)
     return tables.read_labelled_table(preprocessing, source, notes)
 
 
@@ -53,7 +54,7 @@ def read_batches(
         clean = None if keep else clean_rows(preprocessing, source, notes)
         return _table_batches(preprocessing, source, keep, notes) if clean is None else (clean,)
     if preprocessing.kind == "series":
-        return (series.read_series(preprocessing, source, notes, labelled=False, keep=keep),)
+        return (windows.read_series(preprocessing, source, notes, labelled=False, keep=keep),)
     if keep:
         raise DataError(f"Only tables have columns to keep, and this model takes {preprocessing.kind}.")
     if paths := _image_paths(preprocessing, source):
@@ -70,7 +71,7 @@ def _image_paths(preprocessing: Preprocessing, source: Any) -> list[Path]:
     sources = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(item, str | os.PathLike) for item in sources):
         return []
-    from trainer.data.image_files import SUFFIXES
+    from trainer.data.readers.image_files import SUFFIXES
 
     paths = [Path(item) for item in sources]
     return paths if all(path.is_dir() or path.suffix.lower() in SUFFIXES for path in paths) else []

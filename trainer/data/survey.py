@@ -6,10 +6,10 @@ import numpy as np
 
 from trainer.config import Spec
 from trainer.data import tables
-from trainer.data.columns import Parsed, parse_column
 from trainer.data.examples import Needs
 from trainer.data.features import Flaw, find_flaw
 from trainer.data.notes import Notes
+from trainer.data.parsing.columns import Parsed, parse_column
 from trainer.errors import DataError
 
 

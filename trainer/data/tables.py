@@ -9,20 +9,26 @@ import numpy as np
 
 from trainer.config import Spec
 from trainer.data import splits, targets
-from trainer.data.cells import Table
-from trainer.data.columns import Parsed, are_dates_in_digits, infer_type, merge_spellings, parse_column
-from trainer.data.doubts import settle_doubts
 from trainer.data.duplicates import find_duplicates
 from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import find_flaw, fit_column, keep_encodings, parse_known_column, store_inputs
-from trainer.data.filler import without_filler
-from trainer.data.header import Request, name_key
-from trainer.data.notations import settle_format
 from trainer.data.notes import Notes, listed
-from trainer.data.numerals import ZERO_PADDED
+from trainer.data.parsing.columns import (
+    Parsed,
+    are_dates_in_digits,
+    infer_type,
+    merge_spellings,
+    parse_column,
+)
+from trainer.data.parsing.doubts import settle_doubts
+from trainer.data.parsing.notations import settle_format
+from trainer.data.parsing.numerals import ZERO_PADDED
 from trainer.data.preprocessing import Array, Column, ColumnMarkers, Preprocessing, TableFormat
-from trainer.data.sources import read_table, require_columns
-from trainer.data.totals import Known
+from trainer.data.readers.cells import Table
+from trainer.data.readers.filler import without_filler
+from trainer.data.readers.header import Request, name_key
+from trainer.data.readers.sources import read_table, require_columns
+from trainer.data.readers.totals import Known
 from trainer.errors import ConfigError, DataError, suggestion
 
 # A column's name, the spec that names it, and the keys that lead to it there.

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data.cells import Table, number_text
-from trainer.data.columns import (
+from trainer.data.examples import Needs
+from trainer.data.notes import Notes, listed
+from trainer.data.parsing.columns import (
     Parsed,
     infer_type,
     label_key,
@@ -17,10 +18,9 @@ from trainer.data.columns import (
     parse_column,
     type_option,
 )
-from trainer.data.examples import Needs
-from trainer.data.notes import Notes, listed
-from trainer.data.numerals import BOOLEANS, are_long_codes, read_numbers
+from trainer.data.parsing.numerals import BOOLEANS, are_long_codes, read_numbers
 from trainer.data.preprocessing import LARGEST, Array, ColumnType, TableFormat, Target
+from trainer.data.readers.cells import Table, number_text
 from trainer.data.statistics import mean_and_deviation, storage_scale, to_stored
 from trainer.errors import DataError
 from trainer.formatting import in_full

@@ -8,12 +8,12 @@ import numpy as np
 from trainer.config import Spec
 from trainer.data import ColumnSurvey, Dataset, Needs, Notes, check_options, load_dataset, survey_table
 from trainer.data.notes import listed
-from trainer.data.numerals import read_numbers
+from trainer.data.parsing.numerals import read_numbers
 from trainer.drafting.draft import Draft
 from trainer.drafting.markers import list_markers
 from trainer.errors import ConfigError, DataError
 from trainer.layers import default_loss, target_need
-from trainer.training.positive import check_positive
+from trainer.tasks.positive import check_positive
 
 _REASONS = {
     "id": "Left out as ids",

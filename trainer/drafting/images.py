@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 
 from trainer.data import Needs, Notes
-from trainer.data.image_folders import Folder, are_split_names, find_pair, find_splits
 from trainer.data.notes import listed
+from trainer.data.readers.image_folders import Folder, are_split_names, find_pair, find_splits
 from trainer.data.targets import class_target
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from trainer.data.columns import Parsed, are_missing
+from trainer.data.parsing.columns import Parsed, are_missing
 from trainer.data.preprocessing import Array
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 20_000

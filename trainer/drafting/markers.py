@@ -5,9 +5,9 @@ from collections.abc import Collection
 import numpy as np
 
 from trainer.data import ColumnSurvey
-from trainer.data.cells import number_text
 from trainer.data.notes import listed
 from trainer.data.preprocessing import Array
+from trainer.data.readers.cells import number_text
 from trainer.drafting.draft import Draft
 
 _EITHER_SIGN = (

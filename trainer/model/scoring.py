@@ -9,7 +9,7 @@ from trainer.backends.interface import Array
 from trainer.data import Examples
 from trainer.model.definition import Definition
 from trainer.model.inference import ScoredBatch
-from trainer.training.metrics import Scorer, metric_names
+from trainer.tasks.metrics import Scorer, metric_names
 
 Scores = dict[str, Any]
 

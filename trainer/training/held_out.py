@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trainer.data import Dataset, Examples
 from trainer.data.preprocessing import Array
-from trainer.data.times import time_labels
+from trainer.data.series.frequency import time_labels
 from trainer.files import replacing
 from trainer.model.writers import csv_lines
 

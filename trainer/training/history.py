@@ -4,7 +4,7 @@ import json
 import math
 
 from trainer.config import Spec
-from trainer.training.metrics import LOWER_IS_BETTER
+from trainer.tasks.metrics import LOWER_IS_BETTER
 
 Record = dict[str, float | None]
 

@@ -18,11 +18,11 @@ from trainer.model.file import write_file
 from trainer.model.tensors import Values, copy_values, held_by
 from trainer.observer import Observer
 from trainer.parallel import Ranks
+from trainer.tasks.metrics import metric_names
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.feeding import compile_step
 from trainer.training.folder import RunFolder
 from trainer.training.history import History, Record
-from trainer.training.metrics import metric_names
 from trainer.training.plan import Plan
 from trainer.training.signals import DeferredSignals
 

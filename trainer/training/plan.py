@@ -30,11 +30,11 @@ from trainer.model.file import read_file
 from trainer.model.tensors import Values
 from trainer.observer import Observer
 from trainer.parallel import Ranks
-from trainer.training import metrics
+from trainer.tasks import metrics
+from trainer.tasks.positive import positive_class
 from trainer.training.memory import shortage
 from trainer.training.optimizers import optimizer_faults
 from trainer.training.output_classes import load_for_layers
-from trainer.training.positive import positive_class
 from trainer.training.start import borrowed_weights, earlier_columns
 from trainer.training.step import Step, build_step
 

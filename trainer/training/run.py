@@ -175,7 +175,7 @@ def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | No
 
 
 def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
-    from trainer.training.report import report_page
+    from trainer.report import report_page
 
     name = loop.folder.home.path.resolve().name
     # Making the page runs the model, in which every rank takes part.

@@ -1,0 +1,1 @@
+"""Files, data frames and folders to untyped cells or arrays."""

@@ -1,0 +1,1 @@
+"""Importing a model that Juice saved."""

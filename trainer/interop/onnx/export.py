@@ -1,0 +1,40 @@
+"""`export`: a model to an ONNX file that ONNX Runtime has checked."""
+
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainer.errors import InputError, TrainerError
+from trainer.files import write_whole
+from trainer.model.model import FilePath, Model
+
+if TYPE_CHECKING:
+    from trainer.interop.onnx.model import Signature
+
+# A protocol buffer holds less than 2 GiB, and the nodes need some of it.
+_MAX_WEIGHT_BYTES = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class Export:
+    """How to call an exported model, and how far ONNX Runtime's result was from ours, relatively."""
+
+    signature: "Signature"
+    difference: float
+
+
+def export(model: Model, path: FilePath) -> Export:
+    """Write `model` as ONNX, with its preprocessing inside. Needs the `onnx` extra."""
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        raise TrainerError("Exporting needs the onnx extra. In a clone, run: pip install '.[onnx]'")
+    from trainer.interop.onnx.check import check
+    from trainer.interop.onnx.model import to_onnx
+
+    if sum(weight.nbytes for weight in model.weights.values()) > _MAX_WEIGHT_BYTES:
+        raise InputError("This model has over 2 GB of weights, which one ONNX file cannot hold.")
+    exported, signature = to_onnx(model)
+    contents = exported.SerializeToString()
+    difference = check(contents, signature, model)
+    write_whole(Path(path), contents)
+    return Export(signature, difference)

@@ -1,0 +1,5 @@
+"""report.html: one page that needs no network, no scripts and no other file."""
+
+from trainer.report.page import report_page
+
+__all__ = ["report_page"]

@@ -1,0 +1,113 @@
+"""Predictions against the truth: a confusion matrix, a scatter of values, and a forecast over time."""
+
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from trainer.data.parsing.dates import DAY, date_texts
+from trainer.formatting import number
+from trainer.report.charts import Axis, Trace, chart, spread
+from trainer.report.markup import card, shortened, table, tag
+from trainer.report.outcomes import Outcomes
+
+_MAX_CLASSES = 20
+_MAX_CONFUSIONS = 10
+_MAX_TARGETS = 3
+_MAX_FORECASTS = 300
+
+
+def comparisons(outcomes: Outcomes) -> list[Element]:
+    if outcomes.classes:
+        return [_matrix(outcomes) if len(outcomes.classes) <= _MAX_CLASSES else _confusions(outcomes)]
+    preprocessing = outcomes.examples.preprocessing
+    shown = range(min(len(preprocessing.target.names), _MAX_TARGETS))
+    cards = [_scatter(outcomes, index) for index in shown]
+    return cards + [_forecast(outcomes, index) for index in shown if preprocessing.kind == "series"]
+
+
+def _pairs(outcomes: Outcomes) -> np.ndarray:
+    """Each actual class and its predicted class, as one number."""
+    return (outcomes.actual.astype(np.int64) * len(outcomes.classes) + outcomes.predicted).ravel()
+
+
+def _matrix(outcomes: Outcomes) -> Element:
+    names = [shortened(name) for name in outcomes.classes]
+    counts = np.bincount(_pairs(outcomes), minlength=len(names) ** 2).reshape(len(names), -1)
+    heading = "th.upright" if len(names) * max(map(len, names)) > 44 else "th"
+    tops = (tag(heading, tag("span", name), style=f"width:{0.75 / len(names):.1%}") for name in names)
+    lines = [tag("tr", tag("th"), *tops, tag("th", "recall"))]
+    for actual, row in enumerate(counts.tolist()):
+        cells = []
+        for predicted, count in enumerate(row):
+            # The root keeps a few mistakes visible beside many right answers.
+            strength = (count / max(sum(row), 1)) ** 0.5
+            kind = "none" if not count else "right" if predicted == actual else "wrong"
+            cells.append(tag(f"td.{kind}", number(count), style=f"--strength:{strength:.0%}"))
+        recall = f"{row[actual] / sum(row):.0%}" if sum(row) else "-"
+        lines.append(tag("tr", tag("th.text", names[actual]), *cells, tag("td.none", recall)))
+    hint = f"Of the {outcomes.split} examples. Rows are actual, and columns predicted."
+    if outcomes.actual.shape[1] > 1:
+        hint += " Every output of an example is counted."
+    return card(
+        "Confusion matrix", hint, tag("div.scroll", tag("table.matrix", *lines)), wide=len(names) > 12
+    )
+
+
+def _confusions(outcomes: Outcomes) -> Element:
+    classes = outcomes.classes
+    pairs, counts = np.unique(
+        _pairs(outcomes)[(outcomes.actual != outcomes.predicted).ravel()], return_counts=True
+    )
+    totals = np.bincount(outcomes.actual.ravel())
+    rows = []
+    for place in np.argsort(-counts, kind="stable")[:_MAX_CONFUSIONS]:
+        (actual, predicted), count = divmod(int(pairs[place]), len(classes)), int(counts[place])
+        rows.append([classes[actual], classes[predicted], number(count), f"{count / totals[actual]:.0%}"])
+    return card(
+        "Commonest confusions",
+        f"Among the {outcomes.split} examples. A matrix of {len(classes):,} classes would be unreadable.",
+        table(["actual", "predicted", "count", "share of actual"], rows, 2),
+    )
+
+
+def _scatter(outcomes: Outcomes, index: int) -> Element:
+    names = outcomes.examples.preprocessing.target.names
+    actual, predicted = (each[:, index :: len(names)] for each in (outcomes.actual, outcomes.predicted))
+    chosen = spread(actual.size)
+    x, y = actual.flat[chosen], predicted.flat[chosen]
+    ends = np.array([x.min(), x.max()])
+    sample = f"{len(chosen):,} of the" if len(chosen) < actual.size else "All"
+    return card(
+        "Predicted against actual",
+        f"{sample} {actual.size:,} {outcomes.split} values. An exact prediction lies on the dashed line.",
+        chart(
+            [Trace("", ends, ends, "muted", "dashes"), Trace("", x, y, "dots", "dots")],
+            Axis(f"actual {names[index]}"),
+            Axis("predicted"),
+        ),
+    )
+
+
+def _forecast(outcomes: Outcomes, index: int) -> Element:
+    examples = outcomes.examples
+    series, name = examples.preprocessing.series, examples.preprocessing.target.names[index]
+    shown, hint = np.arange(len(examples)), f"One step ahead, over the {outcomes.split} period."
+    if series.group:
+        groups = examples.origins["series"][examples.rows]
+        shown = np.flatnonzero(groups == groups[0])
+        hint += f" The first series is shown: {shortened(groups[0])}."
+    if len(shown) > _MAX_FORECASTS:
+        shown = shown[-_MAX_FORECASTS:]
+        hint += f" These are its last {_MAX_FORECASTS} steps."
+    times = examples.origins["time"][examples.rows[shown] + 1]
+    across = Axis(", ".join(series.time) or "step", "{:.10g}".format)
+    if series.step_unit != "number":
+        # Counted in days, so that the ticks fall on midnights.
+        times = times / DAY
+        step = DAY if np.ptp(times) > 10 else 1
+        across = Axis(across.name, lambda day: date_texts(np.array([round(day * DAY) // step * step]))[0])
+    traces = [
+        Trace("actual", times, outcomes.actual[shown, index], "second"),
+        Trace("forecast", times, outcomes.predicted[shown, index], "first"),
+    ]
+    return card("Forecast", hint, chart(traces, across, Axis(name), width=1240), wide=True)

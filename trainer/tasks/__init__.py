@@ -1,0 +1,1 @@
+"""What a network is trained to predict, and how that is scored."""

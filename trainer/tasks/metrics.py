@@ -1,0 +1,190 @@
+"""Scores of predictions, and the trivial prediction to hold them against. An undefined score is None."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.data.preprocessing import Array, Target, TargetKind
+from trainer.tasks.intervals import accuracy_interval, rmse_interval
+
+LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae"})
+# Past this, a confusion matrix is unreadable, and ranking every class would take longer than an epoch.
+MAX_DETAILED_CLASSES = 100
+# Ranking needs all its probabilities at once. Past this many, 64 MiB, it takes a random sample of them.
+_MAX_RANKED_VALUES = 2**24
+
+
+def metric_names(kind: TargetKind) -> tuple[str, ...]:
+    """The single numbers that a `Scorer` gives for a kind of target, the main one first."""
+    if kind == "values":
+        return ("rmse", "mae", "r2")
+    return ("accuracy", "precision", "recall", "f1", "roc_auc", "average_precision")
+
+
+def trivial_prediction(target: Target, training_truth: Array) -> Array:
+    """One row's prediction from the training targets alone: the share of each class, or the mean."""
+    if target.kind == "classes":
+        counts = np.bincount(training_truth.ravel(), minlength=len(target.classes))
+        return np.broadcast_to(counts / counts.sum(), target.output_shape)
+    return np.asarray(training_truth.mean(0, np.float64))
+
+
+class Scorer:
+    """Scores `rows` rows a batch at a time, so that their predictions are never held whole.
+
+    With two classes, the scores are about `positive`, or the second if that is empty. With more, or with
+    several yes/no targets, they are plain means over classes. A row holds `horizon` steps of a forecast.
+    """
+
+    def __init__(self, target: Target, rows: int, positive: str = "", horizon: int = 1) -> None:
+        self._totals = (
+            _Errors(target, horizon) if target.kind == "values" else _Choices(target, rows, positive)
+        )
+        self._row_means: list[Array] = []
+
+    def add(self, predictions: Array, truth: Array) -> None:
+        """Predictions are probabilities, or values in the units of `truth`."""
+        with np.errstate(all="ignore"):
+            self._row_means.append(self._totals.add(predictions, truth).reshape(len(truth), -1).mean(axis=1))
+
+    def scores(self, groups: Array | None = None) -> dict[str, Any]:
+        """Rows with equal `groups` are not independent, which widens the interval."""
+        with np.errstate(all="ignore"):
+            return self._totals.scores(np.concatenate(self._row_means), groups)
+
+
+class _Errors:
+    """Sums for each output of a regression. RMSE and MAE pool all errors, and R² is a mean over targets."""
+
+    def __init__(self, target: Target, horizon: int) -> None:
+        self.outputs = math.prod(target.shape) // horizon
+        # A vector's entries are targets of their own. The pixels of an image make up one.
+        self.is_vector = sum(size > 1 for size in target.shape) <= 1
+        self.sums = np.zeros((4, self.outputs))
+        self.count = 0
+
+    def add(self, predictions: Array, truth: Array) -> Array:
+        """Returns the squared errors."""
+        actual = truth.reshape(-1, self.outputs).astype(np.float64)
+        if not self.count:
+            # Measured from one of the values, a constant target has a variance of exactly zero.
+            self.origin = actual[0].copy()
+        error, offset = predictions.reshape(actual.shape) - actual, actual - self.origin
+        squared: Array = error**2
+        for total, values in zip(self.sums, (squared, abs(error), offset, offset**2), strict=True):
+            total += values.sum(axis=0)
+        self.count += len(actual)
+        return squared
+
+    def scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
+        squared, absolute, offset, squared_offset = self.sums / self.count
+        variance = squared_offset - offset**2
+        if not self.is_vector:
+            squared, variance = squared.mean(keepdims=True), variance.mean(keepdims=True)
+        varies = variance > 0
+        return {
+            "rmse": float(np.sqrt(squared.mean())),
+            "rmse_interval": rmse_interval(row_means, groups),
+            "mae": float(absolute.mean()),
+            "r2": _mean((1 - squared[varies] / variance[varies]).tolist()),
+        }
+
+
+class _Choices:
+    """Counts for each class or yes/no target, and the probabilities that are to be ranked."""
+
+    def __init__(self, target: Target, rows: int, positive: str) -> None:
+        self.kind, self.width = target.kind, target.output_shape[-1]
+        self.is_binary = self.width == (1 if self.kind == "yes_no" else 2)
+        self.positive = int(not positive or positive == target.classes[1])
+        self.named = {"positive": target.classes[self.positive]} if len(target.classes) == 2 else {}
+        self.is_multilabel = self.kind == "yes_no" and not self.is_binary
+        self.classes = 2 if self.is_binary else self.width
+        self.is_detailed = not self.is_multilabel and self.classes <= MAX_DETAILED_CLASSES
+        self.counts = np.zeros((3, self.classes), np.int64)
+        self.matrix = np.zeros(self.classes**2 if self.is_detailed else 0, np.int64)
+        self.labels = rows * math.prod(target.output_shape[:-1])
+        self.ranked_fraction = _MAX_RANKED_VALUES / (self.labels * (1 if self.is_binary else self.width))
+        self.ranked: list[tuple[Array, Array]] = []
+        self.random = np.random.default_rng(0)
+
+    def add(self, predictions: Array, truth: Array) -> Array:
+        """Returns whether each label was predicted."""
+        probabilities = predictions.reshape(-1, self.width)
+        if self.kind == "yes_no":
+            actual, chosen = truth.reshape(-1, self.width) > 0.5, probabilities > 0.5
+        else:
+            actual = truth.ravel() if self.kind == "classes" else truth.reshape(-1, self.width).argmax(-1)
+            chosen = probabilities.argmax(-1)
+        is_right: Array = actual == chosen
+        if self.is_multilabel:
+            self.counts += [flags.sum(axis=0) for flags in (actual & chosen, actual, chosen)]
+            self._keep_for_ranking(probabilities, actual)
+            return is_right
+        actual, chosen = actual.ravel().astype(np.int64), chosen.ravel()
+        hits = actual[is_right.ravel()]
+        self.counts += [np.bincount(each, minlength=self.classes) for each in (hits, actual, chosen)]
+        if self.is_detailed:
+            self.matrix += np.bincount(actual * self.classes + chosen, minlength=len(self.matrix))
+            columns = [self.positive] if self.is_binary else list(range(self.classes))
+            # A sigmoid gives the second class's probability. Unlike 1 - p, -p loses no digits.
+            is_reversed = self.kind == "yes_no" and not self.positive
+            ranked = probabilities if self.kind == "yes_no" else probabilities[:, columns]
+            self._keep_for_ranking(-ranked if is_reversed else ranked, actual[:, None] == columns)
+        return is_right
+
+    def _keep_for_ranking(self, probabilities: Array, is_positive: Array) -> None:
+        if self.ranked_fraction < 1:
+            kept = self.random.random(len(probabilities)) < self.ranked_fraction
+            probabilities, is_positive = probabilities[kept], is_positive[kept]
+        self.ranked.append((probabilities.T.copy(), is_positive.T))
+
+    def scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
+        if self.is_binary:
+            counts = self.counts[:, [self.positive]]
+        else:
+            counts = self.counts if self.is_multilabel else self.counts[:, self.counts.any(axis=0)]
+        areas = [
+            _areas(*(np.concatenate([batch[side][column] for batch in self.ranked]) for side in (0, 1)))
+            for column in range(len(self.ranked[0][0]) if self.ranked else 0)
+        ]
+        labels = self.labels * (self.width if self.is_multilabel else 1)
+        scores: dict[str, Any] = {
+            "accuracy": float(row_means.mean()),
+            "accuracy_interval": accuracy_interval(row_means, groups, labels),
+            **self.named,
+            **_retrieval(*counts),
+            "roc_auc": _mean([roc_auc for roc_auc, _ in areas]),
+            "average_precision": _mean([precision for _, precision in areas]),
+        }
+        if self.is_detailed:
+            scores["confusion_matrix"] = self.matrix.reshape(self.classes, -1).tolist()
+        return scores
+
+
+def _retrieval(hits: Array, actual: Array, predicted: Array) -> dict[str, float]:
+    """Means over classes. A class that is never predicted, or never occurs, scores zero."""
+    totals = {"precision": predicted, "recall": actual, "f1": (actual + predicted) / 2}
+    return {name: float((hits / np.where(total > 0, total, 1)).mean()) for name, total in totals.items()}
+
+
+def _areas(scores: Array, is_positive: Array) -> tuple[float | None, float | None]:
+    """ROC AUC and average precision.
+
+    The first is the chance that a positive row outranks a negative one, with ties counting half. The second
+    is the mean, over positive rows, of the precision among all rows that rank at least as high.
+    """
+    positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
+    if not len(positives) or not len(negatives):
+        return None, None
+    below, not_above = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
+    found = len(positives) - np.searchsorted(positives, positives)
+    roc_auc = (below + not_above).mean() / (2 * len(negatives))
+    return float(roc_auc), float((found / (found + len(negatives) - below)).mean())
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return sum(defined) / len(defined) if defined else None

@@ -1,5 +1,0 @@
-"""report.html: one page that needs no network, no scripts and no other file."""
-
-from trainer.training.report.page import report_page
-
-__all__ = ["report_page"]
