@@ -86,6 +86,7 @@ struct TableFormat {
   separator @5 :Text $default("''") $doc("What stood between the cells of a text file.");
   notations @6 :List(Notation) $default("[]") $doc("For each column whose cells cannot be read one by one.");
   missingIn @7 :List(ColumnMarkers) $default("[]") $doc("Markers that hold for one column only.");
+  checksTotals @8 :Bool $doc("Whether totals were told by their sums. Format 1 went by the last row's label.");
 }
 
 struct ColumnMarkers {

@@ -83,7 +83,23 @@ def notations():
     return {"data": {"table": {"path": "d.csv", "target": "case"}}, "layers": ["linear"], **SECTIONS}, "d.csv"
 
 
+def totals(label="All", factor=1):
+    """A last row of sums, on which that release trained."""
+    x, y = scattered(2, 24)
+    columns = {"shop": [*"abcd" * 6, label], "x": [*x, x.sum() // factor], "y": [*y, y.sum() // factor]}
+    write_table("d.csv", columns)
+    return {"data": {"table": {"path": "d.csv", "target": "y"}}, "layers": ["linear"], **SECTIONS}, {
+        "shop": ["a"],
+        "x": [7],
+    }
+
+
+def named_total():
+    """A record called Total, which that release left out."""
+    return totals("Total", 24)
+
+
 RUNS = {
-    1: [table, series, arrays, images, masks, shifted, halved],
+    1: [table, series, arrays, images, masks, shifted, halved, totals, named_total],
     2: [table, series, images, shifted, notations],
 }

@@ -143,6 +143,7 @@ class TableFormat:
     separator: str = ""
     notations: tuple[Notation, ...] = ()
     missing_in: tuple[ColumnMarkers, ...] = ()
+    checks_totals: bool = True
 
     def markers(self, column: str) -> tuple[str, ...]:
         """The config's markers of a missing value in a column."""

@@ -25,7 +25,7 @@ from trainer.data.parsing.notations import settle_format
 from trainer.data.parsing.numerals import ZERO_PADDED
 from trainer.data.preprocessing import Array, Column, ColumnMarkers, Preprocessing, TableFormat
 from trainer.data.readers.cells import Table
-from trainer.data.readers.filler import without_filler
+from trainer.data.readers.filler import rows_of_format_1, without_filler
 from trainer.data.readers.header import Request, name_key
 from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.readers.totals import Known
@@ -84,8 +84,10 @@ def read_configured(options: Spec, split: Spec, needs: Needs, notes: Notes) -> t
             faults.append(spec.fault(f"{table.source} has no column '{name}'.{hint}", *keys))
     if faults:
         raise ConfigError(*faults)
-    table = without_filler(table, notes)
-    return table, settle_format(table, request.format, options, split, needs, notes)
+    checks_totals = needs.resumed is None or needs.resumed.table_format.checks_totals
+    table = without_filler(table, notes) if checks_totals else rows_of_format_1(table, notes)
+    given = dataclasses.replace(request.format, checks_totals=checks_totals)
+    return table, settle_format(table, given, options, split, needs, notes)
 
 
 def parse_new_column(

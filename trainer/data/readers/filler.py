@@ -1,5 +1,6 @@
 """Rows that every command leaves out: repeats of the header, and totals."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -13,6 +14,7 @@ from trainer.data.readers.totals import FOOTER_ROWS, USUAL_ROWS, Known, TotalsFi
 from trainer.errors import DataError
 
 _MOST_LINES_SHOWN = 5
+_FORMAT_1_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def without_filler(table: Table, notes: Notes, known: Known | None = None) -> Table:
@@ -21,6 +23,17 @@ def without_filler(table: Table, notes: Notes, known: Known | None = None) -> Ta
     if (empty := _empty_rows(table)).all():
         raise DataError(f"{table.source} has no rows.")
     return table.select(~empty)
+
+
+def rows_of_format_1(table: Table, notes: Notes) -> Table:
+    """The rows of a run that began in format 1, which must be the same when it is resumed."""
+    table = _without_repeats(table, notes, {})
+    kept = np.flatnonzero(~_empty_rows(table))
+    for cells in table.columns.values() if len(kept) else ():
+        code = -1 if cells.codes is None else cells.codes[kept[-1]]
+        if code >= 0 and _FORMAT_1_TOTAL.fullmatch(cells.texts[code]) and cells.text_counts()[code] == 1:
+            return table.select(np.isin(np.arange(len(table)), kept[:-1]))
+    return table.select(~_empty_rows(table))
 
 
 def blocks_without_filler(blocks: Iterable[Table], notes: Notes, known: Known) -> Iterator[Table]:

@@ -111,7 +111,7 @@ def _stored(nodes: Nodes, value: str, offset: float, unit: float) -> str:
 
 
 def _calendar_feature(nodes: Nodes, seconds: str, part: str) -> str:
-    """The formulas of trainer.data.parsing.dates.calendar_feature. They need float64, which the graph lacks."""
+    """The formulas of `dates.calendar_feature`. They need float64, which the graph lacks."""
 
     def apply(operator: str, value: Operand, number: float) -> str:
         return nodes.add(operator, value, np.float64(number))
