@@ -35,7 +35,12 @@ def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes 
         from trainer.data.images import load_images
 
         dataset = load_images(options, split, seed, needs, notes)
-    if is_augmented(data) and len(shape := dataset.preprocessing.input_shape) != 3:
+    augment = getattr(options, "augment", None)
+    if (
+        augment is not None
+        and any(augment.plain().values())
+        and len(shape := dataset.preprocessing.input_shape) != 3
+    ):
         raise options.error(
             f"augment needs (height, width, channels), but the inputs have {shape}.", "augment"
         )
@@ -43,11 +48,6 @@ def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes 
         if getattr(split, name) and not len(examples):
             notes.add(f"There is too little data to hold out any {name} rows.")
     return dataset
-
-
-def is_augmented(data: Spec) -> bool:
-    augment = getattr(data.options, "augment", None)
-    return augment is not None and any(augment.plain().values())
 
 
 def check_options(data: Spec, split: Spec) -> list[Fault]:

@@ -11,9 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec
 from trainer.data.examples import window_steps
-from trainer.data.loading import is_augmented
 from trainer.data.preprocessing import Column, Number, Preprocessing, Target
 from trainer.data.statistics import LARGEST
 from trainer.graph import BATCH, Tensor
@@ -24,9 +22,6 @@ Raw = Mapping[str, Tensor]
 _FARTHEST = 1e6
 # Narrower bins would have a reciprocal beyond float32.
 _NARROWEST = 1e-30
-# A target of two axes may be a list of points or boxes, with up to this many numbers for each.
-_MOST_COORDINATES = 8
-_SMALLEST_IMAGE = 4
 
 
 def gather(preprocessing: Preprocessing, stored: Raw, rows: Tensor) -> dict[str, Tensor]:
@@ -214,106 +209,3 @@ def _stored_zeros(target: Target) -> list[float]:
 
 def _log_units(target: Target) -> tuple[Tensor, Tensor]:
     return _floats(target.log_units) > 0, _floats([unit or 1 for unit in target.log_units])
-
-
-def augment(
-    raw: Raw, data: Spec, key: Tensor, preprocessing: Preprocessing | None = None
-) -> dict[str, Tensor]:
-    """The batch with its images changed at random, as `data` asks. `key` must change with each step.
-
-    Without `preprocessing`, black is 0 in the images and in their targets.
-    """
-    if not is_augmented(data):
-        return dict(raw)
-    options, images = data.options.augment, raw["input"]
-    size = height, width = images.size(1), images.size(2)
-    draws = graph.uniform(key, (BATCH, 6))
-    flip, down, right, gain, top, left = (draws[:, index : index + 1] for index in range(6))
-
-    aligns = preprocessing is None or preprocessing.aligns_targets
-    has_image_target = "targets" in raw and (
-        _is_image_target(raw["targets"], size) if aligns else raw["targets"].shape[1:3] == size
-    )
-    target_size = (raw["targets"].size(1), raw["targets"].size(2)) if has_image_target else size
-    # A shift is a whole number of pixels in both the image and its target: some cells of a common grid.
-    cells = [math.gcd(*sides) for sides in zip(size, target_size, strict=True)]
-    strides = [side // count for side, count in zip(size, cells, strict=True)]
-    if 0 < options.shift < max(strides):
-        raise options.error(
-            f"Targets of {target_size} can follow images of {size} only in moves of {max(strides)} pixels. "
-            f"Set shift to 0, or to at least {max(strides)}.",
-            "shift",
-        )
-    reaches = [options.shift // stride for stride in strides]
-    moves = [
-        _whole_number(draw, 2 * reach + 1) - reach for draw, reach in zip((down, right), reaches, strict=True)
-    ]
-
-    def moved(pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The pixels in their new places, and which places have one."""
-        high, wide = pixels.size(1), pixels.size(2)
-        rows = _positions(high) + moves[0] * (high // cells[0])
-        columns = _positions(wide) + moves[1] * (wide // cells[1])
-        if options.flip:
-            columns = graph.where(flip < 0.5, wide - 1 - columns, columns)
-        if options.flip or options.shift:
-            pixels = graph.take(graph.take(pixels, rows, axis=1, paired=1), columns, axis=2, paired=1)
-        return pixels, _box(rows, columns, high, wide)
-
-    result = dict(raw)
-    images, visible = moved(images)
-    if has_image_target:
-        result["targets"], inside = moved(raw["targets"])
-        if options.shift and aligns:
-            result["targets"] = _blanked(
-                result["targets"], inside, preprocessing.target if preprocessing else None
-            )
-    if options.cutout:
-        half = options.cutout // 2
-        hole_rows = _positions(height) - _whole_number(top, height)
-        hole_columns = _positions(width) - _whole_number(left, width)
-        visible = visible & ~_box(hole_rows + half, hole_columns + half, options.cutout, options.cutout)
-    black = preprocessing.pixel_range[0] if preprocessing and preprocessing.has_deep_pixels else 0
-    pixels = images.cast("float")
-    if options.brightness:
-        factor = (1 + (2 * gain - 1) * options.brightness)[:, :, None, None]
-        pixels = (pixels - black) * factor + black if black else pixels * factor
-        if images.dtype == "byte":
-            pixels = graph.minimum(pixels, 255)
-    result["input"] = graph.where(visible[..., None], pixels, black)
-    return result
-
-
-def _is_image_target(targets: Tensor, size: tuple[int, int]) -> bool:
-    """Whether a target lies over its image, at any scale. A list of points or of boxes does not."""
-    if targets.ndim != 3:
-        return targets.ndim > 3
-    height, width = targets.size(1), targets.size(2)
-    # To within the rounding of an odd side.
-    is_in_proportion = abs(height * size[1] - width * size[0]) < max(size)
-    if is_in_proportion and (targets.dtype == "int" or width >= min(size[1], _SMALLEST_IMAGE)):
-        return True
-    return min(height, width) > _MOST_COORDINATES
-
-
-def _blanked(targets: Tensor, inside: Tensor, target: Target | None) -> Tensor:
-    """Where a shift leaves the image black, the target is class 0, or what the network learns as 0."""
-    if target and target.kind == "soft_labels":
-        return targets
-    inside = inside.reshape(*inside.shape, *[1] * (targets.ndim - 3))
-    if targets.dtype == "int":
-        return graph.where(inside, targets, 0)
-    return graph.where(inside, targets.cast("float"), target.means[0] if target else 0.0)
-
-
-def _positions(count: int) -> Tensor:
-    return graph.arange(count).broadcast((BATCH, count))
-
-
-def _whole_number(draw: Tensor, count: int) -> Tensor:
-    return graph.minimum((draw * count).cast("int"), count - 1)
-
-
-def _box(rows: Tensor, columns: Tensor, height: int, width: int) -> Tensor:
-    """For each pixel, whether its row and column lie in a box that starts at zero."""
-    return ((rows >= 0) & (rows < height))[:, :, None] & ((columns >= 0) & (columns < width))[:, None, :]

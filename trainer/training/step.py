@@ -8,7 +8,8 @@ from trainer.config import Spec
 from trainer.data import Examples
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.layers import Network, row_losses
-from trainer.layers.encodings import augment, encode_inputs, encode_targets, gather
+from trainer.layers.augmentation import augment
+from trainer.layers.encodings import encode_inputs, encode_targets, gather
 from trainer.model.definition import graph_dtype
 from trainer.training.averaging import WeightAverage
 from trainer.training.optimizers import Optimizer
