@@ -29,4 +29,5 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy
 
 docs: install
+	$(BIN)/python -m trainer.config.generator
 	$(BIN)/trainer schema --format markdown > docs/config.md

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
+from trainer.config import specs
 from trainer.config.nodes import from_python
 from trainer.config.schema import (
     Box,
@@ -108,4 +109,6 @@ def _read_struct(struct: Struct, reader: Any, route: Route, places: Mapping[Rout
         values["options"] = _read(
             member.type, getattr(reader, member.stored_name), (*route, member.name), places
         )
-    return Spec(struct, values, route, places)
+    # Only what a config or a model file can hold has a class of its own.
+    spec_class: type[Spec] = getattr(specs, struct.class_name(values["kind"] if struct.kinds else ""), Spec)
+    return spec_class(struct, values, route, places)

@@ -31,6 +31,7 @@ class Scalar:
 class Enum:
     """A choice among words. `names` maps each user-facing word to its name in the schema."""
 
+    name: str
     names: dict[str, str]
 
 
@@ -67,6 +68,10 @@ class Struct:
     def shorthand(self) -> "Field | None":
         members = (self.kinds or self.fields).values()
         return next((member for member in members if "shorthand" in member.annotations), None)
+
+    def class_name(self, kind: str = "") -> str:
+        """The name in `specs.py` of this struct, or of one member of its union: MaxPoolLayer."""
+        return kind.title().replace("_", "") + self.name
 
 
 Type = Scalar | Enum | List | Map | Box | Struct
@@ -142,12 +147,15 @@ def _annotations(proto: Any) -> dict[str, Any]:
     return {names[each.id]: getattr(each.value, str(each.value.which())) for each in proto.annotations}
 
 
+def _short_name(node: Any) -> str:
+    return str(node.displayName[node.displayNamePrefixLength :])
+
+
 def _struct(schema: Any) -> Struct:
     node = schema.node
     if node.id not in _structs:
-        name = node.displayName[node.displayNamePrefixLength :]
         # Registered before its fields are read, because a layer can hold layers.
-        struct = _structs[node.id] = Struct(name, _annotations(node).get("doc", ""))
+        struct = _structs[node.id] = Struct(_short_name(node), _annotations(node).get("doc", ""))
         for member in sorted(schema.fields_list, key=lambda member: member.proto.codeOrder):
             described = _field(member)
             group = struct.kinds if described.stored_name in schema.union_fields else struct.fields
@@ -175,7 +183,8 @@ def _type(proto: Any, get_schema: Any) -> Type:
     if kind == "list":
         return List(_type(proto.list.elementType, lambda: get_schema().elementType))
     if kind == "enum":
-        return Enum({snake_case(name): name for name in get_schema().enumerants})
+        schema = get_schema()
+        return Enum(_short_name(schema.node), {snake_case(name): name for name in schema.enumerants})
     if kind == "struct":
         struct = _struct(get_schema())
         return Box(struct.fields["value"].type) if "box" in _annotations(get_schema().node) else struct

@@ -1,7 +1,7 @@
 """Spec: a read-only view of one struct of a Cap'n Proto message."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from trainer.config.schema import Struct
 from trainer.errors import ConfigError, Fault, Place
@@ -46,9 +46,9 @@ class Spec:
         """The same as `fault`, ready to raise."""
         return ConfigError(self.fault(message, *keys))
 
-    def replace(self, **values: Any) -> "Spec":
+    def replace(self, **values: Any) -> Self:
         """A copy at the same place with some fields changed. The new values are not checked."""
-        return Spec(self._struct, self._values | values, self._route, self._places)
+        return type(self)(self._struct, self._values | values, self._route, self._places)
 
     def plain(self) -> Any:
         """Dicts, lists and scalars in the form that users write, from which `make_spec` builds this again."""
@@ -62,6 +62,12 @@ class Spec:
         if not result and options in (None, {}):
             return self.kind
         return {self.kind: {} if options is None else options, **result}
+
+
+class TypedSpec(Spec):
+    """The base of the classes in `specs.py`, for which mypy refuses a field that the schema lacks."""
+
+    __getattr__: None  # type: ignore[assignment, misc]
 
 
 def _plain(value: Any) -> Any:

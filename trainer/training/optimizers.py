@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.errors import Fault
 from trainer.graph import Tensor
 from trainer.layers.losses import sign
@@ -24,7 +24,7 @@ class Optimizer:
 
     def __init__(
         self,
-        spec: Spec,
+        spec: specs.Optimizer,
         loss: Tensor,
         parameters: Sequence[Tensor],
         step: Tensor,
@@ -32,10 +32,10 @@ class Optimizer:
         epochs: int = 1,
     ) -> None:
         self.schedule = Schedule(spec.schedule, step, steps_per_epoch, epochs)
-        self.learning_rate: Tensor = self.schedule.factor * spec.options.learning_rate
+        self.learning_rate = self.schedule.factor * spec.options.learning_rate
         self.state = {variable.name: variable for variable in self.schedule.state}
         self.updates: dict[Tensor, Tensor] = {}
-        rule = _RULES[spec.kind](spec.options, self)
+        rule = _rule(spec, self)
         gradients = _clipped(spec, graph.gradients(loss, parameters)) if parameters else []
         for parameter, gradient in zip(parameters, gradients, strict=True):
             if spec.l1_decay:
@@ -56,14 +56,14 @@ class Optimizer:
         return self.accumulate(name, kept, newest * (1 - kept))
 
 
-def optimizer_faults(spec: Spec) -> list[Fault]:
+def optimizer_faults(spec: specs.Optimizer) -> list[Fault]:
     """Options that contradict each other."""
     if spec.kind == "sgd" and spec.options.nesterov and not spec.options.momentum:
         return [spec.options.fault("nesterov needs a momentum above 0, such as 0.9.", "nesterov")]
     return []
 
 
-def _clipped(spec: Spec, gradients: list[Tensor]) -> list[Tensor]:
+def _clipped(spec: specs.Optimizer, gradients: list[Tensor]) -> list[Tensor]:
     if spec.clip_value is not None:
         gradients = [graph.clip(gradient, -spec.clip_value, spec.clip_value) for gradient in gradients]
     if spec.clip_norm is not None:
@@ -73,7 +73,7 @@ def _clipped(spec: Spec, gradients: list[Tensor]) -> list[Tensor]:
     return gradients
 
 
-def _sgd(config: Spec, optimizer: Optimizer) -> Rule:
+def _sgd(config: specs.SgdConfig, optimizer: Optimizer) -> Rule:
     def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
         if config.momentum:
             velocity = optimizer.accumulate(f"velocity.{parameter.name}", config.momentum, gradient)
@@ -83,13 +83,13 @@ def _sgd(config: Spec, optimizer: Optimizer) -> Rule:
     return rule
 
 
-def _adam(config: Spec, optimizer: Optimizer) -> Rule:
+def _adam(config: specs.AdamConfig | specs.AdamwConfig, optimizer: Optimizer) -> Rule:
     # The running mean of one is 1 - beta^t, without the cancellation that float32 suffers in that formula.
     one = graph.constant(1.0)
     mean_correction = optimizer.average("mean_correction", config.beta1, one)
     root_correction = graph.sqrt(optimizer.average("square_correction", config.beta2, one))
     step_size = optimizer.learning_rate * root_correction / mean_correction
-    epsilon: Tensor = root_correction * config.epsilon
+    epsilon = root_correction * config.epsilon
 
     def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
         mean = optimizer.average(f"mean.{parameter.name}", config.beta1, gradient)
@@ -99,7 +99,7 @@ def _adam(config: Spec, optimizer: Optimizer) -> Rule:
     return rule
 
 
-def _adamw(config: Spec, optimizer: Optimizer) -> Rule:
+def _adamw(config: specs.AdamwConfig, optimizer: Optimizer) -> Rule:
     adam = _adam(config, optimizer)
     decay = optimizer.learning_rate * config.weight_decay
 
@@ -110,10 +110,10 @@ def _adamw(config: Spec, optimizer: Optimizer) -> Rule:
     return rule
 
 
-def _rmsprop(config: Spec, optimizer: Optimizer) -> Rule:
+def _rmsprop(config: specs.RmspropConfig, optimizer: Optimizer) -> Rule:
     def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
         square = optimizer.average(f"square.{parameter.name}", config.alpha, gradient * gradient)
-        direction: Tensor = gradient / (graph.sqrt(square) + config.epsilon)
+        direction = gradient / (graph.sqrt(square) + config.epsilon)
         if config.momentum:
             direction = optimizer.accumulate(f"velocity.{parameter.name}", config.momentum, direction)
         return parameter - direction * optimizer.learning_rate
@@ -121,19 +121,24 @@ def _rmsprop(config: Spec, optimizer: Optimizer) -> Rule:
     return rule
 
 
-def _adagrad(config: Spec, optimizer: Optimizer) -> Rule:
+def _adagrad(config: specs.AdagradConfig, optimizer: Optimizer) -> Rule:
     def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
         squares = optimizer.accumulate(f"square.{parameter.name}", 1, gradient * gradient)
-        direction: Tensor = gradient / (graph.sqrt(squares) + config.epsilon)
+        direction = gradient / (graph.sqrt(squares) + config.epsilon)
         return parameter - direction * optimizer.learning_rate
 
     return rule
 
 
-_RULES: dict[str, Callable[[Spec, Optimizer], Rule]] = {
-    "sgd": _sgd,
-    "adam": _adam,
-    "adamw": _adamw,
-    "rmsprop": _rmsprop,
-    "adagrad": _adagrad,
-}
+def _rule(spec: specs.Optimizer, optimizer: Optimizer) -> Rule:
+    match spec.kind:
+        case "sgd":
+            return _sgd(spec.options, optimizer)
+        case "adam":
+            return _adam(spec.options, optimizer)
+        case "adamw":
+            return _adamw(spec.options, optimizer)
+        case "rmsprop":
+            return _rmsprop(spec.options, optimizer)
+        case "adagrad":
+            return _adagrad(spec.options, optimizer)

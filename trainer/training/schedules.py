@@ -1,13 +1,12 @@
 """Learning-rate schedules, as graph functions of the step counter."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from trainer import graph
 from trainer.backends import Backend
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.graph import Tensor
 
 _LAST_STEP = 2**31 - 1
@@ -16,22 +15,14 @@ _LAST_STEP = 2**31 - 1
 class Schedule:
     """The factor on the learning rate at each step. `state` starts as zeros and belongs in a checkpoint."""
 
-    def __init__(self, spec: Spec, step: Tensor, steps_per_epoch: int, epochs: int) -> None:
+    def __init__(self, spec: specs.Schedule, step: Tensor, steps_per_epoch: int, epochs: int) -> None:
         self._spec = spec
         self._step = step
         self._steps_per_epoch = steps_per_epoch
         self._epochs = epochs
         self._warmup_steps = round(spec.warmup_epochs * steps_per_epoch)
         self.state: list[Tensor] = []
-        kinds: dict[str, Callable[[Spec], Tensor]] = {
-            "constant": lambda config: graph.constant(1.0),
-            "step": lambda config: self._drops(config.factor, config.every),
-            "exponential": lambda config: self._drops(config.factor, 1),
-            "polynomial": self._polynomial,
-            "cosine": self._cosine,
-            "reduce_on_plateau": self._plateau,
-        }
-        self.factor = kinds[spec.kind](spec.options)
+        self.factor = self._after_warmup(spec)
         if self._warmup_steps:
             self.factor *= graph.minimum((step.cast("float") + 1) / float(self._warmup_steps), 1)
 
@@ -51,25 +42,40 @@ class Schedule:
         for variable, value in zip(self.state, (drops, best, waited, 1), strict=True):
             backend.write(variable, value)
 
+    def _after_warmup(self, spec: specs.Schedule) -> Tensor:
+        match spec.kind:
+            case "constant":
+                return graph.constant(1.0)
+            case "step":
+                return self._drops(spec.options.factor, spec.options.every)
+            case "exponential":
+                return self._drops(spec.options.factor, 1)
+            case "polynomial":
+                return self._polynomial(spec.options)
+            case "cosine":
+                return self._cosine(spec.options)
+            case "reduce_on_plateau":
+                return self._plateau(spec.options)
+
     def _drops(self, factor: float, epochs: int) -> Tensor:
         count = self._step // min(epochs * self._steps_per_epoch, _LAST_STEP)
         return graph.exp(count.cast("float") * math.log(factor))
 
-    def _polynomial(self, config: Spec) -> Tensor:
-        left = self._share_left(config)
+    def _polynomial(self, config: specs.PolynomialScheduleConfig) -> Tensor:
+        left = self._fraction_left(config)
         power = graph.exp(graph.log(graph.maximum(left, 1e-30)) * config.power)
         return _down_to(config.final_factor, graph.where(left > 0, power, 0))
 
-    def _cosine(self, config: Spec) -> Tensor:
+    def _cosine(self, config: specs.CosineScheduleConfig) -> Tensor:
         # (1 + cos(pi * done)) / 2, in a form that keeps its precision as it nears zero.
-        sine = _sine(self._share_left(config) * (math.pi / 2))
+        sine = _sine(self._fraction_left(config) * (math.pi / 2))
         return _down_to(config.final_factor, sine * sine)
 
-    def _plateau(self, config: Spec) -> Tensor:
+    def _plateau(self, config: specs.PlateauScheduleConfig) -> Tensor:
         self.state = [graph.variable(f"schedule.{name}") for name in ("drops", "best", "waited", "started")]
         return graph.maximum(graph.exp(self.state[0] * math.log(config.factor)), config.final_factor)
 
-    def _share_left(self, config: Spec) -> Tensor:
+    def _fraction_left(self, config: specs.PolynomialScheduleConfig | specs.CosineScheduleConfig) -> Tensor:
         """Falls from one at the end of the warm-up to zero at the end of the schedule."""
         end = min(round((config.epochs or self._epochs) * self._steps_per_epoch), _LAST_STEP)
         if end <= self._warmup_steps:

@@ -1,0 +1,1061 @@
+"""The schema's structs as typed classes.
+
+Generated from `schema/`: do not edit. Run `make docs`, or `python -m trainer.config.generator`.
+
+A union is one class for each member, so testing `layer.kind == "linear"` tells mypy what `layer.options` is.
+"""
+
+# fmt: off
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from trainer.config.spec import TypedSpec
+
+Backend: TypeAlias = Literal["native", "gpu", "cuda", "wgpu", "reference"]
+Precision: TypeAlias = Literal["float32", "bfloat16"]
+ColumnType: TypeAlias = Literal["number", "category", "boolean", "date"]
+DecimalMark: TypeAlias = Literal["auto", "point", "comma"]
+DateOrder: TypeAlias = Literal["auto", "day_first", "month_first", "year_first"]
+NumberEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear"]
+CategoryEncoding: TypeAlias = Literal["one_hot", "embedding"]
+ColumnEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear", "one_hot", "embedding"]
+PoolMode: TypeAlias = Literal["average", "max", "sum", "min"]
+RnnActivation: TypeAlias = Literal["tanh", "relu"]
+UpsampleMode: TypeAlias = Literal["nearest", "linear"]
+Metric: TypeAlias = Literal[
+    "loss", "accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "mae", "r2", "average_precision"
+]
+DataKind: TypeAlias = Literal["table", "arrays", "images", "series"]
+TargetKind: TypeAlias = Literal["classes", "soft_labels", "yes_no", "values"]
+ElementType: TypeAlias = Literal["float32", "int32", "float64"]
+
+
+class Config(TypedSpec):
+    """The top level of a config file."""
+
+    seed: int
+    backend: Backend
+    data: DataConfig
+    split: SplitConfig
+    layers: tuple[Layer, ...]
+    loss: Loss | None
+    optimizer: Optimizer
+    training: TrainingConfig
+    positive: str | None
+    precision: Precision
+
+
+class _DataConfig(TypedSpec):
+    """The data to train on."""
+
+
+class TableDataConfig(_DataConfig):
+    kind: Literal["table"]
+    options: TableConfig
+
+
+class ArraysDataConfig(_DataConfig):
+    kind: Literal["arrays"]
+    options: ArraysConfig
+
+
+class ImagesDataConfig(_DataConfig):
+    kind: Literal["images"]
+    options: ImagesConfig
+
+
+class SeriesDataConfig(_DataConfig):
+    kind: Literal["series"]
+    options: SeriesConfig
+
+
+DataConfig: TypeAlias = TableDataConfig | ArraysDataConfig | ImagesDataConfig | SeriesDataConfig
+
+
+class TableConfig(TypedSpec):
+    """A table with one row an example."""
+
+    path: str
+    test_path: str | None
+    target: tuple[str, ...]
+    ignore: tuple[str, ...]
+    columns: tuple[str, ...]
+    types: Mapping[str, ColumnType]
+    missing: tuple[str, ...]
+    missing_in: Mapping[str, tuple[str, ...]]
+    encoding: str
+    sheet: str | None
+    decimal: DecimalMark
+    date_order: DateOrder
+    weights: str | None
+    features: FeaturesConfig
+
+
+class FeaturesConfig(TypedSpec):
+    """How a table's columns become the network's input."""
+
+    numbers: NumberEncoding
+    categories: CategoryEncoding
+    columns: Mapping[str, ColumnEncoding]
+    bins: int
+    embedding_size: int
+    min_count: int
+    max_categories: int
+
+
+class ArraysConfig(TypedSpec):
+    """Arrays from IDX (gzipped or not), `.npy` or `file.npz:key`."""
+
+    inputs: str
+    targets: str
+    test_inputs: str | None
+    test_targets: str | None
+    weights: str | None
+    augment: AugmentConfig
+
+
+class AugmentConfig(TypedSpec):
+    """Random changes to each training image, drawn anew at every step."""
+
+    flip: bool
+    shift: int
+    brightness: float
+    cutout: int
+
+
+class ImagesConfig(TypedSpec):
+    """Image files, in one folder a class."""
+
+    path: str
+    test_path: str | None
+    size: tuple[int, ...] | None
+    channels: int | None
+    augment: AugmentConfig
+
+
+class SeriesConfig(TypedSpec):
+    """A table with one row a time step."""
+
+    path: str
+    test_path: str | None
+    target: tuple[str, ...]
+    ignore: tuple[str, ...]
+    columns: tuple[str, ...]
+    types: Mapping[str, ColumnType]
+    missing: tuple[str, ...]
+    missing_in: Mapping[str, tuple[str, ...]]
+    encoding: str
+    sheet: str | None
+    decimal: DecimalMark
+    date_order: DateOrder
+    weights: str | None
+    features: FeaturesConfig
+    time: tuple[str, ...]
+    group: str | None
+    window: int
+    horizon: int
+
+
+class SplitConfig(TypedSpec):
+    """Which rows are held out. A series is always split by time."""
+
+    validation: float
+    test: float
+    stratify: bool
+    group: str | None
+    time: str | None
+    group_duplicates: bool
+
+
+class _Layer(TypedSpec):
+    """One layer. Shapes leave out the batch and put channels last."""
+
+    name: str | None
+    inputs: tuple[str, ...] | None
+    frozen: bool
+    share: str | None
+    initializer: Initializer | None
+    bias_initializer: Initializer | None
+
+
+class LinearLayer(_Layer):
+    kind: Literal["linear"]
+    options: LinearConfig
+
+
+class ConvolutionLayer(_Layer):
+    kind: Literal["convolution"]
+    options: ConvolutionConfig
+
+
+class MaxPoolLayer(_Layer):
+    kind: Literal["max_pool"]
+    options: MaxPoolConfig
+
+
+class AveragePoolLayer(_Layer):
+    kind: Literal["average_pool"]
+    options: AveragePoolConfig
+
+
+class GlobalPoolLayer(_Layer):
+    kind: Literal["global_pool"]
+    options: GlobalPoolConfig
+
+
+class ReluLayer(_Layer):
+    kind: Literal["relu"]
+    options: ReluConfig
+
+
+class LeakyReluLayer(_Layer):
+    kind: Literal["leaky_relu"]
+    options: LeakyReluConfig
+
+
+class ClippedReluLayer(_Layer):
+    kind: Literal["clipped_relu"]
+    options: ClippedReluConfig
+
+
+class TanhLayer(_Layer):
+    kind: Literal["tanh"]
+    options: TanhConfig
+
+
+class SigmoidLayer(_Layer):
+    kind: Literal["sigmoid"]
+    options: SigmoidConfig
+
+
+class GeluLayer(_Layer):
+    kind: Literal["gelu"]
+    options: GeluConfig
+
+
+class SiluLayer(_Layer):
+    kind: Literal["silu"]
+    options: SiluConfig
+
+
+class SoftmaxLayer(_Layer):
+    kind: Literal["softmax"]
+    options: SoftmaxConfig
+
+
+class LogSoftmaxLayer(_Layer):
+    kind: Literal["log_softmax"]
+    options: LogSoftmaxConfig
+
+
+class DropoutLayer(_Layer):
+    kind: Literal["dropout"]
+    options: DropoutConfig
+
+
+class FlattenLayer(_Layer):
+    kind: Literal["flatten"]
+    options: FlattenConfig
+
+
+class ReshapeLayer(_Layer):
+    kind: Literal["reshape"]
+    options: ReshapeConfig
+
+
+class PermuteLayer(_Layer):
+    kind: Literal["permute"]
+    options: PermuteConfig
+
+
+class BatchNormLayer(_Layer):
+    kind: Literal["batch_norm"]
+    options: BatchNormConfig
+
+
+class LayerNormLayer(_Layer):
+    kind: Literal["layer_norm"]
+    options: LayerNormConfig
+
+
+class EmbeddingLayer(_Layer):
+    kind: Literal["embedding"]
+    options: EmbeddingConfig
+
+
+class PositionalEmbeddingLayer(_Layer):
+    kind: Literal["positional_embedding"]
+    options: PositionalEmbeddingConfig
+
+
+class LstmLayer(_Layer):
+    kind: Literal["lstm"]
+    options: LstmConfig
+
+
+class GruLayer(_Layer):
+    kind: Literal["gru"]
+    options: GruConfig
+
+
+class RnnLayer(_Layer):
+    kind: Literal["rnn"]
+    options: RnnConfig
+
+
+class AttentionLayer(_Layer):
+    kind: Literal["attention"]
+    options: AttentionConfig
+
+
+class UpsampleLayer(_Layer):
+    kind: Literal["upsample"]
+    options: UpsampleConfig
+
+
+class PixelShuffleLayer(_Layer):
+    kind: Literal["pixel_shuffle"]
+    options: PixelShuffleConfig
+
+
+class AddLayer(_Layer):
+    kind: Literal["add"]
+    options: AddConfig
+
+
+class MultiplyLayer(_Layer):
+    kind: Literal["multiply"]
+    options: MultiplyConfig
+
+
+class ConcatLayer(_Layer):
+    kind: Literal["concat"]
+    options: ConcatConfig
+
+
+class SequentialLayer(_Layer):
+    kind: Literal["sequential"]
+    options: SequentialConfig
+
+
+class ResidualLayer(_Layer):
+    kind: Literal["residual"]
+    options: ResidualConfig
+
+
+Layer: TypeAlias = (
+    LinearLayer | ConvolutionLayer | MaxPoolLayer | AveragePoolLayer | GlobalPoolLayer | ReluLayer |
+    LeakyReluLayer | ClippedReluLayer | TanhLayer | SigmoidLayer | GeluLayer | SiluLayer | SoftmaxLayer |
+    LogSoftmaxLayer | DropoutLayer | FlattenLayer | ReshapeLayer | PermuteLayer | BatchNormLayer |
+    LayerNormLayer | EmbeddingLayer | PositionalEmbeddingLayer | LstmLayer | GruLayer | RnnLayer |
+    AttentionLayer | UpsampleLayer | PixelShuffleLayer | AddLayer | MultiplyLayer | ConcatLayer |
+    SequentialLayer | ResidualLayer
+)
+
+
+class _Initializer(TypedSpec):
+    """How values are drawn before training."""
+
+
+class GlorotUniformInitializer(_Initializer):
+    kind: Literal["glorot_uniform"]
+    options: None
+
+
+class GlorotNormalInitializer(_Initializer):
+    kind: Literal["glorot_normal"]
+    options: None
+
+
+class HeUniformInitializer(_Initializer):
+    kind: Literal["he_uniform"]
+    options: None
+
+
+class HeNormalInitializer(_Initializer):
+    kind: Literal["he_normal"]
+    options: None
+
+
+class NormalInitializer(_Initializer):
+    kind: Literal["normal"]
+    options: NormalConfig
+
+
+class UniformInitializer(_Initializer):
+    kind: Literal["uniform"]
+    options: UniformConfig
+
+
+class ConstantInitializer(_Initializer):
+    kind: Literal["constant"]
+    options: ConstantConfig
+
+
+Initializer: TypeAlias = (
+    GlorotUniformInitializer | GlorotNormalInitializer | HeUniformInitializer | HeNormalInitializer |
+    NormalInitializer | UniformInitializer | ConstantInitializer
+)
+
+
+class NormalConfig(TypedSpec):
+    """A normal distribution."""
+
+    mean: float
+    deviation: float
+
+
+class UniformConfig(TypedSpec):
+    """A uniform distribution."""
+
+    low: float
+    high: float
+
+
+class ConstantConfig(TypedSpec):
+    """One value everywhere."""
+
+    value: float
+
+
+class LinearConfig(TypedSpec):
+    """An affine map of the last axis."""
+
+    output_size: int | None
+    bias: bool
+
+
+class ConvolutionConfig(TypedSpec):
+    """A convolution of (steps, channels) or (height, width, channels)."""
+
+    channels: int | None
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: Padding
+    dilation: tuple[int, ...]
+    groups: int
+    bias: bool
+
+
+class _Padding(TypedSpec):
+    """What is added round the edges."""
+
+
+class SizesPadding(_Padding):
+    kind: Literal["sizes"]
+    options: tuple[int, ...]
+
+
+class SamePadding(_Padding):
+    kind: Literal["same"]
+    options: None
+
+
+class ValidPadding(_Padding):
+    kind: Literal["valid"]
+    options: None
+
+
+Padding: TypeAlias = SizesPadding | SamePadding | ValidPadding
+
+
+class MaxPoolConfig(TypedSpec):
+    """The largest value of each window, in 1-D or 2-D."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...] | None
+    padding: Padding
+
+
+class AveragePoolConfig(TypedSpec):
+    """The mean of each window, in 1-D or 2-D."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...] | None
+    padding: Padding
+
+
+class GlobalPoolConfig(TypedSpec):
+    """Reduces every axis but the last."""
+
+    mode: PoolMode
+
+
+class ReluConfig(TypedSpec):
+    """max(x, 0)."""
+
+
+class LeakyReluConfig(TypedSpec):
+    """x above zero, and alpha * x elsewhere."""
+
+    alpha: float
+
+
+class ClippedReluConfig(TypedSpec):
+    """x, held between zero and a ceiling."""
+
+    ceiling: float
+
+
+class TanhConfig(TypedSpec):
+    """The hyperbolic tangent."""
+
+
+class SigmoidConfig(TypedSpec):
+    """1 / (1 + exp(-alpha * x))."""
+
+    alpha: float
+
+
+class GeluConfig(TypedSpec):
+    """x times the standard normal distribution function of x, in its exact form."""
+
+
+class SiluConfig(TypedSpec):
+    """x * sigmoid(x)."""
+
+
+class SoftmaxConfig(TypedSpec):
+    """Probabilities along the last axis."""
+
+
+class LogSoftmaxConfig(TypedSpec):
+    """Log probabilities along the last axis."""
+
+
+class DropoutConfig(TypedSpec):
+    """Zeroes values at random in training, and scales the others up to keep the mean."""
+
+    probability: float
+
+
+class FlattenConfig(TypedSpec):
+    """Joins all axes into one."""
+
+
+class ReshapeConfig(TypedSpec):
+    """Regroups the values, in the same order."""
+
+    shape: tuple[int, ...]
+
+
+class PermuteConfig(TypedSpec):
+    """Reorders the axes."""
+
+    axes: tuple[int, ...]
+
+
+class BatchNormConfig(TypedSpec):
+    """Normalizes each channel over the batch, and by running statistics in prediction."""
+
+    epsilon: float
+    momentum: float
+
+
+class LayerNormConfig(TypedSpec):
+    """Normalizes the last axis."""
+
+    epsilon: float
+
+
+class EmbeddingConfig(TypedSpec):
+    """A learned vector for each whole-number token of the input."""
+
+    vocabulary_size: int | None
+    output_size: int
+
+
+class PositionalEmbeddingConfig(TypedSpec):
+    """Adds a learned vector to each step, so that attention can tell their order."""
+
+
+class LstmConfig(TypedSpec):
+    """Long short-term memory over (steps, features)."""
+
+    hidden_size: int
+    num_layers: int
+    bidirectional: bool
+    dropout: float
+    return_sequence: bool
+
+
+class GruConfig(TypedSpec):
+    """Gated recurrent units over (steps, features)."""
+
+    hidden_size: int
+    num_layers: int
+    bidirectional: bool
+    dropout: float
+    return_sequence: bool
+
+
+class RnnConfig(TypedSpec):
+    """A plain recurrent layer over (steps, features)."""
+
+    hidden_size: int
+    num_layers: int
+    bidirectional: bool
+    dropout: float
+    return_sequence: bool
+    activation: RnnActivation
+
+
+class AttentionConfig(TypedSpec):
+    """Multi-head self-attention over (steps, features), with its output projection."""
+
+    heads: int
+    causal: bool
+
+
+class UpsampleConfig(TypedSpec):
+    """Enlarges (steps, channels) or (height, width, channels)."""
+
+    factor: tuple[int, ...]
+    mode: UpsampleMode
+
+
+class PixelShuffleConfig(TypedSpec):
+    """Turns each run of factor * factor channels into a square of pixels."""
+
+    factor: int
+
+
+class AddConfig(TypedSpec):
+    """The sum of its `inputs`. A smaller one, such as (channels), repeats to fit the largest."""
+
+
+class MultiplyConfig(TypedSpec):
+    """The product of its `inputs`. A smaller one repeats to fit the largest."""
+
+
+class ConcatConfig(TypedSpec):
+    """Joins its `inputs`."""
+
+    axis: int
+
+
+class SequentialConfig(TypedSpec):
+    """A block of layers."""
+
+    layers: tuple[Layer, ...]
+    repeat: int
+
+
+class ResidualConfig(TypedSpec):
+    """A block of layers whose input is added to its output."""
+
+    layers: tuple[Layer, ...]
+    repeat: int
+    projection: bool
+
+
+class _Loss(TypedSpec):
+    """What training minimizes: a mean over rows, and over the outputs or steps of each."""
+
+    scale: float
+    max_gradient: float | None
+
+
+class NegativeLogLikelihoodLoss(_Loss):
+    kind: Literal["negative_log_likelihood"]
+    options: NegativeLogLikelihoodConfig
+
+
+class CrossEntropyLoss(_Loss):
+    kind: Literal["cross_entropy"]
+    options: CrossEntropyConfig
+
+
+class BinaryCrossEntropyLoss(_Loss):
+    kind: Literal["binary_cross_entropy"]
+    options: BinaryCrossEntropyConfig
+
+
+class MeanSquaredErrorLoss(_Loss):
+    kind: Literal["mean_squared_error"]
+    options: MeanSquaredErrorConfig
+
+
+class MeanAbsoluteErrorLoss(_Loss):
+    kind: Literal["mean_absolute_error"]
+    options: MeanAbsoluteErrorConfig
+
+
+class HuberLoss(_Loss):
+    kind: Literal["huber"]
+    options: HuberConfig
+
+
+Loss: TypeAlias = (
+    NegativeLogLikelihoodLoss | CrossEntropyLoss | BinaryCrossEntropyLoss | MeanSquaredErrorLoss |
+    MeanAbsoluteErrorLoss | HuberLoss
+)
+
+
+class NegativeLogLikelihoodConfig(TypedSpec):
+    """Classification from log probabilities, after log_softmax."""
+
+    num_classes: int | None
+    label_smoothing: float
+    class_weights: ClassWeights | None
+
+
+class _ClassWeights(TypedSpec):
+    """How much each class counts."""
+
+
+class ListedClassWeights(_ClassWeights):
+    kind: Literal["listed"]
+    options: tuple[float, ...]
+
+
+class BalancedClassWeights(_ClassWeights):
+    kind: Literal["balanced"]
+    options: None
+
+
+ClassWeights: TypeAlias = ListedClassWeights | BalancedClassWeights
+
+
+class CrossEntropyConfig(TypedSpec):
+    """Classification from logits, with class labels or soft labels."""
+
+    num_classes: int | None
+    label_smoothing: float
+    class_weights: ClassWeights | None
+
+
+class BinaryCrossEntropyConfig(TypedSpec):
+    """One or several yes/no targets, after sigmoid."""
+
+    label_smoothing: float
+    class_weights: ClassWeights | None
+
+
+class MeanSquaredErrorConfig(TypedSpec):
+    """Regression on the squared error."""
+
+
+class MeanAbsoluteErrorConfig(TypedSpec):
+    """Regression on the absolute error."""
+
+
+class HuberConfig(TypedSpec):
+    """Regression on half the squared error near zero, and on a straight line beyond."""
+
+    delta: float
+
+
+class _Optimizer(TypedSpec):
+    """How gradients change the weights. Gradients are clipped first, then decay is added."""
+
+    schedule: Schedule
+    l1_decay: float
+    clip_value: float | None
+    clip_norm: float | None
+
+
+class SgdOptimizer(_Optimizer):
+    kind: Literal["sgd"]
+    options: SgdConfig
+
+
+class AdamOptimizer(_Optimizer):
+    kind: Literal["adam"]
+    options: AdamConfig
+
+
+class AdamwOptimizer(_Optimizer):
+    kind: Literal["adamw"]
+    options: AdamwConfig
+
+
+class RmspropOptimizer(_Optimizer):
+    kind: Literal["rmsprop"]
+    options: RmspropConfig
+
+
+class AdagradOptimizer(_Optimizer):
+    kind: Literal["adagrad"]
+    options: AdagradConfig
+
+
+Optimizer: TypeAlias = SgdOptimizer | AdamOptimizer | AdamwOptimizer | RmspropOptimizer | AdagradOptimizer
+
+
+class _Schedule(TypedSpec):
+    """A factor on the learning rate."""
+
+    warmup_epochs: float
+
+
+class ConstantSchedule(_Schedule):
+    kind: Literal["constant"]
+    options: ConstantScheduleConfig
+
+
+class StepSchedule(_Schedule):
+    kind: Literal["step"]
+    options: StepScheduleConfig
+
+
+class ExponentialSchedule(_Schedule):
+    kind: Literal["exponential"]
+    options: ExponentialScheduleConfig
+
+
+class PolynomialSchedule(_Schedule):
+    kind: Literal["polynomial"]
+    options: PolynomialScheduleConfig
+
+
+class CosineSchedule(_Schedule):
+    kind: Literal["cosine"]
+    options: CosineScheduleConfig
+
+
+class ReduceOnPlateauSchedule(_Schedule):
+    kind: Literal["reduce_on_plateau"]
+    options: PlateauScheduleConfig
+
+
+Schedule: TypeAlias = (
+    ConstantSchedule | StepSchedule | ExponentialSchedule | PolynomialSchedule | CosineSchedule |
+    ReduceOnPlateauSchedule
+)
+
+
+class ConstantScheduleConfig(TypedSpec):
+    """No change."""
+
+
+class StepScheduleConfig(TypedSpec):
+    """Drops at regular intervals."""
+
+    every: int
+    factor: float
+
+
+class ExponentialScheduleConfig(TypedSpec):
+    """Drops after every epoch."""
+
+    factor: float
+
+
+class PolynomialScheduleConfig(TypedSpec):
+    """Falls at every step after the warm-up, as a power of the time that is left."""
+
+    power: float
+    final_factor: float
+    epochs: float | None
+
+
+class CosineScheduleConfig(TypedSpec):
+    """Falls at every step after the warm-up, along half a cosine wave."""
+
+    final_factor: float
+    epochs: float | None
+
+
+class PlateauScheduleConfig(TypedSpec):
+    """Drops when the validation loss, or without one the training loss, stops falling."""
+
+    factor: float
+    patience: int
+    threshold: float
+    final_factor: float
+
+
+class SgdConfig(TypedSpec):
+    """Stochastic gradient descent."""
+
+    learning_rate: float
+    weight_decay: float
+    momentum: float
+    nesterov: bool
+
+
+class AdamConfig(TypedSpec):
+    """Steps scaled by running means of the gradient and of its square."""
+
+    learning_rate: float
+    weight_decay: float
+    beta1: float
+    beta2: float
+    epsilon: float
+
+
+class AdamwConfig(TypedSpec):
+    """Adam, with decay that acts on the weights directly."""
+
+    learning_rate: float
+    weight_decay: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    spare_biases: bool
+
+
+class RmspropConfig(TypedSpec):
+    """Steps divided by the root of a running mean of squared gradients."""
+
+    learning_rate: float
+    weight_decay: float
+    alpha: float
+    momentum: float
+    epsilon: float
+
+
+class AdagradConfig(TypedSpec):
+    """Steps divided by the root of the sum of all squared gradients so far."""
+
+    learning_rate: float
+    weight_decay: float
+    epsilon: float
+
+
+class TrainingConfig(TypedSpec):
+    """How long to train, and from where."""
+
+    epochs: int
+    batch_size: int
+    checkpoint_seconds: float
+    early_stopping: EarlyStoppingConfig | None
+    start_from: str | None
+    average_epochs: float
+
+
+class EarlyStoppingConfig(TypedSpec):
+    """Stops a run that no longer improves on the validation rows."""
+
+    patience: int
+    metric: Metric
+    min_delta: float
+
+
+class ModelFile(TypedSpec):
+    magic: int
+    format_version: int
+    crc32: int
+    size: int
+    definition: Definition
+    weights: tuple[Tensor, ...]
+    checkpoint: Checkpoint | None
+
+
+class Definition(TypedSpec):
+    """All that prediction needs, apart from the weights."""
+
+    layers: tuple[Layer, ...]
+    loss: Loss
+    preprocessing: Preprocessing
+    baseline: Tensor
+    epoch: int
+    positive: str
+
+
+class Preprocessing(TypedSpec):
+    kind: DataKind
+    target: Target
+    columns: tuple[Column, ...]
+    table_format: TableFormat
+    series: Series
+    array_shape: tuple[int, ...]
+    array_dtype: str
+    vocabulary_size: int
+    pixel_range: tuple[float, ...]
+    array_bounds: tuple[float, ...]
+    aligns_targets: bool
+
+
+class Target(TypedSpec):
+    kind: TargetKind
+    names: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: str
+    classes: tuple[str, ...]
+    offsets: tuple[float, ...]
+    units: tuple[float, ...]
+    means: tuple[float, ...]
+    deviations: tuple[float, ...]
+    relative: bool
+    log_units: tuple[float, ...]
+    floors: tuple[float, ...]
+
+
+class Column(TypedSpec):
+    name: str
+    type: str
+    date_order: str
+    numbers: tuple[Number, ...]
+    categories: tuple[str, ...]
+    embedding_size: int
+
+
+class Number(TypedSpec):
+    part: str
+    offset: float
+    unit: float
+    encoding: str
+    fill: float
+    missing_share: float
+    edges: tuple[float, ...]
+    levels: tuple[float, ...]
+    mean: float
+    deviation: float
+    bounds: tuple[float, ...]
+
+
+class TableFormat(TypedSpec):
+    encoding: str
+    sheet: str
+    header: tuple[str, ...]
+    missing: tuple[str, ...]
+    decimal: str
+    separator: str
+    notations: tuple[Notation, ...]
+    missing_in: tuple[ColumnMarkers, ...]
+    checks_totals: bool
+
+
+class Notation(TypedSpec):
+    column: str
+    unit: str
+    period: str
+    first_year: int
+    local_times: bool
+
+
+class ColumnMarkers(TypedSpec):
+    column: str
+    markers: tuple[str, ...]
+
+
+class Series(TypedSpec):
+    window: int
+    horizon: int
+    time: tuple[str, ...]
+    group: str
+    date_order: str
+    step: float
+    step_unit: str
+
+
+class Tensor(TypedSpec):
+    name: str
+    shape: tuple[int, ...]
+    type: ElementType
+    chunks: tuple[bytes, ...]
+
+
+class Checkpoint(TypedSpec):
+    """What resuming needs beyond the latest weights."""
+
+    config: Config
+    data_fingerprint: str
+    state: tuple[Tensor, ...]
+    best_weights: tuple[Tensor, ...]
+    history: str
+    epoch_seconds: float
