@@ -17,7 +17,6 @@ from trainer.compiler.memory import ceiling
 
 # The loads that a thread keeps in flight while it stores its results.
 _EPILOGUE_LOADS = 4
-_COPY = ("start_copy", "start_cached_copy")
 
 
 class _Side:
@@ -78,7 +77,7 @@ class _Side:
         is_reused = volume(load.offset.axes) > load.buffer.size * (
             code.capacity if load.buffer.batched else 1
         )
-        function = _COPY[is_reused]
+        function = "start_cached_copy" if is_reused else "start_copy"
         with code.when(*self.is_fetching, f"{start} < {volume(self.reduce_axes)}"):
             for row, term in self.places:
                 point, conditions = self._point(start, row, term, 0)
