@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from trainer.config import make_spec
-from trainer.data import Needs, Notes, load_dataset, read_batches
+from trainer.data import Needs, Notes
+from trainer.datasets import load_dataset, read_batches
 
 EXAMPLES = Path(__file__).parents[2] / "data"
 NO_SPLIT = {"validation": 0, "test": 0}

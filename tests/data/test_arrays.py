@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tests.data.helpers import EXAMPLES, NO_SPLIT, inputs_of, load, write
-from trainer.data import Needs, read_labelled
+from trainer.data import Needs
 from trainer.data.readers import array_files
+from trainer.datasets import read_labelled
 from trainer.errors import DataError
 
 RANDOM = np.random.default_rng(0)

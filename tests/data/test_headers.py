@@ -10,8 +10,9 @@ import polars as pl
 import pytest
 
 from tests.data.helpers import assert_same_data, inputs_of, load, load_text, rows_text, write
-from trainer.data import Notes, read_labelled
+from trainer.data import Notes
 from trainer.data.readers import delimited
+from trainer.datasets import read_labelled
 from trainer.errors import ConfigError, DataError
 
 ROWS = [(f"2024-01-{day + 1:02}", day + 0.5, "pq"[day % 2], day * 1.25) for day in range(20)]

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.data.helpers import inputs_of, load
-from trainer.data import read_batches, read_labelled
+from trainer.datasets import read_batches, read_labelled
 from trainer.errors import ConfigError, DataError
 
 # Dark on the left and light on the right.

@@ -11,9 +11,10 @@ import pytest
 
 import trainer
 from tests.data.helpers import inputs_of, load, load_text, write
-from trainer.data import Needs, Notes, Preprocessing, read_batches, read_labelled
+from trainer.data import Needs, Notes, Preprocessing
 from trainer.data.parsing.dates import date_texts
 from trainer.data.readers import delimited
+from trainer.datasets import read_batches, read_labelled
 from trainer.errors import DataError
 
 

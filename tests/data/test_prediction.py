@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 from tests.data.helpers import EXAMPLES, inputs_of, load, load_text, write
-from trainer.data import Notes, prediction, read_batches, read_labelled
+from trainer.data import Notes
+from trainer.datasets import prediction, read_batches, read_labelled
 from trainer.errors import DataError
 
 PATH = EXAMPLES / "penguins.csv"

@@ -6,7 +6,8 @@ import pytest
 import trainer
 from tests.data.helpers import inputs_of, load, load_text, rows_text, write
 from tests.samples import arrays_config, table_columns, table_config
-from trainer.data import Notes, read_labelled
+from trainer.data import Notes
+from trainer.datasets import read_labelled
 
 ROWS = [(50 + index, (index % 7 - 3) / 10, 1e12 + index, index * 1000, index % 2) for index in range(101)]
 USUAL = {"a": 150, "b": 0.3, "serial": 1e12 + 5, "income": 0}

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tests.data.helpers import load_text, rows_text, write
-from trainer.data import Notes, read_batches, read_labelled
+from trainer.data import Notes
+from trainer.datasets import read_batches, read_labelled
 from trainer.errors import DataError
 
 RAMP = rows_text("t,y", [(step, step) for step in range(1, 11)])

@@ -12,8 +12,9 @@ import polars as pl
 import pytest
 
 from tests.data.helpers import EXAMPLES, assert_same_data, inputs_of, load, load_text, write
-from trainer.data import Notes, read_batches
+from trainer.data import Notes
 from trainer.data.readers import delimited, queries
+from trainer.datasets import read_batches
 from trainer.errors import ConfigError, DataError
 
 PENGUINS = (EXAMPLES / "penguins.csv").read_text()

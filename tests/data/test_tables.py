@@ -5,7 +5,9 @@ import pytest
 
 from tests.data.helpers import EXAMPLES, load, load_text, rows_text, write
 from trainer.config import make_spec
-from trainer.data import Notes, Preprocessing, describe_columns, read_labelled, survey_table
+from trainer.data import Notes, Preprocessing
+from trainer.data.features import describe_columns
+from trainer.datasets import read_labelled, survey_table
 from trainer.errors import ConfigError, DataError
 
 

@@ -8,8 +8,9 @@ import yaml
 
 import trainer
 from tests.samples import write_table
-from trainer.data import ColumnSurvey, Notes
+from trainer.data import Notes
 from trainer.data.parsing.columns import Parsed
+from trainer.datasets import ColumnSurvey
 from trainer.drafting.counts import are_counts
 
 pytestmark = pytest.mark.usefixtures("workspace")

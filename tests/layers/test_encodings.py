@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.data.helpers import inputs_of, load_text, rows_text
 from trainer import graph
 from trainer.backends import open_backend
+from trainer.datasets.examples import gather
 from trainer.graph import BATCH
 from trainer.layers import encodings
 
@@ -138,7 +139,7 @@ def test_gathered_targets_are_scaled_and_decode_to_the_users_units(tmp_path, ser
     stored = {name: graph.constant(array) for name, array in train.arrays.items()}
 
     def build(batch):
-        raw = encodings.gather(preprocessing, stored, batch["rows"])
+        raw = gather(preprocessing, stored, batch["rows"])
         scaled = encodings.encode_targets(preprocessing, raw)
         inputs = encodings.encode_inputs(preprocessing, raw, numbered_table)
         return [raw["numbers"], inputs, scaled, encodings.decode_output(preprocessing, raw, scaled)]

@@ -1,14 +1,12 @@
 """Dividing rows among training, validation and test."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from trainer.data.examples import Dataset, Examples
 from trainer.data.notes import Notes
-from trainer.data.preprocessing import Array, Preprocessing, Target
+from trainer.data.preprocessing import Array, Target
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 
@@ -115,19 +113,3 @@ def strata(target: Target, stored: Array) -> Array | None:
         likeliest: Array = stored.argmax(axis=1)
         return likeliest
     return stored.reshape(-1).astype(np.int32) if target.classes and stored.size == len(stored) else None
-
-
-def divide(
-    preprocessing: Preprocessing,
-    arrays: Mapping[str, Array],
-    parts: Array,
-    test: Examples | None,
-    groups: Array | None = None,
-    **origins: Array,
-) -> Dataset:
-    """The data set, with `test` in place of the test part where that has a file of its own."""
-    splits = [
-        Examples(preprocessing, arrays, rows_of(parts, part), origins=origins, groups=groups)
-        for part in (TRAIN, VALIDATION, TEST)
-    ]
-    return Dataset(preprocessing, splits[TRAIN], splits[VALIDATION], splits[TEST] if test is None else test)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainer.data.preprocessing import LARGEST as LARGEST
-from trainer.data.preprocessing import Array, Number
+from trainer.data.preprocessing import LARGEST, Array, Number
 
 # Beyond this factor from 1, squares and reciprocals would leave float32's range.
 _SAFE_MAGNITUDE = 1e15

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data import ColumnSurvey, Dataset, Needs, Notes, check_options, load_dataset, survey_table
+from trainer.data import Needs, Notes
 from trainer.data.notes import listed
 from trainer.data.parsing.numerals import read_numbers
+from trainer.datasets import ColumnSurvey, Dataset, check_options, load_dataset, survey_table
 from trainer.drafting.draft import Draft
 from trainer.drafting.markers import list_markers
 from trainer.errors import ConfigError, DataError

@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
-from trainer.data import ColumnSurvey
 from trainer.data.preprocessing import Array
+from trainer.datasets import ColumnSurvey
 from trainer.drafting.columns import words_of
 
 _COUNT_WORDS = {

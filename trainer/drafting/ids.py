@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainer.data import ColumnSurvey
 from trainer.data.parsing.columns import Parsed
+from trainer.datasets import ColumnSurvey
 from trainer.drafting.columns import words_of
 from trainer.drafting.leaks import follows_time, gives_away, spread_within
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from trainer.data import Needs, Notes
 from trainer.data.notes import listed
 from trainer.data.readers.image_folders import Folder, are_split_names, find_pair, find_splits
-from trainer.data.targets import class_target
+from trainer.datasets.targets import class_target
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training
 from trainer.errors import InputError
@@ -21,7 +21,7 @@ _LAST_SIDE = 8
 
 
 def draft_images(draft: Draft) -> None:
-    from trainer.data.images import survey_images
+    from trainer.datasets.images import survey_images
 
     _choose_folders(draft)
     config = draft.read()
@@ -54,7 +54,7 @@ def draft_images(draft: Draft) -> None:
 
 def _choose_folders(draft: Draft) -> None:
     """Find the folder of classes, and the test folder if there is one, unless the user has set the path."""
-    from trainer.data.images import find_images
+    from trainer.datasets.images import find_images
 
     if any(setting.keys[0] == "data" and setting.keys[-1] == "path" for setting in draft.settings):
         return

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from trainer.data import ColumnSurvey
 from trainer.data.notes import listed
 from trainer.data.preprocessing import Array
 from trainer.data.readers.cells import number_text
+from trainer.datasets import ColumnSurvey
 from trainer.drafting.draft import Draft
 
 _EITHER_SIGN = (

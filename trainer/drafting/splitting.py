@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trainer.data import ColumnSurvey
 from trainer.data.notes import listed
 from trainer.data.parsing.columns import Parsed
 from trainer.data.parsing.dates import calendar_parts, compose_dates
+from trainer.datasets import ColumnSurvey
 from trainer.drafting.columns import words_of
 from trainer.drafting.draft import Draft
 from trainer.drafting.ids import FEWEST, are_emails, holds_codes, lies_in, repeated_ids

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trainer.data import ColumnSurvey, Target
+from trainer.data import Target
 from trainer.data.notes import listed
-from trainer.data.targets import FEW_CLASSES
+from trainer.datasets import ColumnSurvey
+from trainer.datasets.targets import FEW_CLASSES
 from trainer.drafting import columns
 from trainer.drafting.counts import are_counts
 from trainer.drafting.draft import Draft

@@ -11,10 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer import graph
-from trainer.data.examples import window_steps
-from trainer.data.preprocessing import Column, Number, Preprocessing, Target
-from trainer.data.statistics import LARGEST
-from trainer.graph import BATCH, Tensor
+from trainer.data.preprocessing import LARGEST, Column, Number, Preprocessing, Target
+from trainer.graph import Tensor
 
 Raw = Mapping[str, Tensor]
 
@@ -22,17 +20,6 @@ Raw = Mapping[str, Tensor]
 _FARTHEST = 1e6
 # Narrower bins would have a reciprocal beyond float32.
 _NARROWEST = 1e-30
-
-
-def gather(preprocessing: Preprocessing, stored: Raw, rows: Tensor) -> dict[str, Tensor]:
-    """The batch that `rows` picks from the stored arrays. A series' windows are cut here."""
-    raw = {}
-    for name, array in stored.items():
-        steps = window_steps(preprocessing, name)
-        raw[name] = graph.take(array, rows if steps is None else rows[:, None] + graph.constant(steps))
-    if "targets" in raw:
-        raw["targets"] = raw["targets"].reshape(BATCH, *preprocessing.target.shape)
-    return raw
 
 
 def encode_inputs(

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from trainer.data import describe_columns
+from trainer.data.features import describe_columns
 from trainer.graph import fixed_size
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file

@@ -9,7 +9,7 @@ import numpy as np
 from trainer import graph
 from trainer.backends import Backend, Program
 from trainer.backends.interface import Array
-from trainer.data.examples import Examples
+from trainer.datasets.examples import Examples
 from trainer.graph import BATCH, Computation
 from trainer.graph.tensor import VIEWS
 from trainer.layers import Network, probabilities, row_losses

@@ -11,7 +11,8 @@ import numpy as np
 
 from trainer.backends import Backend, open_backend
 from trainer.backends.interface import Array
-from trainer.data import Examples, Notes, read_batches, read_labelled
+from trainer.data import Notes
+from trainer.datasets import Examples, read_batches, read_labelled
 from trainer.errors import DataError, ModelFileError
 from trainer.files import refuse_input_as_output
 from trainer.layers import Network

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trainer.backends.interface import Array
-from trainer.data import Examples
+from trainer.datasets import Examples
 from trainer.model.definition import Definition
 from trainer.model.inference import ScoredBatch
 from trainer.tasks.metrics import Scorer, metric_names

@@ -1,5 +1,5 @@
 """report.html: one page that needs no network, no scripts and no other file."""
 
-from trainer.report.page import report_page
+from trainer.report.page import FinishedRun, report_page
 
-__all__ = ["report_page"]
+__all__ = ["FinishedRun", "report_page"]

@@ -7,10 +7,10 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from trainer.data import Examples
 from trainer.data.parsing.dates import DAY, date_texts
 from trainer.data.preprocessing import Array, Column
 from trainer.data.series.frequency import time_labels
+from trainer.datasets import Examples
 from trainer.formatting import in_full, number
 from trainer.report.markup import card, shortened, table, tag
 from trainer.report.outcomes import Outcomes

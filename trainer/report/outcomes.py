@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.data import Examples
 from trainer.data.preprocessing import Array, Target
+from trainer.datasets import Examples
 from trainer.model import Model
 
 

@@ -1,4 +1,4 @@
 """From a config to a trained model: the plan, the step, the loop, checkpoints and scores.
 
-`trainer.training.run` is the entry. Nothing is imported here, because models use `metrics`.
+`trainer.training.run` is the entry.
 """

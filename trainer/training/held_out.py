@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from trainer.data import Dataset, Examples
 from trainer.data.preprocessing import Array
 from trainer.data.series.frequency import time_labels
+from trainer.datasets import Dataset, Examples
 from trainer.files import replacing
 from trainer.model.writers import csv_lines
 

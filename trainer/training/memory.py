@@ -12,7 +12,7 @@ from typing import NamedTuple
 from trainer import graph
 from trainer.backends import open_backend
 from trainer.cores import allowed_cores
-from trainer.data import Dataset
+from trainer.datasets import Dataset
 from trainer.graph import Computation, Tensor
 from trainer.layers import Network
 from trainer.model.definition import Definition

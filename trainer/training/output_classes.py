@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 
 from trainer.config import Spec
-from trainer.data import Dataset, Needs, Notes, Preprocessing, Progress, Target, load_dataset
+from trainer.data import Needs, Notes, Preprocessing, Progress, Target
+from trainer.datasets import Dataset, load_dataset
 from trainer.errors import InputError
 from trainer.layers import Network
 from trainer.model.definition import network_input

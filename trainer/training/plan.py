@@ -11,8 +11,9 @@ from trainer import graph
 from trainer.backends import check_backend
 from trainer.config import Spec
 from trainer.config.loader import Reading
-from trainer.data import Dataset, Needs, check_options, declared_input_shape
+from trainer.data import Needs
 from trainer.data.preprocessing import Column, Preprocessing
+from trainer.datasets import Dataset, check_options, declared_input_shape
 from trainer.errors import ConfigError, InputError
 from trainer.layers import (
     LayerSummary,

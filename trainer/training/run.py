@@ -12,7 +12,7 @@ from typing import Any
 from trainer.backends.interface import Timing
 from trainer.config.loader import ConfigSource, read_config, to_yaml
 from trainer.config.overrides import Overrides, with_override
-from trainer.data import Examples
+from trainer.datasets import Examples
 from trainer.errors import InputError
 from trainer.files import write_whole
 from trainer.graph import fixed_size
@@ -175,11 +175,14 @@ def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | No
 
 
 def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
-    from trainer.report import report_page
+    from trainer.report import FinishedRun, report_page
 
-    name = loop.folder.home.path.resolve().name
+    name, plan, history = loop.folder.home.path.resolve().name, loop.plan, loop.history
+    run = FinishedRun(
+        name, plan.config, plan.dataset, loop.model, history.records, history.best_epoch, scores
+    )
     # Making the page runs the model, in which every rank takes part.
-    page = report_page(name, loop.plan, loop.model, loop.history, scores)
+    page = report_page(run)
     loop.ranks.by_leader(lambda: write_whole(loop.folder.report, page))
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from trainer import graph
 from trainer.backends.interface import Array, Backend, Program
 from trainer.config import Spec
-from trainer.data import Examples
+from trainer.datasets import Examples
+from trainer.datasets.examples import gather
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.layers import Network, row_losses
 from trainer.layers.augmentation import augment
-from trainer.layers.encodings import encode_inputs, encode_targets, gather
+from trainer.layers.encodings import encode_inputs, encode_targets
 from trainer.model.definition import graph_dtype
 from trainer.training.averaging import WeightAverage
 from trainer.training.optimizers import Optimizer

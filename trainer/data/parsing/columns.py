@@ -383,3 +383,11 @@ def _indexes_by_key(known: Sequence[str]) -> dict[str, list[int]]:
         for spelling in {key, key.lstrip("0") if ZERO_PADDED.fullmatch(key) else key}:
             alike.setdefault(spelling, []).append(index)
     return alike
+
+
+def parse_required(table: Table, name: str, column: Parsed) -> Parsed:
+    if (missing := column.is_missing()).any():
+        raise table.error(
+            name, missing, "leaves the row without its time or group. Fill it in, or remove its row."
+        )
+    return column

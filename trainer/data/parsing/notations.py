@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data.examples import Needs
 from trainer.data.features import CATEGORY_ENCODINGS
+from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.parsing import dates, zones
 from trainer.data.parsing.columns import are_missing, date_from_digits, is_named_as_date, parse_column

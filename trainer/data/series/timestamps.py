@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainer.data.parsing import dates, zones
-from trainer.data.parsing.columns import Parsed, infer_type, parse_column
+from trainer.data.parsing.columns import Parsed, infer_type, parse_column, parse_required
 from trainer.data.preprocessing import Array, Series, TableFormat
 from trainer.data.readers.cells import Table
 from trainer.data.readers.header import name_key
-from trainer.data.tables import parse_required
 
 QUARTER_NAMES = ("quarter", "qtr")
 WEEK_NAMES = ("week", "week_of_year", "weekofyear")

@@ -11,7 +11,7 @@ from trainer.backends import open_backend
 from trainer.backends.interface import Array
 from trainer.config import Spec, make_spec
 from trainer.data.preprocessing import Preprocessing, Shape, Target
-from trainer.data.targets import LABEL
+from trainer.datasets.targets import LABEL
 from trainer.errors import ConfigError, ModelFileError
 from trainer.interop.juice.file import LOSSES, JuiceLayer, JuiceModel, Refusal, read_juice
 from trainer.model import Model

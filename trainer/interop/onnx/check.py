@@ -5,12 +5,13 @@ import onnxruntime
 from numpy.lib.stride_tricks import sliding_window_view
 
 from trainer.backends.interface import Array
-from trainer.data import Examples, Notes, Preprocessing
+from trainer.data import Notes, Preprocessing
 from trainer.data.features import store_inputs
 from trainer.data.parsing.columns import Parsed, missing_numbers
 from trainer.data.parsing.dates import DAY
 from trainer.data.preprocessing import Column
 from trainer.data.statistics import to_stored
+from trainer.datasets import Examples
 from trainer.errors import TrainerError
 from trainer.interop.onnx.model import Signature
 from trainer.model import Model

@@ -9,8 +9,7 @@ import numpy as np
 from trainer.data.parsing.columns import match_labels, missing_numbers
 from trainer.data.parsing.dates import DAY, PERIODS
 from trainer.data.parsing.numerals import MISSING_MARKERS
-from trainer.data.preprocessing import UNKNOWN, Column, Preprocessing, TableFormat
-from trainer.data.statistics import LARGEST
+from trainer.data.preprocessing import LARGEST, UNKNOWN, Column, Preprocessing, TableFormat
 from trainer.graph import BATCH, Shape
 from trainer.interop.onnx.nodes import ML_DOMAIN, Nodes, Operand, integers
 

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data import arrays, tables
-from trainer.data.clean_rows import clean_rows
-from trainer.data.examples import Examples
 from trainer.data.notes import Notes
 from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.preprocessing import Preprocessing
 from trainer.data.readers.array_files import open_array, stretches
 from trainer.data.readers.filler import blocks_without_filler
 from trainer.data.readers.sources import read_blocks, require_columns
-from trainer.data.series import windows
+from trainer.datasets import arrays, tables, windows
+from trainer.datasets.clean_rows import clean_rows
+from trainer.datasets.examples import Examples
 from trainer.errors import DataError
 
 
@@ -33,7 +32,7 @@ def read_labelled(
             "Only arrays have their targets apart. A table holds them as a column, and images as folders."
         )
     if paths:
-        from trainer.data.images import read_labelled_images
+        from trainer.datasets.images import read_labelled_images
 
         if len(paths) > 1 or not paths[0].is_dir() or not preprocessing.target.classes:
             raise DataError(
@@ -58,7 +57,7 @@ def read_batches(
     if keep:
         raise DataError(f"Only tables have columns to keep, and this model takes {preprocessing.kind}.")
     if paths := _image_paths(preprocessing, source):
-        from trainer.data.images import read_image_batches
+        from trainer.datasets.images import read_image_batches
 
         return read_image_batches(preprocessing, paths, notes)
     return _array_batches(preprocessing, source, notes)

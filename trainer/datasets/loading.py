@@ -6,12 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 from trainer.config import Spec
-from trainer.data import arrays, tables
-from trainer.data.examples import Dataset, Needs
+from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import Shape
 from trainer.data.readers.array_files import split_key
-from trainer.data.series import windows
+from trainer.datasets import arrays, tables, windows
+from trainer.datasets.examples import Dataset
 from trainer.errors import ConfigError, Fault, suggestion
 
 _PATH_KEYS = ("path", "test_path", "inputs", "targets", "test_inputs", "test_targets")
@@ -32,7 +32,7 @@ def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes 
     elif data.kind == "arrays":
         dataset = arrays.load_arrays(options, split, seed, needs, notes)
     else:
-        from trainer.data.images import load_images
+        from trainer.datasets.images import load_images
 
         dataset = load_images(options, split, seed, needs, notes)
     augment = getattr(options, "augment", None)

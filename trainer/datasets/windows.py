@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data import splits, tables, targets
-from trainer.data.examples import Dataset, Examples, Needs
+from trainer.data import splits
 from trainer.data.features import parse_known_column, store_inputs
+from trainer.data.needs import Needs
 from trainer.data.notes import Notes
-from trainer.data.parsing.columns import Parsed, infer_type, parse_column
+from trainer.data.parsing.columns import Parsed, infer_type, parse_column, parse_required
 from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.preprocessing import Array, Preprocessing, Series, TableFormat, Target
 from trainer.data.readers.cells import Table
@@ -20,6 +20,8 @@ from trainer.data.readers.filler import without_filler
 from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.series import frequency
 from trainer.data.series.timestamps import order_repeated_hours, read_times, with_zones
+from trainer.datasets import tables, targets
+from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.errors import DataError
 
 # The part of a row that ends no usable window.
@@ -74,7 +76,7 @@ def _arrange(table: Table, series: Series, table_format: TableFormat, moments: P
     groups = Parsed("category", np.zeros(len(table), np.int32), [""])
     if series.group:
         groups = parse_column(table, series.group, "category", table_format)
-        tables.parse_required(table, series.group, groups)
+        parse_required(table, series.group, groups)
         # By name, so that the order of the file's rows does not matter.
         ranks = {text: rank for rank, text in enumerate(targets.sort_labels(groups.texts))}
         codes = np.array([ranks[text] for text in groups.texts], np.int32)[groups.values]
@@ -211,7 +213,7 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
         weights = tables.read_weights(table, options.weights, table_format, timeline.order[train + 1])
         arrays["weights"] = np.roll(weights[timeline.order], -1)
     test = None if options.test_path is None else read_series(preprocessing, options.test_path, notes, True)
-    return splits.divide(preprocessing, arrays, parts, test, **timeline.origins())
+    return divide(preprocessing, arrays, parts, test, **timeline.origins())
 
 
 def _store_targets(target: Target, timeline: _Timeline, values: Array) -> dict[str, Array]:

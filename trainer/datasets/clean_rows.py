@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data.examples import Examples
 from trainer.data.features import note_missing, note_out_of_range
 from trainer.data.notes import Notes
 from trainer.data.parsing.columns import labels_alike, missing_numbers
@@ -12,6 +11,7 @@ from trainer.data.parsing.numerals import BOOLEANS
 from trainer.data.parsing.quantities import TIME_UNITS
 from trainer.data.preprocessing import LARGEST, Array, Column, Preprocessing
 from trainer.data.statistics import to_stored
+from trainer.datasets.examples import Examples
 
 # Up to this many rows, Python loops beat NumPy's cost for each call.
 _FEW_ROWS = 128

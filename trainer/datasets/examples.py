@@ -5,37 +5,15 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
-from trainer.data.preprocessing import Array, Column, Preprocessing, TargetKind
+from trainer import graph
+from trainer.data.preprocessing import Array, Preprocessing
 from trainer.data.readers.mapped_files import MappedFile, as_on_disk, mapped_files
+from trainer.data.splits import TEST, TRAIN, VALIDATION, rows_of
 from trainer.errors import DataError
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What the loss and the network ask of the data.
-
-    `soft_labels` also takes plain class labels, and the fitted target then says `classes`. `tokens` is for a
-    network that starts with an embedding. `scale_target` is false where the last layer bounds its output.
-    `earlier_columns` are those of a model whose weights the network starts from. `resumed` is that of
-    the checkpoint that the run continues, whose scales hold even where a new run would choose others.
-    `passes_input` is for a network that adds its input to its output, and `class_count` for one whose
-    output has a score for each of the labels 0, 1, 2 and so on. `keep_mapped` is for ranks that share a
-    host, which then holds a mapped file once.
-    """
-
-    target: TargetKind | Literal["infer"] = "infer"
-    tokens: bool = False
-    vocabulary_size: int | None = None
-    scale_target: bool = True
-    earlier_columns: tuple[Column, ...] = ()
-    resumed: Preprocessing | None = None
-    passes_input: bool = False
-    class_count: int = 0
-    keep_mapped: bool = False
+from trainer.graph import BATCH, Tensor
 
 
 @dataclass(frozen=True)
@@ -146,3 +124,30 @@ class Dataset:
         for array in arrays:
             checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
         return f"{len(self.train)}-{len(self.validation)}-{len(self.test)}-{checksum:08x}"
+
+
+def divide(
+    preprocessing: Preprocessing,
+    arrays: Mapping[str, Array],
+    parts: Array,
+    test: Examples | None,
+    groups: Array | None = None,
+    **origins: Array,
+) -> Dataset:
+    """The data set, with `test` in place of the test part where that has a file of its own."""
+    splits = [
+        Examples(preprocessing, arrays, rows_of(parts, part), origins=origins, groups=groups)
+        for part in (TRAIN, VALIDATION, TEST)
+    ]
+    return Dataset(preprocessing, splits[TRAIN], splits[VALIDATION], splits[TEST] if test is None else test)
+
+
+def gather(preprocessing: Preprocessing, stored: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
+    """The batch that `rows` picks from the stored arrays. A series' windows are cut here."""
+    raw = {}
+    for name, array in stored.items():
+        steps = window_steps(preprocessing, name)
+        raw[name] = graph.take(array, rows if steps is None else rows[:, None] + graph.constant(steps))
+    if "targets" in raw:
+        raw["targets"] = raw["targets"].reshape(BATCH, *preprocessing.target.shape)
+    return raw

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data import splits, targets
+from trainer.data import splits
 from trainer.data.duplicates import find_duplicates
-from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import find_flaw, fit_column, keep_encodings, parse_known_column, store_inputs
+from trainer.data.needs import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.parsing.columns import (
     Parsed,
@@ -19,6 +19,7 @@ from trainer.data.parsing.columns import (
     infer_type,
     merge_spellings,
     parse_column,
+    parse_required,
 )
 from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.parsing.notations import settle_format
@@ -29,6 +30,8 @@ from trainer.data.readers.filler import rows_of_format_1, without_filler
 from trainer.data.readers.header import Request, name_key
 from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.readers.totals import Known
+from trainer.datasets import targets
+from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.errors import ConfigError, DataError, suggestion
 
 # A column's name, the spec that names it, and the keys that lead to it there.
@@ -176,21 +179,13 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
     test = None if options.test_path is None else read_labelled_table(preprocessing, options.test_path, notes)
-    return splits.divide(preprocessing, arrays, parts, test, groups, **{table.line_word: table.lines})
+    return divide(preprocessing, arrays, parts, test, groups, **{table.line_word: table.lines})
 
 
 def _is_row_id(name: str, column: Parsed) -> bool:
     """Copies may differ in such a column. The first rows rule out most columns cheaply."""
     head = column.select(np.arange(min(len(column.values), 1000)))
     return find_flaw(name, head) == "id" and find_flaw(name, column) == "id"
-
-
-def parse_required(table: Table, name: str, column: Parsed) -> Parsed:
-    if (missing := column.is_missing()).any():
-        raise table.error(
-            name, missing, "leaves the row without its time or group. Fill it in, or remove its row."
-        )
-    return column
 
 
 def parse_time(table: Table, name: str, options: Spec, table_format: TableFormat) -> Parsed:

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data import splits, targets
+from trainer.data import splits
 from trainer.data.duplicates import find_duplicates
-from trainer.data.examples import Dataset, Examples, Needs
 from trainer.data.features import note_out_of_range
+from trainer.data.needs import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.parsing.columns import match_labels
-from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Shape, Target
+from trainer.data.preprocessing import BYTE_RANGE, LARGEST, Array, Preprocessing, Shape, Target
 from trainer.data.readers.array_files import convert, open_array, stretches
 from trainer.data.readers.cells import number_text
 from trainer.data.readers.mapped_files import in_memory_if_small
-from trainer.data.statistics import LARGEST, fit_bounds, to_stored
-from trainer.data.tables import scale_weights, shares_of
+from trainer.data.statistics import fit_bounds, to_stored
+from trainer.datasets import targets
+from trainer.datasets.examples import Dataset, Examples, divide
+from trainer.datasets.tables import scale_weights, shares_of
 from trainer.errors import DataError
 from trainer.formatting import in_full
 
@@ -111,7 +113,7 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
             test = dataclasses.replace(
                 test, arrays={key: in_memory_if_small(each) for key, each in test.arrays.items()}
             )
-    return splits.divide(preprocessing, arrays, parts, test, copies)
+    return divide(preprocessing, arrays, parts, test, copies)
 
 
 def _sampled_rows(array: Array, train: Array) -> Array:

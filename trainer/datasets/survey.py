@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data import tables
-from trainer.data.examples import Needs
 from trainer.data.features import Flaw, find_flaw
+from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.parsing.columns import Parsed, parse_column
+from trainer.datasets import tables
 from trainer.errors import DataError
 
 

@@ -12,9 +12,9 @@ from PIL import Image, ImageOps
 
 from trainer.config import Spec
 from trainer.cores import allowed_cores
-from trainer.data import splits, targets
+from trainer.data import splits
 from trainer.data.duplicates import find_duplicates
-from trainer.data.examples import Dataset, Examples, Needs
+from trainer.data.needs import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.parsing.columns import match_labels
 from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Target
@@ -32,7 +32,9 @@ from trainer.data.readers.image_files import (
 )
 from trainer.data.readers.image_folders import Folder, are_split_names, find_splits
 from trainer.data.readers.sources import unreadable
-from trainer.data.tables import shares_of
+from trainer.datasets import targets
+from trainer.datasets.examples import Dataset, Examples, divide
+from trainer.datasets.tables import shares_of
 from trainer.errors import DataError
 
 LONGEST_DEFAULT_SIDE = 128
@@ -260,7 +262,7 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
         if options.test_path is None
         else read_labelled_images(preprocessing, Path(options.test_path), notes)
     )
-    return splits.divide(
+    return divide(
         preprocessing, {"input": pixels, "targets": stored}, parts, test, copies, file=_file_labels(files)
     )
 

@@ -1,0 +1,30 @@
+"""What a run asks of its data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainer.data.preprocessing import Column, Preprocessing, TargetKind
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the loss and the network ask of the data.
+
+    `soft_labels` also takes plain class labels, and the fitted target then says `classes`. `tokens` is for a
+    network that starts with an embedding. `scale_target` is false where the last layer bounds its output.
+    `earlier_columns` are those of a model whose weights the network starts from. `resumed` is that of
+    the checkpoint that the run continues, whose scales hold even where a new run would choose others.
+    `passes_input` is for a network that adds its input to its output, and `class_count` for one whose
+    output has a score for each of the labels 0, 1, 2 and so on. `keep_mapped` is for ranks that share a
+    host, which then holds a mapped file once.
+    """
+
+    target: TargetKind | Literal["infer"] = "infer"
+    tokens: bool = False
+    vocabulary_size: int | None = None
+    scale_target: bool = True
+    earlier_columns: tuple[Column, ...] = ()
+    resumed: Preprocessing | None = None
+    passes_input: bool = False
+    class_count: int = 0
+    keep_mapped: bool = False
