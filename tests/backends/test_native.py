@@ -15,11 +15,11 @@ from trainer.backends.native.jobs import make_jobs
 from trainer.backends.native.machine_code import module_of, target_machine
 from trainer.backends.native.profile import arithmetic, peak_rates
 from trainer.backends.native.rewrites import rewrite
-from trainer.backends.native.target import Target, host_target
+from trainer.backends.native.target import CpuTarget, host_target
 from trainer.backends.reference import ReferenceBackend
-from trainer.compiler import Layout, make_plan
+from trainer.compiler import Layout, plan_kernels
 from trainer.graph import Geometry
-from trainer.graph.operations import all_sum
+from trainer.graph.operations import all_reduce
 
 GUARD = 256
 
@@ -87,7 +87,7 @@ def test_results_do_not_depend_on_the_thread_count(case):
 
 def test_the_host_changes_a_sum_between_kernels():
     x, total = graph.placeholder("x", (graph.BATCH, 3)), graph.variable("total", (3,))
-    tripled = all_sum(x.sum(0), lambda values: np.multiply(values, 3, out=values))
+    tripled = all_reduce(x.sum(0), lambda values: np.multiply(values, 3, out=values))
     backend = NativeBackend(2)
     program = backend.compile(graph.Computation([x], [x * tripled], {total: total + tripled}), 8)
     assert_array_equal(program.run(np.ones((5, 3)), rows=5, steps=4)[0], np.full((5, 3), 15))
@@ -95,10 +95,10 @@ def test_the_host_changes_a_sum_between_kernels():
 
 
 def test_code_for_64_bit_arm_compiles():
-    target = Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
+    target = CpuTarget("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
     nests = []
     for case in CASES[::4]:
-        plan = make_plan(rewrite(case.build(8)[0], 8, target.lanes), 8, Layout())
+        plan = plan_kernels(rewrite(case.build(8)[0], 8, target.lanes), 8, Layout())
         nests += [call.nest for job in make_jobs(plan.steps, target) for call in job.calls]
     module = module_of([emit_driver(target), *(emit(nest, target) for nest in nests)], target)
     module.verify()

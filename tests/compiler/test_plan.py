@@ -4,13 +4,13 @@ from numpy.testing import assert_array_equal
 from tests.backends_under_test import backend  # noqa: F401
 from tests.graph.primitive_cases import recurrent
 from trainer import graph
-from trainer.compiler import Layout, make_plan, memory_needed
+from trainer.compiler import Layout, memory_needed, plan_kernels
 from trainer.compiler.kernels import kernels_of
 from trainer.graph import BATCH, Computation
 
 
 def kernels(computation):
-    return [kernel for step in make_plan(computation, 32, Layout()).steps for kernel in kernels_of(step)]
+    return [kernel for step in plan_kernels(computation, 32, Layout()).steps for kernel in kernels_of(step)]
 
 
 def test_bias_and_activation_join_the_matmul():

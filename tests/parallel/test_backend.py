@@ -20,14 +20,14 @@ def on_ranks(count, work, open_local=lambda: ReferenceBackend(np.float64)):
     """What `work(backend)` returns on each rank."""
     barrier, parts = threading.Barrier(count, timeout=60), [None] * count
 
-    def add_up(rank, values):
+    def all_reduce(rank, values):
         parts[rank] = values.copy()
         barrier.wait()
         values[...] = sum(parts)
         barrier.wait()
 
     backends = [
-        SharedBackend(open_local(), rank, count, functools.partial(add_up, rank)) for rank in range(count)
+        SharedBackend(open_local(), rank, count, functools.partial(all_reduce, rank)) for rank in range(count)
     ]
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(work, backends))

@@ -143,7 +143,7 @@ import numpy, trainer.parallel.mpi
 trainer.parallel.mpi._PIECE_VALUES = 4
 ranks = trainer.parallel.join()
 summed, sent = numpy.arange(6) * (ranks.rank + 1), numpy.arange(6).reshape(2, 3) + 9 * ranks.rank
-ranks.add_up(summed)
+ranks.all_reduce(summed)
 ranks.broadcast(sent)
 os.write(1, f"{summed.tolist()} {sent.tolist()}\\n".encode())"""
     assert launch("-n", 2, *script(text))[0] == "[0, 3, 6, 9, 12, 15] [[0, 1, 2], [3, 4, 5]]\n" * 2

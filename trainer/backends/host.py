@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trainer.backends.interface import Array
-from trainer.compiler.values import Place
+from trainer.compiler.values import StridedView
 from trainer.graph import BATCH, NUMPY_TYPES, Tensor, concrete
 
 
 class HostView:
-    """Bytes of host memory, seen as a tensor that lies in them at `place`."""
+    """Bytes of host memory, seen as a tensor."""
 
-    def __init__(self, memory: Array, place: Place, tensor: Tensor, capacity: int) -> None:
-        stored = np.dtype(NUMPY_TYPES[place.buffer.dtype])
-        strides = [stride * stored.itemsize for stride in place.strides]
+    def __init__(self, memory: Array, strided: StridedView, tensor: Tensor, capacity: int) -> None:
+        stored = np.dtype(NUMPY_TYPES[strided.buffer.dtype])
+        strides = [stride * stored.itemsize for stride in strided.strides]
         self.array: Array = np.ndarray(concrete(tensor.shape, capacity), stored, memory.data, strides=strides)
         self.dtype = NUMPY_TYPES[tensor.dtype]
         self.before_batch = (slice(None),) * tensor.shape.index(BATCH) if BATCH in tensor.shape else None

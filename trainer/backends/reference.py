@@ -195,7 +195,7 @@ def _place_tiles(shape: Sizes, args: Sequence[Any], tiles: Array) -> Array:
     return _fold(shape, (1, down), _fold((*windows.shape[:3], *shape[2:]), (3, across), windows))
 
 
-def _all_sum(shape: Sizes, args: Sequence[Callable[[Array], None]], x: Array) -> Array:
+def _all_reduce(shape: Sizes, args: Sequence[Callable[[Array], None]], x: Array) -> Array:
     args[0](flat := x.flatten())
     return flat.reshape(shape)
 
@@ -251,7 +251,7 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "fold": _fold,
     "concat": lambda shape, args, *parts: np.concatenate(parts, *args),
     "sum": _sum,
-    "all_sum": _all_sum,
+    "all_reduce": _all_reduce,
     "max": lambda shape, args, x: x.max(*args),
     "contract": lambda shape, args, *pair: np.einsum("{},{}->{}".format(*args), *pair, optimize=True),
     "convolution": _convolution,

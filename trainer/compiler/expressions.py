@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trainer.compiler.index import Atom, Guards, Index, Interning, Node, undecided
+from trainer.compiler.index import Atom, Guards, Index, Interning, IrNode, undecided
 from trainer.graph import DType, Tensor
 from trainer.graph.tensor import COMPARISONS
 
@@ -16,7 +16,7 @@ IDENTITIES = {"add": 0.0, "maximum": -math.inf}
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer(Node):
+class Buffer(IrNode):
     """A flat piece of memory. A batched one holds `size` values for each row."""
 
     key: object
@@ -36,7 +36,7 @@ class Buffer(Node):
         return self.size * (rows if self.batched else 1) * (1 if self.dtype == "byte" else 4)
 
 
-class Expression(Node):
+class Expression(IrNode):
     """A float, int or bool."""
 
     dtype: DType
@@ -76,7 +76,7 @@ class Position(Expression):
     dtype = "int"
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return (self.index,)
 
     def rebuilt(self, children: Sequence[Index]) -> Expression:
@@ -84,18 +84,18 @@ class Position(Expression):
 
 
 @dataclass(frozen=True, eq=False)
-class Holds(Expression):
+class Predicate(Expression):
     """Whether all the guards hold."""
 
     guards: Guards
     dtype = "bool"
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return self.guards
 
     def rebuilt(self, children: Sequence[Index]) -> Expression:
-        return holds(children)
+        return predicate(children)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ class Load(Expression):
     dtype: DType
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return (self.buffer, self.offset, *self.guards)
 
     def rebuilt(self, children: Sequence[Any]) -> Expression:
@@ -124,7 +124,7 @@ class Apply(Expression):
     dtype: DType
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return self.operands
 
     def rebuilt(self, children: Sequence[Expression]) -> Expression:
@@ -140,7 +140,7 @@ class Reduce(Expression):
     dtype: DType
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return (self.term,)
 
     def rebuilt(self, children: Sequence[Expression]) -> Expression:
@@ -163,10 +163,10 @@ class Lookup(Atom):
     extent: int
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return (self.value,)
 
-    def rebuilt(self, children: Sequence[Expression]) -> Node:
+    def rebuilt(self, children: Sequence[Expression]) -> IrNode:
         return Lookup(children[0], self.extent)
 
 
@@ -174,10 +174,10 @@ def identity(op: str, dtype: DType) -> Constant:
     return Constant(IDENTITIES[op] if dtype == "float" else int(max(IDENTITIES[op], -(2**31))), dtype)
 
 
-def holds(guards: Sequence[Index]) -> Expression:
+def predicate(guards: Sequence[Index]) -> Expression:
     if any(guard.bounds[1] < 0 for guard in guards):
         return Constant(False, "bool")
-    return Holds(open_guards) if (open_guards := undecided(guards)) else Constant(True, "bool")
+    return Predicate(open_guards) if (open_guards := undecided(guards)) else Constant(True, "bool")
 
 
 def load(buffer: Buffer, offset: Index, guards: Sequence[Index] = ()) -> Expression:
@@ -192,7 +192,7 @@ def guarded(guards: Sequence[Index], value: Expression, otherwise: Expression) -
     zero = isinstance(otherwise, Constant) and otherwise.value == 0
     if zero and isinstance(value, Load) and set(undecided(guards)) <= set(value.guards):
         return value
-    return apply("where", holds(guards), value, otherwise)
+    return apply("where", predicate(guards), value, otherwise)
 
 
 def cast(value: Expression, dtype: DType) -> Expression:

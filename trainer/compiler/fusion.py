@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.index import Quotient, flatten, unflatten
-from trainer.compiler.kernels import Kernel, Step, volume
+from trainer.compiler.kernels import Kernel, PlanStep, volume
 
 # Bounds on one kernel, which keep its values in registers and its compile time short.
 _MOST_REDUCTIONS, _MOST_STORES = 4, 160
@@ -20,7 +20,7 @@ class _Group:
     """A step, and its place in the order that reads and writes impose."""
 
     number: int
-    step: Step
+    step: PlanStep
     before: set[_Group]
     after: set[_Group] = field(default_factory=set)
     level: int = 0
@@ -32,7 +32,7 @@ class _Group:
             self.level = max(self.level, group.level + 1)
 
 
-def fuse(steps: Sequence[Step], unordered: Collection[Buffer] = ()) -> list[Step]:
+def fuse(steps: Sequence[PlanStep], unordered: Collection[Buffer] = ()) -> list[PlanStep]:
     """Fewer steps with the same effect. Accesses to `unordered` buffers are known not to meet."""
     groups: list[_Group] = []
     readers: defaultdict[Buffer, set[_Group]] = defaultdict(set)

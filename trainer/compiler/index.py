@@ -47,7 +47,7 @@ class Interning(type):
                 del Interning.table[key]
 
 
-class Node(metaclass=Interning):
+class IrNode(metaclass=Interning):
     """A part of a kernel's expressions."""
 
     __match_args__: ClassVar[tuple[str, ...]]
@@ -71,21 +71,21 @@ class Node(metaclass=Interning):
         return tuple(getattr(self, name) for name in self.__match_args__)
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return ()
 
-    def rebuilt(self, children: Sequence[Any]) -> Node:
+    def rebuilt(self, children: Sequence[Any]) -> IrNode:
         """The same node over other children, simplified."""
         return self
 
 
-def _numbered(field: Any, positions: Mapping[Node, int]) -> Any:
+def _numbered(field: Any, positions: Mapping[IrNode, int]) -> Any:
     if isinstance(field, tuple):
         return tuple(_numbered(part, positions) for part in field)
-    return positions[field] if isinstance(field, Node) else field
+    return positions[field] if isinstance(field, IrNode) else field
 
 
-class Atom(Node):
+class Atom(IrNode):
     """A whole number from zero up to `extent`."""
 
     extent: int
@@ -108,7 +108,7 @@ class Quotient(Atom):
     extent: int
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return (self.index,)
 
     def rebuilt(self, children: Sequence[Index]) -> Index:
@@ -116,7 +116,7 @@ class Quotient(Atom):
 
 
 @dataclass(frozen=True, eq=False)
-class Index(Node):
+class Index(IrNode):
     """A sum of multiples of atoms, plus a constant."""
 
     terms: tuple[tuple[Atom, int], ...]
@@ -141,7 +141,7 @@ class Index(Node):
         return Index(tuple(kept), constant)
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[IrNode]:
         return [atom for atom, _ in self.terms]
 
     def rebuilt(self, children: Sequence[Index | Atom]) -> Index:
@@ -236,11 +236,11 @@ def unflatten(flat: Index, sizes: Sequence[int]) -> list[Index]:
     return [inner - before * size for inner, before, size in zip(quotients, outer, sizes, strict=False)]
 
 
-def walk(roots: Iterable[Node], stop: type[Node] | tuple[()] = ()) -> list[Node]:
+def walk(roots: Iterable[IrNode], stop: type[IrNode] | tuple[()] = ()) -> list[IrNode]:
     """Every node under the roots, children first, not looking inside nodes of the type `stop`."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    order: list[IrNode] = []
+    seen: set[IrNode] = set()
+    path: list[tuple[IrNode | None, Iterator[IrNode]]] = [(None, iter(roots))]
     while path:
         parent, children = path[-1]
         for node in children:
@@ -256,10 +256,10 @@ def walk(roots: Iterable[Node], stop: type[Node] | tuple[()] = ()) -> list[Node]
 
 
 def substitute(
-    roots: Sequence[Node], replacements: Mapping[Any, Any], order: Sequence[Node] = ()
+    roots: Sequence[IrNode], replacements: Mapping[Any, Any], order: Sequence[IrNode] = ()
 ) -> list[Any]:
     """The roots with some nodes replaced, an axis possibly by an index. `order` is their walk, if at hand."""
-    new: dict[Node, Any] = dict(replacements)
+    new: dict[IrNode, Any] = dict(replacements)
     changed = new.keys()
     for node in order or walk(roots):
         if not changed.isdisjoint(children := node.children) and node not in new:

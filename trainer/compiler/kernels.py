@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from trainer.compiler.expressions import Buffer, Expression, Load, Reduce
-from trainer.compiler.index import ZERO, Axis, Guards, Index, Node, Quotient, substitute, undecided, walk
+from trainer.compiler.index import ZERO, Axis, Guards, Index, IrNode, Quotient, substitute, undecided, walk
 
 # Axes with these names are set by the run: the rows of a batch, their count, and a loop's time.
 BATCH_AXIS, ROW_COUNT, TIME = "batch", "rows", "time"
@@ -38,7 +38,7 @@ class Kernel:
     label: str = field(default="", compare=False)
 
     @cached_property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[IrNode]:
         return walk([*(part for store in self.stores for part in store), *self.guards])
 
     @cached_property
@@ -50,12 +50,12 @@ class Kernel:
         return [node for node in self.nodes if isinstance(node, Reduce)]
 
     @cached_property
-    def inner_nodes(self) -> list[Node]:
+    def inner_nodes(self) -> list[IrNode]:
         """What is computed at each point of the reduce axes."""
         return walk(reduction.term for reduction in self.reductions)
 
     @cached_property
-    def outer_nodes(self) -> list[Node]:
+    def outer_nodes(self) -> list[IrNode]:
         """What is computed once the reductions are done."""
         return walk((part for store in self.stores for part in store), stop=Reduce)
 
@@ -156,10 +156,10 @@ class Exchange:
         return {self.buffer}
 
 
-Step = Kernel | Repeat | Exchange
+PlanStep = Kernel | Repeat | Exchange
 
 
-def kernels_of(step: Step) -> tuple[Kernel, ...]:
+def kernels_of(step: PlanStep) -> tuple[Kernel, ...]:
     return step.kernels if isinstance(step, Repeat) else (step,) if isinstance(step, Kernel) else ()
 
 

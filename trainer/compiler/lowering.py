@@ -1,4 +1,4 @@
-"""From a graph to one small kernel for each stored tensor."""
+"""From a graph to one small kernel for each materialized tensor."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from trainer.compiler.expressions import Buffer, Expression, Lookup, cast, load
 from trainer.compiler.fusion import fuse
 from trainer.compiler.index import ZERO, Index, contiguous_strides
-from trainer.compiler.kernels import Exchange, Kernel, Repeat, Step, Store
-from trainer.compiler.storage import TRANSFORMS, operands, stored_tensors
+from trainer.compiler.kernels import Exchange, Kernel, PlanStep, Repeat, Store
+from trainer.compiler.materialization import TRANSFORMS, materialized_tensors, operands
 from trainer.compiler.transforms import transformed
-from trainer.compiler.values import Indices, Place, Values, time_index
+from trainer.compiler.values import Indices, StridedView, Values, time_index
 from trainer.graph import BATCH, Computation, DType, Shape, Tensor, fixed_size, full
 from trainer.graph.loops import transitions
 from trainer.graph.operations import copy
-from trainer.graph.tensor import Loop, resized
+from trainer.graph.tensor import ScanLoop, resized
 
 
 @dataclass(frozen=True)
@@ -38,101 +38,103 @@ class Layout:
 
 
 class Lowering:
-    """Gives tensors their places, and makes the kernels that fill them."""
+    """Gives tensors their strided views, and makes the kernels that fill them."""
 
     def __init__(self, computation: Computation, capacity: int, layout: Layout) -> None:
         self.capacity = capacity
         self.layout = layout
-        self.places: dict[Tensor, Place] = {}
-        self.steps: list[Step] = []
+        self.views: dict[Tensor, StridedView] = {}
+        self.steps: list[PlanStep] = []
         self.order = live_tensors(computation)
-        self.stored = stored_tensors(computation, self.order)
+        self.materialized = materialized_tensors(computation, self.order)
 
         for tensor in self.order:
             if tensor.op in ("variable", "placeholder") or (
                 tensor.op == "constant" and tensor.args[0].size > 1
             ):
-                self.places[tensor] = self._place(tensor, tensor.shape, tensor.dtype, given=True)
+                self.views[tensor] = self._new_view(tensor, tensor.shape, tensor.dtype, given=True)
             elif tensor.op == "scan":
                 self._scan(tensor)
-            elif tensor.op == "all_sum":
-                self.places[tensor] = place = self._temporary(tensor)
-                self.steps += [self._copy(tensor.inputs[0], place), Exchange(place.buffer, tensor.args[0])]
-            elif tensor in self.stored and tensor.loop is None:
+            elif tensor.op == "all_reduce":
+                self.views[tensor] = view = self._temporary(tensor)
+                self.steps += [self._copy(tensor.inputs[0], view), Exchange(view.buffer, tensor.args[0])]
+            elif tensor in self.materialized and tensor.loop is None:
                 self.steps += self._compute(tensor, self._temporary(tensor))
-        self.outputs = [self._place(object(), output.shape, output.dtype) for output in computation.outputs]
+        self.outputs = [
+            self._new_view(object(), output.shape, output.dtype) for output in computation.outputs
+        ]
         self.steps += map(self._copy, computation.outputs, self.outputs)
         # A new value is computed aside and then copied. Fusion removes the copy wherever that is safe.
         aside = {target: self._aside(value) for target, value in computation.updates.items()}
-        self.steps += [self._copy(value, self.places[target]) for target, value in aside.items()]
+        self.steps += [self._copy(value, self.views[target]) for target, value in aside.items()]
 
     def _aside(self, value: Tensor) -> Tensor:
-        if value not in self.stored:
+        if value not in self.materialized:
             value = copy(value)
             self.steps += self._compute(value, self._temporary(value))
         return value
 
-    def _place(self, key: object, shape: Shape, dtype: DType, given: bool = False) -> Place:
+    def _new_view(self, key: object, shape: Shape, dtype: DType, given: bool = False) -> StridedView:
         """A new buffer, with the batch outermost. Kernels store only floats and ints."""
         sizes = [1 if size is BATCH else size for size in shape]
         strides, size = contiguous_strides(sizes), fixed_size(shape)
         if BATCH in shape:
             size = strides[shape.index(BATCH)] = self.layout.row_length(size)
         stored: DType = dtype if dtype == "float" or (dtype == "byte" and given) else "int"
-        return Place(Buffer(key, stored, size, BATCH in shape), tuple(strides))
+        return StridedView(Buffer(key, stored, size, BATCH in shape), tuple(strides))
 
-    def _temporary(self, tensor: Tensor) -> Place:
+    def _temporary(self, tensor: Tensor) -> StridedView:
         if tensor.op == "copy":
             # A copy says in which order its axes lie.
             order = tensor.args[0]
-            place = self._place(object(), tuple(tensor.shape[axis] for axis in order), tensor.dtype)
+            view = self._new_view(object(), tuple(tensor.shape[axis] for axis in order), tensor.dtype)
             return replace(
-                place, strides=tuple(place.strides[order.index(axis)] for axis in range(tensor.ndim))
+                view, strides=tuple(view.strides[order.index(axis)] for axis in range(tensor.ndim))
             )
-        return self._place(object(), tensor.shape, tensor.dtype)
+        return self._new_view(object(), tensor.shape, tensor.dtype)
 
-    def _kernel(self, tensor: Tensor, place: Place, value: Callable[[Values, Indices], Expression]) -> Kernel:
-        values = Values(self.places, self.capacity)
-        order = sorted(range(tensor.ndim), key=lambda axis: -place.strides[axis])
+    def _kernel(
+        self, tensor: Tensor, view: StridedView, value: Callable[[Values, Indices], Expression]
+    ) -> Kernel:
+        values = Values(self.views, self.capacity)
+        order = sorted(range(tensor.ndim), key=lambda axis: -view.strides[axis])
         axes, ordered = values.new_axes("p", [tensor.shape[axis] for axis in order])
         indices = tuple(ordered[order.index(axis)] for axis in range(tensor.ndim))
-        store = Store(place.buffer, place.offset(indices), cast(value(values, indices), place.buffer.dtype))
+        store = Store(view.buffer, view.offset(indices), cast(value(values, indices), view.buffer.dtype))
         return Kernel(axes, (store,), values.reduce_axes, values.guards, tensor.label)
 
-    def _copy(self, tensor: Tensor, place: Place) -> Kernel:
-        return self._kernel(tensor, place, lambda values, indices: values.value(tensor, indices))
+    def _copy(self, tensor: Tensor, view: StridedView) -> Kernel:
+        return self._kernel(tensor, view, lambda values, indices: values.value(tensor, indices))
 
-    def _compute(self, tensor: Tensor, place: Place) -> list[Kernel]:
+    def _compute(self, tensor: Tensor, view: StridedView) -> list[Kernel]:
         if tensor.op == "concat":
-            kernels = self._parts(tensor.inputs, tensor.args[0], place)
+            kernels = self._parts(tensor.inputs, tensor.args[0], view)
         elif tensor.op == "copy" and (padded := tensor.inputs[0]).op == "pad":
             # In three parts, so that none has to test where it is.
             (inner,), (axis, before, fill) = padded.inputs, padded.args
             margins = before, padded.size(axis) - before - inner.size(axis)
             left, right = (full(resized(inner.shape, axis, size), fill, inner.dtype) for size in margins)
-            kernels = self._parts([left, inner, right], axis, place)
+            kernels = self._parts([left, inner, right], axis, view)
         elif tensor.op in TRANSFORMS:
-            kernels = self._transform(tensor, place)
+            kernels = self._transform(tensor, view)
         elif tensor.op == "scatter_add":
-            kernels = [self._copy(full(tensor.shape, 0, tensor.dtype), place), self._scatter(tensor, place)]
+            kernels = [self._copy(full(tensor.shape, 0, tensor.dtype), view), self._scatter(tensor, view)]
         else:
-            kernels = [
-                self._kernel(tensor, place, lambda values, indices: values.definition(tensor, indices))
-            ]
-        self.places[tensor] = place
+            kernels = [self._kernel(tensor, view, lambda values, indices: values.definition(tensor, indices))]
+        self.views[tensor] = view
         return kernels
 
-    def _parts(self, parts: Sequence[Tensor], axis: int, place: Place) -> list[Kernel]:
-        kernels, start = [], place.start
+    def _parts(self, parts: Sequence[Tensor], axis: int, view: StridedView) -> list[Kernel]:
+        kernels, start = [], view.start
         for part in parts:
             if part.size(axis):
-                kernels.append(self._copy(part, replace(place, start=start)))
-                start += part.size(axis) * place.strides[axis]
+                kernels.append(self._copy(part, replace(view, start=start)))
+                start += part.size(axis) * view.strides[axis]
         return kernels
 
-    def _transform(self, tensor: Tensor, place: Place) -> list[Kernel]:
+    def _transform(self, tensor: Tensor, view: StridedView) -> list[Kernel]:
         (source,), (matrices, noise, *steps) = tensor.inputs, tensor.args
-        values = Values(self.places, self.capacity)
+        values = Values(self.views, self.capacity)
         # Tiles that overlap are added up one after the other.
         overlapping = bool(steps) and list(map(len, matrices)) != list(*steps)
         if overlapping:
@@ -146,61 +148,59 @@ class Lowering:
             for line in range(source.size(-3))
         ]
         corner = (outer[0], outer[1] * steps[0][0], outer[2] * steps[0][1]) if steps else (*outer, ZERO, ZERO)
-        start, stores = place.offset((*corner, channel)), []
+        start, stores = view.offset((*corner, channel)), []
         for line, results in enumerate(transformed(tile, matrices, noise)):
             for column, result in enumerate(results):
-                offset = start + (line * place.strides[-3] + column * place.strides[-2])
+                offset = start + (line * view.strides[-3] + column * view.strides[-2])
                 stores.append(
-                    Store(
-                        place.buffer, offset, result + load(place.buffer, offset) if overlapping else result
-                    )
+                    Store(view.buffer, offset, result + load(view.buffer, offset) if overlapping else result)
                 )
         kernel = Kernel(axes, tuple(stores), values.reduce_axes, label=tensor.label)
-        return [self._copy(full(tensor.shape, 0), place), kernel] if overlapping else [kernel]
+        return [self._copy(full(tensor.shape, 0), view), kernel] if overlapping else [kernel]
 
-    def _scatter(self, tensor: Tensor, place: Place) -> Kernel:
+    def _scatter(self, tensor: Tensor, view: StridedView) -> Kernel:
         (source, chooser), (axis, paired) = tensor.inputs, tensor.args
-        values = Values(self.places, self.capacity)
+        values = Values(self.views, self.capacity)
         axes, outer = values.new_axes("p", tensor.shape[:axis] + tensor.shape[axis + 1 :])
         inner = values.enter_reduction(chooser.shape[paired:])
         chosen = Index.of(Lookup(values.value(chooser, outer[:paired] + inner), tensor.size(axis)))
-        offset = place.offset((*outer[:axis], chosen, *outer[axis:]))
-        total = load(place.buffer, offset) + values.value(source, outer[:axis] + inner + outer[axis:])
+        offset = view.offset((*outer[:axis], chosen, *outer[axis:]))
+        total = load(view.buffer, offset) + values.value(source, outer[:axis] + inner + outer[axis:])
         return Kernel(
-            axes, (Store(place.buffer, offset, total),), values.reduce_axes, values.guards, tensor.label
+            axes, (Store(view.buffer, offset, total),), values.reduce_axes, values.guards, tensor.label
         )
 
     def _scan(self, closed: Tensor) -> None:
         """Each state keeps its whole history, so a step never overwrites what it reads."""
-        loop: Loop = closed.args[0]
+        loop: ScanLoop = closed.args[0]
         time = time_index(loop)
         entering, leaving = (1, 0) if loop.reverse else (0, 1)
-        histories: dict[Tensor, Place] = {}
-        copies: list[tuple[Tensor, Place]] = []
+        histories: dict[Tensor, StridedView] = {}
+        copies: list[tuple[Tensor, StridedView]] = []
         for state, update in transitions(closed):
-            whole = self._place(object(), (loop.length + 1, *state.shape), state.dtype)
+            whole = self._new_view(object(), (loop.length + 1, *state.shape), state.dtype)
             self.steps.append(self._copy(state.inputs[0], whole.at(Index.of(entering * loop.length))))
             histories[state] = replace(whole, start=Index.of(entering * whole.strides[0]))
             histories[update] = replace(whole, start=Index.of(leaving * whole.strides[0]))
-            self.places[state] = histories[state].at(time)
+            self.views[state] = histories[state].at(time)
             copies.append((update, histories[update].at(time)))
-        states = {place.buffer for place in histories.values()}
+        states = {view.buffer for view in histories.values()}
 
-        direct: dict[Tensor, Place] = {}
+        direct: dict[Tensor, StridedView] = {}
         for tensor in self.order:
             if tensor.op == "stacked" and tensor.inputs[0] is closed:
                 inner = tensor.inputs[1]
                 if inner not in histories:
-                    histories[inner] = self._place(object(), tensor.shape, tensor.dtype)
+                    histories[inner] = self._new_view(object(), tensor.shape, tensor.dtype)
                     if inner.loop is loop:
                         direct[inner] = histories[inner].at(time)
                     else:
                         copies.append((inner, histories[inner].at(time)))
-                self.places[tensor] = histories[inner]
+                self.views[tensor] = histories[inner]
 
         body: list[Kernel] = []
         for tensor in self.order:
-            if tensor.loop is loop and (tensor in direct or tensor in self.stored):
+            if tensor.loop is loop and (tensor in direct or tensor in self.materialized):
                 body += self._compute(tensor, direct.get(tensor) or self._temporary(tensor))
         body += [self._copy(*pair) for pair in copies]
         fused = [step for step in fuse(body, unordered=states) if isinstance(step, Kernel)]

@@ -50,8 +50,9 @@ def phase_numbers(jobs: Sequence[Job]) -> list[int]:
             )
         return numbers
 
-    # Jobs by rows start after all their inputs that need no such job, such as the step's number. If one of
-    # them started earlier, a barrier would part it from the rest.
+    # Some inputs of the jobs by rows, such as the step's number, depend on no job by rows. That prologue goes
+    # before all of them, since a barrier in their midst would send the rows through memory. Starting the jobs
+    # by rows later than any real phase shows which jobs the prologue has: those that stay early.
     distant = earliest(len(jobs))
     prologue = [
         distant[other] + 1

@@ -9,27 +9,27 @@ from dataclasses import dataclass, replace
 
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.fusion import fuse
-from trainer.compiler.kernels import Kernel, Repeat, Step, kernels_of, simplify_axes
+from trainer.compiler.kernels import Kernel, PlanStep, Repeat, kernels_of, simplify_axes
 from trainer.compiler.lowering import Layout, Lowering
 from trainer.compiler.memory import lifetimes, pack
-from trainer.compiler.values import Place
+from trainer.compiler.values import StridedView
 from trainer.graph import Computation, Tensor
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelPlan:
     """A computation as kernels over buffers."""
 
-    steps: Sequence[Step]
-    inputs: Sequence[Place]
-    outputs: Sequence[Place]
+    steps: Sequence[PlanStep]
+    inputs: Sequence[StridedView]
+    outputs: Sequence[StridedView]
     given: dict[Buffer, Tensor]
     """The buffers of variables and constants."""
 
     @property
     def lasting(self) -> set[Buffer]:
         """The buffers that the host fills or reads in each run, whose memory is never shared."""
-        return {place.buffer for place in (*self.inputs, *self.outputs)}
+        return {view.buffer for view in (*self.inputs, *self.outputs)}
 
 
 @contextlib.contextmanager
@@ -45,14 +45,12 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def make_plan(computation: Computation, capacity: int, layout: Layout) -> Plan:
+def plan_kernels(computation: Computation, capacity: int, layout: Layout) -> KernelPlan:
     lowering = Lowering(computation, capacity, layout)
-    places = lowering.places
-    given = {
-        place.buffer: tensor for tensor, place in places.items() if tensor.op in ("variable", "constant")
-    }
+    views = lowering.views
+    given = {view.buffer: tensor for tensor, view in views.items() if tensor.op in ("variable", "constant")}
     steps = fuse(lowering.steps)
-    needed = {*given, *(place.buffer for place in lowering.outputs)}.union(*(step.reads for step in steps))
+    needed = {*given, *(view.buffer for view in lowering.outputs)}.union(*(step.reads for step in steps))
 
     def finished(kernel: Kernel) -> list[Kernel]:
         stores = tuple(store for store in kernel.stores if store.buffer in needed)
@@ -60,13 +58,13 @@ def make_plan(computation: Computation, capacity: int, layout: Layout) -> Plan:
             return []
         return [simplify_axes(kernel if stores == kernel.stores else replace(kernel, stores=stores))]
 
-    inputs = [places[tensor] for tensor in computation.inputs]
-    return Plan(map_kernels(steps, finished), inputs, lowering.outputs, given)
+    inputs = [views[tensor] for tensor in computation.inputs]
+    return KernelPlan(map_kernels(steps, finished), inputs, lowering.outputs, given)
 
 
-def map_kernels(steps: Iterable[Step], rule: Callable[[Kernel], Iterable[Kernel]]) -> list[Step]:
+def map_kernels(steps: Iterable[PlanStep], rule: Callable[[Kernel], Iterable[Kernel]]) -> list[PlanStep]:
     """The steps with each kernel, in a loop or not, replaced by those that `rule` makes of it."""
-    result: list[Step] = []
+    result: list[PlanStep] = []
     for step in steps:
         kernels = [new for kernel in kernels_of(step) for new in rule(kernel)]
         if isinstance(step, Repeat):
@@ -78,7 +76,7 @@ def map_kernels(steps: Iterable[Step], rule: Callable[[Kernel], Iterable[Kernel]
 
 def memory_needed(computation: Computation, capacity: int) -> int:
     """About how many bytes a program takes, less the variables that it only reads. Allocates nothing."""
-    plan = make_plan(computation, capacity, Layout())
+    plan = plan_kernels(computation, capacity, Layout())
     spans = lifetimes((step.reads | step.writes).difference(plan.given) for step in plan.steps)
     _, arena = pack({buffer: buffer.bytes(capacity) for buffer in spans}, spans, alignment=64)
     kept = [buffer for buffer, tensor in plan.given.items() if tensor in computation.updates]

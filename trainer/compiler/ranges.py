@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trainer.compiler.storage import operands
+from trainer.compiler.materialization import operands
 from trainer.graph import Tensor
 
 _BOUNDING = frozenset({"bounded", "tanh", "sigmoid", "erf"})

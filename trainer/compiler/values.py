@@ -1,4 +1,4 @@
-"""The value of each primitive at an index, as an expression over stored tensors."""
+"""The value of each primitive at an index, as an expression over materialized tensors."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from trainer.compiler.expressions import Buffer, Constant, Expression, Lookup, P
 from trainer.compiler.functions import FUNCTIONS
 from trainer.compiler.index import ZERO, Axis, Guards, Index, flatten, undecided, unflatten, within
 from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME
+from trainer.compiler.materialization import CONTRACTIONS
 from trainer.compiler.memory import ceiling
-from trainer.compiler.storage import CONTRACTIONS
 from trainer.graph import BATCH, Geometry, Shape, Size, Tensor, fixed_size
-from trainer.graph.tensor import ELEMENTWISE, Loop
+from trainer.graph.tensor import ELEMENTWISE, ScanLoop
 
 Indices = tuple[Index, ...]
 # A term of a reduction at some point of the reduce axes, and the guards outside which it counts for nothing.
 Term = Callable[[Indices], tuple[Expression, Guards]]
 
-# Reductions up to this size, such as pooling windows, are written out and so fuse as elementwise work.
-_WRITTEN_OUT = 9
+# Reductions up to this size, such as pooling windows, are unrolled and so fuse as elementwise work.
+_UNROLLED_TERMS = 9
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a tensor's values lie."""
+class StridedView:
+    """A tensor in a buffer. A value's offset is `start`, plus each of its indices times the axis's stride."""
 
     buffer: Buffer
     strides: tuple[int, ...]
@@ -36,12 +36,12 @@ class Place:
     def offset(self, indices: Sequence[Index]) -> Index:
         return Index.total([(self.start, 1), *zip(indices, self.strides, strict=True)])
 
-    def at(self, first: Index) -> Place:
+    def at(self, first: Index) -> StridedView:
         """One slice along the first axis."""
-        return Place(self.buffer, self.strides[1:], self.start + first * self.strides[0])
+        return StridedView(self.buffer, self.strides[1:], self.start + first * self.strides[0])
 
 
-def time_index(loop: Loop) -> Index:
+def time_index(loop: ScanLoop) -> Index:
     """The place along the time axis that the running step works on."""
     time = Index.of(Axis(TIME, loop.length))
     return loop.length - 1 - time if loop.reverse else time
@@ -50,8 +50,8 @@ def time_index(loop: Loop) -> Index:
 class Values:
     """Builds the expressions of one kernel, and notes the reduce axes and guards that they need."""
 
-    def __init__(self, places: Mapping[Tensor, Place], capacity: int) -> None:
-        self.places = places
+    def __init__(self, views: Mapping[Tensor, StridedView], capacity: int) -> None:
+        self.views = views
         self.capacity = capacity
         self.row_count = Index.of(Axis(ROW_COUNT, capacity + 1))
         self.reduce_axes: tuple[Axis, ...] = ()
@@ -82,8 +82,8 @@ class Values:
         """The tensor at `indices`, which are in range wherever the guards hold."""
         key = (tensor, tuple(indices), guards)
         if key not in self.known:
-            if place := self.places.get(tensor):
-                loaded = expressions.load(place.buffer, place.offset(indices), guards)
+            if view := self.views.get(tensor):
+                loaded = expressions.load(view.buffer, view.offset(indices), guards)
                 self.known[key] = expressions.cast(loaded, "bool") if tensor.dtype == "bool" else loaded
             else:
                 self.known[key] = self.definition(*key)
@@ -124,9 +124,9 @@ class Values:
         return self.value(tensor.inputs[0], _source_indices(tensor, indices), guards)
 
     def _reduce(
-        self, op: str, shape: Sequence[Size], term: Term, written_out: int = _WRITTEN_OUT
+        self, op: str, shape: Sequence[Size], term: Term, unrolled_terms: int = _UNROLLED_TERMS
     ) -> Expression:
-        if (BATCH not in shape or self.capacity == 1) and fixed_size(shape) <= written_out:
+        if (BATCH not in shape or self.capacity == 1) and fixed_size(shape) <= unrolled_terms:
             points = itertools.product(*(range(1 if size is BATCH else size) for size in shape))
             terms = (term(tuple(map(Index.of, point))) for point in points)
             masked = (
@@ -174,7 +174,7 @@ class Values:
             )
             return left * right, inside
 
-        return self._reduce("add", shape, term, written_out=1)
+        return self._reduce("add", shape, term, unrolled_terms=1)
 
 
 def _covered(guards: Guards, product: Expression) -> bool:

@@ -28,7 +28,7 @@ from trainer.graph import Geometry, Tensor, contract
 _POINTS = (0, 0.625, -0.625, 1.5, -1.5)
 _TILE = len(_POINTS) + 1
 # Over a blank patch the result must be zero, not rounding noise from the rest of the tile: a ReLU after it
-# would otherwise pass gradients there. This share of a tile's norm is the reach of that noise.
+# would otherwise pass gradients there. This fraction of a tile's norm is the reach of that noise.
 _NOISE = 1e-6
 
 

@@ -9,7 +9,17 @@ from typing import Any
 import yaml
 
 from trainer.config.message import build_message, read_spec
-from trainer.config.nodes import MAX_BYTES, Entries, Entry, Items, Leaf, Node, from_python, from_yaml, is_null
+from trainer.config.nodes import (
+    MAX_BYTES,
+    ConfigNode,
+    Entries,
+    Entry,
+    Items,
+    Leaf,
+    from_python,
+    from_yaml,
+    is_null,
+)
 from trainer.config.overrides import Overrides, apply_settings, read_settings
 from trainer.config.schema import Struct, find_struct
 from trainer.config.spec import Route, Spec
@@ -49,7 +59,7 @@ def read_config(source: ConfigSource, overrides: Overrides = None) -> Reading:
     return read_tree(apply_settings(_with_loss_lifted(root, struct), struct, read_settings(overrides)))
 
 
-def read_tree(root: Node) -> Reading:
+def read_tree(root: ConfigNode) -> Reading:
     """Read a config that has been parsed, and whose overrides are in place."""
     struct = find_struct(CONFIG)
     walker = Walker(Place(root.place.source))
@@ -68,7 +78,7 @@ def load_config(source: ConfigSource, overrides: Overrides = None) -> Spec:
     return reading.spec
 
 
-def _read_file(path: Path) -> Node:
+def _read_file(path: Path) -> ConfigNode:
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -77,7 +87,7 @@ def _read_file(path: Path) -> Node:
     return from_yaml(text, str(path), path.parent.resolve())
 
 
-def _with_loss_lifted(root: Node, struct: Struct) -> Node:
+def _with_loss_lifted(root: ConfigNode, struct: Struct) -> ConfigNode:
     """Move a loss that is written as the last layer to the `loss` key."""
     assert isinstance(root, Entries)
     losses = struct.fields["loss"].type

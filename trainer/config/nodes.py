@@ -30,7 +30,7 @@ class Leaf:
 
 @dataclass
 class Items:
-    items: list["Node"]
+    items: list["ConfigNode"]
     place: Place
 
 
@@ -38,7 +38,7 @@ class Items:
 class Entry:
     key: str
     place: Place
-    value: "Node"
+    value: "ConfigNode"
 
 
 @dataclass
@@ -47,10 +47,10 @@ class Entries:
     entries: list[Entry] = field(default_factory=list)
 
 
-Node = Leaf | Items | Entries
+ConfigNode = Leaf | Items | Entries
 
 
-def is_null(node: Node) -> bool:
+def is_null(node: ConfigNode) -> bool:
     return isinstance(node, Leaf) and node.is_null
 
 
@@ -58,7 +58,7 @@ def _too_deep(place: Place) -> ConfigError:
     return ConfigError(Fault(place, f"The config is nested more than {MAX_DEPTH} levels deep."))
 
 
-def from_python(value: Any, place: Place, depth: int = 0) -> Node:
+def from_python(value: Any, place: Place, depth: int = 0) -> ConfigNode:
     """Wrap dicts, lists, arrays, Specs and scalars."""
     if depth > MAX_DEPTH:
         raise _too_deep(place)
@@ -78,7 +78,9 @@ def from_python(value: Any, place: Place, depth: int = 0) -> Node:
     return Leaf(value, place, is_null=value is None)
 
 
-def from_yaml(text: bytes | str, source: str, folder: Path | None = None, *, lines: bool = True) -> Node:
+def from_yaml(
+    text: bytes | str, source: str, folder: Path | None = None, *, lines: bool = True
+) -> ConfigNode:
     """Parse one YAML document. Without `lines`, places name only the source."""
     if len(text) > MAX_BYTES:
         raise ConfigError(Fault(Place(source), f"A config may hold at most {MAX_BYTES // 1024} KiB."))
@@ -126,7 +128,7 @@ class _Converter:
             if depth > MAX_DEPTH:
                 raise _too_deep(self.place(event.start_mark))
 
-    def convert(self, node: yaml.Node, depth: int) -> Node:
+    def convert(self, node: yaml.Node, depth: int) -> ConfigNode:
         place = self.place(node.start_mark)
         self.values += 1
         if depth > MAX_DEPTH:
@@ -141,7 +143,7 @@ class _Converter:
 
     def _mapping(self, node: yaml.Node, place: Place, depth: int) -> Entries:
         entries: list[Entry] = []
-        merged: list[Node] = []
+        merged: list[ConfigNode] = []
         for key, value in node.value:
             converted = self.convert(value, depth + 1)
             if key.tag.endswith(":merge"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from trainer.config.nodes import Entries, Entry, Items, Leaf, Node, from_python, from_yaml, is_null
+from trainer.config.nodes import ConfigNode, Entries, Entry, Items, Leaf, from_python, from_yaml, is_null
 from trainer.config.schema import List, Struct, Type
 from trainer.config.walker import default_node, match_name
 from trainer.errors import ConfigError, Fault, Place
@@ -16,7 +16,7 @@ _MAX_KEYS = 32
 
 class Setting(NamedTuple):
     keys: list[str]
-    value: Node
+    value: ConfigNode
 
 
 def read_settings(overrides: Overrides) -> Iterator[Setting]:
@@ -27,7 +27,7 @@ def read_settings(overrides: Overrides) -> Iterator[Setting]:
         yield Setting(keys, value)
 
 
-def apply_settings(root: Node, struct: Struct, settings: Iterable[Setting]) -> Node:
+def apply_settings(root: ConfigNode, struct: Struct, settings: Iterable[Setting]) -> ConfigNode:
     for keys, value in settings:
         root = _with_value(root, struct, keys, value)
     return root
@@ -45,7 +45,7 @@ def _strings(overrides: Iterable[str] | None) -> Iterable[str]:
     return [overrides] if isinstance(overrides, str) else overrides or ()
 
 
-def _parsed(overrides: Overrides) -> Iterator[tuple[str, Node]]:
+def _parsed(overrides: Overrides) -> Iterator[tuple[str, ConfigNode]]:
     if isinstance(overrides, Mapping):
         for path, value in overrides.items():
             yield path, from_python(value, Place(f"override {path}"))
@@ -57,12 +57,14 @@ def _parsed(overrides: Overrides) -> Iterator[tuple[str, Node]]:
         yield path, from_yaml(text, f"--set {path}", lines=False)
 
 
-def _with_value(node: Node, type: Type | None, keys: list[str], value: Node) -> Node:
+def _with_value(node: ConfigNode, type: Type | None, keys: list[str], value: ConfigNode) -> ConfigNode:
     """A copy of `node` with `value` at `keys`. Unknown keys are added, for the walker to report."""
     if not keys:
         return value
     if isinstance(type, List):
-        items: list[Node] = list(node.items) if isinstance(node, Items) else [] if is_null(node) else [node]
+        items: list[ConfigNode] = (
+            list(node.items) if isinstance(node, Items) else [] if is_null(node) else [node]
+        )
         if keys[0] not in map(str, range(len(items))):
             message = f"'{keys[0]}' is not a position in this list. Its {len(items)} entries count from 0."
             raise ConfigError(Fault(value.place, message))
@@ -70,7 +72,7 @@ def _with_value(node: Node, type: Type | None, keys: list[str], value: Node) -> 
         return Items(items, node.place)
     entries = _entries(node, type)
     key, child_type = keys[0], None
-    child: Node = Leaf(None, value.place, is_null=True)
+    child: ConfigNode = Leaf(None, value.place, is_null=True)
     if isinstance(type, Struct):
         members = type.fields | type.kinds
         kind = next((entry.key for entry in entries if match_name(entry.key, type.kinds)), None)
@@ -94,7 +96,7 @@ def _with_value(node: Node, type: Type | None, keys: list[str], value: Node) -> 
     return Entries(node.place, entries)
 
 
-def _entries(node: Node, type: Type | None) -> list[Entry]:
+def _entries(node: ConfigNode, type: Type | None) -> list[Entry]:
     """The node written out as a mapping: `adam` as `adam: {}`, and a shorthand under its field's name."""
     if isinstance(node, Entries):
         return list(node.entries)

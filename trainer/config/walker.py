@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from trainer.config.nodes import Entries, Entry, Items, Leaf, Node, from_yaml, is_null
+from trainer.config.nodes import ConfigNode, Entries, Entry, Items, Leaf, from_yaml, is_null
 from trainer.config.schema import Box, Enum, Field, List, Map, Scalar, Struct, Type, snake_case
 from trainer.config.spec import Route
 from trainer.errors import Fault, Place, suggestion
@@ -37,11 +37,11 @@ def match_name(word: str, names: Iterable[str]) -> str | None:
 
 
 @functools.cache
-def default_node(text: str) -> Node:
+def default_node(text: str) -> ConfigNode:
     return from_yaml(text, "default", lines=False)
 
 
-def _shown(node: Node) -> str:
+def _shown(node: ConfigNode) -> str:
     if isinstance(node, Leaf):
         return "empty" if node.is_null else f"'{str(node.value)[:60]}'"
     return "a list" if isinstance(node, Items) else "a mapping"
@@ -69,7 +69,7 @@ class Walker:
         self.places: dict[Route, Place] = {(): place}
         self._root: Struct | None = None
 
-    def walk(self, struct: Struct, node: Node, name: str) -> dict[str, Any]:
+    def walk(self, struct: Struct, node: ConfigNode, name: str) -> dict[str, Any]:
         """Convert `node`, which messages call `name`."""
         self._root = struct
         try:
@@ -113,7 +113,7 @@ class Walker:
             return ""
         return suggestion(word, names) or f" The choices are {', '.join(names)}."
 
-    def value(self, type: Type, field: Field, node: Node, route: Route) -> Any:
+    def value(self, type: Type, field: Field, node: ConfigNode, route: Route) -> Any:
         match type:
             case Struct():
                 return self._struct(type, node, route, field.name)
@@ -136,7 +136,7 @@ class Walker:
                     message = f"{field.name} must be {wanted}, but is {_shown(node)}."
                     raise self._fault(node.place, route, message) from None
 
-    def _scalar(self, type: Scalar, field: Field, node: Node) -> Any:
+    def _scalar(self, type: Scalar, field: Field, node: ConfigNode) -> Any:
         """Raises ValueError with a description of what would have been right."""
         value = node.value if isinstance(node, Leaf) else None
         if type.kind in ("integer", "number"):
@@ -177,7 +177,7 @@ class Walker:
             raise ValueError(f"between {type.integers.start} and {type.integers.stop - 1}")
         return number
 
-    def _list(self, type: List, field: Field, node: Node, route: Route) -> list[Any]:
+    def _list(self, type: List, field: Field, node: ConfigNode, route: Route) -> list[Any]:
         items = node.items if isinstance(node, Items) else [node]
         for name, bound in (("min_length", "min"), ("max_length", "max")):
             words, holds = BOUNDS[bound]
@@ -205,7 +205,7 @@ class Walker:
                 continue
         return result
 
-    def _map(self, type: Map, field: Field, node: Node, route: Route) -> list[Any]:
+    def _map(self, type: Map, field: Field, node: ConfigNode, route: Route) -> list[Any]:
         if not isinstance(node, Entries):
             message = f"{field.name} must be a mapping such as {{name: value}}, but is {_shown(node)}."
             raise self._fault(node.place, route, message)
@@ -228,7 +228,7 @@ class Walker:
             raise self._fault(entry.place, route, f"'{entry.key}' is given twice{first}.")
         self.places[route] = entry.place
 
-    def _struct(self, struct: Struct, node: Node, route: Route, name: str) -> dict[str, Any]:
+    def _struct(self, struct: Struct, node: ConfigNode, route: Route, name: str) -> dict[str, Any]:
         if struct.kinds:
             return self._union(struct, node, route, name)
         if isinstance(node, Entries) or is_null(node):
@@ -237,7 +237,7 @@ class Walker:
             return self._fields(struct, [Entry(struct.shorthand.name, node.place, node)], route, name)
         raise self._no_bare_value(struct, node, route, name)
 
-    def _no_bare_value(self, type: Type, node: Node, route: Route, name: str) -> _RefusedError:
+    def _no_bare_value(self, type: Type, node: ConfigNode, route: Route, name: str) -> _RefusedError:
         wanted = "no options"
         if isinstance(type, Struct) and type.fields:
             wanted = f"options by name, such as {{{next(iter(type.fields))}: ...}}"
@@ -278,7 +278,7 @@ class Walker:
                 result.setdefault(field.inlined_in, {})[field.stored_name] = result.pop(field.stored_name)
         return result
 
-    def _union(self, struct: Struct, node: Node, route: Route, name: str) -> dict[str, Any]:
+    def _union(self, struct: Struct, node: ConfigNode, route: Route, name: str) -> dict[str, Any]:
         chosen, *others = self._choose(struct, node, route, name)
         member = struct.kinds[chosen.key]
         inner = (*route, member.name)
@@ -304,7 +304,7 @@ class Walker:
             raise self._no_bare_value(member.type, options, inner, member.name)
         return result | {member.stored_name: None}
 
-    def _choose(self, struct: Struct, node: Node, route: Route, name: str) -> list[Entry]:
+    def _choose(self, struct: Struct, node: ConfigNode, route: Route, name: str) -> list[Entry]:
         """The entry that names the kind, followed by the entries beside it."""
         entries = node.entries if isinstance(node, Entries) else []
         if isinstance(node, Leaf) and not node.is_null:

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainer.config import Spec
 from trainer.config.loader import CONFIG, Reading, read_tree
-from trainer.config.nodes import Node, from_python
+from trainer.config.nodes import ConfigNode, from_python
 from trainer.config.overrides import Setting, apply_settings
 from trainer.config.schema import find_struct
 from trainer.config.walker import match_name
@@ -88,7 +88,7 @@ class Draft:
         ordered = {key: plain[key] for key in find_struct(CONFIG).fields if key in plain}
         return commented_yaml(ordered, self.heading, comments)
 
-    def _tree(self, settings: Sequence[Setting]) -> Node:
+    def _tree(self, settings: Sequence[Setting]) -> ConfigNode:
         root = from_python({"data": {self.kind: self.options}, **self.sections}, Place("init"))
         amendments = [
             Setting(path.split("."), from_python(value, root.place))

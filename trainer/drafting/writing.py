@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from trainer.config.nodes import Entries, Items, Node
+from trainer.config.nodes import ConfigNode, Entries, Items
 
 _WIDTH = 110
 # Sections by how many levels of them are written a line a key.
@@ -34,7 +34,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(_Bare, _Dumper.represent_bare)
 
 
-def to_plain(node: Node) -> Any:
+def to_plain(node: ConfigNode) -> Any:
     if isinstance(node, Entries):
         return {entry.key: to_plain(entry.value) for entry in node.entries}
     if isinstance(node, Items):

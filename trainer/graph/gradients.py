@@ -11,7 +11,7 @@ from trainer.graph import loops
 from trainer.graph.computation import ancestors
 from trainer.graph.derivatives import DERIVATIVES
 from trainer.graph.operations import concat, full
-from trainer.graph.tensor import VIEWS, Loop, Tensor, contract, labelled
+from trainer.graph.tensor import VIEWS, ScanLoop, Tensor, contract, labelled
 
 Contributions = defaultdict[Tensor, list[Tensor]]
 
@@ -73,8 +73,8 @@ class _ReverseScan:
 
     def __init__(self, closed: Tensor, body: list[Tensor], seeds: list[tuple[Tensor, Tensor]]) -> None:
         self.closed = closed
-        self.forward: Loop = closed.args[0]
-        self.backward = Loop(self.forward.length, not self.forward.reverse)
+        self.forward: ScanLoop = closed.args[0]
+        self.backward = ScanLoop(self.forward.length, not self.forward.reverse)
         self.body = body
         self.moved: dict[Tensor, Tensor] = {}
         self.found: Contributions = defaultdict(list)

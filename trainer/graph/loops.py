@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from trainer.graph.tensor import Loop, Tensor
+from trainer.graph.tensor import ScanLoop, Tensor
 
 Body = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 
@@ -21,24 +21,24 @@ def scan(
     Returns each part of the state after every step, with time as axis 0 in the sequences' order. The body
     may use outer tensors, and what in it does not change with time is computed once.
     """
-    loop = Loop(sequences[0].size(0), reverse)
+    loop = ScanLoop(sequences[0].size(0), reverse)
     carries = [carry(loop, start) for start in initial]
     updates = body(carries, [step(loop, sequence) for sequence in sequences])
     closed = close(loop, carries, updates)
     return [stacked(closed, update) for update in updates]
 
 
-def carry(loop: Loop, initial: Tensor) -> Tensor:
+def carry(loop: ScanLoop, initial: Tensor) -> Tensor:
     return Tensor("carry", (initial,), initial.shape, initial.dtype, (loop,))
 
 
-def step(loop: Loop, sequence: Tensor) -> Tensor:
+def step(loop: ScanLoop, sequence: Tensor) -> Tensor:
     if sequence.shape[0] != loop.length:
         raise ValueError(f"{sequence} does not have {loop.length} steps")
     return Tensor("step", (sequence,), sequence.shape[1:], sequence.dtype, (loop,))
 
 
-def close(loop: Loop, carries: Sequence[Tensor], updates: Sequence[Tensor]) -> Tensor:
+def close(loop: ScanLoop, carries: Sequence[Tensor], updates: Sequence[Tensor]) -> Tensor:
     if [(state.shape, state.dtype) for state in carries] != [(new.shape, new.dtype) for new in updates]:
         raise ValueError(f"a step must keep the state's shapes, but turns {carries} into {updates}")
     return Tensor("scan", (*carries, *updates), (), "float", (loop,))

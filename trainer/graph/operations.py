@@ -92,7 +92,7 @@ def where(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
 
 
 def absolute(x: Tensor) -> Tensor:
-    """The magnitude, with a slope of zero at zero."""
+    """The magnitude, with a gradient of zero at zero."""
     return maximum(x, 0) - minimum(x, 0)
 
 
@@ -170,12 +170,12 @@ def convolution(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     return Tensor("convolution", (x, weight), (x.shape[0], *sizes, weight.size(3)), "float", (geometry,))
 
 
-def all_sum(x: Tensor, add_up: Callable[[Any], None]) -> Tensor:
-    """The sum of `x` over all processes, which `add_up` makes in place in a flat array on the host.
+def all_reduce(x: Tensor, sum_in_place: Callable[[Any], None]) -> Tensor:
+    """The sum of `x` over all processes, which `sum_in_place` makes in place in a flat array on the host.
 
-    `x` has no batch axis and is outside any scan. Only dependence orders two such sums.
+    `x` has no batch axis and is outside any scan. Two of these keep their order only if one needs the other.
     """
-    return Tensor("all_sum", (x,), x.shape, x.dtype, (add_up,))
+    return Tensor("all_reduce", (x,), x.shape, x.dtype, (sum_in_place,))
 
 
 def copy(x: Tensor, order: Sequence[int] | None = None) -> Tensor:

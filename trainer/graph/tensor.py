@@ -62,7 +62,7 @@ def labelled(label: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class ScanLoop:
     """The time axis of one scan. Tensors that change along it carry it as `Tensor.loop`."""
 
     length: int
@@ -90,7 +90,7 @@ class Tensor:
         self.args = args
         self.serial = next(_serials)
         self.label = _label.get()
-        self.loop: Loop | None = None
+        self.loop: ScanLoop | None = None
         if op in ("carry", "step"):
             self.loop = args[0]
         elif op not in ("scan", "stacked"):

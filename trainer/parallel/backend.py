@@ -15,11 +15,11 @@ from trainer.parallel.rewriting import shared_computation
 class SharedBackend(Backend):
     """Rank r computes rows r, r + count, ... of each batch. Every rank holds all the variables."""
 
-    def __init__(self, local: Backend, rank: int, count: int, add_up: Callable[[Array], None]) -> None:
+    def __init__(self, local: Backend, rank: int, count: int, all_reduce: Callable[[Array], None]) -> None:
         self.local = local
         self.rank = rank
         self.count = count
-        self.add_up = add_up
+        self.all_reduce = all_reduce
         self.description = f"{local.description} on each of {count} ranks"
         self.advice = local.advice
 
@@ -59,7 +59,7 @@ class _SharedProgram(Program):
         self.computation = computation
         self.rows = 0
         self.all_rows = graph.variable("all_rows", (), "int")
-        shared = shared_computation(computation, backend.rank, backend.count, self.all_rows, self._add_up)
+        shared = shared_computation(computation, backend.rank, backend.count, self.all_rows, self._all_reduce)
         self.local = backend.local.compile(shared, -(-capacity // backend.count))
 
     def run(self, *inputs: ArrayLike, rows: int = 1, steps: int = 1) -> list[Array]:
@@ -85,10 +85,10 @@ class _SharedProgram(Program):
     def _all_rows_of(self, tensor: Tensor, share: Array, own: Array) -> Array:
         whole = np.zeros(graph.concrete(tensor.shape, self.rows), share.dtype)
         whole.swapaxes(0, tensor.shape.index(BATCH))[own] = share.swapaxes(0, tensor.shape.index(BATCH))
-        self._add_up(whole.reshape(-1))
+        self._all_reduce(whole.reshape(-1))
         return whole
 
-    def _add_up(self, values: Array) -> None:
+    def _all_reduce(self, values: Array) -> None:
         if self.backend.rank >= self.rows:
             values[...] = 0
-        self.backend.add_up(values)
+        self.backend.all_reduce(values)

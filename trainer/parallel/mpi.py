@@ -47,7 +47,7 @@ class MpiRanks(Ranks):
         self._host = self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self.count_on_host = self._host.size
 
-    def add_up(self, values: Array) -> None:
+    def all_reduce(self, values: Array) -> None:
         """Replace the values by their sums over all ranks."""
         try:
             for piece in _pieces(values):
@@ -58,7 +58,7 @@ class MpiRanks(Ranks):
 
     def share(self, computation: Computation, capacity: int) -> tuple[Computation, int]:
         all_rows = graph.variable("all_rows", (), "int")
-        shared = shared_computation(computation, self.rank, self.count, all_rows, self.add_up)
+        shared = shared_computation(computation, self.rank, self.count, all_rows, self.all_reduce)
         return shared, -(-capacity // self.count)
 
     def highest(self, value: int) -> int:
@@ -115,7 +115,7 @@ class MpiRanks(Ranks):
             # task's only card is its device 0.
             turn = sum(gpus == theirs for _, theirs in neighbours[: self._host.rank])
             device = turn % len(find_devices(name))
-        return SharedBackend(open_backend(name, threads, device), self.rank, self.count, self.add_up)
+        return SharedBackend(open_backend(name, threads, device), self.rank, self.count, self.all_reduce)
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -6,16 +6,15 @@ from dataclasses import replace
 
 from trainer import graph
 from trainer.backends.interface import Array
-from trainer.graph import BATCH, Computation, Tensor
-from trainer.graph.operations import all_sum
+from trainer.graph import BATCH, Computation, Tensor, operations
 
-AddUp = Callable[[Array], None]
+AllReduce = Callable[[Array], None]
 
 _SUMS = frozenset({"sum", "contract", "convolution_weight_gradient", "scatter_add"})
 
 
 def shared_computation(
-    computation: Computation, rank: int, count: int, all_rows: Tensor, add_up: AddUp
+    computation: Computation, rank: int, count: int, all_rows: Tensor, all_reduce: AllReduce
 ) -> Computation:
     """The computation for rows `rank`, `rank + count`, ... of a batch of `all_rows`.
 
@@ -27,14 +26,14 @@ def shared_computation(
             return tensor * count + rank
         if tensor.op == "row_count":
             return all_rows
-        # What only a gradient rule names must not pass for a dependence.
+        # An identity's other inputs serve only its gradient rule, and would look like dependences.
         return tensor.inputs[0] if tensor.op == "identity" else tensor
 
-    return _with_sums(computation.rewritten(by_global_position), add_up)
+    return _with_all_reduces(computation.rewritten(by_global_position), all_reduce)
 
 
-def _with_sums(computation: Computation, add_up: AddUp) -> Computation:
-    """Build the graph again in stages, with one sum across ranks between each stage and the next."""
+def _with_all_reduces(computation: Computation, all_reduce: AllReduce) -> Computation:
+    """Build the graph again in stages, with one all-reduce between each stage and the next."""
     sources = _sources(computation.tensors())
     bucket_of = _buckets(sources)
     ready: dict[Tensor, int] = {}
@@ -50,7 +49,9 @@ def _with_sums(computation: Computation, add_up: AddUp) -> Computation:
             new[tensor] = tensor.with_inputs([new[source] for source in tensor.inputs])
         if members := [tensor for tensor, bucket in bucket_of.items() if bucket == stage]:
             with graph.labelled("sum across ranks"):
-                new.update(zip(members, _summed([new[tensor] for tensor in members], add_up), strict=True))
+                new.update(
+                    zip(members, _summed([new[tensor] for tensor in members], all_reduce), strict=True)
+                )
     updates = {target: new[value] for target, value in computation.updates.items()}
     return replace(computation, outputs=[new[output] for output in computation.outputs], updates=updates)
 
@@ -66,9 +67,9 @@ def _sources(order: Sequence[Tensor]) -> dict[Tensor, Sequence[Tensor]]:
 
 
 def _buckets(sources: Mapping[Tensor, Sequence[Tensor]]) -> dict[Tensor, int]:
-    """For each sum over the batch, the last call in which it can travel. So gradients all go in the last.
+    """For each sum over the batch, the latest all-reduce that can carry it. All gradients go in the last.
 
-    Each call then feeds the next, which leaves a compiler no freedom to reorder them.
+    Each all-reduce then feeds the next, which leaves a compiler no freedom to reorder them.
     """
     calls_after: defaultdict[Tensor, int] = defaultdict(int)
     for tensor in reversed(list(sources)):
@@ -88,8 +89,10 @@ def _sums_rows(tensor: Tensor) -> bool:
     return True
 
 
-def _summed(parts: Sequence[Tensor], add_up: AddUp) -> Iterator[Tensor]:
-    total = all_sum(graph.concat([part.cast("float").reshape(-1) for part in parts], 0), add_up)
+def _summed(parts: Sequence[Tensor], all_reduce: AllReduce) -> Iterator[Tensor]:
+    total = operations.all_reduce(
+        graph.concat([part.cast("float").reshape(-1) for part in parts], 0), all_reduce
+    )
     start = 0
     for part in parts:
         size = graph.fixed_size(part.shape)

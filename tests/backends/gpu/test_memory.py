@@ -10,7 +10,7 @@ from trainer import graph
 from trainer.backends.gpu.backend import GpuBackend
 from trainer.backends.gpu.device import Region
 from trainer.errors import DeviceError
-from trainer.graph.operations import all_sum
+from trainer.graph.operations import all_reduce
 
 
 def with_small_pages(page_bytes):
@@ -84,8 +84,8 @@ def test_variables_keep_their_values_when_they_move_to_the_device(runtime):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_host_changes_sums_between_kernels(runtime):
     x, total = graph.placeholder("x", (graph.BATCH, 3)), graph.variable("total", (3,))
-    tripled = all_sum(x.sum(0), lambda values: np.multiply(values, 3, out=values))
-    count = all_sum(graph.row_count(), lambda values: np.add(values, 2, out=values))
+    tripled = all_reduce(x.sum(0), lambda values: np.multiply(values, 3, out=values))
+    count = all_reduce(graph.row_count(), lambda values: np.add(values, 2, out=values))
     backend = GpuBackend(open_device(runtime))
     program = backend.compile(graph.Computation([x], [x * tripled, count], {total: total + tripled}), 8)
     products, rows = program.run(np.ones((5, 3)), rows=5, steps=4)

@@ -16,8 +16,8 @@ from trainer import graph
 from trainer.backends import open_backend
 from trainer.backends.gpu import generator, rounding, schedule, tiling
 from trainer.backends.gpu.dialects import CUDA
-from trainer.backends.gpu.target import Target
-from trainer.compiler import Layout, make_plan
+from trainer.backends.gpu.target import GpuTarget
+from trainer.compiler import Layout, plan_kernels
 from trainer.graph import BATCH as B
 
 WAYS = [("wgpu", "float32"), ("cuda", "float32"), ("cuda", "bfloat16")]
@@ -102,8 +102,8 @@ LARGE = [
 @pytest.mark.parametrize("case", LARGE, ids=str)
 def test_tensor_core_kernels_spill_no_registers(monkeypatch, case, arch):
     cuda = pytest.importorskip("trainer.backends.gpu.cuda")
-    steps = rounding.with_rounded_operands(make_plan(case.build(1)[0], 512, Layout()), 512)
-    stages = generator.generate(steps, Target(CUDA, tensor_cores=True), 512)
+    steps = rounding.with_rounded_operands(plan_kernels(case.build(1)[0], 512, Layout()), 512)
+    stages = generator.generate(steps, GpuTarget(CUDA, tensor_cores=True), 512)
     sources = [each.source for stage in stages for each in stage.launches]
     assert any("multiply_matrices" in source.body for source in sources)
     cuda.compile_module(sources, arch, log := io.StringIO())

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.generator import Stage, generate
 from trainer.backends.gpu.rounding import with_rounded_operands
-from trainer.backends.gpu.target import Target
+from trainer.backends.gpu.target import GpuTarget
 from trainer.backends.host import HostView
 from trainer.backends.interface import Array, Backend, Program
-from trainer.compiler import Layout, Plan, make_plan, memory_needed
+from trainer.compiler import KernelPlan, Layout, memory_needed, plan_kernels
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange, kernels_of, volume
 from trainer.compiler.memory import Lifetimes, lifetimes, pack, round_up
-from trainer.compiler.values import Place
+from trainer.compiler.values import StridedView
 from trainer.errors import DeviceError
 from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete
 
@@ -42,7 +42,7 @@ class GpuBackend(Backend):
         self.regions: dict[Tensor, Region] = {}
 
     def compile(self, computation: Computation, capacity: int = 1) -> GpuProgram:
-        return GpuProgram(self, computation, make_plan(computation, capacity, Layout()), capacity)
+        return GpuProgram(self, computation, plan_kernels(computation, capacity, Layout()), capacity)
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:
         array = _zeros(variable)
@@ -96,7 +96,9 @@ class GpuBackend(Backend):
 
 
 class GpuProgram(Program):
-    def __init__(self, backend: GpuBackend, computation: Computation, plan: Plan, capacity: int) -> None:
+    def __init__(
+        self, backend: GpuBackend, computation: Computation, plan: KernelPlan, capacity: int
+    ) -> None:
         self.device = backend.device
         self.capacity = capacity
         for kernel in (kernel for step in plan.steps for kernel in kernels_of(step)):
@@ -107,7 +109,7 @@ class GpuProgram(Program):
                 )
         tensor_cores = self.device.has_tensor_cores and computation.precision == "bfloat16"
         steps = with_rounded_operands(plan, capacity) if tensor_cores else plan.steps
-        parts = list(generate(steps, Target(self.device.dialect, tensor_cores), capacity))
+        parts = list(generate(steps, GpuTarget(self.device.dialect, tensor_cores), capacity))
         self.stages = [part for part in parts if isinstance(part, Stage)]
         used = (part.buffers if isinstance(part, Stage) else part.reads for part in parts)
         moments = [plan.lasting, *used, plan.lasting]
@@ -116,9 +118,9 @@ class GpuProgram(Program):
         regions |= backend.reserve({buffer: buffer.bytes(capacity) for buffer in spans}, spans)
         self.replay = _record(self.device, parts, regions)
 
-        def ports(places: Iterable[Place], tensors: Iterable[Tensor]) -> list[_Port]:
-            pairs = zip(places, tensors, strict=True)
-            return [_Port(regions[place.buffer], place, tensor, capacity) for place, tensor in pairs]
+        def ports(views: Iterable[StridedView], tensors: Iterable[Tensor]) -> list[_Port]:
+            pairs = zip(views, tensors, strict=True)
+            return [_Port(regions[view.buffer], view, tensor, capacity) for view, tensor in pairs]
 
         self.inputs = ports(plan.inputs, computation.inputs)
         self.outputs = ports(plan.outputs, computation.outputs)
@@ -180,11 +182,11 @@ def _exchange(device: Device, exchange: Exchange, region: Region, rows: int, ste
 class _Port:
     """An input or output: its region, and the host's copy of that."""
 
-    def __init__(self, region: Region, place: Place, tensor: Tensor, capacity: int) -> None:
+    def __init__(self, region: Region, strided: StridedView, tensor: Tensor, capacity: int) -> None:
         self.region = region
-        self.buffer = place.buffer
+        self.buffer = strided.buffer
         self.memory = np.zeros(region.size, np.uint8)
-        self.view = HostView(self.memory, place, tensor, capacity)
+        self.view = HostView(self.memory, strided, tensor, capacity)
 
     def used(self, rows: int) -> Array:
         return self.memory[: self.buffer.bytes(rows)]

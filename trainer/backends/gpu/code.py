@@ -15,7 +15,7 @@ import numpy as np
 
 from trainer.backends.gpu.dialects import Dialect
 from trainer.compiler.expressions import Buffer
-from trainer.compiler.index import Axis, Node
+from trainer.compiler.index import Axis, IrNode
 from trainer.graph import DType
 
 # The most threads in a workgroup that every device allows.
@@ -104,9 +104,9 @@ class Code:
         quotient = self.apply("quotient", value, divisor)
         return quotient, self.let("int", f"{value} - {quotient} * {divisor}")
 
-    def unflatten(self, flat: str, axes: Sequence[Axis]) -> dict[Node, str]:
+    def unflatten(self, flat: str, axes: Sequence[Axis]) -> dict[IrNode, str]:
         """The counters of the axes at a point that counts through all of them."""
-        counters: dict[Node, str] = {}
+        counters: dict[IrNode, str] = {}
         for axis in reversed(axes[1:]):
             flat, counters[axis] = self.divide(flat, axis.extent)
         return counters | dict.fromkeys(axes[:1], flat)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from trainer.backends.gpu.code import Code, RoundedBuffer
-from trainer.compiler.expressions import Apply, Buffer, Constant, Holds, Load, Lookup, Position
-from trainer.compiler.index import Axis, Guards, Index, Node, Quotient
+from trainer.compiler.expressions import Apply, Buffer, Constant, Load, Lookup, Position, Predicate
+from trainer.compiler.index import Axis, Guards, Index, IrNode, Quotient
 from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME, Store
 
 
@@ -17,14 +17,14 @@ class Point:
     The names that it makes live in the block that is open, so an inner block takes a point of its own.
     """
 
-    def __init__(self, code: Code, known: Mapping[Node, str]) -> None:
+    def __init__(self, code: Code, known: Mapping[IrNode, str]) -> None:
         self.code = code
         self.known = dict(known)
 
-    def inside(self, known: Mapping[Node, str]) -> Point:
+    def inside(self, known: Mapping[IrNode, str]) -> Point:
         return Point(self.code, {**self.known, **known})
 
-    def value(self, root: Node) -> str:
+    def value(self, root: IrNode) -> str:
         # Walked without recursion, because a shuffle's expression is hundreds of nodes deep.
         pending = [root]
         while pending:
@@ -59,7 +59,7 @@ class Point:
         ]
         return " + ".join([*terms, str(index.constant)] if index.constant or not terms else terms)
 
-    def _compute(self, node: Node) -> str:
+    def _compute(self, node: IrNode) -> str:
         code, known = self.code, self.known
         match node:
             case Axis(name) if name in (ROW_COUNT, TIME):
@@ -76,7 +76,7 @@ class Point:
                 return code.number(number, dtype)
             case Position(index):
                 return known[index]
-            case Holds(guards):
+            case Predicate(guards):
                 return code.let("bool", " && ".join(self.conditions(guards)))
             case Load():
                 return self.load(node, 1)[0]
@@ -102,7 +102,7 @@ class Vector:
             counters = (self.code.let("int", f"{first.known[axis]} + {step}") for step in range(1, width))
             self.points += [Point(self.code, {**common, axis: counter}) for counter in counters]
 
-    def load(self, nodes: Iterable[Node], *conditions: str) -> None:
+    def load(self, nodes: Iterable[IrNode], *conditions: str) -> None:
         """Start all the loads among the nodes, so that they wait for memory together."""
         first, width = self.points[0], len(self.points)
         for load in nodes:
@@ -116,11 +116,11 @@ class Vector:
                 values = [point.load(load, 1, *conditions)[0] for point in self.points]
             self.assign(load, values)
 
-    def assign(self, node: Node, values: Sequence[str]) -> None:
+    def assign(self, node: IrNode, values: Sequence[str]) -> None:
         for point, value in zip(self.points, values, strict=True):
             point.known[node] = value
 
-    def values(self, node: Node) -> list[str]:
+    def values(self, node: IrNode) -> list[str]:
         return [point.value(node) for point in self.points]
 
     def store(self, stores: Sequence[Store]) -> None:
@@ -160,5 +160,5 @@ def _aligned(index: Index, axis: Axis, width: int) -> bool:
     return index.stride(axis) == 1 and all(factor % width == 0 for factor in others)
 
 
-def _operands(node: Node) -> Sequence[Node]:
+def _operands(node: IrNode) -> Sequence[IrNode]:
     return (*node.offset.children, *node.guards) if isinstance(node, Load) else node.children

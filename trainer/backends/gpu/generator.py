@@ -19,10 +19,10 @@ from trainer.backends.gpu.reduction import Points, extent_of
 from trainer.backends.gpu.rows import emit_row
 from trainer.backends.gpu.schedule import choose_sharing, divided, row_trips
 from trainer.backends.gpu.segments import Segmented, emit_segments, with_segments
-from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, Target
+from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, GpuTarget
 from trainer.backends.gpu.tiling import as_product, choose_tile
 from trainer.compiler.expressions import Buffer
-from trainer.compiler.kernels import Exchange, Kernel, Repeat, Step, kernels_of, volume
+from trainer.compiler.kernels import Exchange, Kernel, PlanStep, Repeat, kernels_of, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.phases import phase_numbers
 from trainer.compiler.plan import map_kernels
@@ -90,7 +90,7 @@ class _Task:
     """Whether it needs so few registers that it slows nothing that shares its launch."""
 
 
-def generate(steps: Sequence[Step], target: Target, capacity: int) -> Iterator[Stage | Exchange]:
+def generate(steps: Sequence[PlanStep], target: GpuTarget, capacity: int) -> Iterator[Stage | Exchange]:
     for _, stretch in itertools.groupby(steps, lambda step: isinstance(step, Exchange)):
         jobs: list[_Job] = []
         for step in with_segments(list(stretch)):
@@ -106,7 +106,7 @@ def generate(steps: Sequence[Step], target: Target, capacity: int) -> Iterator[S
         yield from _stages(jobs, target, capacity)
 
 
-def _stages(jobs: Sequence[_Job], target: Target, capacity: int) -> Iterator[Stage]:
+def _stages(jobs: Sequence[_Job], target: GpuTarget, capacity: int) -> Iterator[Stage]:
     phases: defaultdict[int, list[_Job]] = defaultdict(list)
     for job, number in zip(jobs, phase_numbers(jobs), strict=True):
         phases[number].append(job)
@@ -175,7 +175,7 @@ def _launch(tasks: Sequence[_Task], code: Code) -> Launch:
     )
 
 
-def _task(kernel: Kernel | Segmented, target: Target) -> _Task:
+def _task(kernel: Kernel | Segmented, target: GpuTarget) -> _Task:
     if isinstance(kernel, Segmented):
         return _Task([kernel], kernel.groups, functools.partial(emit_segments, step=kernel), is_light=True)
     if product := as_product(kernel):

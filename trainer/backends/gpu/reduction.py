@@ -9,7 +9,7 @@ from trainer.backends.gpu.code import THREADS, Code
 from trainer.backends.gpu.expressions import Point, Vector
 from trainer.backends.gpu.schedule import Sharing, is_serial
 from trainer.compiler.expressions import Load, Reduce, identity
-from trainer.compiler.index import Axis, Node
+from trainer.compiler.index import Axis, IrNode
 from trainer.compiler.kernels import BATCH_AXIS, Kernel, volume
 from trainer.compiler.memory import ceiling
 
@@ -23,7 +23,7 @@ def extent_of(code: Code, axes: Sequence[Axis]) -> str:
     return code.let("int", f"rows * {volume(axes[1:])}" if by_rows else str(volume(axes)))
 
 
-def independent_nodes(kernel: Kernel) -> list[Node]:
+def independent_nodes(kernel: Kernel) -> list[IrNode]:
     """What the stores need that can be had before the reductions are done."""
     return [node for node in kernel.outer_nodes if node.axes.isdisjoint(kernel.reduce_axes)]
 
@@ -68,14 +68,14 @@ class Points:
         self.held[load] = array
 
     def fetch(
-        self, loads: Sequence[Load], known: Mapping[Node, str], *conditions: str
+        self, loads: Sequence[Load], known: Mapping[IrNode, str], *conditions: str
     ) -> dict[Load, list[str]]:
         """The values of some loads that this thread's stores need, for a later `emit`."""
         vector, wanted = self._storing(known)
         vector.load(loads, *wanted, *conditions)
         return {load: vector.values(load) for load in loads}
 
-    def emit(self, known: Mapping[Node, str], fetched: Mapping[Load, list[str]] | None = None) -> None:
+    def emit(self, known: Mapping[IrNode, str], fetched: Mapping[Load, list[str]] | None = None) -> None:
         code, kernel, sharing = self.code, self.kernel, self.sharing
         own, wanted = self._own(known)
         if is_serial(kernel):
@@ -112,18 +112,18 @@ class Points:
                 result.assign(part, sum_of(code, part, array, f"{first} + thread", lanes, pitch, 1))
             result.store(kernel.stores)
 
-    def _own(self, known: Mapping[Node, str]) -> tuple[Vector, list[str]]:
+    def _own(self, known: Mapping[IrNode, str]) -> tuple[Vector, list[str]]:
         """The points whose terms this thread adds."""
         return self._at(known, self.output, 1 if self.sharing.along_terms else self.sharing.width)
 
-    def _storing(self, known: Mapping[Node, str]) -> tuple[Vector, list[str]]:
+    def _storing(self, known: Mapping[IrNode, str]) -> tuple[Vector, list[str]]:
         """The points that this thread stores. Where lanes share them, one thread takes each."""
         if self.sharing.lanes == 1:
             return self._own(known)
         vector, wanted = self._at(known, "thread", 1)
         return vector, [*wanted, f"thread < {self.sharing.outputs}"]
 
-    def _at(self, known: Mapping[Node, str], output: str, width: int) -> tuple[Vector, list[str]]:
+    def _at(self, known: Mapping[IrNode, str], output: str, width: int) -> tuple[Vector, list[str]]:
         """Points of the workgroup, and the conditions under which it has them."""
         axes, flat = self.kernel.axes, self.code.let("int", f"{self.first} + {output}")
         point = Point(self.code, {**known, **self.code.unflatten(flat, axes)})

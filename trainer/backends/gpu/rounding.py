@@ -12,25 +12,25 @@ from dataclasses import replace
 from trainer.backends.gpu.code import RoundedBuffer
 from trainer.backends.gpu.schedule import is_serial, row_trips
 from trainer.backends.gpu.tiling import as_product
-from trainer.compiler import Plan
+from trainer.compiler import KernelPlan
 from trainer.compiler.expressions import Buffer, load
 from trainer.compiler.index import Axis, Index
-from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, Step, Store, kernels_of
+from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, PlanStep, Store, kernels_of
 from trainer.compiler.plan import map_kernels
 
 # A product with fewer multiply-adds takes about as long as one more store or launch.
 _LEAST_POINTS = 1 << 27
 
 
-def with_rounded_operands(plan: Plan, capacity: int) -> Sequence[Step]:
+def with_rounded_operands(plan: KernelPlan, capacity: int) -> Sequence[PlanStep]:
     # These are filled by the host, or bit by bit, so a kernel of their own rounds them.
-    filled_elsewhere = {*plan.given, *(place.buffer for place in plan.inputs)}
+    filled_elsewhere = {*plan.given, *(view.buffer for view in plan.inputs)}
     for step in plan.steps:
         if isinstance(step, Exchange) or any(map(is_serial, kernels_of(step))):
             filled_elsewhere |= step.writes
 
     copies: dict[Buffer, Buffer] = {}
-    steps: list[Step] = []
+    steps: list[PlanStep] = []
     for step in plan.steps:
         if isinstance(step, Kernel) and step.points >= _LEAST_POINTS and not row_trips(step):
             for side, factor in enumerate(step.factors or ()):

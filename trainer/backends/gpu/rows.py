@@ -14,7 +14,7 @@ from trainer.backends.gpu.reduction import Points, independent_nodes
 from trainer.backends.gpu.schedule import choose_sharing
 from trainer.backends.gpu.target import power_above
 from trainer.compiler.expressions import Buffer, Load, Lookup
-from trainer.compiler.index import ZERO, Axis, Index, Node, substitute, walk
+from trainer.compiler.index import ZERO, Axis, Index, IrNode, substitute, walk
 from trainer.compiler.kernels import TIME, Kernel, Repeat, Store, volume
 from trainer.compiler.memory import ceiling, round_up
 
@@ -37,7 +37,7 @@ def _points(code: Code, row: str, kernel: Kernel, done: str) -> Points:
     return Points(code, kernel, choose_sharing(kernel, in_one_group=True), first, end)
 
 
-def _emit_passes(code: Code, row: str, kernel: Kernel, known: dict[Node, str]) -> None:
+def _emit_passes(code: Code, row: str, kernel: Kernel, known: dict[IrNode, str]) -> None:
     with code.loop(0, volume(kernel.axes[1:]), choose_sharing(kernel, in_one_group=True).outputs) as done:
         _points(code, row, kernel, done).emit(known)
         code.line(code.dialect.memory_barrier)
@@ -83,7 +83,7 @@ def _emit_loop(code: Code, row: str, loop: Repeat) -> None:
     code.mirrors.clear()
 
 
-def _given(nodes: Iterable[Node], loop: Repeat) -> list[Load]:
+def _given(nodes: Iterable[IrNode], loop: Repeat) -> list[Load]:
     """The loads among the nodes whose places and values the loop does not change."""
     loads = (node for node in nodes if isinstance(node, Load) and node.buffer not in loop.writes)
     return [load for load in loads if not any(isinstance(node, Lookup) for node in walk([load]))]

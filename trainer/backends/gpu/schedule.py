@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from trainer.backends.gpu.code import THREADS
 from trainer.backends.gpu.expressions import axis_width, vector_width
-from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, Target, power_above
+from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, GpuTarget, power_above
 from trainer.backends.gpu.tiling import as_product, choose_chunks, walks_terms
 from trainer.compiler.expressions import Load, Lookup
 from trainer.compiler.index import Axis, Index, undecided
@@ -114,7 +114,7 @@ def row_trips(step: Kernel | Repeat) -> int | None:
     return trips if trips <= 3 * MOST_TRIPS else None
 
 
-def divided(kernel: Kernel, target: Target, busy: bool = False) -> list[Kernel]:
+def divided(kernel: Kernel, target: GpuTarget, busy: bool = False) -> list[Kernel]:
     """Kernels with the same effect, in which no thread loops for long while others have nothing to do.
 
     If the device is known to be `busy`, only a sum that is too long for one thread is split.

@@ -17,7 +17,7 @@ from trainer.backends.gpu.schedule import choose_sharing, is_serial, row_trips
 from trainer.backends.gpu.tiling import as_product
 from trainer.compiler.expressions import Load
 from trainer.compiler.index import flatten
-from trainer.compiler.kernels import BATCH_AXIS, Kernel, Repeat, Step, Store, volume
+from trainer.compiler.kernels import BATCH_AXIS, Kernel, PlanStep, Repeat, Store, volume
 from trainer.compiler.memory import ceiling
 
 _MOST_KERNELS = 8
@@ -38,7 +38,7 @@ class Segmented(Repeat):
         return ceiling(volume(self.kernels[0].axes), self.per_group)
 
 
-def with_segments(steps: Sequence[Step]) -> Iterator[Step]:
+def with_segments(steps: Sequence[PlanStep]) -> Iterator[PlanStep]:
     start = 0
     while start < len(steps):
         run: list[Kernel] = []

@@ -14,7 +14,7 @@ MOST_TRIPS = 16_384
 
 
 @dataclass(frozen=True)
-class Target:
+class GpuTarget:
     dialect: Dialect
     tensor_cores: bool = False
     """Whether tiled contractions round their operands to bfloat16, and multiply them with `mma.sync`."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from trainer.backends.gpu.code import THREADS
 from trainer.backends.gpu.expressions import vector_width
 from trainer.backends.gpu.microkernels import TensorCoreTile, ThreadTile, Tile
-from trainer.backends.gpu.target import PROCESSORS, Target, power_above
+from trainer.backends.gpu.target import PROCESSORS, GpuTarget, power_above
 from trainer.compiler.expressions import Load, load
 from trainer.compiler.index import Axis
 from trainer.compiler.kernels import Kernel, volume
@@ -130,11 +130,11 @@ def epilogue_loads(kernel: Kernel, down: Collection[Axis]) -> list[Load]:
 
 
 @functools.lru_cache(maxsize=1024)
-def choose_tile(sizes: Sizes, target: Target) -> Tile:
+def choose_tile(sizes: Sizes, target: GpuTarget) -> Tile:
     return min(tiles(sizes, target), key=lambda tile: cycles(sizes, tile))
 
 
-def choose_chunks(sizes: Sizes, most: int, target: Target) -> int:
+def choose_chunks(sizes: Sizes, most: int, target: GpuTarget) -> int:
     """Into how many chunks to split the sums, so that few results still make enough workgroups."""
 
     def cost(chunks: int) -> float:
@@ -151,7 +151,7 @@ def choose_chunks(sizes: Sizes, most: int, target: Target) -> int:
     return min((1 << power for power in range(max(most, 1).bit_length())), key=cost)
 
 
-def tiles(sizes: Sizes, target: Target) -> Iterator[Tile]:
+def tiles(sizes: Sizes, target: GpuTarget) -> Iterator[Tile]:
     """The tiles that fit a thread's registers and a workgroup's memory, and are not mostly empty."""
     kind = TensorCoreTile if target.tensor_cores else ThreadTile
     threads, side, least_depth = kind.unit

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from trainer.backends.interface import Array, Backend
 from trainer.backends.native.program import NativeProgram, workspace_bytes
 from trainer.backends.native.rewrites import rewrite
-from trainer.backends.native.target import Target, host_target
-from trainer.compiler import Layout, Plan, make_plan
+from trainer.backends.native.target import CpuTarget, host_target
+from trainer.compiler import KernelPlan, Layout, plan_kernels
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import Lifetimes, pack
 from trainer.compiler.plan import collector_paused
@@ -25,7 +25,7 @@ _LAYOUT = Layout(alignment=16, avoided_multiple=256)
 
 
 class NativeBackend(Backend):
-    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+    def __init__(self, threads: int | None = None, target: CpuTarget | None = None) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}.")
         self.threads = threads or allowed_cores()
@@ -44,8 +44,8 @@ class NativeBackend(Backend):
         """What `compile` would allocate besides the variables. Allocates nothing."""
         return workspace_bytes(self, self._plan(computation, capacity), capacity, _CACHE_LINE)
 
-    def _plan(self, computation: Computation, capacity: int) -> Plan:
-        return make_plan(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
+    def _plan(self, computation: Computation, capacity: int) -> KernelPlan:
+        return plan_kernels(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:
         self.storage(variable)[...] = values

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trainer.backends.native.builder import Function, Value
-from trainer.backends.native.target import Target
+from trainer.backends.native.target import CpuTarget
 
 # Words between the counters that threads share, so that each has a pair of cache lines to itself.
 COUNTER_SPACING = 16
@@ -22,7 +22,7 @@ _SPINS = 1000
 _TICKET_BITS = 24
 
 
-def emit_driver(target: Target) -> Function:
+def emit_driver(target: CpuTarget) -> Function:
     """A function of (tables, counters, thread, row count, steps).
 
     `tables` holds: the counts of threads and phases; the addresses of the task bounds (for each phase and
@@ -35,7 +35,7 @@ def emit_driver(target: Target) -> Function:
 
 
 class _Driver:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CpuTarget) -> None:
         self.target = target
         self.code = code = Function("ptr", "ptr", "i64", "i64", "i64")
         tables, self.counters, self.thread, self.row_count, steps = code.parameters

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS
 from trainer.backends.native.builder import Function, Value
-from trainer.backends.native.points import Point, Points
-from trainer.backends.native.target import Target
-from trainer.backends.native.tiling import Tile, loop_bounds
-from trainer.compiler.expressions import Apply, Holds, Load, Reduce, holds, identity, load
+from trainer.backends.native.points import TilePoint, TileValues
+from trainer.backends.native.target import CpuTarget
+from trainer.backends.native.tiling import RegisterTile, loop_bounds
+from trainer.compiler.expressions import Apply, Load, Predicate, Reduce, identity, load, predicate
 from trainer.compiler.index import Axis, Guards, Index
 from trainer.compiler.kernels import ROW_COUNT, TIME, Kernel
 from trainer.compiler.memory import ceiling
@@ -19,9 +19,9 @@ from trainer.compiler.memory import ceiling
 Counters = Mapping[Axis, Value]
 Sums = list[Value]
 # What runs at each point of the reduce axes.
-Body = Callable[[Counters, Tile, Sums], Sums]
+Body = Callable[[Counters, RegisterTile, Sums], Sums]
 
-# An innermost reduce loop is written out if that makes at most this many products.
+# An innermost reduce loop is unrolled if that makes at most this many products.
 _UNROLLED_PRODUCTS = 100
 # A buffer of more values than this is not expected to be in the first-level cache.
 _DISTANT = 1 << 15
@@ -32,7 +32,7 @@ class Nest:
     """A kernel, with every decision that its code depends on."""
 
     kernel: Kernel
-    tile: Tile
+    tile: RegisterTile
     loops: tuple[Axis, ...]
     """The parallel axes, outermost first."""
     sliced: Axis | None = None
@@ -42,7 +42,7 @@ class Nest:
     """Another axis of which a task covers only a range."""
 
 
-def emit(nest: Nest, target: Target) -> Function:
+def emit(nest: Nest, target: CpuTarget) -> Function:
     """A function of (buffers, first row, end row, first of part, end of part, row count, time).
 
     `buffers` holds an address and a row size for each buffer. The size is zero unless the buffer holds
@@ -53,21 +53,25 @@ def emit(nest: Nest, target: Target) -> Function:
 
 def _assuming(kernel: Kernel, guards: Guards) -> Kernel:
     """The kernel without its tests of guards that the loops make true."""
-    for kind in (Holds, Load):
+    for kind in (Predicate, Load):
         nodes = kernel.nodes if kernel.scatters else kernel.inner_nodes
         replaced = {}
         for node in nodes:
-            if isinstance(node, Holds | Load) and isinstance(node, kind) and set(node.guards) & set(guards):
+            if (
+                isinstance(node, Predicate | Load)
+                and isinstance(node, kind)
+                and set(node.guards) & set(guards)
+            ):
                 others = [guard for guard in node.guards if guard not in guards]
                 replaced[node] = (
-                    load(node.buffer, node.offset, others) if isinstance(node, Load) else holds(others)
+                    load(node.buffer, node.offset, others) if isinstance(node, Load) else predicate(others)
                 )
         kernel = kernel.substituted(replaced) if replaced else kernel
     return kernel
 
 
 class _Emitter:
-    def __init__(self, nest: Nest, target: Target) -> None:
+    def __init__(self, nest: Nest, target: CpuTarget) -> None:
         self.nest = nest
         self.lanes = target.lanes
         self.bounds = loop_bounds(nest.kernel, nest.tile)
@@ -90,10 +94,10 @@ class _Emitter:
         axes = [node for node in nest.kernel.nodes if isinstance(node, Axis)]
         self._parallel(nest.loops, {axis: given[axis.name] for axis in axes if axis.name in given}, nest.tile)
 
-    def _points(self, counters: Counters, tile: Tile) -> Points:
-        return Points(self.code, self.pointers, counters, tile, self.lanes, self.nest.tile.width)
+    def _points(self, counters: Counters, tile: RegisterTile) -> TileValues:
+        return TileValues(self.code, self.pointers, counters, tile, self.lanes, self.nest.tile.width)
 
-    def _parallel(self, loops: Sequence[Axis], counters: Counters, tile: Tile) -> None:
+    def _parallel(self, loops: Sequence[Axis], counters: Counters, tile: RegisterTile) -> None:
         if not loops:
             self._tile(counters, tile)
             return
@@ -121,7 +125,7 @@ class _Emitter:
             if left:
                 remainder()
 
-    def _tile(self, counters: Counters, tile: Tile) -> None:
+    def _tile(self, counters: Counters, tile: RegisterTile) -> None:
         kernel = self.kernel
         if kernel.scatters:
             self._reduce(kernel.reduce_axes, counters, tile, [], self._scatter)
@@ -136,17 +140,17 @@ class _Emitter:
             sums = self._reduce(kernel.reduce_axes, counters, tile, sums, self._accumulate)
             if tile.vector in kernel.reduce_axes:
                 sums = list(map(self._across_lanes, sums, kernel.reductions * tile.rows))
-                tile = Tile(row=tile.row, rows=tile.rows)
+                tile = RegisterTile(row=tile.row, rows=tile.rows)
         if sums and tile.rows > 2 and sum(isinstance(node, Apply) for node in kernel.outer_nodes) > 3:
             self._stores_by_row(counters, tile, sums)
         else:
             self._stores(counters, tile, sums)
 
-    def _scatter(self, counters: Counters, tile: Tile, sums: Sums) -> Sums:
+    def _scatter(self, counters: Counters, tile: RegisterTile, sums: Sums) -> Sums:
         self._stores(counters, tile, sums)
         return sums
 
-    def _stores(self, counters: Counters, tile: Tile, sums: Sums) -> None:
+    def _stores(self, counters: Counters, tile: RegisterTile, sums: Sums) -> None:
         points, remaining = self._points(counters, tile), iter(sums)
         for point in points:
             for reduction in self.kernel.reductions:
@@ -155,7 +159,7 @@ class _Emitter:
             for store in self.kernel.stores:
                 points.store(store, point)
 
-    def _stores_by_row(self, counters: Counters, tile: Tile, sums: Sums) -> None:
+    def _stores_by_row(self, counters: Counters, tile: RegisterTile, sums: Sums) -> None:
         """A long epilogue is a loop over the tile's rows, which is as quick and compiles much sooner."""
         assert tile.row
         axis, per_row, lanes = tile.row, len(sums) // tile.rows, sums[0].lanes
@@ -173,7 +177,7 @@ class _Emitter:
 
         self.code.each(0, tile.rows, 1, one_row)
 
-    def _distant_loads(self, tile: Tile) -> list[Load]:
+    def _distant_loads(self, tile: RegisterTile) -> list[Load]:
         """The large operands of a contraction's epilogue."""
         kernel = self.kernel
         if not kernel.factors or not tile.vector or tile.vector not in kernel.axes:
@@ -188,7 +192,9 @@ class _Emitter:
             and node.offset.bounds[1] > _DISTANT
         ]
 
-    def _reduce(self, axes: Sequence[Axis], counters: Counters, tile: Tile, sums: Sums, body: Body) -> Sums:
+    def _reduce(
+        self, axes: Sequence[Axis], counters: Counters, tile: RegisterTile, sums: Sums, body: Body
+    ) -> Sums:
         if not axes:
             return body(counters, tile, sums)
         axis, step = axes[0], tile.step(axes[0])
@@ -221,7 +227,7 @@ class _Emitter:
                 for operand in distant:
                     for column in range(0, tile.width, 16):
                         self.code.prefetch(
-                            points.address(operand.buffer, operand.offset, Point(0, column))[0]
+                            points.address(operand.buffer, operand.offset, TilePoint(0, column))[0]
                         )
                 first = row * length
                 return self.code.loop(first.at_least(start), (first + length).at_most(stop), 1, inner, sums)
@@ -238,13 +244,13 @@ class _Emitter:
         """Where the first of the remaining reduce axes passes the guards that it is the last to enter."""
         axis = axes[0]
         starts, stops = [], []
-        points = self._points(counters, Tile())
+        points = self._points(counters, RegisterTile())
         for guard in self.bounds:
             entered = [other for other in self.kernel.reduce_axes if other in guard.axes]
             if (entered[-1] if entered else self.kernel.reduce_axes[0]) is not axis:
                 continue
             factor = guard.stride(axis) or 0
-            rest = points.index(guard - Index.of(axis) * factor, Point(0, 0))
+            rest = points.index(guard - Index.of(axis) * factor, TilePoint(0, 0))
             if factor > 0:
                 starts.append((rest * -1 + (factor - 1)).at_least(0) // factor)
             elif factor < 0:
@@ -254,7 +260,7 @@ class _Emitter:
         start = functools.reduce(Value.at_least, starts) if starts else 0
         return start, functools.reduce(Value.at_most, stops).at_most(end) if stops else end
 
-    def _accumulate(self, counters: Counters, tile: Tile, sums: Sums) -> Sums:
+    def _accumulate(self, counters: Counters, tile: RegisterTile, sums: Sums) -> Sums:
         points, previous, updated = self._points(counters, tile), iter(sums), []
         for point in points:
             points.evaluate(self.kernel.inner_nodes, point)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from trainer.backends.native.emission import Nest
-from trainer.backends.native.target import Target
-from trainer.backends.native.tiling import ROW_MULTIPLE, Tile, can_pack, choose_tile, loop_bounds
+from trainer.backends.native.target import CpuTarget
+from trainer.backends.native.tiling import ROW_MULTIPLE, RegisterTile, can_pack, choose_tile, loop_bounds
 from trainer.compiler.expressions import Buffer, Load, load
 from trainer.compiler.index import Axis, Index, flatten
-from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, Repeat, Step, Store, kernels_of, volume
+from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, PlanStep, Repeat, Store, kernels_of, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.splitting import split_reduction
 
@@ -21,8 +21,9 @@ CACHED_FLOATS = 96 * 1024
 _CHUNK_TERMS = 64
 # The most terms that one accumulator adds, which also bounds float32's rounding error.
 _LONGEST_SUM = 1 << 16
-# The share of a program's time that a kernel must save for each row that it adds to the shortest slice.
-_ROW_SHARE = 1 / 4000
+# A slice of the batch holds whole tiles, so a tall tile makes every slice longer and harder to share evenly.
+# Each row of a tile along the batch is therefore charged this fraction of the program's estimated cycles.
+_ROW_FRACTION = 1 / 4000
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,9 @@ class Job:
         return max((nest.tile.step(nest.sliced) * nest.rows_each for nest in nests), default=1)
 
 
-def make_jobs(steps: Sequence[Step], target: Target) -> list[Job]:
+def make_jobs(steps: Sequence[PlanStep], target: CpuTarget) -> list[Job]:
     points = sum(kernel.points * getattr(step, "length", 1) for step in steps for kernel in kernels_of(step))
-    row_price = _ROW_SHARE * points / (2 * target.lanes)
+    row_price = _ROW_FRACTION * points / (2 * target.lanes)
     jobs: list[Job] = []
     for step in steps:
         match step:
@@ -89,7 +90,7 @@ def make_jobs(steps: Sequence[Step], target: Target) -> list[Job]:
     return jobs
 
 
-def _split_jobs(kernel: Kernel, target: Target, row_price: float) -> list[Job]:
+def _split_jobs(kernel: Kernel, target: CpuTarget, row_price: float) -> list[Job]:
     """A kernel's jobs, after those for the partial sums if its reduction is long."""
     axis, terms = kernel.reduce_axes[0] if kernel.reductions else None, volume(kernel.reduce_axes)
     jobs = []
@@ -124,7 +125,7 @@ def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
     return (length, rows // length) if worthwhile and rows <= max(ROW_MULTIPLE, batch.extent // 16) else None
 
 
-def _loop_jobs(loop: Repeat, target: Target, row_price: float) -> list[Job]:
+def _loop_jobs(loop: Repeat, target: CpuTarget, row_price: float) -> list[Job]:
     """A loop needs no barriers: each task takes its own rows through every step."""
     by_rows = all(kernel.batch_axis for kernel in loop.kernels)
     ahead: list[Job] = []
@@ -143,7 +144,7 @@ def _loop_jobs(loop: Repeat, target: Target, row_price: float) -> list[Job]:
 
 def _kernel_jobs(
     kernel: Kernel,
-    target: Target,
+    target: CpuTarget,
     row_price: float,
     sliced: Axis | None,
     rows_each: int = 1,
@@ -197,14 +198,14 @@ def _kernel_jobs(
     return [*jobs, Job((*calls, Call(nest, kernel, kernel.buffers, cycles)), by_rows, private=private)]
 
 
-def _part(loops: Sequence[Axis], tile: Tile, sliced: Axis | None, prefer_first: bool) -> Axis | None:
+def _part(loops: Sequence[Axis], tile: RegisterTile, sliced: Axis | None, prefer_first: bool) -> Axis | None:
     """The outermost axis with enough tiles to share out."""
     counts = {axis: ceiling(axis.extent, tile.step(axis)) for axis in loops if axis is not sliced}
     enough = [axis for axis, count in counts.items() if count >= (2 if prefer_first else 8)]
     return enough[0] if enough else max(counts, key=counts.__getitem__, default=None)
 
 
-def _packed(kernel: Kernel, operand: Load, tile: Tile, per_task: bool) -> tuple[Kernel, Kernel]:
+def _packed(kernel: Kernel, operand: Load, tile: RegisterTile, per_task: bool) -> tuple[Kernel, Kernel]:
     """A kernel that copies an operand into panels a tile wide, and the contraction that reads those."""
     assert tile.vector
     batch = kernel.batch_axis if kernel.batch_axis in operand.offset.axes else None
@@ -235,7 +236,7 @@ def _packed(kernel: Kernel, operand: Load, tile: Tile, per_task: bool) -> tuple[
     return packing, kernel.substituted({operand: load(buffer, offset, operand.guards)})
 
 
-def _packing_call(packing: Kernel, tile: Tile, target: Target) -> Call:
+def _packing_call(packing: Kernel, tile: RegisterTile, target: CpuTarget) -> Call:
     source, vector = packing.loads[0].offset, packing.axes[-1]
     row = next((axis for axis in packing.axes[:-1] if source.stride(axis) == 1), None)
     loops = (
@@ -244,14 +245,14 @@ def _packing_call(packing: Kernel, tile: Tile, target: Target) -> Call:
         *(a for a in packing.axes[:-1] if a is not packing.batch_axis),
     )
     if row and row is not packing.batch_axis:
-        copied = Tile(vector, target.lanes, row, target.lanes)
+        copied = RegisterTile(vector, target.lanes, row, target.lanes)
     else:
-        copied = Tile(vector, tile.width)
+        copied = RegisterTile(vector, tile.width)
     nest = Nest(
         packing.abstract, copied, loops, packing.batch_axis, 1, None if packing.batch_axis else vector
     )
     return Call(nest, packing, packing.buffers, packing.points / target.lanes * 5)
 
 
-def _packing_job(packing: Kernel, tile: Tile, target: Target) -> Job:
+def _packing_job(packing: Kernel, tile: RegisterTile, target: CpuTarget) -> Job:
     return Job((_packing_call(packing, tile, target),), by_rows=packing.batch_axis is not None)

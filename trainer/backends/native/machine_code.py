@@ -14,16 +14,16 @@ import llvmlite.binding as llvm
 from trainer.backends.native.builder import Function
 from trainer.backends.native.driver import emit_driver
 from trainer.backends.native.emission import Nest, emit
-from trainer.backends.native.target import Target
+from trainer.backends.native.target import CpuTarget
 
 _BATCH = 6
 # Enough kernels for the programs of a large network, so that a sweep over its settings compiles them once.
 _KEPT = 256
 _lock = threading.Lock()
-_recent: OrderedDict[tuple[Nest | None, Target], Code] = OrderedDict()
+_recent: OrderedDict[tuple[Nest | None, CpuTarget], MachineCode] = OrderedDict()
 
 
-def target_machine(target: Target) -> llvm.TargetMachine:
+def target_machine(target: CpuTarget) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -32,7 +32,7 @@ def target_machine(target: Target) -> llvm.TargetMachine:
 
 
 def module_of(
-    functions: Iterable[Function], target: Target, context: llvm.ContextRef | None = None
+    functions: Iterable[Function], target: CpuTarget, context: llvm.ContextRef | None = None
 ) -> llvm.ModuleRef:
     """A module whose functions are named by their position."""
     text = "".join(code.text(f"f{number}") for number, code in enumerate(functions))
@@ -44,7 +44,7 @@ def module_of(
 class _Library:
     """Functions that were compiled together, and are freed together."""
 
-    def __init__(self, functions: Sequence[Function], target: Target) -> None:
+    def __init__(self, functions: Sequence[Function], target: CpuTarget) -> None:
         # LLVM's global context would keep every constant for ever.
         context = llvm.create_context()
         engine = llvm.create_mcjit_compiler(module_of(functions, target, context), target_machine(target))
@@ -60,19 +60,19 @@ def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
     context.close()
 
 
-class Code(NamedTuple):
+class MachineCode(NamedTuple):
     """Where a function starts. The address is good for as long as this is kept."""
 
     address: int
     library: _Library
 
 
-def load_functions(functions: Sequence[Function], target: Target) -> list[Code]:
+def load_functions(functions: Sequence[Function], target: CpuTarget) -> list[MachineCode]:
     library = _Library(functions, target)
-    return [Code(address, library) for address in library.addresses]
+    return [MachineCode(address, library) for address in library.addresses]
 
 
-def compiled(nests: Iterable[Nest | None], target: Target) -> list[Code]:
+def compiled(nests: Iterable[Nest | None], target: CpuTarget) -> list[MachineCode]:
     """The code of each nest, or for None that of the driver."""
     wanted = [(nest, target) for nest in nests]
     with _lock:

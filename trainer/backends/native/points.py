@@ -8,13 +8,22 @@ from typing import NamedTuple
 
 from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS, cast
 from trainer.backends.native.builder import Function, Value
-from trainer.backends.native.tiling import Tile, transposes
-from trainer.compiler.expressions import Apply, Buffer, Constant, Expression, Holds, Load, Lookup, Position
-from trainer.compiler.index import Atom, Axis, Guards, Index, Node, Quotient
+from trainer.backends.native.tiling import RegisterTile, transposes
+from trainer.compiler.expressions import (
+    Apply,
+    Buffer,
+    Constant,
+    Expression,
+    Load,
+    Lookup,
+    Position,
+    Predicate,
+)
+from trainer.compiler.index import Atom, Axis, Guards, Index, IrNode, Quotient
 from trainer.compiler.kernels import Store
 
 
-class Point(NamedTuple):
+class TilePoint(NamedTuple):
     """One vector of a tile: how far it lies along the row axis and the vector axis."""
 
     row: int
@@ -37,7 +46,7 @@ def _unpacked(loaded: Value) -> Value:
     return loaded.convert("zext", "i32") if loaded.element == "i8" else loaded
 
 
-class Points:
+class TileValues:
     """Evaluates expressions for the tile that starts at `counters`, each at most once."""
 
     def __init__(
@@ -45,7 +54,7 @@ class Points:
         code: Function,
         pointers: Mapping[Buffer, Value],
         counters: Mapping[Axis, Value],
-        tile: Tile,
+        tile: RegisterTile,
         lanes: int,
         step: int,
     ) -> None:
@@ -55,39 +64,39 @@ class Points:
         self.tile = tile
         self.lanes = lanes if tile.vector else 1
         self.step = step
-        self.known: dict[tuple[Node, int, int], Value] = {}
+        self.known: dict[tuple[IrNode, int, int], Value] = {}
 
-    def __iter__(self) -> Iterator[Point]:
+    def __iter__(self) -> Iterator[TilePoint]:
         columns = range(0, self.tile.width, self.lanes)
-        return (Point(row, column) for row in range(self.tile.rows) for column in columns)
+        return (TilePoint(row, column) for row in range(self.tile.rows) for column in columns)
 
-    def key(self, node: Node, point: Point) -> tuple[Node, int, int]:
+    def key(self, node: IrNode, point: TilePoint) -> tuple[IrNode, int, int]:
         return node, point.row * (self.tile.row in node.axes), point.column * (self.tile.vector in node.axes)
 
-    def evaluate(self, nodes: Sequence[Node], point: Point) -> None:
+    def evaluate(self, nodes: Sequence[IrNode], point: TilePoint) -> None:
         """Compute the nodes, which come children first."""
         for node in nodes:
             if isinstance(node, Expression) and (key := self.key(node, point)) not in self.known:
                 self.known[key] = self._compute(node, point)
 
-    def value(self, node: Node, point: Point) -> Value:
+    def value(self, node: IrNode, point: TilePoint) -> Value:
         return self.known[self.key(node, point)]
 
-    def tail(self, point: Point) -> Value | None:
+    def tail(self, point: TilePoint) -> Value | None:
         """Which lanes lie inside the tile, unless all do."""
         return self._first_lanes(self.tile.width - point.column)
 
-    def store(self, store: Store, point: Point) -> None:
+    def store(self, store: Store, point: TilePoint) -> None:
         pointer, lanes = self.address(store.buffer, store.offset, point)
         value = self.value(store.value, point).widened(lanes)
         self.code.store(pointer, value, self.tail(point) if lanes > 1 else None)
 
-    def index(self, index: Index, point: Point, element: str = "i64") -> Value:
+    def index(self, index: Index, point: TilePoint, element: str = "i64") -> Value:
         parts = self._sum(index, point)
         scalar = (parts.scalar + parts.constant).convert("trunc", element)
         return self._lanes(parts, element) + scalar if parts.stride or parts.varying else scalar
 
-    def address(self, buffer: Buffer, offset: Index, point: Point) -> tuple[Value, int]:
+    def address(self, buffer: Buffer, offset: Index, point: TilePoint) -> tuple[Value, int]:
         """A pointer, or a vector of them, and how many lanes it serves."""
         parts, element = self._sum(offset, point), ELEMENTS[buffer.dtype]
         pointer = self.pointers[buffer].advanced(element, parts.scalar).advanced(element, parts.constant)
@@ -102,7 +111,7 @@ class Points:
             return None
         return self.code.vector([int(lane < count) for lane in range(self.lanes)], "i1")
 
-    def _compute(self, node: Expression, point: Point) -> Value:
+    def _compute(self, node: Expression, point: TilePoint) -> Value:
         match node:
             case Apply("cast", (source,), dtype):
                 return cast(self.value(source, point), ELEMENTS[dtype])
@@ -114,18 +123,18 @@ class Points:
                 return self.code.constant(number, ELEMENTS[dtype])
             case Position(index):
                 return self.index(index, point, "i32")
-            case Holds(guards):
-                return self._holds(guards, point)
+            case Predicate(guards):
+                return self._predicate(guards, point)
         raise ValueError(f"{node} has no value here")
 
-    def _holds(self, guards: Guards, point: Point) -> Value:
+    def _predicate(self, guards: Guards, point: TilePoint) -> Value:
         tests = [self.index(guard, point, "i32") >= 0 for guard in guards]
         result, *others = sorted(tests, key=lambda test: (test.lanes, test.depth))
         for test in others:
             result &= test
         return result
 
-    def _load(self, load: Load, point: Point) -> Value:
+    def _load(self, load: Load, point: TilePoint) -> Value:
         element = ELEMENTS[load.buffer.dtype]
         if (
             not load.guards
@@ -137,7 +146,7 @@ class Points:
             case [(Lookup() as lookup, 1)] if lookup.extent <= 3 * self.lanes and not load.guards:
                 return self._picked(load, lookup, point)
         pointer, lanes = self.address(load.buffer, load.offset, point)
-        mask = self._holds(load.guards, point) if load.guards else None
+        mask = self._predicate(load.guards, point) if load.guards else None
         if lanes == 1 and mask and mask.lanes == 1:
             return mask.select(self.code.load(mask.select(pointer, self.pointers[load.buffer]), element), 0)
         if lanes == 1 and mask:
@@ -146,7 +155,7 @@ class Points:
             mask = mask & tail if mask else tail
         return self.code.load(pointer, element, lanes, mask)
 
-    def _picked(self, load: Load, lookup: Lookup, point: Point) -> Value:
+    def _picked(self, load: Load, lookup: Lookup, point: TilePoint) -> Value:
         """Picks from a short row by permuting it in registers, which is much quicker than a gather."""
         element, places = ELEMENTS[load.buffer.dtype], self._atom(lookup, point)
         start, _ = self.address(load.buffer, load.offset - Index.of(lookup), point)
@@ -159,10 +168,10 @@ class Points:
             result = (places >= first).select(picked, result) if first else picked
         return result
 
-    def _transposed(self, load: Load, point: Point) -> Value:
+    def _transposed(self, load: Load, point: TilePoint) -> Value:
         """Reads the whole tile along its rows, and interleaves halves until the lanes run the other way."""
         element, half = ELEMENTS[load.buffer.dtype], self.lanes // 2
-        parts = self._sum(load.offset, Point(0, 0))
+        parts = self._sum(load.offset, TilePoint(0, 0))
         start = self.pointers[load.buffer].advanced(element, parts.scalar)
         block = [self.code.constant(0, element, self.lanes)] * self.lanes
         for lane in range(self.tile.width):
@@ -174,10 +183,10 @@ class Points:
         for _ in range(half.bit_length()):
             block = [block[row].shuffle(block[row + half], picks) for row in range(half) for picks in halves]
         for row in range(self.tile.rows):
-            self.known[self.key(load, Point(row, 0))] = _unpacked(block[row])
+            self.known[self.key(load, TilePoint(row, 0))] = _unpacked(block[row])
         return block[point.row]
 
-    def _sum(self, index: Index, point: Point) -> _Sum:
+    def _sum(self, index: Index, point: TilePoint) -> _Sum:
         parts = _Sum(self.code.constant(0, "i64"), index.constant, 0, [])
         scalars = []
         for atom, factor in index.terms:
@@ -198,7 +207,7 @@ class Points:
             parts.scalar = parts.scalar + term if number else term
         return parts
 
-    def _atom(self, atom: Atom, point: Point) -> Value:
+    def _atom(self, atom: Atom, point: TilePoint) -> Value:
         """An i64, or a vector of i32."""
         match atom:
             case Quotient(Index(((Axis() as axis, 1),), 0), divisor) if (

@@ -15,11 +15,11 @@ from trainer.backends.interface import Timing
 from trainer.backends.native.builder import Function, Value
 from trainer.backends.native.jobs import CACHED_FLOATS
 from trainer.backends.native.machine_code import load_functions
-from trainer.backends.native.target import Target
+from trainer.backends.native.target import CpuTarget
 from trainer.compiler.index import Axis
 from trainer.compiler.kernels import Kernel, volume
 from trainer.compiler.lowering import live_tensors
-from trainer.compiler.storage import CONTRACTIONS
+from trainer.compiler.materialization import CONTRACTIONS
 from trainer.graph import Computation, concrete
 
 
@@ -32,7 +32,7 @@ class Rates:
 
 
 @functools.cache
-def peak_rates(target: Target) -> Rates:
+def peak_rates(target: CpuTarget) -> Rates:
     """Measured: independent multiply-adds in registers, and a copy within the core's cache."""
     chains, rounds = 12, 1_000_000
     code = Function("ptr")
@@ -61,7 +61,7 @@ def peak_rates(target: Target) -> Rates:
 class Profiler:
     """Holds the clocks that the driver adds to: for each thread, one a call and one for the whole run."""
 
-    def __init__(self, calls: Sequence[tuple[Kernel | None, int]], threads: int, target: Target) -> None:
+    def __init__(self, calls: Sequence[tuple[Kernel | None, int]], threads: int, target: CpuTarget) -> None:
         """`calls` has each call's kernel, or None for an exchange, and how often a step makes it."""
         self.calls = calls
         self.target = target

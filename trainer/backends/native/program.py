@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from trainer.backends.host import HostView
 from trainer.backends.interface import Array, Program, Timing
+from trainer.backends.native.autotuner import ThreadAutotuner
 from trainer.backends.native.driver import COUNTER_SPACING
 from trainer.backends.native.jobs import Call, make_jobs
 from trainer.backends.native.machine_code import compiled
-from trainer.backends.native.pace import Pace
 from trainer.backends.native.phases import Phase, make_phases
-from trainer.compiler import Plan
+from trainer.compiler import KernelPlan
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange
 from trainer.compiler.memory import Lifetimes, lifetimes, pack, round_up
@@ -36,18 +36,20 @@ _CLOCKS_WORD = 6
 
 
 class NativeProgram(Program):
-    def __init__(self, backend: NativeBackend, computation: Computation, plan: Plan, capacity: int) -> None:
+    def __init__(
+        self, backend: NativeBackend, computation: Computation, plan: KernelPlan, capacity: int
+    ) -> None:
         self.backend = backend
         self.capacity = capacity
-        self.pace, self.threads, self.phases = _schedule(backend, plan, capacity)
+        self.autotuner, self.threads, self.phases = _schedule(backend, plan, capacity)
         self.memory = self._allocate(plan)
         self.inputs = [
-            HostView(self.memory[0][place.buffer], place, x, capacity)
-            for place, x in zip(plan.inputs, computation.inputs, strict=True)
+            HostView(self.memory[0][view.buffer], view, x, capacity)
+            for view, x in zip(plan.inputs, computation.inputs, strict=True)
         ]
         self.outputs = [
-            HostView(self.memory[0][place.buffer], place, x, capacity)
-            for place, x in zip(plan.outputs, computation.outputs, strict=True)
+            HostView(self.memory[0][view.buffer], view, x, capacity)
+            for view, x in zip(plan.outputs, computation.outputs, strict=True)
         ]
         self.calls: list[Call | None] = []
         self.callbacks: list[object] = []
@@ -68,14 +70,14 @@ class NativeProgram(Program):
         for view, values in zip(self.inputs, inputs, strict=True):
             view.fill(values, rows)
         counters = self.counters()
-        helped = self.threads > 1 and self.pace.wants_helpers(steps)
+        helped = self.threads > 1 and self.autotuner.wants_helpers(steps)
         started = time.perf_counter()
         for thread in range(1, self.threads if helped else 1):
             # A helper may wake after the run is over. It then finds every task claimed.
             self.backend.helpers.submit(self._work, counters, thread, rows, steps)
         self._work(counters, 0, rows, steps)
         seconds = time.perf_counter() - started
-        self.pace.record(helped, steps, seconds)
+        self.autotuner.record(helped, steps, seconds)
         if self.profiler:
             self.profiler.record(steps * rows / self.capacity, seconds)
         return [view.copy(rows) for view in self.outputs]
@@ -92,7 +94,7 @@ class NativeProgram(Program):
     def _work(self, counters: ctypes.Array[ctypes.c_int64], thread: int, rows: int, steps: int) -> None:
         self.driver(self.tables, counters, thread, rows, steps)
 
-    def _allocate(self, plan: Plan) -> list[dict[Buffer, Array]]:
+    def _allocate(self, plan: KernelPlan) -> list[dict[Buffer, Array]]:
         """Each thread's memory for each buffer."""
         common, private = _arenas(self.phases, plan, self.capacity)
         shared = self.backend.reserve(*common)
@@ -133,7 +135,7 @@ class NativeProgram(Program):
         return [np.array(table, np.int64) for table in (bounds, tasks, calls, words)]
 
 
-def workspace_bytes(backend: NativeBackend, plan: Plan, capacity: int, alignment: int) -> int:
+def workspace_bytes(backend: NativeBackend, plan: KernelPlan, capacity: int, alignment: int) -> int:
     """What a program would allocate besides its variables."""
     _, threads, phases = _schedule(backend, plan, capacity)
     common, private = (pack(*arena, alignment)[1] for arena in _arenas(phases, plan, capacity))
@@ -141,14 +143,18 @@ def workspace_bytes(backend: NativeBackend, plan: Plan, capacity: int, alignment
     return common + threads * private + constants
 
 
-def _schedule(backend: NativeBackend, plan: Plan, capacity: int) -> tuple[Pace, int, Sequence[Phase]]:
+def _schedule(
+    backend: NativeBackend, plan: KernelPlan, capacity: int
+) -> tuple[ThreadAutotuner, int, Sequence[Phase]]:
     jobs = make_jobs(plan.steps, backend.target)
-    pace = Pace(sum(job.cycles for job in jobs))
-    threads = max(1, min(backend.threads, int(pace.cycles / _THREAD_CYCLES)))
-    return pace, threads, make_phases(jobs, plan.lasting, capacity, threads)
+    autotuner = ThreadAutotuner(sum(job.cycles for job in jobs))
+    threads = max(1, min(backend.threads, int(autotuner.cycles / _THREAD_CYCLES)))
+    return autotuner, threads, make_phases(jobs, plan.lasting, capacity, threads)
 
 
-def _arenas(phases: Sequence[Phase], plan: Plan, capacity: int) -> list[tuple[dict[Buffer, int], Lifetimes]]:
+def _arenas(
+    phases: Sequence[Phase], plan: KernelPlan, capacity: int
+) -> list[tuple[dict[Buffer, int], Lifetimes]]:
     """The sizes and lifetimes of the buffers that all threads share, then of those that each has."""
     private = {buffer: phase.slice_rows for phase in phases for buffer in phase.private}
     moments = [plan.lasting, *(phase.buffers for phase in phases), plan.lasting]

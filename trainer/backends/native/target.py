@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 
 
 @dataclass(frozen=True)
-class Target:
+class CpuTarget:
     triple: str
     processor: str
     features: str
@@ -24,13 +24,13 @@ class Target:
 
 
 @functools.cache
-def host_target(vector_bits: int = 512) -> Target:
+def host_target(vector_bits: int = 512) -> CpuTarget:
     """This machine, with vectors no wider than `vector_bits`."""
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     if not triple.startswith("x86"):
-        return Target(triple, llvm.get_host_cpu_name(), features.flatten(), 4, 32)
+        return CpuTarget(triple, llvm.get_host_cpu_name(), features.flatten(), 4, 32)
     if vector_bits >= 512 and features.get("avx512dq"):
-        return Target(triple, llvm.get_host_cpu_name(), features.flatten(), 16, 32)
+        return CpuTarget(triple, llvm.get_host_cpu_name(), features.flatten(), 16, 32)
     if vector_bits >= 256 and features.get("avx2") and features.get("fma"):
-        return Target(triple, "x86-64-v3", "", 8, 16)
-    return Target(triple, "x86-64", "", 4, 16)
+        return CpuTarget(triple, "x86-64-v3", "", 8, 16)
+    return CpuTarget(triple, "x86-64", "", 4, 16)

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trainer.backends.native.target import Target
+from trainer.backends.native.target import CpuTarget
 from trainer.compiler.expressions import Apply, Load
-from trainer.compiler.index import Axis, Guards, Index, Node
+from trainer.compiler.index import Axis, Guards, Index, IrNode
 from trainer.compiler.kernels import BATCH_AXIS, TIME, Kernel, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.splitting import CHUNK
@@ -26,7 +26,7 @@ _MOST_INNER_OPERATIONS = 96
 
 
 @dataclass(frozen=True)
-class Tile:
+class RegisterTile:
     """The block of points that the innermost code handles at once: `rows` by `width`."""
 
     vector: Axis | None = None
@@ -39,7 +39,7 @@ class Tile:
         return self.width if axis is self.vector else self.rows if axis is self.row else 1
 
 
-def choose_tile(kernel: Kernel, target: Target, row_price: float) -> tuple[Tile, float]:
+def choose_tile(kernel: Kernel, target: CpuTarget, row_price: float) -> tuple[RegisterTile, float]:
     """The cheapest tile, and its cost in cycles.
 
     The tallest tile along the batch sets the shortest slice for all kernels, so each row has a price.
@@ -49,8 +49,8 @@ def choose_tile(kernel: Kernel, target: Target, row_price: float) -> tuple[Tile,
 
 
 @functools.lru_cache(maxsize=512)
-def _cheapest_by_rows(kernel: Kernel, target: Target) -> dict[int, tuple[Tile, float]]:
-    choices: dict[int, tuple[Tile, float]] = {}
+def _cheapest_by_rows(kernel: Kernel, target: CpuTarget) -> dict[int, tuple[RegisterTile, float]]:
+    choices: dict[int, tuple[RegisterTile, float]] = {}
     for tile, cycles in _candidates(kernel, target):
         rows = tile.step(kernel.batch_axis) if kernel.batch_axis else 0
         if rows not in choices or cycles < choices[rows][1]:
@@ -58,7 +58,7 @@ def _cheapest_by_rows(kernel: Kernel, target: Target) -> dict[int, tuple[Tile, f
     return choices
 
 
-def loop_bounds(kernel: Kernel, tile: Tile) -> Guards:
+def loop_bounds(kernel: Kernel, tile: RegisterTile) -> Guards:
     """The guards that hold or fail for a whole tile, and so can narrow the reduce loops."""
 
     def narrows(guard: Index) -> bool:
@@ -82,14 +82,14 @@ def can_pack(kernel: Kernel, operand: Load) -> bool:
     )
 
 
-def transposes(offset: Index, tile: Tile, lanes: int) -> bool:
+def transposes(offset: Index, tile: RegisterTile, lanes: int) -> bool:
     """Whether a tile can read along its rows and turn the block in registers, and so avoid gathers."""
     if not tile.vector or not tile.row or tile.width > lanes:
         return False
     return offset.stride(tile.row) == 1 and offset.stride(tile.vector) not in (None, 0, 1)
 
 
-def _candidates(kernel: Kernel, target: Target) -> Iterator[tuple[Tile, float]]:
+def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[RegisterTile, float]]:
     offsets = [load.offset for load in kernel.loads] + [store.offset for store in kernel.stores]
     parallel = [axis for axis in kernel.axes if axis.name != CHUNK]
     along = [*parallel, *(kernel.reduce_axes[-1:] if kernel.reductions else ())]
@@ -97,14 +97,16 @@ def _candidates(kernel: Kernel, target: Target) -> Iterator[tuple[Tile, float]]:
     for vector in [*reversed(vectors), None]:
         rows = [axis for axis in reversed(parallel) if axis is not vector]
         for row in [None, *rows]:
-            turns = any(transposes(offset, Tile(vector, 1, row), target.lanes) for offset in offsets)
+            turns = any(transposes(offset, RegisterTile(vector, 1, row), target.lanes) for offset in offsets)
             if kernel.reductions or not row or (turns and not kernel.reduce_axes):
-                estimate = _Estimate(kernel, Tile(vector, 1, row), target.lanes)
+                estimate = _Estimate(kernel, RegisterTile(vector, 1, row), target.lanes)
                 for tile in _sizes(kernel, vector, row, target):
                     yield tile, estimate.cycles(tile)
 
 
-def _sizes(kernel: Kernel, vector: Axis | None, row: Axis | None, target: Target) -> Iterator[Tile]:
+def _sizes(
+    kernel: Kernel, vector: Axis | None, row: Axis | None, target: CpuTarget
+) -> Iterator[RegisterTile]:
     lanes = target.lanes if vector else 1
     wide = vector and vector in kernel.axes and kernel.reductions
     counts = range(1, min(ceiling(vector.extent, lanes), 6) + 1) if vector and wide else [1]
@@ -114,7 +116,7 @@ def _sizes(kernel: Kernel, vector: Axis | None, row: Axis | None, target: Target
     operations = sum(operation_cost(node) for node in kernel.inner_nodes)
     for count in counts:
         for height in heights:
-            tile = Tile(vector, count * lanes, row, height)
+            tile = RegisterTile(vector, count * lanes, row, height)
             sums = count * height * len(kernel.reductions)
             fits = sums + count + 1 <= target.registers and (
                 kernel.factors or count * height == 1 or count * height * operations <= _MOST_INNER_OPERATIONS
@@ -123,21 +125,21 @@ def _sizes(kernel: Kernel, vector: Axis | None, row: Axis | None, target: Target
                 yield tile
 
 
-def _suits_batch(batch: Axis | None, tile: Tile) -> bool:
+def _suits_batch(batch: Axis | None, tile: RegisterTile) -> bool:
     """A tile must fit in with the others, and leave a batch enough slices to share among threads."""
     return not batch or (
         ROW_MULTIPLE % tile.step(batch) == 0 and tile.step(batch) <= max(4, batch.extent // 4)
     )
 
 
-def operation_cost(node: Node) -> int:
+def operation_cost(node: IrNode) -> int:
     return _OPERATION_COSTS.get(node.op, 1) if isinstance(node, Apply) else 0
 
 
 class _Estimate:
     """The cost of a kernel for one choice of axes, as a function of the tile's size."""
 
-    def __init__(self, kernel: Kernel, axes: Tile, lanes: int) -> None:
+    def __init__(self, kernel: Kernel, axes: RegisterTile, lanes: int) -> None:
         self.kernel = kernel
         self.axes = axes
         self.lanes = lanes
@@ -147,7 +149,7 @@ class _Estimate:
         self.outer = self._costs(kernel.outer_nodes, [store.offset for store in kernel.stores])
         self.unskipped = 1.15 ** (len(kernel.guards) - len(self.narrowing))
 
-    def _costs(self, nodes: Sequence[Node], stores: Sequence[Index]) -> list[list[float]]:
+    def _costs(self, nodes: Sequence[IrNode], stores: Sequence[Index]) -> list[list[float]]:
         """Arithmetic and memory slots, each split by whether the value varies along rows and vectors."""
         vector, row = self.axes.vector, self.axes.row
         arithmetic, memory = [0.0] * 4, [0.0] * 4
@@ -185,7 +187,7 @@ class _Estimate:
         turned = not self.kernel.reduce_axes and not guards and transposes(load.offset, self.axes, self.lanes)
         return guards + (_TRANSPOSE if turned else _GATHER)
 
-    def cycles(self, tile: Tile) -> float:
+    def cycles(self, tile: RegisterTile) -> float:
         kernel = self.kernel
         others = volume(axis for axis in kernel.axes if axis not in (tile.vector, tile.row))
         terms = volume(kernel.reduce_axes)

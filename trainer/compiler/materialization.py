@@ -1,4 +1,4 @@
-"""Which tensors get memory. The rest are computed again wherever they are used."""
+"""Which tensors are materialized in a buffer. The rest are computed again wherever they are used."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ CONTRACTIONS = frozenset(
     {"contract", "convolution", "convolution_input_gradient", "convolution_weight_gradient"}
 )
 TRANSFORMS = frozenset({"transform_tiles", "place_tiles"})
-_ALWAYS_STORED = CONTRACTIONS | TRANSFORMS | {"sum", "max", "concat", "scatter_add", "copy", "all_sum"}
+_ALWAYS_MATERIALIZED = (
+    CONTRACTIONS | TRANSFORMS | {"sum", "max", "concat", "scatter_add", "copy", "all_reduce"}
+)
 # Rough instruction counts; any other elementwise primitive counts as one.
 _COSTS = {
     **dict.fromkeys(["exp", "log", "log1p", "tanh", "sigmoid", "erf", "quotient", "remainder"], 12),
@@ -26,7 +28,7 @@ _REPEATED_COST, _SHARED_COST, _INLINE_COST = 1, 7, 60
 
 @dataclass(frozen=True)
 class _Work:
-    """What it takes to compute a tensor from stored ones."""
+    """What it takes to compute a tensor from materialized ones."""
 
     cost: int = 0
     sources: frozenset[Tensor] = frozenset()
@@ -43,7 +45,7 @@ def fold_terms(tensor: Tensor) -> int:
     return math.ceil(tensor.inputs[0].size(axis + 1) / int(stride))
 
 
-def stored_tensors(computation: Computation, order: Sequence[Tensor]) -> set[Tensor]:
+def materialized_tensors(computation: Computation, order: Sequence[Tensor]) -> set[Tensor]:
     """The computed tensors that are worth a buffer. Fusion drops those that stay within one kernel."""
     uses = Counter(_viewed(result) for result in [*computation.outputs, *computation.updates.values()])
     needed: set[Tensor] = set()
@@ -60,7 +62,7 @@ def stored_tensors(computation: Computation, order: Sequence[Tensor]) -> set[Ten
         if tensor.op not in VIEWS and tensor.op != "step":
             uses.update(set(sources))
 
-    stored: set[Tensor] = set()
+    materialized: set[Tensor] = set()
     works: dict[Tensor, _Work] = {}
     for tensor in order:
         parts = [works[source] for source in operands(tensor)]
@@ -74,16 +76,16 @@ def stored_tensors(computation: Computation, order: Sequence[Tensor]) -> set[Ten
             cost = _COSTS.get(tensor.op, 1) + sum(part.cost for part in set(parts))
             large = {source for part in parts for source in part.sources if _size(source) >= _size(tensor)}
             if (
-                tensor.op in _ALWAYS_STORED
+                tensor.op in _ALWAYS_MATERIALIZED
                 or (tensor.op == "fold" and fold_terms(tensor) > 1)
                 or tensor in needed
                 or cost > (_REPEATED_COST if tensor in repeated else _INLINE_COST)
                 or (uses[tensor] > 1 and (cost > _SHARED_COST or (len(large) > 1 and tensor.dtype != "bool")))
             ):
-                stored.add(tensor)
+                materialized.add(tensor)
                 cost, large = 0, {tensor}
             works[tensor] = _Work(cost, frozenset(large))
-    return stored
+    return materialized
 
 
 def _viewed(tensor: Tensor) -> Tensor:

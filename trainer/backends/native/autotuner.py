@@ -9,7 +9,7 @@ _SMALL_STEP_CYCLES = 1_000_000
 _RUNS_BETWEEN_TRIALS = 16
 
 
-class Pace:
+class ThreadAutotuner:
     """Keeps the latest time of a step alone and with helpers, and now and then tries the slower way again."""
 
     def __init__(self, cycles: float) -> None:
