@@ -59,6 +59,14 @@ struct Layer $doc("One layer. Shapes leave out the batch and put channels last."
     concat @36 :ConcatConfig;
     sequential @37 :SequentialConfig;
     residual @38 :ResidualConfig;
+    slice @39 :SliceConfig;
+    transposedConvolution @40 :TransposedConvolutionConfig;
+    groupNorm @41 :GroupNormConfig;
+    rmsNorm @42 :RmsNormConfig;
+    hardSwish @43 :HardSwishConfig;
+    l2Norm @44 :L2NormConfig;
+    subtract @45 :SubtractConfig;
+    dropPath @46 :DropPathConfig;
   }
 }
 
@@ -89,6 +97,24 @@ struct ConvolutionConfig $doc("A convolution of (steps, channels) or (height, wi
     $doc("The distance between the kernel's taps.");
   groups @5 :Int32 $default("1") $min(1) $doc("Split the channels into groups that do not mix.");
   bias @6 :Bool $default("true") $doc("Add a learned offset to each channel.");
+}
+
+struct TransposedConvolutionConfig
+    $doc("A learned enlargement of (steps, channels) or (height, width, channels): a convolution's transpose.") {
+  channels @0 :OptionalInt $optional $shorthand $min(1) $max(1e9)
+    $doc("Output channels. In the last layer with weights, the target can set them.");
+  kernel @1 :List(Int32) $default("3") $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("The kernel's size: one number, or one for each axis.");
+  stride @2 :List(Int32) $default("1") $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("How far apart neighbouring inputs land in the output.");
+  padding @3 :Padding $default("0")
+    $doc("What is cut from the output's edges: a number, a list, or `same` for the input's size times the stride.");
+  outputPadding @4 :List(Int32) $default("0") $min(0) $max(65536) $minLength(1) $maxLength(2)
+    $doc("Lengthens each axis of the output at its end, by less than the stride.");
+  dilation @5 :List(Int32) $default("1") $min(1) $max(65536) $minLength(1) $maxLength(2)
+    $doc("The distance between the kernel's taps.");
+  groups @6 :Int32 $default("1") $min(1) $doc("Split the channels into groups that do not mix.");
+  bias @7 :Bool $default("true") $doc("Add a learned offset to each channel.");
 }
 
 struct MaxPoolConfig $doc("The largest value of each window, in 1-D or 2-D.") {
@@ -138,6 +164,8 @@ struct GeluConfig $doc("x times the standard normal distribution function of x, 
 
 struct SiluConfig $doc("x * sigmoid(x).") {}
 
+struct HardSwishConfig $doc("x * clip(x + 3, 0, 6) / 6.") {}
+
 struct SoftmaxConfig $doc("Probabilities along the last axis.") {}
 
 struct LogSoftmaxConfig $doc("Log probabilities along the last axis.") {}
@@ -145,6 +173,11 @@ struct LogSoftmaxConfig $doc("Log probabilities along the last axis.") {}
 struct DropoutConfig $doc("Zeroes values at random in training, and scales the others up to keep the mean.") {
   probability @0 :Float64 $default("0.5") $shorthand $min(0) $below(1)
     $doc("Share of values zeroed in training.");
+}
+
+struct DropPathConfig $doc("Zeroes whole rows at random in training, and scales the others up: stochastic depth.") {
+  probability @0 :Float64 $default("0.1") $shorthand $min(0) $below(1)
+    $doc("Share of rows zeroed in training.");
 }
 
 struct FlattenConfig $doc("Joins all axes into one.") {}
@@ -159,6 +192,14 @@ struct PermuteConfig $doc("Reorders the axes.") {
     $doc("The old axes in their new order, counted from 0 without the batch: [1, 0] transposes.");
 }
 
+struct SliceConfig $doc("Keeps part of one axis, as Python's [start:stop:step] does.") {
+  axis @0 :Int32 $default("-1") $doc("The axis to cut, counted from 0 without the batch; -1 is the last.");
+  start @1 :Int32 $default("0") $doc("The first place to keep. A negative one counts from the end.");
+  stop @2 :OptionalInt $optional
+    $doc("The place to stop before. A negative one counts from the end. Left out, it is the end.");
+  step @3 :Int32 $default("1") $min(1) $doc("The distance between the places kept.");
+}
+
 struct BatchNormConfig $doc("Normalizes each channel over the batch, and by running statistics in prediction.") {
   epsilon @0 :Float64 $default("1e-5") $min(1e-30) $doc("Added to the variance.");
   momentum @1 :Float64 $default("0.1") $above(0) $max(1)
@@ -167,6 +208,19 @@ struct BatchNormConfig $doc("Normalizes each channel over the batch, and by runn
 
 struct LayerNormConfig $doc("Normalizes the last axis.") {
   epsilon @0 :Float64 $default("1e-5") $min(1e-30) $doc("Added to the variance.");
+}
+
+struct GroupNormConfig $doc("Normalizes each group of a row's channels, over all its steps or pixels.") {
+  groups @0 :Int32 $shorthand $min(1) $doc("How many groups the channels are divided into.");
+  epsilon @1 :Float64 $default("1e-5") $min(1e-30) $doc("Added to the variance.");
+}
+
+struct RmsNormConfig $doc("Divides the last axis by its root mean square, and applies a learned scale.") {
+  epsilon @0 :Float64 $default("1.1920929e-7") $min(1e-30) $doc("Added to the mean square.");
+}
+
+struct L2NormConfig $doc("Scales the last axis to a length of one.") {
+  epsilon @0 :Float64 $default("1e-12") $min(1e-15) $max(1e15) $doc("The least length to divide by.");
 }
 
 struct EmbeddingConfig $doc("A learned vector for each whole-number token of the input.") {
@@ -228,6 +282,8 @@ struct PixelShuffleConfig $doc("Turns each run of factor * factor channels into 
 }
 
 struct AddConfig $doc("The sum of its `inputs`. A smaller one, such as (channels), repeats to fit the largest.") {}
+
+struct SubtractConfig $doc("The first of its two `inputs` less the second. A smaller one repeats to fit the other.") {}
 
 struct MultiplyConfig $doc("The product of its `inputs`. A smaller one repeats to fit the largest.") {}
 

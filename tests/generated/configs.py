@@ -20,6 +20,8 @@ LOSSES = (*CLASS_LOSSES, "binary_cross_entropy", *VALUE_LOSSES)
 OPTIMIZERS = ("sgd", "adam", "adamw", "rmsprop", "adagrad")
 WIDTHS = (1, 2, 3, 5, 8, 17, 33)
 _BATCH_VALUES = 60_000
+# Tests pin seeds below this, so those must keep their configs. Later seeds also draw from the additions.
+FIRST_WITH_ADDITIONS = 1000
 
 
 @dataclass
@@ -34,19 +36,20 @@ def generate(seed, folder):
     """Writes the data into `folder`."""
     family, dice = random.Random(f"family {seed // FAMILY}"), random.Random(seed)
     numbers = np.random.default_rng(seed)
+    has_additions = seed >= FIRST_WITH_ADDITIONS
     kind, batch = family.choice(INPUTS), family.choice(BATCHES)
     rows = batch + family.choice((13, 20))
     loss, width = dice.choice(LOSSES), family.choice((2, 3, 5))
     if kind in ("table", "series"):
         inputs, data, layers = _table(kind, rows, loss, width, family, dice, numbers, folder)
         shape = (*([data[kind]["window"]] if kind == "series" else []), layers[-1]["linear"])
-        hidden, shape = _hidden_layers(dice, shape, batch)
+        hidden, shape = _hidden_layers(dice, shape, batch, has_additions)
         layers += [*hidden, "flatten", "linear"]
     else:
         inputs = _array(kind, rows, batch, family, numbers)
         layers = [{"embedding": dice.choice(WIDTHS)}] if kind == "tokens" else []
         shape = (*inputs.shape[1:], *(layer["embedding"] for layer in layers))
-        hidden, shape = _hidden_layers(dice, shape, batch)
+        hidden, shape = _hidden_layers(dice, shape, batch, has_additions)
         # Otherwise there is a target for each pixel or step.
         pooled = len(shape) > 1 and (dice.random() < 0.75 or 1 in shape[:-1])
         layers += [*hidden, *([dice.choice(("flatten", "global_pool"))] if pooled else []), "linear"]
@@ -141,11 +144,12 @@ def _table(kind, rows, loss, width, family, dice, numbers, folder):
     return columns, {kind: options}, layers
 
 
-def _hidden_layers(dice, shape, batch):
+def _hidden_layers(dice, shape, batch, has_additions):
     """One to three layers or blocks, and the shape after them."""
     layers, left = [], dice.choice((1, 1, 2, 2, 3))
     while left:
-        block = _block(dice, shape, f"block{left}")
+        draw = _added_block if has_additions and dice.random() < 0.4 else _block
+        block = draw(dice, shape, f"block{left}")
         result = output_shape(block, shape, batch_size=batch)
         if result and fixed_size(result) <= max(fixed_size(shape), _BATCH_VALUES // max(batch, 12)):
             layers, shape, left = layers + block, result, left - 1
@@ -177,6 +181,40 @@ def _block(dice, shape, name):
             wide = {"convolution": {"channels": 32, "kernel": dice.choice((3, 3, 5)), "padding": "same"}}
             return [wide, dice.choice(("batch_norm", "tanh")), activation, wide]
     return [layer]
+
+
+def _added_block(dice, shape, name):
+    def per_axis(*choices):
+        return [dice.choice(choices) for _ in shape[1:]]
+
+    groups = dice.choice([count for count in (1, 2, 3, shape[-1]) if shape[-1] % count == 0])
+    cut = {"axis": dice.randrange(len(shape)), "start": dice.choice((0, 1, -3)), "step": dice.randint(1, 3)}
+    branch = [{"linear": shape[-1]}, {"drop_path": 0.3}]
+    choices = [
+        ["hard_swish"],
+        [{"slice": cut | _some(dice, 0.5, stop=dice.choice((2, -1)))}],
+        # A large epsilon, because dividing by a tiny spread would magnify rounding without limit.
+        [{"group_norm": {"groups": groups, "epsilon": 0.01}}],
+        [{dice.choice(("rms_norm", "l2_norm")): {"epsilon": 0.01}}],
+        [{"residual": branch}],
+        [
+            {"tanh": {"name": name}},
+            {"linear": {"output_size": dice.choice((1, shape[-1])), "name": f"{name}_branch"}},
+            {"subtract": {"inputs": dice.sample([name, f"{name}_branch"], 2)}},
+        ],
+    ]
+    if len(shape) > 1:
+        transposed = {
+            "channels": max(dice.choice(WIDTHS) // groups, 1) * groups,
+            "kernel": per_axis(1, 2, 3, 4),
+            "stride": per_axis(1, 2, 2, 3),
+            "dilation": per_axis(1, 1, 1, 2),
+            "padding": dice.choice((0, 1, "same")),
+            "groups": groups,
+            **_some(dice, 0.3, output_padding=per_axis(0, 1), bias=False),
+        }
+        choices += [[{"transposed_convolution": transposed}]] * 3
+    return dice.choice(choices)
 
 
 def _loss(kind, dice):

@@ -97,6 +97,22 @@ def _convolution(backend, attributes, x, weight):
     return _on_channels(backend, layer, x, {"convolution_1.weight": np.moveaxis(weight, (0, 1), (-1, -2))})
 
 
+def _transposed_convolution(backend, attributes, x, weight):
+    require("output_shape" not in attributes, "the output's size follows from the other options")
+    groups = attributes.get("group", 1)
+    options = _window_options({"kernel_shape": weight.shape[2:], **attributes}, x) | {
+        "channels": weight.shape[1] * groups,
+        "groups": groups,
+        "dilation": attributes.get("dilations", 1),
+        "output_padding": attributes.get("output_padding", 0),
+        "bias": False,
+    }
+    kernel = np.moveaxis(np.concatenate(np.split(weight, groups), 1), (0, 1), (-2, -1))
+    return _on_channels(
+        backend, {"transposed_convolution": options}, x, {"transposed_convolution_1.weight": kernel}
+    )
+
+
 def _pool(kind, backend, attributes, x):
     require("dilations" not in attributes, "pooling has no dilation")
     require(not attributes.get("ceil_mode"), "sizes round down")
@@ -116,15 +132,40 @@ def _batch_norm(backend, attributes, x, *arrays):
     )
 
 
-def _layer_norm(backend, attributes, x, scale, bias=0):
+def _layer_norm(kind, backend, attributes, x, scale, bias=0):
     joined = x.shape[attributes.get("axis", -1) :]
     layers = [
         {"reshape": [-1, math.prod(joined)]},
-        {"layer_norm": {"epsilon": attributes.get("epsilon", 1e-5)}},
+        {kind: {"epsilon": attributes.get("epsilon", 1e-5)}},
     ]
-    arrays = {"layer_norm_1.scale": scale, "layer_norm_1.bias": bias}
+    arrays = {f"{kind}_1.scale": scale, f"{kind}_1.bias": bias}
     weights = {name: np.broadcast_to(array, joined).ravel() for name, array in arrays.items()}
     return _on_one_row(backend, layers, x, weights).reshape(x.shape)
+
+
+def _group_norm(backend, attributes, x, scale, bias):
+    options = {"groups": attributes.get("num_groups", len(scale)), "epsilon": attributes.get("epsilon", 1e-5)}
+    return _on_channels(
+        backend, {"group_norm": options}, x, {"group_norm_1.scale": scale, "group_norm_1.bias": bias}
+    )
+
+
+def _l2_norm(backend, attributes, x):
+    require(attributes.get("p", 2) == 2, "lengths are Euclidean")
+    axis = attributes.get("axis", -1)
+    return np.moveaxis(_on_one_row(backend, ["l2_norm"], np.moveaxis(x, axis, -1)), -1, axis)
+
+
+def _slice(backend, attributes, x, starts, stops, axes=None, steps=None):
+    axes = range(len(starts)) if axes is None else axes
+    steps = [1] * len(starts) if steps is None else steps
+    require(min(steps) > 0, "slices run forwards, as PyTorch's do")
+    cuts = [
+        dict(zip(("axis", "start", "stop", "step"), map(int, cut), strict=True))
+        for cut in zip(axes, starts, stops, steps, strict=True)
+    ]
+    require(all(cut["start"] < x.shape[cut["axis"]] for cut in cuts), "no axis is empty")
+    return _on_one_row(backend, [{"slice": cut} for cut in cuts], x)
 
 
 def _gather(backend, attributes, table, tokens):
@@ -216,6 +257,7 @@ OPERATORS = {
     "Sigmoid": _elementwise("sigmoid"),
     "Gelu": _elementwise("gelu"),
     "Swish": _elementwise("silu"),
+    "HardSwish": _elementwise("hard_swish"),
     "Clip": _clip,
     "Softmax": functools.partial(_softmax, "softmax"),
     "LogSoftmax": functools.partial(_softmax, "log_softmax"),
@@ -223,15 +265,21 @@ OPERATORS = {
     "Flatten": _flatten,
     "Reshape": _reshape,
     "Transpose": _transpose,
+    "Slice": _slice,
     "Gemm": _linear,
     "MatMul": _linear,
     "Conv": _convolution,
+    "ConvTranspose": _transposed_convolution,
     "MaxPool": functools.partial(_pool, "max_pool"),
     "AveragePool": functools.partial(_pool, "average_pool"),
     "GlobalMaxPool": functools.partial(_global_pool, "max"),
     "GlobalAveragePool": functools.partial(_global_pool, "average"),
     "BatchNormalization": _batch_norm,
-    "LayerNormalization": _layer_norm,
+    "LayerNormalization": functools.partial(_layer_norm, "layer_norm"),
+    "RMSNormalization": functools.partial(_layer_norm, "rms_norm"),
+    "GroupNormalization": _group_norm,
+    "InstanceNormalization": _group_norm,
+    "LpNormalization": _l2_norm,
     "Gather": _gather,
     "LSTM": functools.partial(_recurrent, "lstm", (0, 2, 3, 1)),
     "GRU": functools.partial(_recurrent, "gru", (1, 0, 2)),
@@ -242,6 +290,7 @@ OPERATORS = {
     "Upsample": _resize,
     "Add": functools.partial(_join, "add"),
     "Sum": functools.partial(_join, "add"),
+    "Sub": functools.partial(_join, "subtract"),
     "Mul": functools.partial(_join, "multiply"),
     "Concat": functools.partial(_join, "concat"),
     "NegativeLogLikelihoodLoss": functools.partial(_class_loss, "negative_log_likelihood"),

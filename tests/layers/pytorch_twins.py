@@ -46,6 +46,12 @@ def _per_axis(values, x):
     return tuple(values) * ((x.ndim - 2) // len(values))
 
 
+def _listed_pairs(padding, x):
+    if len(sizes := padding.options or (0,)) == 2 * (x.ndim - 2):
+        return list(zip(sizes[::2], sizes[1::2], strict=True))
+    return [(size, size) for size in _per_axis(sizes, x)]
+
+
 def _padded(x, padding, reach, stride, fill):
     if padding.kind == "same":
         totals = [
@@ -53,11 +59,9 @@ def _padded(x, padding, reach, stride, fill):
             for size, extent, step in zip(x.shape[2:], reach, stride, strict=True)
         ]
         pairs = [(total // 2, (total + 1) // 2) for total in totals]
-    elif len(sizes := padding.options or (0,)) == 2 * len(reach):
-        pairs = zip(sizes[::2], sizes[1::2], strict=True)
     else:
-        pairs = [(size, size) for size in _per_axis(sizes, x)]
-    return F.pad(x, [side for pair in reversed(list(pairs)) for side in pair], value=fill)
+        pairs = _listed_pairs(padding, x)
+    return F.pad(x, [side for pair in reversed(pairs) for side in pair], value=fill)
 
 
 def _convolution(options, own, x):
@@ -69,6 +73,27 @@ def _convolution(options, own, x):
     convolve = F.conv1d if x.ndim == 3 else F.conv2d
     padded = _padded(x, options.padding, reach, stride, 0)
     return convolve(padded, weight, own.get("bias"), stride, 0, dilation, options.groups)
+
+
+def _transposed_convolution(options, own, x):
+    """PyTorch cuts both edges alike, so the whole output is made and then cut, by a negative padding."""
+    kernel, stride, dilation, extra = (
+        _per_axis(each, x)
+        for each in (options.kernel, options.stride, options.dilation, options.output_padding)
+    )
+    # From (*kernel, inputs of a group, outputs) to (inputs, outputs of a group, *kernel).
+    weight = torch.cat(own["weight"].movedim((-2, -1), (0, 1)).chunk(options.groups, 1))
+    convolve = F.conv_transpose1d if x.ndim == 3 else F.conv_transpose2d
+    whole = convolve(x, weight.contiguous(), None, stride, 0, extra, options.groups, dilation)
+    if options.padding.kind == "same":
+        totals = [
+            full - size * step for full, size, step in zip(whole.shape[2:], x.shape[2:], stride, strict=True)
+        ]
+        pairs = [(max(total, 0) // 2, total - max(total, 0) // 2) for total in totals]
+    else:
+        pairs = _listed_pairs(options.padding, x)
+    y = F.pad(whole, [-side for pair in reversed(pairs) for side in pair])
+    return y + own["bias"].reshape(-1, *[1] * len(kernel)) if options.bias else y
 
 
 def _pool(name, options, x, fill):
@@ -86,6 +111,11 @@ def _global_pool(options, own, x):
 def _batch_norm(options, own, x):
     names = ("running_mean", "running_variance", "scale", "bias", "training")
     return F.batch_norm(x, *map(own.get, names), options.momentum, options.epsilon)
+
+
+def _group_norm(options, own, x):
+    # PyTorch's backward pass crashes on a channels-last input that needs no gradient.
+    return F.group_norm(x.contiguous(), options.groups, own["scale"], own["bias"], options.epsilon)
 
 
 def _recurrent(kind, options, own, x, **settings):
@@ -124,6 +154,15 @@ def _upsample(options, own, x):
     return F.interpolate(x, scale_factor=_per_axis(options.factor, x), mode=mode)
 
 
+def _slice(options, own, x):
+    axis = options.axis + (options.axis >= 0)
+    return x.movedim(axis, -1)[..., options.start : options.stop : options.step].movedim(-1, axis)
+
+
+def _drop_path(options, own, x):
+    return x * F.dropout(x.new_ones(len(x), *[1] * (x.ndim - 1)), options.probability, own["training"])
+
+
 def _aligned(inputs):
     rank = max(x.ndim for x in inputs)
     return [x.reshape(len(x), *[1] * (rank - x.ndim), *x.shape[1:]) for x in inputs]
@@ -139,6 +178,7 @@ def _residual(options, own, shortcut, y):
 LAYERS = {
     "linear": lambda options, own, x: F.linear(x, own["weight"].T, own.get("bias")),
     "convolution": _channels_first(_convolution),
+    "transposed_convolution": _channels_first(_transposed_convolution),
     "max_pool": _channels_first(lambda options, own, x: _pool("max", options, x, -math.inf)),
     "average_pool": _channels_first(
         lambda options, own, x: _pool("avg", options, x, 0) / _pool("avg", options, torch.ones_like(x), 0)
@@ -151,9 +191,12 @@ LAYERS = {
     "sigmoid": lambda options, own, x: F.sigmoid(options.alpha * x),
     "gelu": lambda options, own, x: F.gelu(x),
     "silu": lambda options, own, x: F.silu(x),
+    "hard_swish": lambda options, own, x: F.hardswish(x),
     "softmax": lambda options, own, x: F.softmax(x, -1),
     "log_softmax": lambda options, own, x: F.log_softmax(x, -1),
     "dropout": lambda options, own, x: F.dropout(x, options.probability, own["training"]),
+    "drop_path": _drop_path,
+    "slice": _slice,
     "flatten": lambda options, own, x: x.flatten(1),
     "reshape": lambda options, own, x: x.reshape(len(x), *options.shape),
     "permute": lambda options, own, x: x.permute(0, *(axis + 1 for axis in options.axes)),
@@ -161,6 +204,9 @@ LAYERS = {
     "layer_norm": lambda options, own, x: F.layer_norm(
         x, x.shape[-1:], own["scale"], own["bias"], options.epsilon
     ),
+    "group_norm": _channels_first(_group_norm),
+    "rms_norm": lambda options, own, x: F.rms_norm(x, x.shape[-1:], own["scale"], options.epsilon),
+    "l2_norm": lambda options, own, x: F.normalize(x, dim=-1, eps=options.epsilon),
     "embedding": lambda options, own, x: F.embedding(x, own["weight"]),
     "positional_embedding": lambda options, own, x: x + F.embedding(torch.arange(x.shape[1]), own["weight"]),
     "lstm": functools.partial(_recurrent, torch.nn.LSTM),
@@ -170,6 +216,7 @@ LAYERS = {
     "upsample": _channels_first(_upsample),
     "pixel_shuffle": _channels_first(lambda options, own, x: F.pixel_shuffle(x, options.factor)),
     "add": lambda options, own, *inputs: sum(_aligned(inputs)),
+    "subtract": lambda options, own, *inputs: torch.sub(*_aligned(inputs)),
     "multiply": lambda options, own, *inputs: math.prod(_aligned(inputs)),
     "concat": lambda options, own, *inputs: torch.cat(inputs, options.axis + (options.axis >= 0)),
     "residual": _residual,

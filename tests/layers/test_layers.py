@@ -104,7 +104,25 @@ def test_dropout_is_off_in_prediction(backend):
     assert_array_equal(apply(backend, [{"dropout": 0.9}], np.ones((3, 50))), np.ones((3, 50)))
 
 
-@pytest.mark.parametrize("kind, axes", [("batch_norm", (0, 1, 2)), ("layer_norm", -1)])
+def test_drop_path_drops_whole_rows_and_only_in_training(backend):
+    ones = np.ones((2000, 2, 3))
+    rows = apply(backend, [{"drop_path": 0.2}], ones, training=True).reshape(2000, -1)
+    assert_array_equal(np.unique(rows, axis=0), [[0] * 6, [1.25] * 6])
+    # Five standard errors of 2,000 draws.
+    assert_allclose((rows == 0).mean(), 0.2, atol=0.045)
+    assert_array_equal(apply(backend, [{"drop_path": 0.2}], ones), ones)
+
+
+@pytest.mark.parametrize("layer", ["l2_norm", "rms_norm", {"group_norm": 1}], ids=str)
+def test_normalizing_zeros_gives_zeros_and_a_finite_gradient(backend, layer):
+    result, gradient = apply(backend, [layer], np.zeros((1, 3)), upstream=[1, 2, 4])
+    assert_array_equal(result, np.zeros((1, 3)))
+    assert np.isfinite(gradient).all()
+
+
+@pytest.mark.parametrize(
+    "kind, axes", [("batch_norm", (0, 1, 2)), ("layer_norm", -1), ({"group_norm": 1}, (1, 2, 3))]
+)
 def test_normalization_survives_a_large_offset(backend, kind, axes):
     x = (np.random.default_rng(0).normal(size=(8, 6, 6, 16)) + 10_000).astype(np.float32).astype(np.float64)
     expected = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)

@@ -17,7 +17,7 @@ SGD = {"sgd": {"learning_rate": 0.05, "momentum": 0.9}}
 
 def draws_masks(case):
     """PyTorch draws other dropout masks, so these cases are compared with dropout off."""
-    return "dropout" in case.label
+    return "dropout" in case.label or "drop_path" in case.label
 
 
 def train_twin(trial, loss, make_optimizer, targets, training=True):

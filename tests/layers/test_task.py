@@ -62,6 +62,7 @@ def test_what_the_ends_of_a_network_ask_of_the_data():
     plain, bounded = layer_specs(["linear"]), layer_specs([{"embedding": 4}, "linear", "sigmoid", "flatten"])
     assert (input_embedding(plain), input_embedding(bounded).output_size) == (None, 4)
     assert (ends_in_activation(plain), ends_in_activation(bounded)) == (False, True)
+    assert ends_in_activation(layer_specs(["linear", "hard_swish", {"slice": {"stop": 1}}]))
     assert [target_need(given, plain) for given in (None, loss("huber"))] == ["infer", "values"]
     assert target_need(None, layer_specs(["log_softmax"])) == "classes"
 

@@ -52,4 +52,19 @@ def recurrent(folder):
     return arrays_config(folder, tokens, targets, layers=layers, **SECTIONS)
 
 
-NETWORKS = [dense, convolutional, recurrent]
+def enlarging(folder):
+    random = np.random.default_rng(0)
+    layers = [
+        {"transposed_convolution": {"channels": 4, "stride": 2}},
+        {"residual": [{"group_norm": 2}, "hard_swish", {"drop_path": 0.3}]},
+        {"slice": {"step": 2}},
+        "flatten",
+        "rms_norm",
+        "l2_norm",
+        "linear",
+    ]
+    images = random.integers(0, 256, (ROWS, 4, 4, 2), np.uint8)
+    return arrays_config(folder, images, np.arange(ROWS) % 3, layers=layers, **SECTIONS)
+
+
+NETWORKS = [dense, convolutional, recurrent, enlarging]

@@ -345,13 +345,54 @@ class ResidualLayer(_Layer):
     options: ResidualConfig
 
 
+class SliceLayer(_Layer):
+    kind: Literal["slice"]
+    options: SliceConfig
+
+
+class TransposedConvolutionLayer(_Layer):
+    kind: Literal["transposed_convolution"]
+    options: TransposedConvolutionConfig
+
+
+class GroupNormLayer(_Layer):
+    kind: Literal["group_norm"]
+    options: GroupNormConfig
+
+
+class RmsNormLayer(_Layer):
+    kind: Literal["rms_norm"]
+    options: RmsNormConfig
+
+
+class HardSwishLayer(_Layer):
+    kind: Literal["hard_swish"]
+    options: HardSwishConfig
+
+
+class L2NormLayer(_Layer):
+    kind: Literal["l2_norm"]
+    options: L2NormConfig
+
+
+class SubtractLayer(_Layer):
+    kind: Literal["subtract"]
+    options: SubtractConfig
+
+
+class DropPathLayer(_Layer):
+    kind: Literal["drop_path"]
+    options: DropPathConfig
+
+
 Layer: TypeAlias = (
     LinearLayer | ConvolutionLayer | MaxPoolLayer | AveragePoolLayer | GlobalPoolLayer | ReluLayer |
     LeakyReluLayer | ClippedReluLayer | TanhLayer | SigmoidLayer | GeluLayer | SiluLayer | SoftmaxLayer |
     LogSoftmaxLayer | DropoutLayer | FlattenLayer | ReshapeLayer | PermuteLayer | BatchNormLayer |
     LayerNormLayer | EmbeddingLayer | PositionalEmbeddingLayer | LstmLayer | GruLayer | RnnLayer |
     AttentionLayer | UpsampleLayer | PixelShuffleLayer | AddLayer | MultiplyLayer | ConcatLayer |
-    SequentialLayer | ResidualLayer
+    SequentialLayer | ResidualLayer | SliceLayer | TransposedConvolutionLayer | GroupNormLayer | RmsNormLayer
+    | HardSwishLayer | L2NormLayer | SubtractLayer | DropPathLayer
 )
 
 
@@ -649,6 +690,61 @@ class ResidualConfig(TypedSpec):
     layers: tuple[Layer, ...]
     repeat: int
     projection: bool
+
+
+class SliceConfig(TypedSpec):
+    """Keeps part of one axis, as Python's [start:stop:step] does."""
+
+    axis: int
+    start: int
+    stop: int | None
+    step: int
+
+
+class TransposedConvolutionConfig(TypedSpec):
+    """A learned enlargement of (steps, channels) or (height, width, channels): a convolution's transpose."""
+
+    channels: int | None
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: Padding
+    output_padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    bias: bool
+
+
+class GroupNormConfig(TypedSpec):
+    """Normalizes each group of a row's channels, over all its steps or pixels."""
+
+    groups: int
+    epsilon: float
+
+
+class RmsNormConfig(TypedSpec):
+    """Divides the last axis by its root mean square, and applies a learned scale."""
+
+    epsilon: float
+
+
+class HardSwishConfig(TypedSpec):
+    """x * clip(x + 3, 0, 6) / 6."""
+
+
+class L2NormConfig(TypedSpec):
+    """Scales the last axis to a length of one."""
+
+    epsilon: float
+
+
+class SubtractConfig(TypedSpec):
+    """The first of its two `inputs` less the second. A smaller one repeats to fit the other."""
+
+
+class DropPathConfig(TypedSpec):
+    """Zeroes whole rows at random in training, and scales the others up: stochastic depth."""
+
+    probability: float
 
 
 class _Loss(TypedSpec):

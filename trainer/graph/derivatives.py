@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from trainer.graph.operations import equal, exp, fold, scatter_add, take, where
+from trainer.graph.operations import convolution, equal, exp, fold, scatter_add, take, where
 from trainer.graph.tensor import Tensor, contract, kept_shape, resized
 
 # Called with the upstream gradient, the result and the inputs. Trailing inputs may be left without one.
@@ -69,6 +69,13 @@ def _convolution(upstream: Tensor, result: Tensor, x: Tensor, weight: Tensor) ->
     )
 
 
+def _transposed_convolution(upstream: Tensor, result: Tensor, x: Tensor, weight: Tensor) -> Sequence[Tensor]:
+    return (
+        convolution(upstream, weight, *result.args),
+        Tensor("convolution_weight_gradient", (upstream, x), weight.shape, "float", result.args),
+    )
+
+
 def _take(upstream: Tensor, result: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
     axis, paired = result.args
     return (scatter_add(upstream, indices, axis, paired, x.size(axis)),)
@@ -106,6 +113,7 @@ DERIVATIVES: dict[str, Derivative] = {
     "concat": _concat,
     "contract": _contract,
     "convolution": _convolution,
+    "convolution_input_gradient": _transposed_convolution,
     "take": _take,
     "scatter_add": lambda up, y, values, indices: (take(up, indices, *y.args),),
 }

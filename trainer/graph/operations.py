@@ -170,6 +170,12 @@ def convolution(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     return Tensor("convolution", (x, weight), (x.shape[0], *sizes, weight.size(3)), "float", (geometry,))
 
 
+def transposed_convolution(x: Tensor, weight: Tensor, geometry: Geometry, sizes: Sequence[int]) -> Tensor:
+    """The transpose of the convolution by `weight` that takes an image of `sizes` to the shape of `x`."""
+    shape = (x.shape[0], *sizes, weight.size(2) * geometry.groups)
+    return Tensor("convolution_input_gradient", (x, weight), shape, "float", (geometry,))
+
+
 def all_reduce(x: Tensor, sum_in_place: Callable[[Any], None]) -> Tensor:
     """The sum of `x` over all processes, which `sum_in_place` makes in place in a flat array on the host.
 

@@ -3,8 +3,8 @@
 import math
 
 from trainer import graph
-from trainer.config import Spec
-from trainer.graph import Tensor
+from trainer.config import Spec, specs
+from trainer.graph import BATCH, Shape, Tensor
 from trainer.layers.scope import Scope
 
 
@@ -36,6 +36,10 @@ def silu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     return x * graph.sigmoid(x)
 
 
+def hard_swish(config: specs.HardSwishConfig, x: Tensor, scope: Scope) -> Tensor:
+    return x * graph.clip(x + 3, 0, 6) * (1 / 6)
+
+
 def softmax(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     return softmax_of(_with_choices(x, scope))
 
@@ -53,11 +57,16 @@ def dropout(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     return dropped(x, config.probability, scope)
 
 
-def dropped(x: Tensor, probability: float, scope: Scope) -> Tensor:
-    """In training, zero a share of the values and scale the others up."""
+def drop_path(config: specs.DropPathConfig, x: Tensor, scope: Scope) -> Tensor:
+    return dropped(x, config.probability, scope, (BATCH, *[1] * (x.ndim - 1)))
+
+
+def dropped(x: Tensor, probability: float, scope: Scope, mask_shape: Shape | None = None) -> Tensor:
+    """In training, zero a share of the values and scale the others up. A smaller mask repeats to fit."""
     if not scope.training or not probability:
         return x
-    return graph.where(scope.uniform(x.shape) >= probability, x * (1 / (1 - probability)), 0)
+    is_kept = scope.uniform(mask_shape or x.shape) >= probability
+    return graph.where(is_kept, x * (1 / (1 - probability)), 0)
 
 
 def exponentials(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,16 +1,17 @@
 """The function behind each member of the schema's Layer union."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from trainer.config import Spec
 from trainer.errors import Fault
 from trainer.graph import Tensor
 from trainer.layers import activations, dense, normalization, recurrent, shapes, spatial
 from trainer.layers.scope import Scope
 
-LAYERS: dict[str, Callable[[Spec, Tensor, Scope], Tensor]] = {
+LAYERS: dict[str, Callable[[Any, Tensor, Scope], Tensor]] = {
     "linear": dense.linear,
     "convolution": spatial.convolution,
+    "transposed_convolution": spatial.transposed_convolution,
     "max_pool": spatial.max_pool,
     "average_pool": spatial.average_pool,
     "global_pool": spatial.global_pool,
@@ -21,14 +22,20 @@ LAYERS: dict[str, Callable[[Spec, Tensor, Scope], Tensor]] = {
     "sigmoid": activations.sigmoid,
     "gelu": activations.gelu,
     "silu": activations.silu,
+    "hard_swish": activations.hard_swish,
     "softmax": activations.softmax,
     "log_softmax": activations.log_softmax,
     "dropout": activations.dropout,
+    "drop_path": activations.drop_path,
     "flatten": shapes.flatten,
     "reshape": shapes.reshape,
     "permute": shapes.permute,
+    "slice": shapes.slice_axis,
     "batch_norm": normalization.batch_norm,
     "layer_norm": normalization.layer_norm,
+    "group_norm": normalization.group_norm,
+    "rms_norm": normalization.rms_norm,
+    "l2_norm": normalization.l2_norm,
     "embedding": dense.embedding,
     "positional_embedding": dense.positional_embedding,
     "lstm": recurrent.recurrent,
@@ -39,19 +46,22 @@ LAYERS: dict[str, Callable[[Spec, Tensor, Scope], Tensor]] = {
     "pixel_shuffle": spatial.pixel_shuffle,
 }
 
-JOINS: dict[str, Callable[[Spec, Sequence[Tensor], Scope], Tensor]] = {
+JOINS: dict[str, Callable[[Any, Sequence[Tensor], Scope], Tensor]] = {
     "add": shapes.add,
+    "subtract": shapes.subtract,
     "multiply": shapes.multiply,
     "concat": shapes.concat,
     "residual": shapes.residual,
 }
 
 # Rules among a layer's options. They need no shape, so they run even without data or after another fault.
-CHECKS: dict[str, Callable[[Spec], Iterable[Fault]]] = {
+CHECKS: dict[str, Callable[[Any], Iterable[Fault]]] = {
     "convolution": spatial.check_convolution,
+    "transposed_convolution": spatial.check_transposed_convolution,
     "reshape": shapes.check_reshape,
     "permute": shapes.check_permute,
+    "slice": shapes.check_slice,
 }
 
 # The option that the target sets, if the last of these layers leaves it out.
-OUTPUT_SIZES = {"linear": "output_size", "convolution": "channels"}
+OUTPUT_SIZES = {"linear": "output_size", "convolution": "channels", "transposed_convolution": "channels"}

@@ -1,10 +1,12 @@
-"""Batch and layer normalization, with closed-form gradients."""
+"""Normalization layers, with closed-form gradients."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from trainer import graph
-from trainer.config import Spec
-from trainer.graph import Tensor
+from trainer.config import Spec, specs
+from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import ones, zeros
 from trainer.layers.scope import Scope
 
@@ -56,6 +58,66 @@ def layer_norm(config: Spec, x: Tensor, scope: Scope) -> Tensor:
         return [(upstream - upstream.mean(-1, keepdims=True) - along_input) * inverse_deviation]
 
     return graph.with_gradient(graph.bounded(centred * inverse_deviation), [x], gradient) * scale + bias
+
+
+def group_norm(config: specs.GroupNormConfig, x: Tensor, scope: Scope) -> Tensor:
+    channels, groups = x.size(-1), config.groups
+    if channels % groups:
+        raise scope.needs(f"channels that divide into {groups} groups")
+    count = graph.fixed_size(x.shape) // groups
+    if count == 1:
+        raise scope.needs("two or more values in each group", "One alone would always become zero.")
+    scale, bias = _scale_and_bias(x, scope)
+    places = range(1, x.ndim - 1)
+
+    # Sums over the places come first, since they run along whole vectors of channels whatever a group's size.
+    def group_mean(channel_sums: Tensor) -> Tensor:
+        means = channel_sums.reshape(BATCH, groups, -1).sum(-1) * (1 / count)
+        of_channel = graph.constant(np.arange(channels) // (channels // groups))
+        return graph.take(means, of_channel, axis=1).reshape(channel_sums.shape)
+
+    centred = x - group_mean(x.sum(places, keepdims=True))
+    variance = group_mean((centred * centred).sum(places, keepdims=True))
+    inverse_deviation = 1 / graph.sqrt(variance + config.epsilon)
+    gain = scale * inverse_deviation
+
+    def gradient(upstream: Tensor, result: Tensor) -> Sequence[Tensor]:
+        of_bias = upstream.sum(places, keepdims=True)
+        of_scale = (upstream * centred).sum(places, keepdims=True) * inverse_deviation
+        along_input = group_mean(of_scale * scale) * inverse_deviation * inverse_deviation
+        offset = group_mean(of_bias * scale) * inverse_deviation
+        rows = range(x.ndim - 1)
+        return upstream * gain - centred * along_input - offset, of_scale.sum(rows), of_bias.sum(rows)
+
+    return graph.with_gradient(graph.bounded(centred * gain + bias), [x, scale, bias], gradient)
+
+
+def rms_norm(config: specs.RmsNormConfig, x: Tensor, scope: Scope) -> Tensor:
+    _require_direction(x, scope)
+    inverse_size = 1 / graph.sqrt((x * x).mean(-1, keepdims=True) + config.epsilon)
+
+    def gradient(upstream: Tensor, normalized: Tensor) -> Sequence[Tensor]:
+        return [(upstream - normalized * (upstream * normalized).mean(-1, keepdims=True)) * inverse_size]
+
+    normalized = graph.with_gradient(graph.bounded(x * inverse_size), [x], gradient)
+    return normalized * scope.parameter("scale", (x.size(-1),), ones)
+
+
+def l2_norm(config: specs.L2NormConfig, x: Tensor, scope: Scope) -> Tensor:
+    _require_direction(x, scope)
+    square = (x * x).sum(-1, keepdims=True)
+    inverse_length = 1 / graph.maximum(graph.sqrt(square), config.epsilon)
+
+    def gradient(upstream: Tensor, unit: Tensor) -> Sequence[Tensor]:
+        along_input = graph.where(square > config.epsilon**2, (upstream * unit).sum(-1, keepdims=True), 0)
+        return [(upstream - unit * along_input) * inverse_length]
+
+    return graph.with_gradient(graph.bounded(x * inverse_length), [x], gradient)
+
+
+def _require_direction(x: Tensor, scope: Scope) -> None:
+    if x.shape[-1] == 1:
+        raise scope.needs("two or more values in the last axis", "One alone would keep only its sign.")
 
 
 def _scale_and_bias(x: Tensor, scope: Scope) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import Spec, specs
 from trainer.errors import Fault
 from trainer.graph import BATCH, Tensor
 from trainer.layers.dense import affine
@@ -42,8 +42,33 @@ def check_permute(config: Spec) -> Iterator[Fault]:
         yield config.fault(message, "axes")
 
 
+def slice_axis(config: specs.SliceConfig, x: Tensor, scope: Scope) -> Tensor:
+    axis = _axis(config.axis, x, "an input", scope)
+    kept = range(x.size(axis))[config.start : config.stop : config.step]
+    if not kept:
+        span = f"{config.start} to {'the end' if config.stop is None else config.stop}"
+        raise scope.needs(f"something to keep from {span} of axis {config.axis}", "Places count from 0.")
+    if kept.step == 1 or len(kept) == 1:
+        return x.slice(axis, kept.start, len(kept))
+    if axis < x.ndim - 1:
+        return x.slice(axis, kept.start, len(kept), kept.step)
+    # A strided view of the channels would keep the neighbouring layers' kernels from using vectors.
+    return graph.take(x, graph.arange(len(kept)) * kept.step + kept.start, axis)
+
+
+def check_slice(config: specs.SliceConfig) -> Iterator[Fault]:
+    stop = config.stop
+    if stop is not None and (stop == 0 or (stop <= config.start and (stop < 0) == (config.start < 0))):
+        yield config.fault("stop must come after start. Leave it out to keep everything to the end.", "stop")
+
+
 def add(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
     return functools.reduce(operator.add, _aligned(inputs, scope))
+
+
+def subtract(config: specs.SubtractConfig, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+    first, second = _aligned(inputs, scope)
+    return first - second
 
 
 def multiply(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
@@ -51,10 +76,7 @@ def multiply(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
 
 
 def concat(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
-    rank = inputs[0].ndim - 1
-    if not -rank <= config.axis < rank:
-        raise scope.needs(f"inputs with an axis {config.axis}", "Axes count from 0, without the batch.")
-    axis = config.axis % rank + 1
+    axis = _axis(config.axis, inputs[0], "inputs", scope)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in inputs}) > 1:
         raise scope.needs("shapes that differ only in the joined axis")
     return graph.concat(inputs, axis)
@@ -73,6 +95,14 @@ def residual(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
             return y + affine(shortcut, y.size(-1), scope, "projection_", bias=False)
     fix = "Pad with `same`" + ("." if config.projection else ", or set projection: true.")
     raise scope.needs("its layers to keep the shape", fix)
+
+
+def _axis(axis: int, x: Tensor, subject: str, scope: Scope) -> int:
+    """The tensor's axis for one that a config counts without the batch."""
+    rank = x.ndim - 1
+    if not -rank <= axis < rank:
+        raise scope.needs(f"{subject} with an axis {axis}", "Axes count from 0, without the batch.")
+    return axis % rank + 1
 
 
 def _aligned(inputs: Sequence[Tensor], scope: Scope) -> list[Tensor]:

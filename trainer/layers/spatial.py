@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import Spec, specs
 from trainer.errors import Fault
 from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import glorot_uniform, zeros
@@ -28,19 +28,57 @@ def convolution(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     weight = scope.parameter(
         "weight", (*kernel, x.size(-1) // config.groups, config.channels), glorot_uniform
     )
+    geometry = _geometry(stride, margins, dilation, config.groups)
     if x.ndim == 3:
-        geometry = graph.Geometry((1, stride[0]), ((0, 0), margins[0]), (1, dilation[0]), config.groups)
         y = graph.convolution(x[:, None], weight[None], geometry)[:, 0]
     else:
-        padding = (margins[0], margins[1])
-        geometry = graph.Geometry((stride[0], stride[1]), padding, (dilation[0], dilation[1]), config.groups)
         y = graph.convolution(x, weight, geometry)
+    return y + scope.parameter("bias", (config.channels,), zeros) if config.bias else y
+
+
+def transposed_convolution(config: specs.TransposedConvolutionConfig, x: Tensor, scope: Scope) -> Tensor:
+    kernel, stride, dilation, extra = (
+        _per_axis(config, name, x, scope) for name in ("kernel", "stride", "dilation", "output_padding")
+    )
+    reach = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilation, strict=True)]
+    sizes = [size * step for size, step in zip(graph.concrete(x.shape[1:-1], 0), stride, strict=True)]
+    margins = _padding(config, x, sizes, reach, stride)
+    if config.padding.kind != "same":
+        sizes = [
+            size - step + extent - sum(margin) + added
+            for size, step, extent, margin, added in zip(sizes, stride, reach, margins, extra, strict=True)
+        ]
+    if min(sizes) < 1:
+        raise config.error(f"This padding cuts away the whole output for {shown(x.shape)}.", "padding")
+    assert config.channels, "The network has filled this in."
+    groups = config.groups
+    if x.size(-1) % groups:
+        raise scope.needs(f"channels that divide into {groups} groups")
+    weight = scope.parameter("weight", (*kernel, x.size(-1) // groups, config.channels), glorot_uniform)
+    # Stored as inputs by outputs like any kernel, so that initializers see the right fans. The convolution
+    # that this layer transposes has them the other way round within each group.
+    grouped = weight.reshape(-1, x.size(-1) // groups, groups, config.channels // groups)
+    swapped = grouped.permute(0, 3, 2, 1).reshape(*kernel, config.channels // groups, x.size(-1))
+    geometry = _geometry(stride, margins, dilation, groups)
+    if x.ndim == 3:
+        y = graph.transposed_convolution(x[:, None], swapped[None], geometry, (1, *sizes))[:, 0]
+    else:
+        y = graph.transposed_convolution(x, swapped, geometry, sizes)
     return y + scope.parameter("bias", (config.channels,), zeros) if config.bias else y
 
 
 def check_convolution(config: Spec) -> Iterator[Fault]:
     if config.channels and config.channels % config.groups:
         yield config.fault(f"{config.channels} channels do not divide into {config.groups} groups.", "groups")
+
+
+def check_transposed_convolution(config: specs.TransposedConvolutionConfig) -> Iterator[Fault]:
+    yield from check_convolution(config)
+    if config.padding.kind == "same" and any(config.output_padding):
+        message = "`padding: same` already sets the output's size. Remove output_padding."
+        yield config.fault(message, "output_padding")
+    elif any(config.output_padding[axis] >= config.stride[axis] for axis in (0, -1)):
+        yield config.fault("output_padding must be smaller than the stride.", "output_padding")
 
 
 def max_pool(config: Spec, x: Tensor, scope: Scope) -> Tensor:
@@ -98,25 +136,40 @@ def _per_axis(config: Spec, name: str, x: Tensor, scope: Scope) -> tuple[int, ..
     return values * ((x.ndim - 2) // len(values))
 
 
-def _margins(config: Spec, x: Tensor, reach: Sequence[int], stride: Sequence[int], scope: Scope) -> Margins:
-    """The padding before and after each axis, checked to leave room for a window of `reach`."""
-    sizes = graph.concrete(x.shape[1:-1], 0)
+def _geometry(
+    stride: Sequence[int], margins: Margins, dilation: Sequence[int], groups: int
+) -> graph.Geometry:
+    """Steps count as an image of one row."""
+    if len(stride) == 1:
+        return graph.Geometry((1, stride[0]), ((0, 0), margins[0]), (1, dilation[0]), groups)
+    return graph.Geometry(
+        (stride[0], stride[1]), (margins[0], margins[1]), (dilation[0], dilation[1]), groups
+    )
+
+
+def _padding(
+    config: Spec, x: Tensor, sizes: Sequence[int], reach: Sequence[int], stride: Sequence[int]
+) -> Margins:
+    """The padding before and after each axis, for windows of `reach` that move over `sizes`."""
     listed = config.padding.options or (0,)
     if config.padding.kind == "same":
         totals = [
             max((size - 1) // step * step + extent - size, 0)
             for size, extent, step in zip(sizes, reach, stride, strict=True)
         ]
-        margins = [(total // 2, total - total // 2) for total in totals]
-    elif len(listed) in (1, len(sizes)):
-        margins = [(each, each) for each in listed * (len(sizes) // len(listed))]
-    elif len(listed) == 2 * len(sizes):
-        margins = list(zip(listed[::2], listed[1::2], strict=True))
-    else:
-        counts = "1 or 2" if len(sizes) == 1 else "1, 2 or 4"
-        raise config.error(
-            f"padding for {shown(x.shape)} takes {counts} numbers, not {len(listed)}.", "padding"
-        )
+        return [(total // 2, total - total // 2) for total in totals]
+    if len(listed) in (1, len(sizes)):
+        return [(each, each) for each in listed * (len(sizes) // len(listed))]
+    if len(listed) == 2 * len(sizes):
+        return list(zip(listed[::2], listed[1::2], strict=True))
+    counts = "1 or 2" if len(sizes) == 1 else "1, 2 or 4"
+    raise config.error(f"padding for {shown(x.shape)} takes {counts} numbers, not {len(listed)}.", "padding")
+
+
+def _margins(config: Spec, x: Tensor, reach: Sequence[int], stride: Sequence[int], scope: Scope) -> Margins:
+    """The padding of `x`, checked to leave room for a window of `reach`."""
+    sizes = graph.concrete(x.shape[1:-1], 0)
+    margins = _padding(config, x, sizes, reach, stride)
     least = [max(extent - sum(margin), 1) for extent, margin in zip(reach, margins, strict=True)]
     if any(size < needed for size, needed in zip(sizes, least, strict=True)):
         wanted = f"a size of at least {' by '.join(map(str, least))}"

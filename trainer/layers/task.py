@@ -15,11 +15,24 @@ _NEEDS: dict[str, TargetKind] = {
     "cross_entropy": "soft_labels",
     "binary_cross_entropy": "yes_no",
 }
-_BOUNDED = ("relu", "clipped_relu", "leaky_relu", "gelu", "silu", "tanh", "sigmoid", "softmax", "log_softmax")
-_REARRANGING = ("flatten", "reshape", "permute")
+_BOUNDED = (
+    "relu",
+    "clipped_relu",
+    "leaky_relu",
+    "gelu",
+    "silu",
+    "hard_swish",
+    "tanh",
+    "sigmoid",
+    "softmax",
+    "log_softmax",
+    "l2_norm",
+)
+_REARRANGING = ("flatten", "reshape", "permute", "slice")
 _CARRYING = (
     *_REARRANGING,
     "add",
+    "subtract",
     "residual",
     "multiply",
     "upsample",
@@ -27,6 +40,7 @@ _CARRYING = (
     "average_pool",
     "max_pool",
     "dropout",
+    "drop_path",
     "relu",
     "clipped_relu",
 )

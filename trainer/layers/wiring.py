@@ -11,7 +11,7 @@ from trainer.errors import ConfigError, Fault, suggestion
 INPUT = "input"
 MAX_LAYERS = 2000
 BLOCKS = ("sequential", "residual")
-MERGES = ("add", "multiply", "concat")
+MERGES = ("add", "subtract", "multiply", "concat")
 
 _MAX_FAULTS = 100
 # Stands for a layer that could not be found. No layer can have this name.
@@ -136,7 +136,9 @@ class Wiring:
         for index, name in enumerate(spec.inputs or ()):
             found = [] if name == INPUT else self._find(spec, name, "inputs", index)
             names.append(found[-1].name if found else INPUT if name == INPUT else _MISSING)
-        if spec.kind in MERGES and len(names) < 2:
+        if spec.kind == "subtract" and len(names) != 2:
+            self._fault(spec, "subtract needs two layers by name: inputs: [one, other].", "inputs")
+        elif spec.kind in MERGES and len(names) < 2:
             self._fault(
                 spec, f"{spec.kind} needs two or more layers by name: inputs: [one, other].", "inputs"
             )

@@ -180,19 +180,37 @@ def _contract(onnx: Translation, tensor: Tensor, left: str, right: str) -> str:
     return onnx.add("Einsum", left, right, equation=f"{left_labels},{right_labels}->{labels}")
 
 
-def _convolution(onnx: Translation, tensor: Tensor, x: str, weight: str) -> str:
+def _convolution(
+    onnx: Translation,
+    tensor: Tensor,
+    x: str,
+    weight: str,
+    operator: str = "Conv",
+    **attributes: Sequence[int],
+) -> str:
     (geometry,) = tensor.args
     (top, bottom), (left, right) = geometry.padding
     channels_first = onnx.add(
-        "Conv",
+        operator,
         onnx.add("Transpose", x, perm=(0, 3, 1, 2)),
         onnx.add("Transpose", weight, perm=(3, 2, 0, 1)),
         strides=geometry.stride,
         pads=(top, left, bottom, right),
         dilations=geometry.dilation,
         group=geometry.groups,
+        **attributes,
     )
     return onnx.add("Transpose", channels_first, perm=(0, 2, 3, 1))
+
+
+def _transposed_convolution(onnx: Translation, tensor: Tensor, x: str, weight: str) -> str:
+    (geometry,), kernel = tensor.args, tensor.inputs[1]
+    reaches = [(kernel.size(axis) - 1) * geometry.dilation[axis] + 1 for axis in range(2)]
+    beyond_last_window = [
+        (tensor.size(axis + 1) + sum(geometry.padding[axis]) - reaches[axis]) % geometry.stride[axis]
+        for axis in range(2)
+    ]
+    return _convolution(onnx, tensor, x, weight, "ConvTranspose", output_padding=beyond_last_window)
 
 
 def _take(onnx: Translation, tensor: Tensor, x: str, indices: str) -> str:
@@ -248,5 +266,6 @@ _RULES: dict[str, Callable[..., str]] = {
     "max": _reduce,
     "contract": _contract,
     "convolution": _convolution,
+    "convolution_input_gradient": _transposed_convolution,
     "take": _take,
 }
