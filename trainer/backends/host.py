@@ -14,9 +14,11 @@ class HostView:
     """Bytes of host memory, seen as a tensor."""
 
     def __init__(self, memory: Array, strided: StridedView, tensor: Tensor, capacity: int) -> None:
-        stored = np.dtype(NUMPY_TYPES[strided.buffer.dtype])
-        strides = [stride * stored.itemsize for stride in strided.strides]
-        self.array: Array = np.ndarray(concrete(tensor.shape, capacity), stored, memory.data, strides=strides)
+        storage = strided.buffer.storage
+        strides = [stride * storage.itemsize for stride in strided.strides]
+        self.array: Array = np.ndarray(
+            concrete(tensor.shape, capacity), storage.name, memory.data, strides=strides
+        )
         self.dtype = NUMPY_TYPES[tensor.dtype]
         self.before_batch = (slice(None),) * tensor.shape.index(BATCH) if BATCH in tensor.shape else None
 

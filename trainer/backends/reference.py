@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from trainer.backends.interface import Array, Backend, Program
 from trainer.graph import NUMPY_TYPES, Computation, Geometry, Tensor, concrete
 from trainer.graph.loops import transitions
+from trainer.graph.ops import ElementwiseOp, Op
 
 Sizes = tuple[int, ...]
 
@@ -205,7 +206,7 @@ def _sum(shape: Sizes, args: Sequence[Sizes], x: Array) -> Array:
     return np.asarray(x.sum(args[0], np.float64 if x.dtype.kind == "f" else None))
 
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[ElementwiseOp, Callable[..., Any]] = {
     "negate": np.negative,
     "exp": np.exp,
     "log": np.log,
@@ -235,7 +236,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 # Called with the result's shape, the primitive's settings and its inputs.
-_STRUCTURAL: dict[str, Callable[..., Any]] = {
+_STRUCTURAL: dict[Op, Callable[..., Any]] = {
     "constant": lambda shape, args: args[0],
     "arange": lambda shape, args: np.arange(*shape),
     "identity": lambda shape, args, x, *sources: x,

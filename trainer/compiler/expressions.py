@@ -9,10 +9,11 @@ from typing import Any
 
 from trainer.compiler.index import Atom, Guards, Index, Interning, IrNode, undecided
 from trainer.graph import DType, Tensor
-from trainer.graph.tensor import COMPARISONS
+from trainer.graph.dtypes import STORAGE_TYPES, StorageType
+from trainer.graph.ops import COMPARISONS, ReduceOp, ScalarOp
 
 # Where each reduction starts.
-IDENTITIES = {"add": 0.0, "maximum": -math.inf}
+IDENTITIES: dict[ReduceOp, float] = {"add": 0.0, "maximum": -math.inf}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +33,12 @@ class Buffer(IrNode):
         # Only a buffer with a new key cannot be left over from an earlier program.
         return (1, self.key.serial) if isinstance(self.key, Tensor) else (2, self.serial)
 
+    @property
+    def storage(self) -> StorageType:
+        return STORAGE_TYPES[self.dtype]
+
     def bytes(self, rows: int) -> int:
-        return self.size * (rows if self.batched else 1) * (1 if self.dtype == "byte" else 4)
+        return self.size * (rows if self.batched else 1) * self.storage.itemsize
 
 
 class Expression(IrNode):
@@ -117,9 +122,9 @@ class Load(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expression):
-    """An elementwise primitive of the graph."""
+    """A scalar op on other expressions."""
 
-    op: str
+    op: ScalarOp
     operands: tuple[Expression, ...]
     dtype: DType
 
@@ -135,7 +140,7 @@ class Apply(Expression):
 class Reduce(Expression):
     """`term` combined by "add" or "maximum" over all of the kernel's reduce axes."""
 
-    op: str
+    op: ReduceOp
     term: Expression
     dtype: DType
 
@@ -170,7 +175,7 @@ class Lookup(Atom):
         return Lookup(children[0], self.extent)
 
 
-def identity(op: str, dtype: DType) -> Constant:
+def identity(op: ReduceOp, dtype: DType) -> Constant:
     return Constant(IDENTITIES[op] if dtype == "float" else int(max(IDENTITIES[op], -(2**31))), dtype)
 
 
@@ -203,7 +208,7 @@ def cast(value: Expression, dtype: DType) -> Expression:
     return Apply("cast", (value,), dtype)
 
 
-def apply(op: str, first: Expression, *others: Expression | float) -> Expression:
+def apply(op: ScalarOp, first: Expression, *others: Expression | float) -> Expression:
     """Apply a primitive, folding what is trivial. Plain numbers are floats."""
     operands = (
         first,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from trainer.compiler.expressions import Constant, Expression, apply
+from trainer.graph.ops import ElementwiseOp
 
 Number = TypeVar("Number", bound=Any)
 
@@ -51,9 +52,15 @@ def _log1p(x: Expression) -> Expression:
     return apply("where", apply("less", x * x, 1 / 16), series, apply("log", x + 1))
 
 
-FUNCTIONS: dict[str, Callable[[Expression], Expression]] = {
-    "tanh": _tanh,
-    "erf": _erf,
-    "sigmoid": _sigmoid,
-    "log1p": _log1p,
-}
+def expanded(op: ElementwiseOp, *operands: Expression) -> Expression:
+    """An elementwise primitive of the graph, in scalar ops."""
+    match op:
+        case "tanh":
+            return _tanh(*operands)
+        case "erf":
+            return _erf(*operands)
+        case "sigmoid":
+            return _sigmoid(*operands)
+        case "log1p":
+            return _log1p(*operands)
+    return apply(op, *operands)

@@ -8,17 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainer.graph import BATCH, Computation, Tensor, fixed_size
-from trainer.graph.tensor import VIEWS
+from trainer.graph.ops import CONTRACTIONS, VIEWS, Op
 
-CONTRACTIONS = frozenset(
-    {"contract", "convolution", "convolution_input_gradient", "convolution_weight_gradient"}
-)
-TRANSFORMS = frozenset({"transform_tiles", "place_tiles"})
-_ALWAYS_MATERIALIZED = (
+TRANSFORMS: frozenset[Op] = frozenset({"transform_tiles", "place_tiles"})
+_ALWAYS_MATERIALIZED: frozenset[Op] = (
     CONTRACTIONS | TRANSFORMS | {"sum", "max", "concat", "scatter_add", "copy", "all_reduce"}
 )
 # Rough instruction counts; any other elementwise primitive counts as one.
-_COSTS = {
+_COSTS: dict[Op, int] = {
     **dict.fromkeys(["exp", "log", "log1p", "tanh", "sigmoid", "erf", "quotient", "remainder"], 12),
     **dict.fromkeys(["divide", "sqrt", "take"], 4),
 }

@@ -10,8 +10,9 @@ import numpy as np
 
 from trainer.compiler.materialization import operands
 from trainer.graph import Tensor
+from trainer.graph.ops import Op
 
-_BOUNDING = frozenset({"bounded", "tanh", "sigmoid", "erf"})
+_BOUNDING: frozenset[Op] = frozenset({"bounded", "tanh", "sigmoid", "erf"})
 # The range of a byte.
 _LARGEST_CONSTANT = 255
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from trainer.compiler.expressions import Expression, apply
 from trainer.graph import Tensor
+from trainer.graph.ops import ScalarOp
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -62,7 +63,7 @@ def _combination(factors: Sequence[float], values: Sequence[Expression]) -> Expr
     return total
 
 
-_Term = tuple[float, int, list[tuple[int, str]]]
+_Term = tuple[float, int, list[tuple[int, ScalarOp]]]
 
 
 @functools.cache

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from trainer.compiler import expressions
 from trainer.compiler.expressions import Buffer, Constant, Expression, Lookup, Position, Reduce, apply
-from trainer.compiler.functions import FUNCTIONS
+from trainer.compiler.functions import expanded
 from trainer.compiler.index import ZERO, Axis, Guards, Index, flatten, undecided, unflatten, within
 from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME
-from trainer.compiler.materialization import CONTRACTIONS
 from trainer.compiler.memory import ceiling
 from trainer.graph import BATCH, Geometry, Shape, Size, Tensor, fixed_size
-from trainer.graph.tensor import ELEMENTWISE, ScanLoop
+from trainer.graph.ops import CONTRACTIONS, ELEMENTWISE, Op, ReduceOp
+from trainer.graph.tensor import ScanLoop
 
 Indices = tuple[Index, ...]
 # A term of a reduction at some point of the reduce axes, and the guards outside which it counts for nothing.
@@ -102,7 +102,7 @@ class Values:
                 operands = [self.value(source, indices, guards) for source in tensor.inputs]
                 if op == "cast":
                     return expressions.cast(operands[0], tensor.dtype)
-                return FUNCTIONS[op](*operands) if op in FUNCTIONS else apply(op, *operands)
+                return expanded(op, *operands)
             case "pad":
                 axis, before, fill = tensor.args
                 moved = indices[axis] - before
@@ -124,7 +124,7 @@ class Values:
         return self.value(tensor.inputs[0], _source_indices(tensor, indices), guards)
 
     def _reduce(
-        self, op: str, shape: Sequence[Size], term: Term, unrolled_terms: int = _UNROLLED_TERMS
+        self, op: ReduceOp, shape: Sequence[Size], term: Term, unrolled_terms: int = _UNROLLED_TERMS
     ) -> Expression:
         if (BATCH not in shape or self.capacity == 1) and fixed_size(shape) <= unrolled_terms:
             points = itertools.product(*(range(1 if size is BATCH else size) for size in shape))
@@ -147,7 +147,7 @@ class Values:
             at = [next(along if axis in reduced else outer) for axis in range(source.ndim)]
             return self.value(source, at), ()
 
-        op = "add" if tensor.op == "sum" else "maximum"
+        op: ReduceOp = "add" if tensor.op == "sum" else "maximum"
         return self._reduce(op, [source.shape[axis] for axis in reduced], term)
 
     def _fold(self, tensor: Tensor, indices: Indices, guards: Guards) -> Expression:
@@ -330,7 +330,7 @@ def _input_gradient(tensor: Tensor, indices: Indices) -> _Contraction:
     return (overlaps[0].terms, overlaps[1].terms, per_group), operands
 
 
-_CONTRACTIONS: dict[str, Callable[[Tensor, Indices], _Contraction]] = {
+_CONTRACTIONS: dict[Op, Callable[[Tensor, Indices], _Contraction]] = {
     "contract": _contract,
     "convolution": _convolution,
     "convolution_weight_gradient": _weight_gradient,

@@ -1,6 +1,7 @@
 """Tensor graphs: a few primitives, their gradients, and a batch axis whose length is left open."""
 
 from trainer.graph.computation import Computation, ancestors
+from trainer.graph.dtypes import NUMPY_TYPES, DType
 from trainer.graph.gradients import gradients
 from trainer.graph.loops import scan
 from trainer.graph.operations import (
@@ -38,8 +39,6 @@ from trainer.graph.operations import (
 from trainer.graph.random import permutation, random_key, uniform
 from trainer.graph.tensor import (
     BATCH,
-    NUMPY_TYPES,
-    DType,
     Shape,
     Size,
     Tensor,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from trainer.graph.operations import convolution, equal, exp, fold, scatter_add, take, where
+from trainer.graph.ops import Op
 from trainer.graph.tensor import Tensor, contract, kept_shape, resized
 
 # Called with the upstream gradient, the result and the inputs. Trailing inputs may be left without one.
@@ -81,7 +82,7 @@ def _take(upstream: Tensor, result: Tensor, x: Tensor, indices: Tensor) -> Seque
     return (scatter_add(upstream, indices, axis, paired, x.size(axis)),)
 
 
-DERIVATIVES: dict[str, Derivative] = {
+DERIVATIVES: dict[Op, Derivative] = {
     "negate": lambda up, y, x: (-up,),
     "exp": lambda up, y, x: (up * y,),
     "log": lambda up, y, x: (up / x,),

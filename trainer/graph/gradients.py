@@ -11,12 +11,13 @@ from trainer.graph import loops
 from trainer.graph.computation import ancestors
 from trainer.graph.derivatives import DERIVATIVES
 from trainer.graph.operations import concat, full
-from trainer.graph.tensor import VIEWS, ScanLoop, Tensor, contract, labelled
+from trainer.graph.ops import COMPARISONS, VIEWS, Op
+from trainer.graph.tensor import ScanLoop, Tensor, contract, labelled
 
 Contributions = defaultdict[Tensor, list[Tensor]]
 
 # What a reverse scan computes again; everything else it reads from the forward scan's history.
-_RECOMPUTED = VIEWS | {"negate", "add", "subtract", "multiply", "less", "less_equal", "equal", "cast"}
+_RECOMPUTED: frozenset[Op] = VIEWS | COMPARISONS | {"negate", "add", "subtract", "multiply", "cast"}
 
 
 def gradients(result: Tensor, sources: Sequence[Tensor], upstream: Tensor | None = None) -> list[Tensor]:

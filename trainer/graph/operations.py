@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trainer.graph.tensor import BATCH, DType, Operand, Size, Tensor, constant, elementwise, labelled, resized
+from trainer.graph.dtypes import DType
+from trainer.graph.tensor import BATCH, Operand, Size, Tensor, constant, elementwise, labelled, resized
 
 GradientRule = Callable[[Tensor, Tensor], Sequence[Tensor | None]]
 

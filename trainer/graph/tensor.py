@@ -7,12 +7,15 @@ import contextvars
 import enum
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from trainer.graph.dtypes import NUMPY_TYPES, STORAGE_TYPES, DType, StorageType
+from trainer.graph.ops import COMPARISONS, ElementwiseOp, Op
 
 
 class Batch(enum.Enum):
@@ -27,25 +30,8 @@ class Batch(enum.Enum):
 BATCH: Final = Batch.BATCH
 Size: TypeAlias = int | Batch
 Shape: TypeAlias = tuple[Size, ...]
-DType: TypeAlias = Literal["float", "int", "byte", "bool"]
 Operand: TypeAlias = "Tensor | float"
 Axes: TypeAlias = int | Sequence[int] | None
-
-NUMPY_TYPES: Final[Mapping[DType, type]] = {
-    "float": np.float32,
-    "int": np.int32,
-    "byte": np.uint8,
-    "bool": np.bool_,
-}
-COMPARISONS: Final = frozenset({"less", "less_equal", "equal"})
-ELEMENTWISE: Final = COMPARISONS | {
-    *("negate", "exp", "log", "log1p", "sqrt", "tanh", "sigmoid", "erf", "is_nan", "cast"),
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "where"),
-    *("and", "or", "xor", "shift_right", "quotient", "remainder"),
-}
-VIEWS: Final = frozenset(
-    {"identity", "bounded", "reshape", "permute", "broadcast", "slice", "reverse", "pad", "window"}
-)
 
 _serials = itertools.count()
 _label = contextvars.ContextVar("label", default="")
@@ -77,13 +63,13 @@ class Tensor:
 
     def __init__(
         self,
-        op: str,
+        op: Op,
         inputs: Sequence[Tensor],
         shape: Sequence[Size],
         dtype: DType,
         args: tuple[Any, ...] = (),
     ) -> None:
-        self.op = op
+        self.op: Op = op
         self.inputs = tuple(inputs)
         self.shape: Shape = tuple(size if size is BATCH else int(size) for size in shape)
         self.dtype: DType = dtype
@@ -114,6 +100,14 @@ class Tensor:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def storage(self) -> StorageType:
+        return STORAGE_TYPES[self.dtype]
+
+    def bytes(self, rows: int = 1) -> int:
+        """The memory that the tensor takes if it is materialized, in a run of `rows` rows."""
+        return math.prod(concrete(self.shape, rows)) * self.storage.itemsize
 
     def size(self, axis: int) -> int:
         """The length of an axis that is not the batch."""
@@ -254,7 +248,7 @@ class Tensor:
         listed = [axes] if isinstance(axes, int) else axes
         return tuple(sorted(range(self.ndim)[axis] for axis in listed))
 
-    def _reduce(self, op: str, axes: Axes, keepdims: bool) -> Tensor:
+    def _reduce(self, op: Literal["sum", "max"], axes: Axes, keepdims: bool) -> Tensor:
         reduced = self._axes(axes)
         shape = [size for axis, size in enumerate(self.shape) if axis not in reduced]
         if all(self.shape[axis] == 1 for axis in reduced):
@@ -333,7 +327,7 @@ def row_count() -> Tensor:
     return Tensor("row_count", (), (), "int")
 
 
-def elementwise(op: str, *operands: Operand) -> Tensor:
+def elementwise(op: ElementwiseOp, *operands: Operand) -> Tensor:
     """Apply an elementwise primitive, broadcasting as NumPy does. Numbers take the tensors' type."""
     condition = [operand for operand in operands[:1] if op == "where" and isinstance(operand, Tensor)]
     values = operands[len(condition) :]

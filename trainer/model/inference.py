@@ -11,7 +11,7 @@ from trainer.backends import Backend, Program
 from trainer.backends.interface import Array
 from trainer.datasets.examples import Examples
 from trainer.graph import BATCH, Computation
-from trainer.graph.tensor import VIEWS
+from trainer.graph.ops import VIEWS
 from trainer.layers import Network, probabilities, row_losses
 from trainer.layers.encodings import decode_output, encode_targets
 from trainer.model.definition import Definition, batch_placeholder, network_input

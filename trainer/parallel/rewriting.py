@@ -7,10 +7,11 @@ from dataclasses import replace
 from trainer import graph
 from trainer.backends.interface import Array
 from trainer.graph import BATCH, Computation, Tensor, operations
+from trainer.graph.ops import Op
 
 AllReduce = Callable[[Array], None]
 
-_SUMS = frozenset({"sum", "contract", "convolution_weight_gradient", "scatter_add"})
+_SUMS: frozenset[Op] = frozenset({"sum", "contract", "convolution_weight_gradient", "scatter_add"})
 
 
 def shared_computation(

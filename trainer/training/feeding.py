@@ -39,7 +39,7 @@ class Feeder(Program):
         gathers = [
             each for each in step.computation.tensors() if each.op == "take" and each.inputs[0] in names
         ]
-        row_bytes = sum(graph.fixed_size(each.shape) * (1 if each.dtype == "byte" else 4) for each in gathers)
+        row_bytes = sum(each.bytes() for each in gathers)
         # WebGPU copies whole words, so a chunk of bytes must be a multiple of four.
         multiple = 4 // math.gcd(4, step.batch_size)
         self.chunk_steps = max(1, _CHUNK_BYTES // (row_bytes * step.batch_size * multiple)) * multiple

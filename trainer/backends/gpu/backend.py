@@ -52,7 +52,7 @@ class GpuBackend(Backend):
     def bind(self, variable: Tensor, values: Array) -> None:
         if values.shape != variable.shape:
             raise ValueError(f"cannot bind an array of shape {values.shape} to {variable}")
-        array = np.require(values, _stored_type(variable), "C")
+        array = np.require(values, variable.storage.name, "C")
         if variable in self.regions:
             self.device.write(self.regions[variable], _bytes(array))
         else:
@@ -60,7 +60,7 @@ class GpuBackend(Backend):
 
     def write_rows(self, variable: Tensor, start: int, values: Array) -> None:
         region = self.regions[variable]
-        data = _bytes(np.require(values, _stored_type(variable), "C"))
+        data = _bytes(np.require(values, variable.storage.name, "C"))
         self.device.write(region, data, start * region.size // variable.size(0))
 
     def room_beside(self, computation: Computation, capacity: int) -> float:
@@ -192,12 +192,8 @@ class _Port:
         return self.memory[: self.buffer.bytes(rows)]
 
 
-def _stored_type(tensor: Tensor) -> type:
-    return np.int32 if tensor.dtype == "bool" else NUMPY_TYPES[tensor.dtype]
-
-
 def _zeros(tensor: Tensor) -> Array:
-    return np.zeros(concrete(tensor.shape, 0), _stored_type(tensor))
+    return np.zeros(concrete(tensor.shape, 0), tensor.storage.name)
 
 
 def _bytes(array: Array) -> Array:

@@ -10,6 +10,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from trainer.backends.gpu.dialects import Dialect
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.index import Axis, IrNode
 from trainer.graph import DType
+from trainer.graph.dtypes import BFLOAT16, STORAGE_TYPES, StorageType
+from trainer.graph.ops import ScalarOp
 
 # The most threads in a workgroup that every device allows.
 THREADS = 256
@@ -28,8 +31,9 @@ Memory = Buffer | str
 class RoundedBuffer(Buffer):
     """Floats that are stored as bfloat16. Only a target with tensor cores has these."""
 
-    def bytes(self, rows: int) -> int:
-        return super().bytes(rows) // 2
+    @property
+    def storage(self) -> StorageType:
+        return BFLOAT16
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Source:
 
     @property
     def shared_bytes(self) -> int:
-        return 4 * max((length for *_, length in self.shared), default=0)
+        return max((STORAGE_TYPES[dtype].itemsize * length for _, dtype, length in self.shared), default=0)
 
 
 class Code:
@@ -92,7 +96,13 @@ class Code:
         self._shared[name] = dtype, max(length, self._shared.get(name, (dtype, 0))[1])
         return name
 
-    def apply(self, op: str, *operands: object, dtype: DType = "int", result: DType | None = None) -> str:
+    def apply(
+        self,
+        op: ScalarOp | Literal["from_bits"],
+        *operands: object,
+        dtype: DType = "int",
+        result: DType | None = None,
+    ) -> str:
         """A primitive on operands of type `dtype`."""
         template = self.dialect.operations.get(f"{op} {dtype}") or self.dialect.operations[op]
         return self.let(result or dtype, template.format(*operands))

@@ -18,7 +18,7 @@ from trainer.compiler.memory import Lifetimes, pack
 from trainer.compiler.plan import collector_paused
 from trainer.cores import allowed_cores
 from trainer.errors import InputError
-from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete, fixed_size
+from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete
 
 _CACHE_LINE = 64
 _LAYOUT = Layout(alignment=16, avoided_multiple=256)
@@ -68,12 +68,7 @@ class NativeBackend(Backend):
         """The memory of a variable, or new memory with a constant's values."""
         if tensor in self.variables:
             return self.variables[tensor]
-        dtype = np.dtype(np.int32 if tensor.dtype == "bool" else NUMPY_TYPES[tensor.dtype])
-        array = (
-            self.allocate(fixed_size(tensor.shape) * dtype.itemsize)
-            .view(dtype)
-            .reshape(concrete(tensor.shape, 0))
-        )
+        array = self.allocate(tensor.bytes()).view(tensor.storage.name).reshape(concrete(tensor.shape, 0))
         if tensor.op == "constant":
             array[...] = tensor.args[0]
         else:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from trainer.backends.native.builder import Value
 from trainer.compiler.functions import polynomial
+from trainer.graph.ops import ScalarOp
 
 ELEMENTS = {"float": "float", "int": "i32", "byte": "i8", "bool": "i1"}
 
@@ -51,7 +52,7 @@ def cast(x: Value, element: str) -> Value:
     return x.code.pure(f"freeze {converted}", element, x.lanes, converted)
 
 
-OPERATIONS: dict[str, Callable[..., Value]] = {
+OPERATIONS: dict[ScalarOp, Callable[..., Value]] = {
     "negate": lambda x: x.code.pure(f"fneg {x}", "float", x.lanes, x) if x.element == "float" else x * -1,
     "exp": _exp,
     "log": _log,

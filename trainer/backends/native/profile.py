@@ -19,8 +19,9 @@ from trainer.backends.native.target import CpuTarget
 from trainer.compiler.index import Axis
 from trainer.compiler.kernels import Kernel, volume
 from trainer.compiler.lowering import live_tensors
-from trainer.compiler.materialization import CONTRACTIONS
 from trainer.graph import Computation, concrete
+from trainer.graph.dtypes import FLOAT32
+from trainer.graph.ops import CONTRACTIONS
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ def _timing(kernel: Kernel, seconds: float, runs: float, rates: Rates) -> Timing
     offsets = {(load.buffer, load.offset) for load in kernel.loads}
     axes = {*kernel.axes, *kernel.reduce_axes}
     moved = sum(
-        min(volume(offset.axes & axes), buffer.bytes(volume(axes)) // 4) for buffer, offset in offsets
+        min(volume(offset.axes & axes), buffer.bytes(volume(axes)) // FLOAT32.itemsize)
+        for buffer, offset in offsets
     )
     floor = (moved + len(kernel.stores) * volume(kernel.axes)) / rates.floats_moved
     kind = "scatter" if kernel.scatters else "reduction" if kernel.reductions else "elementwise"

@@ -12,11 +12,19 @@ from trainer.compiler.index import Axis, Guards, Index, IrNode
 from trainer.compiler.kernels import BATCH_AXIS, TIME, Kernel, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.splitting import CHUNK
+from trainer.graph.ops import ScalarOp
 
 # Every tile along the batch divides this, so that the tallest one is a multiple of the others.
 ROW_MULTIPLE = 16
 # Costs in issue slots, of which a cycle has two for arithmetic and two for memory.
-_OPERATION_COSTS = {"exp": 14, "log": 26, "divide": 6, "sqrt": 8, "quotient": 20, "remainder": 20}
+_OPERATION_COSTS: dict[ScalarOp, int] = {
+    "exp": 14,
+    "log": 26,
+    "divide": 6,
+    "sqrt": 8,
+    "quotient": 20,
+    "remainder": 20,
+}
 _VECTOR_ACCESS, _GATHER, _SCATTER, _TRANSPOSE, _GUARD = 3, 48, 120, 10, 4
 # Vectors from many long rows at once defeat the prefetcher and the first-level cache.
 _LONG_ROW, _DISTANT_ACCESS = 1024, 12

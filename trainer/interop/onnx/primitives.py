@@ -10,6 +10,7 @@ from trainer.backends.interface import Array
 from trainer.errors import TrainerError
 from trainer.graph import BATCH, NUMPY_TYPES, Shape, Tensor
 from trainer.graph.loops import transitions
+from trainer.graph.ops import Op
 from trainer.interop.onnx.nodes import Nodes, integers, value_info
 
 _ONE = np.float32(1)
@@ -228,7 +229,7 @@ def _take(onnx: Translation, tensor: Tensor, x: str, indices: str) -> str:
     return onnx.add("Transpose", picked, perm=[*order[:axis], *range(paired, picks.ndim), *order[axis:]])
 
 
-_OPERATORS = {
+_OPERATORS: dict[Op, str] = {
     **{op: op.title() for op in ("exp", "log", "sqrt", "tanh", "erf", "add", "where", "less", "equal")},
     **{op: op.title() for op in ("and", "or", "xor")},
     "negate": "Neg",
@@ -244,7 +245,7 @@ _OPERATORS = {
 }
 
 # Called with the tensor and the values of its inputs. What only gradients and random numbers use is absent.
-_RULES: dict[str, Callable[..., str]] = {
+_RULES: dict[Op, Callable[..., str]] = {
     "constant": _constant,
     "variable": _variable,
     "row_count": _row_count,
