@@ -9,7 +9,7 @@ PACKAGE = ROOT / "trainer"
 # Each may import only those before it. docs/architecture.md lists the folders in this order.
 ORDER = [
     *("errors", "cores", "files", "formatting"),
-    *("graph", "config", "compiler", "backends", "parallel"),
+    *("graph", "ports", "config", "compiler", "backends", "parallel"),
     *("data", "observer", "layers", "tasks", "datasets"),
     *("model", "report", "training", "interop", "drafting"),
     *("__init__", "cli", "__main__"),

@@ -97,14 +97,14 @@ def test_test_classes_match_by_name(folder, tmp_path):
 def test_predictions_are_labelled_with_their_files(folder):
     files = [folder / "eel/1.png", folder / "cat/1.png"]
     (batch,) = read_batches(load("images", {"path": folder}).preprocessing, files)
-    assert list(batch.labels["file"]) == [str(file) for file in files]
+    assert list(batch.passthrough["file"]) == [str(file) for file in files]
 
 
 def test_a_file_name_that_is_not_utf8_is_shown_with_escapes(folder):
     save(folder / os.fsdecode(b"caf\xe9/cr\xe8me.png"))
     preprocessing = load("images", {"path": folder}).preprocessing
     assert "caf\\xe9" in preprocessing.target.classes
-    assert read_labelled(preprocessing, folder).labels["file"][0].endswith("caf\\xe9/cr\\xe8me.png")
+    assert read_labelled(preprocessing, folder).passthrough["file"][0].endswith("caf\\xe9/cr\\xe8me.png")
 
 
 def test_a_phone_photo_that_cannot_be_read_is_not_passed_over(folder):

@@ -158,7 +158,7 @@ def series_of(tmp_path, cells, name="t", **options):
 
 def next_time(dataset, source):
     (batch,) = read_batches(stored(dataset), source)
-    return next(iter(batch.labels.values()))[-1]
+    return next(iter(batch.passthrough.values()))[-1]
 
 
 def written(start, count, frequency, form, zone=None):

@@ -76,7 +76,7 @@ def test_an_empty_row_is_still_a_row(tmp_path, small):
 
 def test_kept_columns_stay_as_written(tmp_path, small):
     (batch,) = read_batches(small, write(tmp_path, "ID,x,z,c,flag\n007,1.50,2,a,no\n"), ["id", "x"])
-    assert {name: list(cells) for name, cells in batch.labels.items()} == {"id": ["007"], "x": ["1.50"]}
+    assert {name: list(cells) for name, cells in batch.passthrough.items()} == {"id": ["007"], "x": ["1.50"]}
 
 
 def test_the_stored_date_order_settles_a_single_row(tmp_path):

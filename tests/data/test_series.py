@@ -15,7 +15,7 @@ def load_series(folder, text, **options):
 
 def forecast_labels(dataset, source, keep=()):
     (batch,) = read_batches(dataset.preprocessing, source, keep)
-    return {name: cells.tolist() for name, cells in batch.labels.items()}
+    return {name: cells.tolist() for name, cells in batch.passthrough.items()}
 
 
 def test_the_target_follows_the_window_and_the_last_window_is_used(tmp_path):

@@ -227,7 +227,7 @@ def test_prediction_streams_and_reports_progress(clean, monkeypatch):
     notes = Notes(lambda *report: reports.append(report))
     batches = list(read_batches(clean.preprocessing, EXAMPLES / "penguins.csv", ["year"], notes))
     assert len(batches) == 2
-    assert [year for batch in batches for year in batch.labels["year"]] == re.findall(r"(\d+)\n", BODY)
+    assert [year for batch in batches for year in batch.passthrough["year"]] == re.findall(r"(\d+)\n", BODY)
     assert reports[-1] == ("Reading penguins.csv", len(PENGUINS), len(PENGUINS))
     assert "Missing values in 'body_mass_g', filled in from the training rows: 2." in list(notes)
 

@@ -140,9 +140,9 @@ def test_gathered_targets_are_scaled_and_decode_to_the_users_units(tmp_path, ser
 
     def build(batch):
         raw = gather(preprocessing, stored, batch["rows"])
-        scaled = encodings.encode_targets(preprocessing, raw)
+        scaled = train.task.encode(raw)
         inputs = encodings.encode_inputs(preprocessing, raw, numbered_table)
-        return [raw["numbers"], inputs, scaled, encodings.decode_output(preprocessing, raw, scaled)]
+        return [raw["numbers"], inputs, scaled, *train.task.outputs(train.task.default_loss(()), raw, scaled)]
 
     numbers, inputs, scaled, decoded = run({"rows": train.rows}, build)
     assert_array_equal(numbers, train.take("numbers"))

@@ -6,8 +6,7 @@ from scipy import stats
 from sklearn import metrics as oracle
 
 from trainer.data.preprocessing import Target
-from trainer.tasks import metrics
-from trainer.tasks.metrics import Scorer, metric_names, trivial_prediction
+from trainer.tasks import metrics, task_of
 
 ROWS = 200
 
@@ -18,7 +17,7 @@ def classes(count, shape=()):
 
 def score(target, predictions, truth, positive="", groups=None, horizon=1):
     """In batches, of which the last is short."""
-    scorer = Scorer(target, len(truth), positive, horizon)
+    scorer = task_of(target, horizon).scorer(len(truth), positive)
     for start in range(0, len(truth), 64):
         scorer.add(predictions[start : start + 64], truth[start : start + 64])
     return scorer.scores(groups)
@@ -46,7 +45,7 @@ def test_classification_matches_scikit_learn(count):
         json.loads(json.dumps(scores)).pop("confusion_matrix")
         == oracle.confusion_matrix(truth, chosen).tolist()
     )
-    assert {name: scores[name] for name in metric_names("classes")} == pytest.approx(
+    assert {name: scores[name] for name in task_of(classes(count)).metric_names} == pytest.approx(
         {
             "accuracy": oracle.accuracy_score(truth, chosen),
             "roc_auc": oracle.roc_auc_score(truth, ranked, multi_class="ovr"),
@@ -99,11 +98,11 @@ def test_undefined_scores_are_absent_and_not_zero():
 
 
 def test_the_baseline_guesses_from_the_training_rows():
-    trivial = trivial_prediction(classes(3), np.array([2, 2, 0]))
+    trivial = task_of(classes(3)).baseline(np.array([2, 2, 0]))
     scores = score(classes(3), np.tile(trivial, (4, 1)), np.array([0, 0, 1, 2]))
     assert (scores["accuracy"], scores["roc_auc"]) == (0.25, 0.5)
     target = Target("values", ("y",), (1,))
-    trivial = trivial_prediction(target, np.array([[1.0], [3.0]]))
+    trivial = task_of(target).baseline(np.array([[1.0], [3.0]]))
     assert numbers(score(target, np.tile(trivial, (2, 1)), np.array([[2.0], [6.0]]))) == pytest.approx(
         {"rmse": 8**0.5, "mae": 2, "r2": -1}
     )

@@ -96,9 +96,14 @@ class Target:
         return self.classes if self.kind == "soft_labels" else self.names
 
     @property
+    def holds_indexes(self) -> bool:
+        """Whether it is stored as class indexes, which lack the output's last axis."""
+        return self.kind == "classes"
+
+    @property
     def output_shape(self) -> Shape:
         """The shape that the network's last layer must give."""
-        return (*self.shape, len(self.classes)) if self.kind == "classes" else self.shape
+        return (*self.shape, len(self.classes)) if self.holds_indexes else self.shape
 
     @property
     def is_rescaled(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.data.notes import Notes
-from trainer.data.preprocessing import Array, Target
+from trainer.data.preprocessing import Array
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 
@@ -105,11 +105,3 @@ def split_in_order(times: Array, shares: Shares) -> Array:
 
 def rows_of(parts: Array, part: int) -> Array:
     return np.flatnonzero(parts == part).astype(np.int32)
-
-
-def strata(target: Target, stored: Array) -> Array | None:
-    """Each row's class, if it has exactly one."""
-    if target.kind == "soft_labels" and len(target.shape) == 1:
-        likeliest: Array = stored.argmax(axis=1)
-        return likeliest
-    return stored.reshape(-1).astype(np.int32) if target.classes and stored.size == len(stored) else None

@@ -42,7 +42,7 @@ def to_stored(values: Array, offset: float | Array, unit: float | Array) -> Arra
     return stored
 
 
-def mean_and_deviation(values: Array) -> tuple[float, float]:
+def mean_and_std(values: Array) -> tuple[float, float]:
     """A constant has the deviation 1, so that it stays finite."""
     if values.min() == values.max():
         return float(values[0]), 1.0
@@ -80,7 +80,7 @@ def fit_number(values: Array, encoding: str, bins: int, part: str = "") -> Numbe
         ranks = (np.searchsorted(stored, edges) + np.searchsorted(stored, edges, "right")) / (2 * len(stored))
         number = dataclasses.replace(number, levels=tuple(ranks.tolist()))
         stored = np.interp(stored, edges, ranks)
-    mean, deviation = mean_and_deviation(stored)
+    mean, deviation = mean_and_std(stored)
     return dataclasses.replace(number, mean=mean, deviation=deviation)
 
 

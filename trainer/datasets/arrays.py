@@ -17,12 +17,14 @@ from trainer.data.preprocessing import BYTE_RANGE, LARGEST, Array, Preprocessing
 from trainer.data.readers.array_files import convert, open_array, stretches
 from trainer.data.readers.cells import number_text
 from trainer.data.readers.mapped_files import in_memory_if_small
-from trainer.data.statistics import fit_bounds, to_stored
+from trainer.data.statistics import fit_bounds
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.datasets.tables import scale_weights, shares_of
 from trainer.errors import DataError
 from trainer.formatting import in_full
+from trainer.tasks import task_of
+from trainer.tasks.regression import resumed_scale
 
 MAX_VOCABULARY = 2**31 - 1
 # The most values from which a scale or a range is fitted.
@@ -77,8 +79,8 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     _require_pairs(inputs, name, labels, labels_name)
     target = _choose_target(labels, labels_name, needs)
     # Values wait for their scale, which needs the split, which needs the classes.
-    stored = None if target.kind == "values" else _store_targets(target, labels, labels_name, notes)
-    classes = splits.strata(target, stored) if split.stratify and stored is not None else None
+    stored = None if task_of(target).has_scale else _store_targets(target, labels, labels_name, notes)
+    classes = task_of(target).strata(stored) if split.stratify and stored is not None else None
     copies = find_duplicates(split, [inputs], None if _is_image(inputs) else labels, notes)
     parts = splits.split_randomly(
         len(inputs), shares_of(split, options.test_inputs is not None), seed, classes, copies
@@ -310,7 +312,7 @@ def _are_alike_in_size(first: Array, second: Array) -> bool:
 
 
 def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs: Needs) -> Target:
-    if resumed := targets.resumed_scale(target, needs):
+    if resumed := resumed_scale(target, needs):
         return resumed
     sample = labels[_sampled_rows(labels, train)]
     # Behind a skip connection the output is in the units of the network's input, so the target must be too.
@@ -323,14 +325,14 @@ def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs
         return target
     if len(target.shape) == 1:
         # Each of several targets has its own scale.
-        fitted = targets.fit_scale(target, sample.reshape(len(sample), -1), needs)
+        fitted = task_of(target).fit(sample.reshape(len(sample), -1), needs)
         may_be_negative = len(sample) < len(train) and labels.min() < 0
         return dataclasses.replace(fitted, floors=()) if may_be_negative else fitted
     # Float pixels are already what bytes become.
     if np.abs(sample).max() <= _LARGEST_FLOAT_PIXEL and sample.std(dtype=np.float64) >= _FAINTEST_FLOAT_IMAGE:
         return target
     # The values of an image or a sequence share one scale.
-    return targets.fit_scale(target, sample.reshape(-1, 1), needs, ["standard"])
+    return task_of(target).fit(sample.reshape(-1, 1), needs, ["standard"])
 
 
 def _store_targets(target: Target, labels: Array, name: str, notes: Notes) -> Array:
@@ -339,7 +341,7 @@ def _store_targets(target: Target, labels: Array, name: str, notes: Notes) -> Ar
             f"The model's targets have the shape {target.shape}, but those of {name} {labels.shape[1:]}."
         )
     labels = labels.reshape(len(labels), *target.shape)
-    if target.classes and target.kind != "soft_labels":
+    if (task := task_of(target)).is_labelled:
         return _store_classes(target, labels, name, notes)
     _require_numbers(labels, name)
     if target.dtype == "uint8" and labels.dtype != np.uint8:
@@ -348,13 +350,9 @@ def _store_targets(target: Target, labels: Array, name: str, notes: Notes) -> Ar
 
     def check(rows: Array, first: int) -> Array:
         _check_finite(name, rows, first)
-        if target.kind == "yes_no" and target.dtype != "uint8":
-            _refuse(
-                name, rows, first, (rows < 0) | (rows > 1), "is not from 0 to 1, as a yes/no target must be."
-            )
-        elif target.kind == "soft_labels":
-            _refuse(name, rows, first, rows < 0, "is negative, and cannot be a class's probability.")
-        return to_stored(rows, np.array(target.offsets), np.array(target.units)) if is_rescaled else rows
+        for faulty, problem in task.refusals(rows, in_table=False):
+            _refuse(name, rows, first, faulty, problem)
+        return task.store(rows) if is_rescaled else rows
 
     return convert(labels, target.dtype, check, notes, in_place=not is_rescaled)
 

@@ -14,28 +14,33 @@ from trainer.data.readers.mapped_files import MappedFile, as_on_disk, mapped_fil
 from trainer.data.splits import TEST, TRAIN, VALIDATION, rows_of
 from trainer.errors import DataError
 from trainer.graph import BATCH, Tensor
+from trainer.tasks import Task, task_of
 
 
 @dataclass(frozen=True)
 class Examples:
     """Some rows of a set of stored arrays.
 
-    The arrays are those of `Preprocessing.raw_inputs`, then `targets` and `weights` where there are any. In
-    a series they hold one row a time step, and each of `rows` is the last step of a window. `labels` holds
-    the columns that stand before each prediction: one entry an example, or `horizon` of them for a series.
-    `origins` tells where each stored row came from: its line, its file, or its time and series. Stored
-    rows with equal `groups` were kept on one side of the split.
+    The arrays are the features' raw inputs, then `targets` and `weights` where there are any. In a series
+    they hold one row a time step, and each of `rows` is the last step of a window. `passthrough` holds the
+    columns that stand before each prediction: one entry an example, or `horizon` of them for a series.
+    `origins` tells where each stored row came from: its line, its file, or its time and series. Stored rows
+    with equal `groups` were kept on one side of the split.
     """
 
     preprocessing: Preprocessing
     arrays: Mapping[str, Array]
     rows: Array
-    labels: Mapping[str, Array] = field(default_factory=dict)
+    passthrough: Mapping[str, Array] = field(default_factory=dict)
     origins: Mapping[str, Array] = field(default_factory=dict)
     groups: Array | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.preprocessing.target, self.preprocessing.series.horizon)
 
     def take(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """One array's values for examples `start` to `stop`, as the graph takes them. May be a view."""
@@ -53,10 +58,7 @@ class Examples:
 
     def targets(self, start: int = 0, stop: int | None = None) -> Array:
         """Class indexes, soft labels, zeros and ones, or values in the user's units."""
-        target, stored = self.preprocessing.target, self.take("targets", start, stop)
-        if target.kind == "yes_no" and target.dtype == "uint8":
-            return stored / np.float32(255)
-        return target.to_user_units(stored)
+        return self.task.truth(self.take("targets", start, stop))
 
     def last_values(self) -> Array:
         """The forecast that repeats each window's last value, shaped like `targets()`. For series only."""

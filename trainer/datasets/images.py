@@ -36,6 +36,7 @@ from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.datasets.tables import shares_of
 from trainer.errors import DataError
+from trainer.tasks import task_of
 
 LONGEST_DEFAULT_SIDE = 128
 _SAMPLED_IMAGES = 256
@@ -236,7 +237,7 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     target = targets.class_target(str(folder), targets.LABEL, classes, needs)
     stored = _store_labels(target, labels, folder)
     shares = shares_of(split, options.test_path is not None)
-    strata = splits.strata(target, stored) if split.stratify else None
+    strata = task_of(target).strata(stored) if split.stratify else None
     parts = splits.split_randomly(len(files), shares, seed, strata)
     preprocessing = _fit(options, target, files, parts, needs)
     pixels = decode_images(files, preprocessing, notes)

@@ -33,6 +33,7 @@ from trainer.data.readers.totals import Known
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.errors import ConfigError, DataError, suggestion
+from trainer.tasks import task_of
 
 # A column's name, the spec that names it, and the keys that lead to it there.
 Mention = tuple[str, Spec, tuple[str | int, ...]]
@@ -149,7 +150,7 @@ def shares_of(split: Spec, has_test_file: bool) -> splits.Shares:
 def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
     table, table_format = read_configured(options, split, needs, notes)
     target = targets.choose_target(table, options.target, options.types, table_format, needs, notes)
-    table, values = _with_targets(table, targets.read_targets(table, target, table_format), notes)
+    table, values = _with_targets(table, task_of(target).read(table, table_format), notes)
 
     left_out = {*options.target, *options.ignore, options.weights, split.group}
     names = [name for name in table.columns if name not in left_out]
@@ -163,19 +164,19 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
         times = _parse_times(table, split.time, options, table_format).values
         parts, groups = splits.split_by_time(split.time, times, shares, notes), splits.periods(times)
     else:
-        classes = splits.strata(target, values) if split.stratify else None
+        classes = task_of(target).strata(values) if split.stratify else None
         inputs = [column.values for name, column in parsed.items() if not _is_row_id(name, column)]
         groups = find_duplicates(split, inputs, values, notes)
         parts = splits.split_randomly(len(table), shares, seed, classes, groups)
     train = splits.rows_of(parts, splits.TRAIN)
 
     encodings = targets.chosen_encodings(target, options.features, needs)
-    target = targets.fit_scale(target, values[train], needs, encodings)
+    target = task_of(target).fit(values[train], needs, encodings)
     # Held-out and future dates lie beyond all training dates, where a trend is pure extrapolation.
     columns = fit_columns(parsed, train, options, needs, notes, trend=not split.time)
     preprocessing = Preprocessing("table", target, columns, table_format)
     arrays = store_inputs(preprocessing, parsed, notes)
-    arrays["targets"] = targets.store_targets(target, values).reshape(len(table), *target.shape)
+    arrays["targets"] = task_of(target).store(values).reshape(len(table), *target.shape)
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
     test = None if options.test_path is None else read_labelled_table(preprocessing, options.test_path, notes)
@@ -253,12 +254,10 @@ def read_labelled_table(preprocessing: Preprocessing, source: Any, notes: Notes)
     table = read_table(source, request_for(preprocessing, names), notes)
     require_columns(table, names)
     table = settle_doubts(without_filler(table, notes, known_labels(preprocessing)), preprocessing, notes)
-    table, values = _with_targets(
-        table, targets.read_targets(table, target, preprocessing.table_format), notes
-    )
+    table, values = _with_targets(table, task_of(target).read(table, preprocessing.table_format), notes)
     examples = table_examples(preprocessing, table, (), notes)
-    stored = targets.store_targets(target, values).reshape(len(table), *target.shape)
+    stored = task_of(target).store(values).reshape(len(table), *target.shape)
     labels = {table.line_word: table.lines}
     return dataclasses.replace(
-        examples, arrays={**examples.arrays, "targets": stored}, labels=labels, origins=labels
+        examples, arrays={**examples.arrays, "targets": stored}, passthrough=labels, origins=labels
     )

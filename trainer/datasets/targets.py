@@ -1,6 +1,5 @@
-"""Deciding what a table's target columns are, and reading them."""
+"""Deciding which task a table's target columns make."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -13,23 +12,20 @@ from trainer.data.parsing.columns import (
     Parsed,
     infer_type,
     label_key,
-    match_labels,
     merge_spellings,
     parse_column,
     type_option,
 )
 from trainer.data.parsing.numerals import BOOLEANS, are_long_codes, read_numbers
-from trainer.data.preprocessing import LARGEST, Array, ColumnType, TableFormat, Target
+from trainer.data.preprocessing import Array, ColumnType, TableFormat, Target
 from trainer.data.readers.cells import Table, number_text
-from trainer.data.statistics import mean_and_deviation, storage_scale, to_stored
 from trainer.errors import DataError
 from trainer.formatting import in_full
+from trainer.tasks import task_of
 
 # With no loss given, up to this many distinct whole numbers are classes.
 FEW_CLASSES = 20
 LABEL = "label"
-# A target that is never negative is predicted no lower than this many deviations, or its least value.
-_FLOOR_FRACTION = 0.01
 
 
 def are_few_whole_numbers(distinct: Array) -> bool:
@@ -155,39 +151,6 @@ def _several_targets(table: Table, names: tuple[str, ...], columns: Sequence[Par
     return Target(kind, names, (len(names),))
 
 
-def read_targets(table: Table, target: Target, table_format: TableFormat) -> Array:
-    """float64 with a column for each target column: values or class indexes, and NaN where there is none."""
-    if target.classes and target.kind != "soft_labels":
-        return _read_classes(table, target, table_format)[:, None]
-    columns = []
-    for name in target.columns:
-        is_boolean = infer_type(table, name, table_format) == "boolean"
-        values = parse_column(table, name, "boolean" if is_boolean else "number", table_format).values
-        if target.kind == "yes_no" and (faulty := (values < 0) | (values > 1)).any():
-            raise table.error(name, faulty, "is neither yes, no, nor a number from 0 to 1.")
-        if target.kind == "soft_labels" and (values < 0).any():
-            raise table.error(name, values < 0, "is negative, and cannot be a class's probability.")
-        columns.append(values)
-    return np.stack(columns, axis=1)
-
-
-def _read_classes(table: Table, target: Target, table_format: TableFormat) -> Array:
-    name = target.names[0]
-    column = parse_column(table, name, "category", table_format)
-    indexes = match_labels(column.texts, target.classes)
-    missing = np.array([not text for text in column.texts], bool)
-    missing |= (indexes < 0) & np.array([not label_key(text) for text in column.texts], bool)
-    unknown = (indexes < 0) & ~missing
-    if unknown.any():
-        labels = [text for text, is_unknown in zip(column.texts, unknown, strict=True) if is_unknown]
-        problem = (
-            f"is not among the model's classes, {listed(target.classes)}. Unknown: {listed(labels, 20)}."
-        )
-        raise table.error(name, unknown[column.values], problem)
-    of_rows: Array = np.where(missing, np.nan, indexes)[column.values]
-    return of_rows
-
-
 def _check_labels(table: Table, name: str, column: Parsed, notes: Notes) -> None:
     labels = set(column.texts)
     for code, label in enumerate(column.texts):
@@ -204,73 +167,6 @@ def chosen_encodings(target: Target, features: Spec, needs: Needs) -> list[str |
         encoding = features.columns.get(name)
         if encoding is None or needs.resumed:
             continue
-        if target.kind != "values":
-            message = f"The target '{name}' holds classes, which take no encoding. Remove this entry."
-            raise features.error(message, "columns", name)
-        if encoding not in ("standard", "log"):
-            message = f"'{name}' is the target, whose encoding is standard or log, not {encoding}."
-            raise features.error(message, "columns", name)
+        if fault := task_of(target).encoding_fault(name, encoding):
+            raise features.error(fault, "columns", name)
     return [features.columns.get(name) for name in target.columns]
-
-
-def fit_scale(target: Target, values: Array, needs: Needs, encodings: Sequence[str | None] = ()) -> Target:
-    """The target with the scale of each column of `values`, which come from training rows.
-
-    `encodings` has the one that the user chose for each column, if any.
-    """
-    if target.kind != "values":
-        return target
-    if resumed := resumed_scale(target, needs):
-        return resumed
-    if not needs.scale_target and "log" not in encodings:
-        return target
-    scales = [
-        _column_scale(column[~np.isnan(column)], encoding, needs.scale_target)
-        for column, encoding in zip(values.T, encodings or [None] * values.shape[1], strict=True)
-    ]
-    offsets, units, means, deviations, log_units, floors = zip(*scales, strict=True)
-    return dataclasses.replace(
-        target,
-        offsets=offsets,
-        units=units,
-        means=means,
-        deviations=deviations,
-        log_units=log_units if any(log_units) else (),
-        floors=floors if max(floors) > -LARGEST else (),
-    )
-
-
-def resumed_scale(target: Target, needs: Needs) -> Target | None:
-    """The target of the run that is resumed, if it is this one. The weights so far fit no other scale."""
-    earlier = needs.resumed.target if needs.resumed else None
-    if earlier and all(
-        getattr(earlier, key) == getattr(target, key) for key in ("kind", "names", "shape", "dtype")
-    ):
-        return earlier
-    return None
-
-
-def _column_scale(values: Array, encoding: str | None, standardize: bool) -> tuple[float, ...]:
-    """The offset, unit, mean, deviation, log unit and floor."""
-    ordered = np.sort(values).astype(np.float64)
-    offset, unit = storage_scale(ordered) if standardize else (0.0, 1.0)
-    log_unit, floor = 0.0, -LARGEST
-    if ordered[0] >= 0 and encoding != "standard" and (standardize or encoding == "log"):
-        # So close to zero that a prediction can still go well below the training values.
-        floor = float(min(ordered[0], _FLOOR_FRACTION * mean_and_deviation(ordered / unit)[1] * unit))
-    if encoding == "log":
-        offset = 0.0
-    learned = to_stored(ordered, offset, unit)
-    if encoding == "log" and (sizes := np.abs(learned[learned != 0])).size:
-        # Counted in a unit as small as the smallest values, log(1 + x) is a logarithm that also takes 0.
-        log_unit = float(np.quantile(sizes, 0.01))
-        learned = np.sign(learned) * np.log1p(np.abs(learned, dtype=np.float64) / log_unit)
-    mean, deviation = mean_and_deviation(learned) if standardize else (0.0, 1.0)
-    return offset, unit, mean, deviation, log_unit, floor if floor < 0 else (floor - offset) / unit
-
-
-def store_targets(target: Target, values: Array) -> Array:
-    """The result of `read_targets` in its stored type. It keeps its column axis."""
-    if target.kind == "classes":
-        return np.nan_to_num(values).astype(np.int32)
-    return to_stored(values, np.array(target.offsets), np.array(target.units))

@@ -23,6 +23,7 @@ from trainer.data.series.timestamps import order_repeated_hours, read_times, wit
 from trainer.datasets import tables, targets
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.errors import DataError
+from trainer.tasks import task_of
 
 # The part of a row that ends no usable window.
 _UNUSED = 255
@@ -144,11 +145,9 @@ def _choose_target(
     if needs.target == "infer" and "number" in kinds:
         needs = dataclasses.replace(needs, target="values")
     target = targets.choose_target(table, options.target, options.types, table_format, needs, notes)
-    if target.kind == "soft_labels":
+    if (forecast := task_of(target, options.horizon).forecast_target()) is None:
         raise options.error("A series cannot forecast soft labels. Use binary_cross_entropy.", "target")
-    if target.kind == "classes":
-        return dataclasses.replace(target, shape=(options.horizon,) if options.horizon > 1 else ())
-    return dataclasses.replace(target, shape=(options.horizon * len(target.names),))
+    return forecast
 
 
 def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Dataset:
@@ -166,7 +165,7 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
         moments = read_times(table, series, table_format, as_dates=True)
     timeline = _arrange(table, series, table_format, moments)
     target = _choose_target(table, options, table_format, needs, notes)
-    values = targets.read_targets(table, target, table_format)[timeline.order]
+    values = task_of(target).read(table, table_format)[timeline.order]
     ends = _scored_windows(timeline, series, values, table.source, notes)
 
     # A window belongs where its first target lies, and is dropped if its last lies in a later part.
@@ -202,10 +201,9 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
     encodings = [
         "standard" if options.features.columns.get(name) == "standard" else None for name in target.names
     ]
-    target = targets.fit_scale(target, values[past], needs, encodings)
+    target = task_of(target).fit(values[past], needs, encodings)
     stored = _store_targets(target, timeline, values)
-    if target.kind == "values" and needs.scale_target:
-        target = _relative(target, stored, train, series.horizon)
+    target = task_of(target, series.horizon).fit_forecast(stored, train, needs)
     preprocessing = Preprocessing("series", target, columns, table_format, series)
     arrays = store_inputs(preprocessing, parsed, notes) | stored
     if options.weights:
@@ -217,20 +215,10 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
 
 
 def _store_targets(target: Target, timeline: _Timeline, values: Array) -> dict[str, Array]:
-    last = targets.store_targets(target, _last_values(timeline, values))
-    if target.kind != "classes":
+    last = task_of(target).store(_last_values(timeline, values))
+    if not target.holds_indexes:
         last = np.where(np.isnan(last), np.array(target.means, np.float32), last)
-    return {"targets": targets.store_targets(target, values), "last": last}
-
-
-def _relative(target: Target, stored: dict[str, Array], train: Array, horizon: int) -> Target:
-    """Learning the change from the last value starts a network at the baseline, and follows any trend."""
-    squares = [
-        np.square(stored["targets"][train + step] - stored["last"][train], dtype=np.float64).mean(axis=0)
-        for step in range(1, horizon + 1)
-    ]
-    deviations = tuple(deviation or 1.0 for deviation in np.sqrt(np.mean(squares, axis=0)).tolist())
-    return dataclasses.replace(target, deviations=deviations, relative=True)
+    return {"targets": task_of(target).store(values), "last": last}
 
 
 def read_series(
@@ -247,7 +235,7 @@ def read_series(
     table = settle_doubts(table, preprocessing, notes)
     moments = read_times(table, series, table_format, as_dates=series.step_unit != "number")
     timeline = _arrange(table, series, table_format, moments)
-    values = targets.read_targets(table, target, table_format)[timeline.order]
+    values = task_of(target).read(table, table_format)[timeline.order]
     if spacings := frequency.other_spacing(timeline.times.values, timeline.continues(), series):
         found, expected = spacings
         raise DataError(

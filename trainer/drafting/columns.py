@@ -13,7 +13,7 @@ from trainer.datasets import ColumnSurvey, Dataset, check_options, load_dataset,
 from trainer.drafting.draft import Draft
 from trainer.drafting.markers import list_markers
 from trainer.errors import ConfigError, DataError
-from trainer.layers import default_loss, target_need
+from trainer.tasks import target_need
 from trainer.tasks.positive import check_positive
 
 _REASONS = {
@@ -105,7 +105,7 @@ def load(draft: Draft) -> tuple[Dataset, str]:
         needs = Needs(target_need(config.loss, ()))
         dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
     check_positive(config, dataset.preprocessing.target)
-    loss: Spec = config.loss or default_loss((), dataset.preprocessing.target)
+    loss: Spec = config.loss or dataset.train.task.default_loss(())
     return dataset, loss.kind
 
 
@@ -114,4 +114,4 @@ def task_in_words(dataset: Dataset) -> str:
     names: Sequence[str] = target.columns
     if target.classes and len(names) == 1:
         return f"{listed(names)}, one of {len(target.classes):,} classes"
-    return f"{listed(names)}, as {'a number' if target.kind == 'values' else 'a probability'}"
+    return f"{listed(names)}, as {'a probability' if dataset.train.task.is_classification else 'a number'}"

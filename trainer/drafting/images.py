@@ -10,7 +10,7 @@ from trainer.datasets.targets import class_target
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training
 from trainer.errors import InputError
-from trainer.layers import target_need
+from trainer.tasks import target_need
 
 # Folders with no telling names are splits if one is this many times the size of the other.
 _TRAIN_TO_TEST = 1.5

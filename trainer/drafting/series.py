@@ -36,7 +36,7 @@ def draft_series(draft: Draft) -> None:
     rows, target = len(dataset.train), dataset.preprocessing.target
     draft.describe(f"Forecasts {columns.task_in_words(dataset)}, from {rows:,} training windows.")
     hidden: list[object] = [{"gru": {"hidden_size": 32}}]
-    if target.kind == "classes" and target.shape:
+    if target.holds_indexes and target.shape:
         hidden += [
             {"linear": {"output_size": 32 * target.shape[0]}},
             {"reshape": {"shape": [-1, 32]}},

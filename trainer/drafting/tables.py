@@ -15,7 +15,7 @@ from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.leaks import gives_away, marks_one_class
 from trainer.drafting.recipe import epochs_for, set_training
 from trainer.drafting.splitting import choose_split
-from trainer.layers import target_need
+from trainer.tasks import target_need, task_of
 
 # All number columns together get about this many bins at most, which bounds the cost of a step.
 _MOST_BINS_IN_ALL = 2048
@@ -34,21 +34,21 @@ def draft_table(draft: Draft) -> None:
     dataset, loss = columns.load(draft)
     target, rows = dataset.preprocessing.target, len(dataset.train)
     draft.describe(f"Predicts {columns.task_in_words(dataset)}, from {rows:,} training rows.")
-    if target.kind == "classes":
+    if target.holds_indexes:
         _comment_on_classes(draft, surveyed[target.names[0]], target)
     _warn_of_leaks(draft, surveyed, target, inputs)
 
     if bins := _bins(inputs, rows):
         draft.options["features"] = {"numbers": "piecewise_linear", "bins": bins}
         draft.comments["features"] = "Bins let the network follow steps and bends in a number, as trees do."
-    dropout = {"dropout": {"probability": 0.1 if target.kind == "values" else 0.2}}
+    dropout = {"dropout": {"probability": 0.2 if task_of(target).is_classification else 0.1}}
     draft.set_network([{"linear": {"output_size": 128}}, "relu", dropout] * 2, loss)
     batch_size = 64 if rows < _LARGE else 128 if rows < 200_000 else 256
     # A large table needs few passes, and a small one enough steps.
     fewest_epochs = min(max(1_000_000 // rows, 5), 25)
     epochs = epochs_for(rows, batch_size, _FEWEST_STEPS, fewest_epochs, 400)
     learning_rate, weight_decay = 3e-3, min(2000 / rows, 8)
-    if bins == _FINE_BINS and target.kind != "values":
+    if bins == _FINE_BINS and task_of(target).is_classification:
         # With bins this fine, a classifier learns its training rows by heart before it has settled.
         learning_rate, weight_decay = 1e-3, min(45_000 / rows, 1.5)
     set_training(draft, learning_rate, weight_decay, epochs, batch_size)
@@ -73,7 +73,7 @@ def _settle_task(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
 def _warn_of_leaks(
     draft: Draft, surveyed: Mapping[str, ColumnSurvey], target: Target, inputs: Sequence[ColumnSurvey]
 ) -> None:
-    split, is_class = draft.read().split, target.kind != "values"
+    split, is_class = draft.read().split, task_of(target).is_classification
     rows = np.arange(len(surveyed[target.columns[0]].parsed.values))
     if split.group and surveyed[split.group].distinct >= _ENOUGH_GROUPS:
         # One row of each group, or any trait of a customer would seem to give that customer's label away.

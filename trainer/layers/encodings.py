@@ -4,14 +4,13 @@ Each encoding is a few wide operations over all columns at once, steered by cons
 not grow with the number of columns.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer import graph
-from trainer.data.preprocessing import LARGEST, Column, Number, Preprocessing, Target
+from trainer.data.preprocessing import Column, Number, Preprocessing
 from trainer.graph import Tensor
 
 Raw = Mapping[str, Tensor]
@@ -47,20 +46,20 @@ def _deep_pixels(x: Tensor, black: float, white: float) -> Tensor:
     """From 0 to 1 within the range. Beyond it they grow as a logarithm, so a hot pixel drowns no others."""
     scaled = graph.clip((x - black) * (1 / max(white - black, _NARROWEST)), -_FARTHEST, _FARTHEST)
     within = graph.clip(scaled, 0, 1)
-    return within + _signed_log(scaled - within)
+    return within + signed_log(scaled - within)
 
 
-def _signed_log(x: Tensor) -> Tensor:
+def signed_log(x: Tensor) -> Tensor:
     return graph.log1p(graph.absolute(x)) * graph.where(x < 0, -1.0, 1.0)
 
 
-def _pick(x: Tensor, columns: Sequence[int]) -> Tensor:
+def pick(x: Tensor, columns: Sequence[int]) -> Tensor:
     if list(columns) == list(range(x.size(-1))):
         return x
     return graph.take(x, graph.constant(np.array(columns, np.int32)), axis=-1)
 
 
-def _floats(values: Sequence[float]) -> Tensor:
+def floats(values: Sequence[float]) -> Tensor:
     return graph.constant(np.array(values, np.float64))
 
 
@@ -83,17 +82,17 @@ def _standardized(source: int, number: Number) -> _Feature:
 
 def _number_features(numbers: Sequence[Number], x: Tensor) -> Tensor:
     is_missing = graph.is_nan(x)
-    filled = graph.where(is_missing, _floats([number.fill for number in numbers]), x)
+    filled = graph.where(is_missing, floats([number.fill for number in numbers]), x)
     logged = [index for index, number in enumerate(numbers) if number.encoding == "log"]
     ranked = [index for index, number in enumerate(numbers) if number.encoding == "quantile"]
     flagged = [index for index, number in enumerate(numbers) if number.missing_share > 0]
     sources = [filled]
     if logged:
-        sources.append(_signed_log(_pick(filled, logged)))
+        sources.append(signed_log(pick(filled, logged)))
     if ranked:
-        sources.append(_ranks([numbers[index] for index in ranked], _pick(filled, ranked)))
+        sources.append(_ranks([numbers[index] for index in ranked], pick(filled, ranked)))
     if flagged:
-        sources.append(graph.is_nan(_pick(x, flagged)).cast("float"))
+        sources.append(graph.is_nan(pick(x, flagged)).cast("float"))
 
     derived = {index: place for place, index in enumerate([*logged, *ranked], start=len(numbers))}
     features = []
@@ -107,8 +106,8 @@ def _number_features(numbers: Sequence[Number], x: Tensor) -> Tensor:
         features.append(_Feature(place, 0, 1, 0, 1, numbers[index].missing_share))
 
     picked, lows, highs, origins, scales, shifts = zip(*features, strict=True)
-    clipped = graph.clip(_pick(graph.concat(sources, axis=-1), picked), _floats(lows), _floats(highs))
-    return (clipped - _floats(origins)) * _floats(scales) - _floats(shifts)
+    clipped = graph.clip(pick(graph.concat(sources, axis=-1), picked), floats(lows), floats(highs))
+    return (clipped - floats(origins)) * floats(scales) - floats(shifts)
 
 
 def _ranks(numbers: Sequence[Number], x: Tensor) -> Tensor:
@@ -121,13 +120,13 @@ def _ranks(numbers: Sequence[Number], x: Tensor) -> Tensor:
         slopes[index, :count] = np.diff(number.levels) / np.maximum(np.diff(number.edges), _NARROWEST)
     left = graph.constant(lefts)
     ramps = (graph.clip(x[..., None], left, graph.constant(rights)) - left) * graph.constant(slopes)
-    return ramps.sum(-1) + _floats([number.levels[0] for number in numbers])
+    return ramps.sum(-1) + floats([number.levels[0] for number in numbers])
 
 
 def _one_hot(columns: Mapping[int, Column], indexes: Tensor) -> Tensor:
     sizes = [len(column.categories) + 1 for column in columns.values()]
     slots = graph.constant(np.concatenate([np.arange(size) for size in sizes]))
-    return graph.equal(_pick(indexes, np.repeat(list(columns), sizes).tolist()), slots).cast("float")
+    return graph.equal(pick(indexes, np.repeat(list(columns), sizes).tolist()), slots).cast("float")
 
 
 def _embed(
@@ -137,62 +136,5 @@ def _embed(
     starts = np.cumsum([0, *(len(column.categories) + 1 for column in columns.values())])
     (size,) = {column.embedding_size for column in columns.values()}
     table = parameter("embedding", (int(starts[-1]), size))
-    vectors = graph.take(table, _pick(indexes, list(columns)) + graph.constant(starts[:-1]))
+    vectors = graph.take(table, pick(indexes, list(columns)) + graph.constant(starts[:-1]))
     return vectors.reshape(*indexes.shape[:-1], len(columns) * size)
-
-
-def _target_scale(preprocessing: Preprocessing, raw: Raw) -> tuple[Tensor, Tensor]:
-    """The centre and the deviation of the target, shaped to broadcast against it."""
-    target = preprocessing.target
-    repeats = preprocessing.series.horizon or 1
-    if len(target.deviations) == 1:
-        repeats = 1
-    deviations = _floats(target.deviations * repeats)
-    if not target.relative:
-        return _floats(target.means * repeats), deviations
-    return _pick(raw["last"], list(range(len(target.names))) * preprocessing.series.horizon), deviations
-
-
-def encode_targets(preprocessing: Preprocessing, raw: Raw) -> Tensor:
-    """What the loss compares the network's output with."""
-    target, stored = preprocessing.target, raw["targets"]
-    if target.kind == "values":
-        centre, deviation = _target_scale(preprocessing, raw)
-        values = stored.cast("float")
-        if target.log_units:
-            is_logged, units = _log_units(target)
-            values = graph.where(
-                is_logged, _signed_log(graph.clip(values / units, -LARGEST, LARGEST)), values
-            )
-        return (values - centre) / deviation
-    return stored.cast("float") * (1 / 255) if target.dtype == "uint8" else stored
-
-
-def decode_output(preprocessing: Preprocessing, raw: Raw, output: Tensor) -> Tensor:
-    """A regression's output in stored units, which `Target.to_user_units` finishes. Others pass unchanged."""
-    target = preprocessing.target
-    if target.kind != "values":
-        return output
-    centre, deviation = _target_scale(preprocessing, raw)
-    values = output * deviation + centre
-    if target.log_units:
-        is_logged, units = _log_units(target)
-        sizes = (graph.exp(graph.minimum(graph.absolute(values), math.log(LARGEST))) - 1) * units
-        values = graph.where(is_logged, graph.where(values < 0, -sizes, sizes), values)
-    if not target.floors:
-        return values
-    floors = _floats(target.floors * (preprocessing.series.horizon or 1))
-    if target.relative:
-        # A series that has gone negative since training is no longer bound by its floor.
-        floors = graph.where(
-            centre < _floats(_stored_zeros(target) * preprocessing.series.horizon), -LARGEST, floors
-        )
-    return graph.maximum(values, floors)
-
-
-def _stored_zeros(target: Target) -> list[float]:
-    return [-offset / unit for offset, unit in zip(target.offsets, target.units, strict=True)]
-
-
-def _log_units(target: Target) -> tuple[Tensor, Tensor]:
-    return _floats(target.log_units) > 0, _floats([unit or 1 for unit in target.log_units])

@@ -207,7 +207,7 @@ class Network:
         if self._target is None or output.shape[1:] == (wanted := self._target.output_shape):
             return
         target, culprit, fix = self._target, self._wiring.nodes[-1].spec, ""
-        if target.kind != "classes" and output.shape[1:-1] == wanted and math.prod(wanted) > 1:
+        if not target.holds_indexes and output.shape[1:-1] == wanted and math.prod(wanted) > 1:
             fix = (
                 " For a class at each place, give whole numbers and set loss: cross_entropy."
                 " For a number at each place, save the targets with a last axis of length 1."
@@ -222,9 +222,9 @@ class Network:
                 key, spec = OUTPUT_SIZES[self._last_sized.kind], self._last_sized.spec
                 if getattr(spec.options, key) == output.shape[-1]:
                     culprit, fix = spec, f" Leave out {key} to have it inferred."
-        if target.kind == "classes" and output.shape[1:] == (1,):
+        if target.holds_indexes and output.shape[1:] == (1,):
             fix += " To predict a number instead, set loss: mean_squared_error."
-        reason = f"has {len(target.classes)} classes and " if target.kind == "classes" else ""
+        reason = f"has {len(target.classes)} classes and " if target.holds_indexes else ""
         gives = f"The network gives {shown(output.shape)}"
         yield culprit.fault(f"{gives}, but the target {reason}needs {shown(wanted)}.{fix}")
 

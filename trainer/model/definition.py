@@ -13,6 +13,7 @@ from trainer.graph import BATCH, DType, Tensor
 from trainer.layers import Network
 from trainer.layers.encodings import encode_inputs
 from trainer.model.file import pack_tensor, unpack_tensor
+from trainer.tasks import Task, task_of
 
 _DTYPES = {np.dtype(numpy_type): dtype for dtype, numpy_type in graph.NUMPY_TYPES.items()}
 
@@ -27,6 +28,10 @@ class Definition:
     baseline: Array
     epoch: int = 0
     positive: str = ""
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.preprocessing.target, self.preprocessing.series.horizon)
 
     def to_plain(self) -> dict[str, Any]:
         baseline = pack_tensor("baseline", self.baseline.astype(np.float64))

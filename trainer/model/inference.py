@@ -12,8 +12,7 @@ from trainer.backends.interface import Array
 from trainer.datasets.examples import Examples
 from trainer.graph import BATCH, Computation
 from trainer.graph.ops import VIEWS
-from trainer.layers import Network, probabilities, row_losses
-from trainer.layers.encodings import decode_output, encode_targets
+from trainer.layers import Network, row_losses
 from trainer.model.definition import Definition, batch_placeholder, network_input
 
 _MAX_CAPACITY = 1024
@@ -45,13 +44,10 @@ class Inference:
         self.target = preprocessing.target
         raw, encoded = network_input(preprocessing, network)
         output = network.build(encoded).output
-        if self.target.kind == "values":
-            results = [decode_output(preprocessing, raw, output)]
-        else:
-            results = [output, probabilities(definition.loss, output)]
+        results = definition.task.outputs(definition.loss, raw, output)
         self.predicting = Computation(list(raw.values()), results)
         raw = raw | {"targets": batch_placeholder(preprocessing.raw_target)}
-        losses = row_losses(definition.loss, output, encode_targets(preprocessing, raw))
+        losses = row_losses(definition.loss, output, definition.task.encode(raw))
         weights = graph.full((BATCH,), 1) if losses.weights is None else losses.weights
         self.scoring = Computation(list(raw.values()), [*results, losses.values, weights])
         self.capacity = _capacity(self.predicting)

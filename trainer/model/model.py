@@ -19,7 +19,7 @@ from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.file import read_file, write_file
 from trainer.model.inference import Inference, ScoredBatch
-from trainer.model.predictions import Columns, Predictions
+from trainer.model.predictions import Predictions
 from trainer.model.scoring import Scores as Scores
 from trainer.model.scoring import Tally, baseline_scores
 from trainer.model.tensors import Values, copy_values, held_by
@@ -43,7 +43,7 @@ class Model:
         self.network = network
         self.inference = Inference(definition, network, backend)
         self._backend = backend
-        self._columns = Columns(definition.preprocessing)
+        self._task = definition.task
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -80,7 +80,7 @@ class Model:
         for examples in read_batches(self.definition.preprocessing, data, keep, collected):
             output, estimates = self.inference.predict(examples)
             _check_finite(estimates, done)
-            yield self._columns.fill(examples.labels, output, estimates)
+            yield Predictions.decoded(self._task, examples.passthrough, output, estimates)
             done += len(examples)
         if notes is None and not collected.is_empty():
             _WARNINGS.pass_on(collected)
@@ -127,8 +127,8 @@ class Model:
     def _with_losses(self, examples: Examples, batch: ScoredBatch) -> Predictions:
         steps = self.definition.preprocessing.series.horizon or 1
         rows = slice(batch.start * steps, batch.stop * steps)
-        labels = {name: column[rows] for name, column in examples.labels.items()}
-        predictions = self._columns.fill(labels, batch.output, batch.estimates)
+        kept = {name: column[rows] for name, column in examples.passthrough.items()}
+        predictions = Predictions.decoded(self._task, kept, batch.output, batch.estimates)
         predictions["loss"] = batch.losses.repeat(steps)
         return predictions
 

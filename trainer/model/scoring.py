@@ -9,7 +9,6 @@ from trainer.backends.interface import Array
 from trainer.datasets import Examples
 from trainer.model.definition import Definition
 from trainer.model.inference import ScoredBatch
-from trainer.tasks.metrics import Scorer, metric_names
 
 Scores = dict[str, Any]
 
@@ -21,7 +20,7 @@ class Tally:
 
     def __init__(self, definition: Definition, examples: Examples) -> None:
         self._examples = examples
-        self._scorer = _scorer(definition, examples)
+        self._scorer = definition.task.scorer(len(examples), definition.positive)
         self._loss = self._weight = 0.0
 
     def add(self, batch: ScoredBatch) -> None:
@@ -40,25 +39,19 @@ class Tally:
 
 
 def baseline_scores(definition: Definition, examples: Examples) -> Scores:
-    target, scorer = definition.preprocessing.target, _scorer(definition, examples)
-    step = max(_BASELINE_BATCH_VALUES // math.prod(target.output_shape), 1)
+    task = definition.task
+    scorer = task.scorer(len(examples), definition.positive)
+    step = max(_BASELINE_BATCH_VALUES // math.prod(task.target.output_shape), 1)
     last_values = examples.last_values() if definition.preprocessing.kind == "series" else None
     for start in range(0, len(examples), step):
         truth = examples.targets(start, start + step)
         if last_values is None:
             guesses = np.broadcast_to(definition.baseline, (len(truth), *definition.baseline.shape))
         else:
-            guesses = last_values[start : start + step]
-            if target.kind == "classes":
-                guesses = (guesses[..., None] == np.arange(len(target.classes))).astype(np.float32)
+            guesses = task.as_estimates(last_values[start : start + step])
         scorer.add(guesses, truth)
     scores = scorer.scores()
-    return {name: scores[name] for name in metric_names(target.kind)}
-
-
-def _scorer(definition: Definition, examples: Examples) -> Scorer:
-    preprocessing = definition.preprocessing
-    return Scorer(preprocessing.target, len(examples), definition.positive, preprocessing.series.horizon or 1)
+    return {name: scores[name] for name in task.metric_names}
 
 
 def _groups(examples: Examples) -> Array | None:

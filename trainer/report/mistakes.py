@@ -11,7 +11,7 @@ from trainer.data.parsing.dates import DAY, date_texts
 from trainer.data.preprocessing import Array, Column
 from trainer.data.series.frequency import time_labels
 from trainer.datasets import Examples
-from trainer.formatting import in_full, number
+from trainer.formatting import in_full
 from trainer.report.markup import card, shortened, table, tag
 from trainer.report.outcomes import Outcomes
 
@@ -54,20 +54,13 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
 
 def _describe(outcomes: Outcomes, example: int) -> list[tuple[str, str]]:
     """Where an example comes from, and what was expected and predicted."""
-    actual, predicted = outcomes.actual[example], outcomes.predicted[example]
-    if outcomes.confidence is None:
-        output = int(np.abs(predicted - actual).argmax())
-        truth, estimate = float(actual[output]), float(predicted[output])
-        verdict = [("actual", number(truth)), ("predicted", number(estimate))]
-        verdict.append(("error", number(estimate - truth)))
-    else:
-        output = int(np.where(actual != predicted, outcomes.confidence[example], -1).argmax())
-        verdict = [
-            ("actual", outcomes.classes[actual[output]]),
-            ("predicted", outcomes.classes[predicted[output]]),
-            ("confidence", f"{outcomes.confidence[example, output]:.0%}"),
-        ]
-    return _origin(outcomes.examples, example, output, len(actual)) + verdict
+    compared = [
+        each[example]
+        for each in (outcomes.actual, outcomes.predicted, outcomes.confidence)
+        if each is not None
+    ]
+    output, verdict = outcomes.examples.task.verdict(*compared)
+    return _origin(outcomes.examples, example, output, len(compared[0])) + verdict
 
 
 def _origin(examples: Examples, example: int, output: int, outputs: int) -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.data.preprocessing import Array, Target
+from trainer.data.preprocessing import Array
 from trainer.datasets import Examples
 from trainer.model import Model
 
@@ -24,20 +24,9 @@ class Outcomes:
 
 
 def find_outcomes(model: Model, split: str, examples: Examples) -> Outcomes:
-    target, batches = examples.preprocessing.target, []
+    task, batches = examples.task, []
     for batch in model.inference.score(examples):
-        columns = _compared(target, examples.targets(batch.start, batch.stop), batch.estimates)
+        columns = task.compare(examples.targets(batch.start, batch.stop), batch.estimates)
         batches.append([batch.losses, *(each.reshape(len(each), -1) for each in columns)])
     losses, actual, predicted, *confidence = map(np.concatenate, zip(*batches, strict=True))
-    classes = () if target.kind == "values" else target.classes or ("no", "yes")
-    return Outcomes(split, examples, losses, actual, predicted, classes, *confidence)
-
-
-def _compared(target: Target, truth: Array, estimates: Array) -> tuple[Array, ...]:
-    """What is actual and what is predicted and, for classes, with what confidence."""
-    if target.kind == "values":
-        return truth, estimates
-    if target.kind == "yes_no":
-        confidence = np.maximum(estimates, 1 - estimates)
-        return (truth > 0.5).view(np.uint8), (estimates > 0.5).view(np.uint8), confidence
-    return truth if target.kind == "classes" else truth.argmax(-1), estimates.argmax(-1), estimates.max(-1)
+    return Outcomes(split, examples, losses, actual, predicted, task.outcome_classes, *confidence)

@@ -21,7 +21,6 @@ from trainer.report.comparisons import comparisons
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
 from trainer.report.mistakes import worst_mistakes
 from trainer.report.outcomes import find_outcomes
-from trainer.tasks.metrics import metric_names
 
 # Even if markup ever slipped through, the browser would run nothing and fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -51,7 +50,7 @@ class FinishedRun:
 def report_page(run: FinishedRun) -> bytes:
     contents = describe(run.model.definition)
     scored = {split: each for split, each in run.scores.items() if each}
-    metric = metric_names(run.dataset.preprocessing.target.kind)[0]
+    metric = run.model.definition.task.metric_names[0]
     cards = [_loss_curves(run)]
     if "validation" in scored:
         cards.append(_metric_curve(run, metric, scored["validation"]["baseline"]))
@@ -154,7 +153,7 @@ def _scores(run: FinishedRun, scored: Mapping[str, Scores]) -> Element:
         return card("Scores", "No examples were held out, so there are none. Raise split.test to get some.")
     preprocessing = run.dataset.preprocessing
     headings, *rows = score_rows(scored, _METRICS)
-    guess = "the training mean" if preprocessing.target.kind == "values" else "the commonest class"
+    guess = run.model.definition.task.baseline_in_words
     baseline = "repeats the last value" if preprocessing.kind == "series" else f"always guesses {guess}"
     hint = f"At the best epoch. The baseline {baseline}."
     hint += " The interval shows how far the score could move on other examples like these."
@@ -174,10 +173,8 @@ def _data(run: FinishedRun, contents: Mapping[str, Any]) -> Element:
             note = note.replace(folder, "")
         notes.append(tag("li", note[:500]))
     columns = [list(column.values()) for column in contents["columns"]]
-    target, classes = run.dataset.preprocessing.target, []
-    if target.kind == "classes":
-        shares = run.model.definition.baseline.reshape(-1, len(target.classes))[0]
-        classes = [[name, f"{share:.1%}"] for name, share in zip(target.classes, shares, strict=True)]
+    fractions = run.model.definition.task.class_fractions(run.model.definition.baseline)
+    classes = [[name, f"{fraction:.1%}"] for name, fraction in fractions.items()]
     return card(
         "Data",
         "What was noticed in reading it." if notes else "Nothing unusual was noticed in reading it.",

@@ -1,12 +1,13 @@
-"""Scores of predictions, and the trivial prediction to hold them against. An undefined score is None."""
+"""Scores of predictions. An undefined score is None."""
 
 import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from trainer.data.preprocessing import Array, Target, TargetKind
+from trainer.data.preprocessing import Array, Target
 from trainer.tasks.intervals import accuracy_interval, rmse_interval
 
 LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae"})
@@ -16,56 +17,42 @@ MAX_DETAILED_CLASSES = 100
 _MAX_RANKED_VALUES = 2**24
 
 
-def metric_names(kind: TargetKind) -> tuple[str, ...]:
-    """The single numbers that a `Scorer` gives for a kind of target, the main one first."""
-    if kind == "values":
-        return ("rmse", "mae", "r2")
-    return ("accuracy", "precision", "recall", "f1", "roc_auc", "average_precision")
+class Scorer(ABC):
+    """Scores rows a batch at a time, so that their predictions are never held whole."""
 
-
-def trivial_prediction(target: Target, training_truth: Array) -> Array:
-    """One row's prediction from the training targets alone: the share of each class, or the mean."""
-    if target.kind == "classes":
-        counts = np.bincount(training_truth.ravel(), minlength=len(target.classes))
-        return np.broadcast_to(counts / counts.sum(), target.output_shape)
-    return np.asarray(training_truth.mean(0, np.float64))
-
-
-class Scorer:
-    """Scores `rows` rows a batch at a time, so that their predictions are never held whole.
-
-    With two classes, the scores are about `positive`, or the second if that is empty. With more, or with
-    several yes/no targets, they are plain means over classes. A row holds `horizon` steps of a forecast.
-    """
-
-    def __init__(self, target: Target, rows: int, positive: str = "", horizon: int = 1) -> None:
-        self._totals = (
-            _Errors(target, horizon) if target.kind == "values" else _Choices(target, rows, positive)
-        )
+    def __init__(self) -> None:
         self._row_means: list[Array] = []
 
     def add(self, predictions: Array, truth: Array) -> None:
         """Predictions are probabilities, or values in the units of `truth`."""
         with np.errstate(all="ignore"):
-            self._row_means.append(self._totals.add(predictions, truth).reshape(len(truth), -1).mean(axis=1))
+            self._row_means.append(self._add(predictions, truth).reshape(len(truth), -1).mean(axis=1))
 
     def scores(self, groups: Array | None = None) -> dict[str, Any]:
         """Rows with equal `groups` are not independent, which widens the interval."""
         with np.errstate(all="ignore"):
-            return self._totals.scores(np.concatenate(self._row_means), groups)
+            return self._scores(np.concatenate(self._row_means), groups)
+
+    @abstractmethod
+    def _add(self, predictions: Array, truth: Array) -> Array:
+        """Returns the terms of the main score."""
+
+    @abstractmethod
+    def _scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]: ...
 
 
-class _Errors:
+class RegressionScorer(Scorer):
     """Sums for each output of a regression. RMSE and MAE pool all errors, and R² is a mean over targets."""
 
     def __init__(self, target: Target, horizon: int) -> None:
+        super().__init__()
         self.outputs = math.prod(target.shape) // horizon
         # A vector's entries are targets of their own. The pixels of an image make up one.
         self.is_vector = sum(size > 1 for size in target.shape) <= 1
         self.sums = np.zeros((4, self.outputs))
         self.count = 0
 
-    def add(self, predictions: Array, truth: Array) -> Array:
+    def _add(self, predictions: Array, truth: Array) -> Array:
         """Returns the squared errors."""
         actual = truth.reshape(-1, self.outputs).astype(np.float64)
         if not self.count:
@@ -78,7 +65,7 @@ class _Errors:
         self.count += len(actual)
         return squared
 
-    def scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
+    def _scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
         squared, absolute, offset, squared_offset = self.sums / self.count
         variance = squared_offset - offset**2
         if not self.is_vector:
@@ -92,15 +79,30 @@ class _Errors:
         }
 
 
-class _Choices:
-    """Counts for each class or yes/no target, and the probabilities that are to be ranked."""
+class ClassScorer(Scorer):
+    """Counts for each class or binary target, and the probabilities that are to be ranked.
 
-    def __init__(self, target: Target, rows: int, positive: str) -> None:
-        self.kind, self.width = target.kind, target.output_shape[-1]
-        self.is_binary = self.width == (1 if self.kind == "yes_no" else 2)
+    With two classes, the scores are about `positive`, or the second if that is empty. With more, or with
+    several binary targets, they are plain means over classes. `actual` turns the truth into class indexes,
+    and `choose` the probabilities. Those `are_independent` if each is that of yes for a target of its own.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        rows: int,
+        positive: str,
+        actual: Callable[[Array], Array],
+        choose: Callable[[Array], Array],
+        are_independent: bool,
+    ) -> None:
+        super().__init__()
+        self.actual, self.choose, self.are_independent = actual, choose, are_independent
+        self.width = target.output_shape[-1]
+        self.is_binary = self.width == (1 if are_independent else 2)
         self.positive = int(not positive or positive == target.classes[1])
         self.named = {"positive": target.classes[self.positive]} if len(target.classes) == 2 else {}
-        self.is_multilabel = self.kind == "yes_no" and not self.is_binary
+        self.is_multilabel = self.are_independent and not self.is_binary
         self.classes = 2 if self.is_binary else self.width
         self.is_detailed = not self.is_multilabel and self.classes <= MAX_DETAILED_CLASSES
         self.counts = np.zeros((3, self.classes), np.int64)
@@ -110,16 +112,14 @@ class _Choices:
         self.ranked: list[tuple[Array, Array]] = []
         self.random = np.random.default_rng(0)
 
-    def add(self, predictions: Array, truth: Array) -> Array:
+    def _add(self, predictions: Array, truth: Array) -> Array:
         """Returns whether each label was predicted."""
         probabilities = predictions.reshape(-1, self.width)
-        if self.kind == "yes_no":
-            actual, chosen = truth.reshape(-1, self.width) > 0.5, probabilities > 0.5
-        else:
-            actual = truth.ravel() if self.kind == "classes" else truth.reshape(-1, self.width).argmax(-1)
-            chosen = probabilities.argmax(-1)
+        chosen = self.choose(probabilities)
+        actual = self.actual(truth).reshape(chosen.shape)
         is_right: Array = actual == chosen
         if self.is_multilabel:
+            actual, chosen = actual.view(bool), chosen.view(bool)
             self.counts += [flags.sum(axis=0) for flags in (actual & chosen, actual, chosen)]
             self._keep_for_ranking(probabilities, actual)
             return is_right
@@ -130,8 +130,8 @@ class _Choices:
             self.matrix += np.bincount(actual * self.classes + chosen, minlength=len(self.matrix))
             columns = [self.positive] if self.is_binary else list(range(self.classes))
             # A sigmoid gives the second class's probability. Unlike 1 - p, -p loses no digits.
-            is_reversed = self.kind == "yes_no" and not self.positive
-            ranked = probabilities if self.kind == "yes_no" else probabilities[:, columns]
+            is_reversed = self.are_independent and not self.positive
+            ranked = probabilities if self.are_independent else probabilities[:, columns]
             self._keep_for_ranking(-ranked if is_reversed else ranked, actual[:, None] == columns)
         return is_right
 
@@ -141,7 +141,7 @@ class _Choices:
             probabilities, is_positive = probabilities[kept], is_positive[kept]
         self.ranked.append((probabilities.T.copy(), is_positive.T))
 
-    def scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
+    def _scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
         if self.is_binary:
             counts = self.counts[:, [self.positive]]
         else:

@@ -48,5 +48,5 @@ def positive_class(config: Spec, target: Target, baseline: Array) -> str:
         # As spam is beside not spam.
         if _NEGATION.sub("", keys[1 - index]) == key != keys[1 - index]:
             return classes[index]
-    second_share = baseline[..., -1].mean()
-    return classes[int(second_share <= 0.5)]
+    second_fraction = baseline[..., -1].mean()
+    return classes[int(second_fraction <= 0.5)]

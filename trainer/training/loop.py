@@ -18,7 +18,6 @@ from trainer.model.file import write_file
 from trainer.model.tensors import Values, copy_values, held_by
 from trainer.observer import Observer
 from trainer.parallel import Ranks
-from trainer.tasks.metrics import metric_names
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.feeding import compile_step
 from trainer.training.folder import RunFolder
@@ -152,7 +151,7 @@ class Loop:
             if scores["loss"] is None:
                 raise self._diverged("the validation loss")
             loss = record["validation_loss"] = scores["loss"]
-            record |= {name: scores[name] for name in metric_names(validation.preprocessing.target.kind)}
+            record |= {name: scores[name] for name in validation.task.metric_names}
         step.optimizer.schedule.end_epoch(self.backend, loss)
         now = time.monotonic()
         record["seconds"], self.epoch_started_at = round(now - self.epoch_started_at, 6), now

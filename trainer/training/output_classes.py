@@ -31,7 +31,7 @@ def load_for_layers(
 
     first = dataset, _ = load(needs)
     preprocessing, target = dataset.preprocessing, dataset.preprocessing.target
-    may_change = target.shape and (needs.target == "infer" or target.kind == "classes")
+    may_change = target.shape and (needs.target == "infer" or target.holds_indexes)
     if not layers or not may_change or (needs.resumed and needs.resumed.target == target):
         return first
     if _output_shape(layers, preprocessing, target) == target.output_shape and not _is_mask(dataset, needs):
@@ -59,7 +59,7 @@ def _output_shape(
 
 def _is_mask(dataset: Dataset, needs: Needs) -> bool:
     target = dataset.preprocessing.target
-    if target.kind != "values" or target.shape[2:] != (1,) or not needs.scale_target:
+    if dataset.train.task.is_classification or target.shape[2:] != (1,) or not needs.scale_target:
         return False
     values = dataset.train.targets(0, _PIXELS_SAMPLED // math.prod(target.shape) + 1)
     are_labels = (values >= 0) & (values < _MOST_MASK_CLASSES) | (values == _UNLABELLED)

@@ -18,25 +18,22 @@ from trainer.errors import ConfigError, InputError
 from trainer.layers import (
     LayerSummary,
     Network,
-    complete_loss,
-    default_loss,
+    ending_faults,
     ends_in_activation,
     input_embedding,
-    loss_faults,
     passes_input,
-    target_need,
 )
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
 from trainer.model.tensors import Values
 from trainer.observer import Observer
 from trainer.parallel import Ranks
-from trainer.tasks import metrics
+from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import positive_class
 from trainer.training.memory import shortage
 from trainer.training.optimizers import optimizer_faults
 from trainer.training.output_classes import load_for_layers
-from trainer.training.start import borrowed_weights, earlier_columns
+from trainer.training.start import earlier_columns, warm_start_weights
 from trainer.training.step import Step, build_step
 
 _MAX_STEPS = 2**31 - 1
@@ -51,7 +48,7 @@ class Plan:
     definition: Definition
     network: Network
     step: Step
-    borrowed_weights: dict[str, Values]
+    warm_start_weights: dict[str, Values]
 
 
 class _Checks:
@@ -103,7 +100,9 @@ class _Checks:
             layers, config.seed, target, preprocessing.vocabulary_size if preprocessing else 0, batch_size
         )
         if loss and is_whole and self.reading.is_sound("loss"):
-            self.faults += loss_faults(loss, layers, target)
+            self.faults += ending_faults(loss, layers)
+            if target:
+                self.faults += task_of(target).loss_faults(loss)
         summary = []
         with self.collecting("layers"):
             if preprocessing:
@@ -122,7 +121,7 @@ class _Checks:
             self.faults.append(asked.fault("early_stopping needs validation rows. Raise split.validation."))
         if dataset is None:
             return
-        names = ("loss", *metrics.metric_names(dataset.preprocessing.target.kind))
+        names = ("loss", *dataset.train.task.metric_names)
         if asked.metric not in names:
             message = f"This task has no {asked.metric}. Its metrics are {', '.join(names)}."
             self.faults.append(asked.fault(message, "metric"))
@@ -142,14 +141,14 @@ def make_plan(
     reading: Reading,
     observer: Observer,
     *,
-    borrow: bool = True,
+    warm_start: bool = True,
     ranks: Ranks | None = None,
     threads: int | None = None,
     checkpoint: Path | None = None,
 ) -> Plan:
     """Read the data and build the step, or raise every fault.
 
-    Only `borrow` takes weights from `start_from`. `checkpoint` is that of a run to resume.
+    Only `warm_start` takes weights from `start_from`. `checkpoint` is that of a run to resume.
     """
     checks, config, ranks = _Checks(reading), reading.spec, ranks or Ranks()
     source = config.training.start_from if reading.is_sound("training") else None
@@ -165,23 +164,23 @@ def make_plan(
     checks.early_stopping(dataset)
     with checks.collecting("backend"):
         check_backend(config.backend)
-    borrowed = {}
+    warm_weights = {}
     if dataset and summary and reading.is_sound("layers", "training"):
         if not network.trainable:
             checks.faults.append(config.fault("No layer has weights that training may change.", "layers"))
-        if borrow:
+        if warm_start:
             with checks.collecting("training"):
-                borrowed = borrowed_weights(config.training, network, dataset.preprocessing, observer)
+                warm_weights = warm_start_weights(config.training, network, dataset.preprocessing, observer)
     checks.raise_faults()
     assert dataset and loss
     if config.loss is None:
         observer.status(f"No loss is given, so it is {loss.kind}.")
 
-    target, truth = dataset.preprocessing.target, dataset.train.targets()
-    config = config.replace(layers=network.layers, loss=complete_loss(loss, target, truth))
+    task, truth = dataset.train.task, dataset.train.targets()
+    config = config.replace(layers=network.layers, loss=task.complete_loss(loss, truth))
     step = build_step(config, network, dataset.train)
-    baseline = metrics.trivial_prediction(target, truth)
-    positive = resumed.positive if resumed else positive_class(config, target, baseline)
+    baseline = task.baseline(truth)
+    positive = resumed.positive if resumed else positive_class(config, task.target, baseline)
     definition = Definition(config.layers, config.loss, dataset.preprocessing, baseline, positive=positive)
     if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
         message = f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}."
@@ -189,7 +188,7 @@ def make_plan(
     if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step):
         checks.faults.append(config.fault(lack, "layers"))
     checks.raise_faults()
-    return Plan(config, dataset, definition, network, step, borrowed)
+    return Plan(config, dataset, definition, network, step, warm_weights)
 
 
 class _Choices(NamedTuple):
@@ -234,8 +233,8 @@ def _load(
     )
     dataset, notes = load_for_layers(config, needs, layers, observer.progress)
     if loss is None:
-        loss = default_loss(layers, dataset.preprocessing.target)
-        if loss.kind == "binary_cross_entropy" and dataset.preprocessing.target.kind == "classes":
+        loss = dataset.train.task.default_loss(layers)
+        if loss.kind == "binary_cross_entropy" and dataset.preprocessing.target.holds_indexes:
             return _load(config, loss, layers, columns, resumed, ranks, observer)
     observer.pass_on(notes)
     return dataclasses.replace(dataset, notes=tuple(notes)), loss

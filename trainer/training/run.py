@@ -27,7 +27,7 @@ from trainer.training.held_out import write_held_out
 from trainer.training.history import History, Record
 from trainer.training.loop import Loop
 from trainer.training.plan import Plan, check_without_data, make_plan
-from trainer.training.start import borrowed_weights, first_weights
+from trainer.training.start import first_weights, warm_start_weights
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def train(
         plan = make_plan(
             read_config(config, overrides),
             observer,
-            borrow=ranks.leads and not resume,
+            warm_start=ranks.leads and not resume,
             ranks=ranks,
             threads=threads,
             checkpoint=checkpoint_to_resume(out, name) if resume else None,
@@ -129,23 +129,23 @@ def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: b
         observer.status(f"Resuming after {len(history)} epochs, at step {start.step:,}.")
         folder.remove_results()
     else:
-        start = _new_start(plan, folder, observer, borrow=resume)
+        start = _new_start(plan, folder, observer, warm_start=resume)
     write_whole(folder.config, CONFIG_HEADER + to_yaml(plan.config))
     return start
 
 
-def _new_start(plan: Plan, folder: RunFolder, observer: Observer, borrow: bool) -> Checkpoint:
-    training, borrowed = plan.config.training, plan.borrowed_weights
+def _new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bool) -> Checkpoint:
+    training, warm_weights = plan.config.training, plan.warm_start_weights
     if training.start_from and Path(training.start_from).resolve() in map(
         Path.resolve, (folder.model, folder.checkpoint, folder.home.model, folder.home.checkpoint)
     ):
         raise training.error(
             "This run would replace the model that it starts from. Choose another --out.", "start_from"
         )
-    if borrow:
-        borrowed = borrowed_weights(training, plan.network, plan.dataset.preprocessing, observer)
+    if warm_start:
+        warm_weights = warm_start_weights(training, plan.network, plan.dataset.preprocessing, observer)
     folder.remove_run()
-    return Checkpoint(plan.config, plan.dataset.fingerprint, first_weights(plan.network, borrowed))
+    return Checkpoint(plan.config, plan.dataset.fingerprint, first_weights(plan.network, warm_weights))
 
 
 def _split_sizes(plan: Plan) -> dict[str, int]:

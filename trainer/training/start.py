@@ -27,7 +27,7 @@ def earlier_columns(start_from: str | None, checkpoint: Path | None) -> tuple[Co
     return Definition.from_spec(stored.definition).preprocessing.columns
 
 
-def borrowed_weights(
+def warm_start_weights(
     training: Spec, network: Network, preprocessing: Preprocessing, observer: Observer
 ) -> dict[str, Values]:
     """The weights of `start_from` for each layer that matches whole, with a report of which did."""
@@ -62,9 +62,11 @@ def borrowed_weights(
     return {name: weights[name] for layer in taken for name in ours[layer]}
 
 
-def first_weights(network: Network, borrowed: Mapping[str, Values]) -> dict[str, Values]:
+def first_weights(network: Network, warm_weights: Mapping[str, Values]) -> dict[str, Values]:
     return {
-        name: borrowed[name] if name in borrowed else lazy_variable(weight.variable, weight.initial_values)
+        name: warm_weights[name]
+        if name in warm_weights
+        else lazy_variable(weight.variable, weight.initial_values)
         for name, weight in network.weights.items()
     }
 

@@ -10,7 +10,7 @@ from trainer.datasets.examples import gather
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.layers import Network, row_losses
 from trainer.layers.augmentation import augment
-from trainer.layers.encodings import encode_inputs, encode_targets
+from trainer.layers.encodings import encode_inputs
 from trainer.model.definition import graph_dtype
 from trainer.training.averaging import WeightAverage
 from trainer.training.optimizers import Optimizer
@@ -94,9 +94,7 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
     forward = network.build(encode_inputs(preprocessing, raw, network.parameter), counter, least_momentum)
     warm_up = {next_momentum: least_momentum / (1 + least_momentum)} if forward.updates else {}
     with graph.labelled("loss"):
-        losses = row_losses(
-            config.loss, forward.output, encode_targets(preprocessing, raw), raw.get("weights")
-        )
+        losses = row_losses(config.loss, forward.output, examples.task.encode(raw), raw.get("weights"))
         loss = losses.mean()
     with graph.labelled("optimizer"):
         epochs = config.training.epochs

@@ -10,12 +10,11 @@ from trainer.data.features import store_inputs
 from trainer.data.parsing.columns import Parsed, missing_numbers
 from trainer.data.parsing.dates import DAY
 from trainer.data.preprocessing import Column
-from trainer.data.statistics import to_stored
 from trainer.datasets import Examples
 from trainer.errors import TrainerError
 from trainer.interop.onnx.model import Signature
-from trainer.model import Model
-from trainer.model.predictions import Columns
+from trainer.model import Model, Predictions
+from trainer.tasks import task_of
 
 _ROWS = 8
 # Of the largest output. Made-up inputs can drive a network where its rounding grows more than on real ones.
@@ -27,8 +26,8 @@ def check(exported: bytes, signature: Signature, model: Model) -> float:
     preprocessing = model.definition.preprocessing
     make_up = _made_up_columns if preprocessing.columns else _made_up_array
     feed, examples = make_up(preprocessing, signature, np.random.default_rng(0))
-    columns = Columns(preprocessing)
-    expected = columns.fill({}, *model.inference.predict(examples))
+    task = model.definition.task
+    expected = Predictions.decoded(task, {}, *model.inference.predict(examples))
     results = dict(zip(signature.outputs, _run(exported, feed), strict=True))
 
     compared = list(results)[-1]
@@ -36,7 +35,7 @@ def check(exported: bytes, signature: Signature, model: Model) -> float:
     difference = float(np.abs(theirs - ours).max() / max(np.abs(ours).max(), 1e-30))
     # A near tie may fall either way, so labels are held against the export's own probabilities.
     labels_agree = compared != "probabilities" or np.array_equal(
-        results["predicted"], columns.fill({}, theirs, theirs).predicted
+        results["predicted"], Predictions.decoded(task, {}, theirs, theirs).predicted
     )
     if not (difference <= _TOLERANCE and labels_agree):
         raise TrainerError(
@@ -93,7 +92,7 @@ def _made_up_columns(
     arrays = store_inputs(preprocessing, parsed, Notes())
     if target.relative:
         latest = np.stack([parsed[name].values for name in target.names], axis=1)
-        arrays["last"] = to_stored(latest, np.array(target.offsets), np.array(target.units))
+        arrays["last"] = task_of(target).store(latest)
     elif window:
         arrays["last"] = np.zeros((rows[-1] + 1, len(target.names)), target.dtype)
     return feed, Examples(preprocessing, arrays, rows)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from trainer.data.parsing.dates import DAY, PERIODS
 from trainer.data.parsing.numerals import MISSING_MARKERS
 from trainer.data.preprocessing import LARGEST, UNKNOWN, Column, Preprocessing, TableFormat
 from trainer.graph import BATCH, Shape
-from trainer.interop.onnx.nodes import ML_DOMAIN, Nodes, Operand, integers
+from trainer.interop.onnx.nodes import Nodes, Operand, integers
+from trainer.ports import ML_DOMAIN, Port
 
 _MEANINGS = {
     "number": "a number, or NaN if missing",
@@ -22,16 +22,6 @@ _MEANINGS = {
     "int32": "tokens",
     "float32": "numbers, scaled as the training data was",
 }
-
-
-@dataclass(frozen=True)
-class Port:
-    """One input or output of an exported model. The type is NumPy's name for it."""
-
-    name: str
-    dtype: str
-    shape: Shape
-    meaning: str
 
 
 def input_ports(preprocessing: Preprocessing) -> dict[str, Port]:

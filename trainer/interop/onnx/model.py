@@ -3,18 +3,16 @@
 import json
 from dataclasses import dataclass
 
-import numpy as np
 import onnx
 from onnx import helper
 
 import trainer
-from trainer.data.preprocessing import Preprocessing, Target
-from trainer.graph import BATCH, Shape
-from trainer.interop.onnx.inputs import Port, input_ports, stored_inputs
-from trainer.interop.onnx.nodes import OPERATOR_SETS, Nodes, integers, value_info
+from trainer.data.preprocessing import Preprocessing
+from trainer.interop.onnx.inputs import input_ports, stored_inputs
+from trainer.interop.onnx.nodes import OPERATOR_SETS, Nodes, value_info
 from trainer.interop.onnx.primitives import Translation
 from trainer.model import Model
-from trainer.model.predictions import Columns
+from trainer.ports import Port
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, Signature]:
     translation = Translation(nodes, names, nodes.add("Shape", next(iter(inputs)), end=1), model.weights)
     is_table = bool(preprocessing.columns)
     (value,) = translation.translate([predicting.outputs[-1 if is_table else 0]])
-    results = _results(nodes, preprocessing, value, is_table)
+    results = model.definition.task.export(nodes, value, is_table)
     outputs = {attribute: port for attribute, (_, port) in results.items()}
     signature = Signature(inputs, outputs, model.classes, _caller_steps(preprocessing))
 
@@ -58,49 +56,6 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, Signature]:
     }
     helper.set_model_props(exported, {key: json.dumps(texts) for key, texts in metadata.items()})
     return exported, signature
-
-
-def _results(
-    nodes: Nodes, preprocessing: Preprocessing, value: str, is_table: bool
-) -> dict[str, tuple[str, Port]]:
-    target = preprocessing.target
-    shape: Shape = (BATCH, *target.output_shape)
-    columns = Columns(preprocessing)
-    if target.kind == "values":
-        attribute, dtype = "predicted" if is_table else "output", "float32"
-        if target.is_rescaled:
-            value, dtype = _to_user_units(nodes, target, value), "float64"
-        meaning = f"{', '.join(target.names)} in your units"
-        if preprocessing.series.horizon > 1:
-            meaning += ", for each step ahead in turn"
-        if is_table and columns.is_single:
-            value, shape = nodes.add("Squeeze", value, integers(1)), shape[:-1]
-        return {attribute: (value, Port(nodes.fresh(attribute), dtype, shape, meaning))}
-    if not is_table:
-        return {"output": (value, Port(nodes.fresh("output"), "float32", shape, "the last layer's values"))}
-
-    if columns.is_choice:
-        choices, meaning = nodes.add("ArgMax", value, axis=-1, keepdims=0), "of each class"
-    else:
-        choices = nodes.cast(nodes.add("Greater", value, np.float32(0.5)), np.int64)
-        meaning = f"of '{target.classes[1]}'" if target.classes else "of yes, for each target"
-        if columns.is_single:
-            choices = nodes.add("Squeeze", choices, integers(1))
-    labels = Port(
-        nodes.fresh("predicted"),
-        columns.labels.dtype.name,
-        shape[:-1] if columns.is_choice or columns.is_single else shape,
-        f"the label of {', '.join(target.names)}",
-    )
-    return {
-        "predicted": (nodes.add("Gather", columns.labels, choices), labels),
-        "probabilities": (value, Port(nodes.fresh("probabilities"), "float32", shape, meaning)),
-    }
-
-
-def _to_user_units(nodes: Nodes, target: Target, stored: str) -> str:
-    units, offsets = (np.resize(each, target.output_shape[-1]) for each in (target.units, target.offsets))
-    return nodes.add("Add", nodes.add("Mul", nodes.cast(stored, np.float64), units), offsets)
 
 
 def _caller_steps(preprocessing: Preprocessing) -> list[str]:

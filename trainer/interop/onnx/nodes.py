@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 
 from trainer.backends.interface import Array
 from trainer.graph import BATCH, Shape
+from trainer.ports import ML_DOMAIN
 
-ML_DOMAIN = "ai.onnx.ml"
 # The oldest sets that have every operator used, so that older runtimes open the files too.
 OPERATOR_SETS = {"": 18, ML_DOMAIN: 2}
 

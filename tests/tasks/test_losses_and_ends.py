@@ -6,19 +6,17 @@ from sklearn.utils.class_weight import compute_class_weight
 from tests.layers.trials import layer_specs
 from trainer.config import make_spec
 from trainer.data.preprocessing import Target
-from trainer.layers import (
-    complete_loss,
-    default_loss,
-    ends_in_activation,
-    input_embedding,
-    loss_faults,
-    target_need,
-)
+from trainer.layers import ending_faults, ends_in_activation, input_embedding
+from trainer.tasks import target_need, task_of
 
 TWO = Target("classes", ("y",), (), "int32", ("no", "yes"))
 THREE = Target("classes", ("y",), (), "int32", ("a", "b", "c"))
 FLAGS = Target("yes_no", ("a", "b"), (2,))
 VALUES = Target("values", ("y",), (1,))
+
+
+def loss_faults(loss, layers, target):
+    return [*ending_faults(loss, layers), *(task_of(target).loss_faults(loss) if target else ())]
 
 
 def loss(values):
@@ -37,8 +35,8 @@ def loss(values):
 )
 def test_the_default_loss_suits_the_target_and_the_last_layer(ending, target, expected):
     layers = layer_specs(["linear", *ending])
-    assert default_loss(layers, target).kind == expected
-    assert not loss_faults(default_loss(layers, target), layers, target)
+    assert task_of(target).default_loss(layers).kind == expected
+    assert not loss_faults(task_of(target).default_loss(layers), layers, target)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +67,9 @@ def test_what_the_ends_of_a_network_ask_of_the_data():
 
 def test_balanced_class_weights_match_scikit_learn():
     labels = np.array([0, 0, 0, 0, 1, 2, 2])
-    options = complete_loss(loss({"cross_entropy": {"class_weights": "balanced"}}), THREE, labels).options
+    options = (
+        task_of(THREE).complete_loss(loss({"cross_entropy": {"class_weights": "balanced"}}), labels).options
+    )
     assert options.num_classes == 3
     assert_allclose(
         options.class_weights.options, compute_class_weight("balanced", classes=np.arange(3), y=labels)
@@ -78,6 +78,8 @@ def test_balanced_class_weights_match_scikit_learn():
 
 def test_each_yes_no_target_is_balanced_on_its_own_even_if_it_never_occurs():
     flags = np.array([[1, 0], [0, 0], [0, 0], [0, 0]], np.float32)
-    completed = complete_loss(loss({"binary_cross_entropy": {"class_weights": "balanced"}}), FLAGS, flags)
+    completed = task_of(FLAGS).complete_loss(
+        loss({"binary_cross_entropy": {"class_weights": "balanced"}}), flags
+    )
     assert_allclose(completed.options.class_weights.options, [2 / 3, 2, 1, 1])
     assert loss(completed.plain()) == completed

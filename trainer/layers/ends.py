@@ -1,0 +1,91 @@
+"""What the first and last layers of a network ask of the data and of the loss."""
+
+from collections.abc import Iterator, Sequence
+
+from trainer.config import Spec
+from trainer.errors import Fault
+from trainer.layers.wiring import INPUT, Wiring
+
+_BOUNDED = (
+    "relu",
+    "clipped_relu",
+    "leaky_relu",
+    "gelu",
+    "silu",
+    "hard_swish",
+    "tanh",
+    "sigmoid",
+    "softmax",
+    "log_softmax",
+    "l2_norm",
+)
+_REARRANGING = ("flatten", "reshape", "permute", "slice")
+_CARRYING = (
+    *_REARRANGING,
+    "add",
+    "subtract",
+    "residual",
+    "multiply",
+    "upsample",
+    "pixel_shuffle",
+    "average_pool",
+    "max_pool",
+    "dropout",
+    "drop_path",
+    "relu",
+    "clipped_relu",
+)
+
+
+def input_embedding(layers: Sequence[Spec]) -> Spec | None:
+    """The options of an embedding that reads the data, which must then be tokens."""
+    readers = (node for node in Wiring(layers).nodes if node.kind == "embedding" and INPUT in node.inputs)
+    return next((node.spec.options for node in readers), None)
+
+
+def ends_in_activation(layers: Sequence[Spec]) -> bool:
+    """Whether the output has a limited range, which a standardized target could fall outside."""
+    return ending(layers) in _BOUNDED
+
+
+def passes_input(layers: Sequence[Spec]) -> bool:
+    """Whether a skip connection takes the input to the output, with no weights on its way to rescale it."""
+    nodes, carriers = Wiring(layers).nodes, {INPUT}
+    for node in nodes:
+        if node.kind in _CARRYING and carriers.intersection(node.inputs):
+            carriers.add(node.name)
+    return bool(nodes) and nodes[-1].name in carriers
+
+
+def _last_layer(layers: Sequence[Spec], skipped: Sequence[str] = ()) -> Spec:
+    nodes = Wiring(layers).nodes
+    wanted = nodes[-1].name if nodes else INPUT
+    for node in reversed(nodes):
+        if node.name == wanted:
+            if node.kind not in skipped:
+                return node.spec
+            wanted = node.inputs[0]
+    return layers[-1]
+
+
+def ending(layers: Sequence[Spec]) -> str:
+    """The kind of the last layer that changes any value."""
+    return str(_last_layer(layers, _REARRANGING).kind) if layers else ""
+
+
+def ending_faults(loss: Spec, layers: Sequence[Spec]) -> Iterator[Fault]:
+    """Where the loss disagrees with the last layer."""
+    if not layers:
+        return
+    # Classes lie along the last axis, so nothing may rearrange a log_softmax's result.
+    last = _last_layer(layers, () if loss.kind == "negative_log_likelihood" else _REARRANGING)
+    if loss.kind == "cross_entropy" and last.kind in ("softmax", "sigmoid"):
+        message = f"cross_entropy takes logits and applies softmax itself. Remove this {last.kind};"
+        yield last.fault(f"{message} predictions will still give probabilities.")
+    for kind, needed in (("negative_log_likelihood", "log_softmax"), ("binary_cross_entropy", "sigmoid")):
+        if loss.kind == kind and last.kind != needed:
+            is_rival = last.kind in ("softmax", "log_softmax", "sigmoid")
+            fix = f"Replace this {last.kind} with it" if is_rival else f"Add it after this {last.kind}"
+            yield last.fault(
+                f"{kind} needs {needed} as the last layer. {fix}, or use cross_entropy on logits."
+            )

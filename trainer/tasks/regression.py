@@ -1,0 +1,169 @@
+"""Numbers, which the network learns on a scale of their own."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trainer import graph
+from trainer.config import Spec, make_spec
+from trainer.data.needs import Needs
+from trainer.data.preprocessing import LARGEST, Array, Target
+from trainer.data.statistics import mean_and_std, storage_scale, to_stored
+from trainer.formatting import number
+from trainer.graph import BATCH, Shape, Tensor
+from trainer.layers.encodings import floats, pick, signed_log
+from trainer.ports import NodeWriter, Port
+from trainer.tasks.metrics import RegressionScorer, Scorer
+from trainer.tasks.task import Exported, Raw, Task, Verdict
+
+# A target that is never negative is predicted no lower than this many stds, or its least value.
+_FLOOR_FRACTION = 0.01
+
+
+class Regression(Task):
+    """`Target` gives the formulas of the scale. Every loss that implies no other task implies this one."""
+
+    kind = "values"
+    metric_names = ("rmse", "mae", "r2")
+    baseline_in_words = "the training mean"
+    has_scale = True
+
+    def encoding_fault(self, name: str, encoding: str) -> str:
+        if encoding in ("standard", "log"):
+            return ""
+        return f"'{name}' is the target, whose encoding is standard or log, not {encoding}."
+
+    def fit(self, values: Array, needs: Needs, encodings: Sequence[str | None] = ()) -> Target:
+        if resumed := resumed_scale(self.target, needs):
+            return resumed
+        if not needs.scale_target and "log" not in encodings:
+            return self.target
+        scales = [
+            _column_scale(column[~np.isnan(column)], encoding, needs.scale_target)
+            for column, encoding in zip(values.T, encodings or [None] * values.shape[1], strict=True)
+        ]
+        offsets, units, means, stds, log_units, floors = zip(*scales, strict=True)
+        return dataclasses.replace(
+            self.target,
+            offsets=offsets,
+            units=units,
+            means=means,
+            deviations=stds,
+            log_units=log_units if any(log_units) else (),
+            floors=floors if max(floors) > -LARGEST else (),
+        )
+
+    def fit_forecast(self, stored: Mapping[str, Array], train: Array, needs: Needs) -> Target:
+        """Learning the change from the last value starts a network at the baseline, and follows any trend."""
+        if not needs.scale_target:
+            return self.target
+        squares = [
+            np.square(stored["targets"][train + step] - stored["last"][train], dtype=np.float64).mean(axis=0)
+            for step in range(1, self.horizon + 1)
+        ]
+        stds = tuple(std or 1.0 for std in np.sqrt(np.mean(squares, axis=0)).tolist())
+        return dataclasses.replace(self.target, deviations=stds, relative=True)
+
+    def encode(self, raw: Raw) -> Tensor:
+        centre, std = self._scale(raw)
+        values = raw["targets"].cast("float")
+        if self.target.log_units:
+            is_logged, units = self._log_units()
+            values = graph.where(is_logged, signed_log(graph.clip(values / units, -LARGEST, LARGEST)), values)
+        return (values - centre) / std
+
+    def outputs(self, loss: Spec, raw: Raw, output: Tensor) -> list[Tensor]:
+        target = self.target
+        centre, std = self._scale(raw)
+        values = output * std + centre
+        if target.log_units:
+            is_logged, units = self._log_units()
+            sizes = (graph.exp(graph.minimum(graph.absolute(values), math.log(LARGEST))) - 1) * units
+            values = graph.where(is_logged, graph.where(values < 0, -sizes, sizes), values)
+        if not target.floors:
+            return [values]
+        floors = floats(target.floors * self.horizon)
+        if target.relative:
+            # A series that has gone negative since training is no longer bound by its floor.
+            zeros = [-offset / unit for offset, unit in zip(target.offsets, target.units, strict=True)]
+            floors = graph.where(centre < floats(zeros * self.horizon), -LARGEST, floors)
+        return [graph.maximum(values, floors)]
+
+    def _scale(self, raw: Raw) -> tuple[Tensor, Tensor]:
+        """The centre and the std of the target, shaped to broadcast against it."""
+        target = self.target
+        repeats = 1 if len(target.deviations) == 1 else self.horizon
+        stds = floats(target.deviations * repeats)
+        if not target.relative:
+            return floats(target.means * repeats), stds
+        return pick(raw["last"], list(range(len(target.names))) * self.horizon), stds
+
+    def _log_units(self) -> tuple[Tensor, Tensor]:
+        return floats(self.target.log_units) > 0, floats([unit or 1 for unit in self.target.log_units])
+
+    def default_loss(self, layers: Sequence[Spec]) -> Spec:
+        return make_spec("losses.Loss", "mean_squared_error")
+
+    def scorer(self, rows: int, positive: str = "") -> Scorer:
+        return RegressionScorer(self.target, self.horizon)
+
+    def decode(self, output: Array, estimates: Array) -> tuple[Array, Array | None, Array]:
+        return estimates, None, estimates
+
+    def export(self, nodes: NodeWriter, value: str, is_table: bool) -> Exported:
+        target, attribute, dtype = self.target, "predicted" if is_table else "output", "float32"
+        shape: Shape = (BATCH, *target.shape)
+        if target.is_rescaled:
+            units, offsets = (np.resize(each, target.shape[-1]) for each in (target.units, target.offsets))
+            value = nodes.add("Add", nodes.add("Mul", nodes.cast(value, np.float64), units), offsets)
+            dtype = "float64"
+        meaning = f"{', '.join(target.names)} in your units"
+        if self.horizon > 1:
+            meaning += ", for each step ahead in turn"
+        if is_table and self.is_single:
+            value, shape = nodes.add("Squeeze", value, np.array([1], np.int64)), shape[:-1]
+        return {attribute: (value, Port(nodes.fresh(attribute), dtype, shape, meaning))}
+
+    def compare(self, truth: Array, estimates: Array) -> tuple[Array, ...]:
+        return truth, estimates
+
+    def verdict(self, *compared: Array) -> tuple[int, Verdict]:
+        actual, predicted = compared
+        output = int(np.abs(predicted - actual).argmax())
+        truth, estimate = float(actual[output]), float(predicted[output])
+        return output, [
+            ("actual", number(truth)),
+            ("predicted", number(estimate)),
+            ("error", number(estimate - truth)),
+        ]
+
+
+def resumed_scale(target: Target, needs: Needs) -> Target | None:
+    """The target of the run that is resumed, if it is this one. The weights so far fit no other scale."""
+    earlier = needs.resumed.target if needs.resumed else None
+    if earlier and all(
+        getattr(earlier, key) == getattr(target, key) for key in ("kind", "names", "shape", "dtype")
+    ):
+        return earlier
+    return None
+
+
+def _column_scale(values: Array, encoding: str | None, standardize: bool) -> tuple[float, ...]:
+    """The offset, unit, mean, std, log unit and floor."""
+    ordered = np.sort(values).astype(np.float64)
+    offset, unit = storage_scale(ordered) if standardize else (0.0, 1.0)
+    log_unit, floor = 0.0, -LARGEST
+    if ordered[0] >= 0 and encoding != "standard" and (standardize or encoding == "log"):
+        # So close to zero that a prediction can still go well below the training values.
+        floor = float(min(ordered[0], _FLOOR_FRACTION * mean_and_std(ordered / unit)[1] * unit))
+    if encoding == "log":
+        offset = 0.0
+    learned = to_stored(ordered, offset, unit)
+    if encoding == "log" and (sizes := np.abs(learned[learned != 0])).size:
+        # Counted in a unit as small as the smallest values, log(1 + x) is a logarithm that also takes 0.
+        log_unit = float(np.quantile(sizes, 0.01))
+        learned = np.sign(learned) * np.log1p(np.abs(learned, dtype=np.float64) / log_unit)
+    mean, std = mean_and_std(learned) if standardize else (0.0, 1.0)
+    return offset, unit, mean, std, log_unit, floor if floor < 0 else (floor - offset) / unit
