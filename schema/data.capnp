@@ -119,6 +119,10 @@ struct AugmentConfig $doc("Random changes to each training image, drawn anew at 
     $doc("Multiplies an image by a factor within this distance of 1.");
   cutout @3 :UInt32 $default("0") $max(4096)
     $doc("Blacks out a square with this side.");
+  crop @4 :Float64 $default("0") $min(0) $below(1)
+    $doc("Cuts up to this fraction off the height and width, at a random place, and enlarges the rest to fit.");
+  rotation @5 :Float64 $default("0") $min(0) $max(180)
+    $doc("Turns an image by up to this many degrees either way, filling with black.");
 }
 
 struct FeaturesConfig $doc("How a table's columns become the network's input.") {

@@ -1,5 +1,6 @@
 @0xee5f762d38c09b00;
 
+using import "annotations.capnp".OptionalFloat;
 using import "annotations.capnp".OptionalInt;
 using import "annotations.capnp".above;
 using import "annotations.capnp".below;
@@ -24,6 +25,8 @@ struct Layer $doc("One layer. Shapes leave out the batch and put channels last."
   initializer @4 :Initializer $optional
     $doc("How the weights start. Left out, each kind of layer has its own. A block passes it on.");
   biasInitializer @5 :Initializer $optional $doc("How the biases start. A block passes it on.");
+  learningRateFactor @47 :OptionalFloat $optional $min(0) $max(1e6)
+    $doc("Multiplies the learning rate for these weights. The factors of a layer and its blocks multiply.");
 
   union {
     linear @6 :LinearConfig;

@@ -62,6 +62,8 @@ def generate(seed, folder):
             np.save(data["arrays"][name], array)
         if inputs.ndim == 4 and dice.random() < 0.6:
             options = {"flip": True, "shift": dice.randint(1, 3), "brightness": 0.3, "cutout": 3}
+            if has_additions:
+                options |= {"crop": 0.4, "rotation": dice.choice((10, 180))}
             data["arrays"]["augment"] = augment = _some(dice, 0.6, **options)
             if targets.ndim > 2 and np.remainder(targets.shape[1:3], inputs.shape[1:3]).any():
                 # Such a target could not follow a shift of one pixel.
@@ -203,6 +205,8 @@ def _added_block(dice, shape, name):
             {"subtract": {"inputs": dice.sample([name, f"{name}_branch"], 2)}},
         ],
     ]
+    scaled = [{"linear": dice.choice(WIDTHS), "learning_rate_factor": dice.choice((0, 0.5, 2))}, "tanh"]
+    choices.append([{"sequential": {"layers": scaled, **_some(dice, 0.5, learning_rate_factor=0.3)}}])
     if len(shape) > 1:
         transposed = {
             "channels": max(dice.choice(WIDTHS) // groups, 1) * groups,

@@ -215,6 +215,13 @@ FAULTS = [
     ("- linear\n- linear", None, "3:3: linear needs 'output_size'"),
     ("- linear: 1e9", FLAT, "3:3: linear needs more memory"),
     ("- relu: {initializer: he_normal}", FLAT, "3:3: relu has no weights to initialize"),
+    ("- relu: {learning_rate_factor: 2}", FLAT, "3:10: relu has no weights to learn"),
+    (
+        "- linear: {output_size: 6, name: a, learning_rate_factor: 2}\n"
+        "- linear: {share: a, learning_rate_factor: 3}",
+        FLAT,
+        "4:12: 'a' has a learning_rate_factor of 2, but 3 here",
+    ),
     ("- linear: {initializer: {uniform: {low: 1}}}", None, "3:36: low is 1, which is above high"),
     ("- residual: [linear: 5]", FLAT, "3:3: residual needs its layers to keep the shape"),
     ("- residual: {projection: true, layers: [flatten]}", IMAGE, "3:3: residual needs its layers to keep"),

@@ -104,7 +104,11 @@ class Trial:
         target = placeholder_like("target", targets[0])
         mean = row_losses(make_spec("losses.Loss", loss), self.forward.output, target).mean()
         stepper = Optimizer(
-            make_spec("optimizers.Optimizer", optimizer), mean, self.network.trainable, self.step
+            make_spec("optimizers.Optimizer", optimizer),
+            mean,
+            self.network.trainable,
+            self.step,
+            factors=self.network.learning_rate_factors,
         )
         updates = {**stepper.updates, **self.forward.updates, self.step: self.step + 1}
         self.load(backend, self.start())

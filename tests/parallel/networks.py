@@ -55,7 +55,7 @@ def recurrent(folder):
 def enlarging(folder):
     random = np.random.default_rng(0)
     layers = [
-        {"transposed_convolution": {"channels": 4, "stride": 2}},
+        {"transposed_convolution": {"channels": 4, "stride": 2, "learning_rate_factor": 0.5}},
         {"residual": [{"group_norm": 2}, "hard_swish", {"drop_path": 0.3}]},
         {"slice": {"step": 2}},
         "flatten",
@@ -64,7 +64,9 @@ def enlarging(folder):
         "linear",
     ]
     images = random.integers(0, 256, (ROWS, 4, 4, 2), np.uint8)
-    return arrays_config(folder, images, np.arange(ROWS) % 3, layers=layers, **SECTIONS)
+    config = arrays_config(folder, images, np.arange(ROWS) % 3, layers=layers, **SECTIONS)
+    config["data"]["arrays"]["augment"] = {"crop": 0.3, "rotation": 20}
+    return config
 
 
 NETWORKS = [dense, convolutional, recurrent, enlarging]

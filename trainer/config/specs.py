@@ -123,6 +123,8 @@ class AugmentConfig(TypedSpec):
     shift: int
     brightness: float
     cutout: int
+    crop: float
+    rotation: float
 
 
 class ImagesConfig(TypedSpec):
@@ -178,6 +180,7 @@ class _Layer(TypedSpec):
     share: str | None
     initializer: Initializer | None
     bias_initializer: Initializer | None
+    learning_rate_factor: float | None
 
 
 class LinearLayer(_Layer):

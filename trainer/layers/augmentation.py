@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import Spec, specs
 from trainer.data.preprocessing import Preprocessing, Target
 from trainer.graph import BATCH, Tensor
 
 # A target of two axes may be a list of points or boxes, with up to this many numbers for each.
 _MOST_COORDINATES = 8
 _SMALLEST_IMAGE = 4
+# The graph has no sine, so a rotation is one of this many evenly spaced angles.
+_ANGLES = 1001
 
 
 def is_augmented(data: Spec) -> bool:
@@ -62,28 +67,88 @@ def augment(
             pixels = graph.take(graph.take(pixels, rows, axis=1, paired=1), columns, axis=2, paired=1)
         return pixels, _box(rows, columns, high, wide)
 
-    result = dict(raw)
+    result, target = dict(raw), preprocessing.target if preprocessing else None
+    black = preprocessing.pixel_range[0] if preprocessing and preprocessing.has_deep_pixels else 0
+    if options.crop or options.rotation:
+        # A key of its own, so that the other changes draw the same numbers with or without these.
+        view = _random_view(options, size, graph.random_key(key, 1))
+        images, inside = _resampled(images, view, interpolate=True)
+        images = graph.where(inside[..., None], images, black)
+        if has_image_target:
+            is_continuous = target.kind == "values" if target else raw["targets"].dtype != "int"
+            result["targets"] = _blanked(*_resampled(raw["targets"], view, is_continuous), target)
     images, visible = moved(images)
     if has_image_target:
-        result["targets"], inside = moved(raw["targets"])
+        result["targets"], inside = moved(result["targets"])
         if options.shift and aligns:
-            result["targets"] = _blanked(
-                result["targets"], inside, preprocessing.target if preprocessing else None
-            )
+            result["targets"] = _blanked(result["targets"], inside, target)
     if options.cutout:
         half = options.cutout // 2
         hole_rows = _positions(height) - _whole_number(top, height)
         hole_columns = _positions(width) - _whole_number(left, width)
         visible = visible & ~_box(hole_rows + half, hole_columns + half, options.cutout, options.cutout)
-    black = preprocessing.pixel_range[0] if preprocessing and preprocessing.has_deep_pixels else 0
     pixels = images.cast("float")
     if options.brightness:
         factor = (1 + (2 * gain - 1) * options.brightness)[:, :, None, None]
         pixels = (pixels - black) * factor + black if black else pixels * factor
-        if images.dtype == "byte":
+        if raw["input"].dtype == "byte":
             pixels = graph.minimum(pixels, 255)
     result["input"] = graph.where(visible[..., None], pixels, black)
     return result
+
+
+@dataclass(frozen=True)
+class _View:
+    """An affine map for each image, from a place in the result to the place that it shows.
+
+    Places are (down, across), from the centre in fractions of the sides, so one map suits any scale.
+    """
+
+    matrix: tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]
+    centre: tuple[Tensor, Tensor]
+
+
+def _random_view(options: specs.AugmentConfig, size: tuple[int, int], key: Tensor) -> _View:
+    """A crop in the image's proportions that lies within it, turned about its own centre."""
+    draws = graph.uniform(key, (BATCH, 4))
+    turn, zoom, down, across = (draws[:, index, None, None] for index in range(4))
+    angles, chosen = np.radians(np.linspace(-1, 1, _ANGLES) * options.rotation), _whole_number(turn, _ANGLES)
+    cut = zoom * options.crop
+    cosine, sine = (graph.take(graph.constant(each(angles)), chosen) * (1 - cut) for each in (np.cos, np.sin))
+    aspect = size[1] / size[0]
+    return _View(
+        ((cosine, sine * aspect), (sine * (-1 / aspect), cosine)), ((down - 0.5) * cut, (across - 0.5) * cut)
+    )
+
+
+def _resampled(pixels: Tensor, view: _View, interpolate: bool) -> tuple[Tensor, Tensor]:
+    """What the view shows, bilinearly or by the nearest pixel, and which places lie within the image."""
+    sides = height, width = pixels.size(1), pixels.size(2)
+    down, across = ((graph.arange(side).cast("float") + 0.5) * (1 / side) - 0.5 for side in sides)
+    rows, columns = (
+        (by_down * down[:, None] + by_across * across + centre + 0.5) * side
+        for (by_down, by_across), centre, side in zip(view.matrix, view.centre, sides, strict=True)
+    )
+    inside = (rows >= 0) & (rows <= height) & (columns >= 0) & (columns <= width)
+    flat = pixels.reshape(BATCH, height * width, *pixels.shape[3:])
+
+    def at(row: Tensor, column: Tensor) -> Tensor:
+        place = graph.minimum(row, height - 1) * width + graph.minimum(column, width - 1)
+        return graph.take(flat, place, axis=1, paired=1)
+
+    # A pixel's value belongs at its centre, half a pixel from its corner.
+    rows, columns = (graph.maximum(each - 0.5 if interpolate else each, 0) for each in (rows, columns))
+    top, left = rows.cast("int"), columns.cast("int")
+    if not interpolate:
+        return at(top, left), inside
+
+    def between(first: Tensor, second: Tensor, place: Tensor) -> Tensor:
+        fraction = graph.bounded(place - place.cast("int").cast("float"))
+        fraction = fraction.reshape(*place.shape, *[1] * (pixels.ndim - 3))
+        return first.cast("float") * (1 - fraction) + second.cast("float") * fraction
+
+    upper, lower = (between(at(row, left), at(row, left + 1), columns) for row in (top, top + 1))
+    return between(upper, lower, rows), inside
 
 
 def _is_image_target(targets: Tensor, size: tuple[int, int]) -> bool:
@@ -99,7 +164,7 @@ def _is_image_target(targets: Tensor, size: tuple[int, int]) -> bool:
 
 
 def _blanked(targets: Tensor, inside: Tensor, target: Target | None) -> Tensor:
-    """Where a shift leaves the image black, the target is class 0, or what the network learns as 0."""
+    """Where a move leaves the image black, the target is class 0, or what the network learns as 0."""
     if target and target.kind == "soft_labels":
         return targets
     inside = inside.reshape(*inside.shape, *[1] * (targets.ndim - 3))

@@ -71,6 +71,12 @@ class Network:
         return [weight.variable for weight in self.weights.values() if weight.trainable]
 
     @property
+    def learning_rate_factors(self) -> dict[Tensor, float]:
+        """For those variables that have one."""
+        factors = {weight.variable: weight.learning_rate_factor for weight in self.weights.values()}
+        return {variable: factor for variable, factor in factors.items() if factor is not None}
+
+    @property
     def layers(self) -> tuple[Spec, ...]:
         """The specs, with the sizes that have been inferred so far filled in."""
         return tuple(map(self._filled, self._layers))
@@ -149,12 +155,11 @@ class Network:
             if graph.fixed_size(tensor.shape) > MAX_VALUES:
                 message = f"needs more memory than one tensor can have: {shown(tensor.shape)}"
                 raise scope.error(f"{node.kind} {message} is over {MAX_VALUES:,} values.")
-        if (
-            not scope.used
-            and (node.spec.initializer or node.spec.bias_initializer)
-            and node.kind not in BLOCKS
-        ):
-            raise scope.error(f"{node.kind} has no weights to initialize.")
+        if not scope.used and node.kind not in BLOCKS:
+            if node.spec.initializer or node.spec.bias_initializer:
+                raise scope.error(f"{node.kind} has no weights to initialize.")
+            if node.spec.learning_rate_factor is not None:
+                raise scope.error(f"{node.kind} has no weights to learn.", "learning_rate_factor")
         return y
 
     def _option_faults(self, node: Node) -> Iterator[Fault]:

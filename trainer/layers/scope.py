@@ -1,5 +1,6 @@
 """What a layer's function can ask for besides its input: weights, random numbers and a way to refuse."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ class Weight:
     seed: int
     is_statistic: bool = False
     frozen: bool = False
+    learning_rate_factor: float | None = None
 
     @property
     def trainable(self) -> bool:
@@ -92,6 +94,11 @@ class Scope:
             found = shown(weight.variable.shape)
             raise self.error(f"This {name} is {shown(shape)}, but that of '{owner}' is {found}.", "share")
         weight.frozen |= self.node.frozen
+        if (factor := self.node.learning_rate_factor) is not None:
+            if (earlier := weight.learning_rate_factor) is not None and not math.isclose(factor, earlier):
+                message = f"'{owner}' has a learning_rate_factor of {earlier:g}, but {factor:g} here."
+                raise self.error(f"{message} Shared weights have one rate: set it in one place.", "share")
+            weight.learning_rate_factor = factor
         self.used.append(weight)
         return weight.variable
 

@@ -1,6 +1,7 @@
 """Nested layer specs to a flat list of nodes, each with a unique name and the names of what it reads."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ class Node:
     owner: str
     """The node whose weights this one uses."""
     frozen: bool
+    learning_rate_factor: float | None
+    """None if neither the layer nor a block round it sets one."""
     initializer: Spec | None
     bias_initializer: Spec | None
 
@@ -117,12 +120,14 @@ class Wiring:
             name = spec.name + copy
         else:
             name = next(each for each in numbered if each not in self._written)
+        factors = [level.learning_rate_factor for level in levels if level.learning_rate_factor is not None]
         node = Node(
             name,
             spec,
             inputs,
             owner=name,
             frozen=any(level.frozen for level in levels),
+            learning_rate_factor=math.prod(factors) if factors else None,
             initializer=next((level.initializer for level in levels if level.initializer), None),
             bias_initializer=next(
                 (level.bias_initializer for level in levels if level.bias_initializer), None

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from trainer import graph
 from trainer.config import specs
@@ -11,15 +11,15 @@ from trainer.graph import Tensor
 from trainer.layers.losses import sign
 from trainer.training.schedules import Schedule
 
-Rule = Callable[[Tensor, Tensor], Tensor]
-"""Gives a parameter's new value from the parameter and its gradient."""
+Rule = Callable[[Tensor, Tensor, float], Tensor]
+"""Gives a parameter's new value from the parameter, its gradient and its factor on the learning rate."""
 
 
 class Optimizer:
     """One step's changes to the parameters. The caller advances `step`, an int32 count of finished steps.
 
     `updates` maps parameters and the optimizer's own variables to their new values. `state` names the
-    latter, which start as zeros and belong in a checkpoint.
+    latter, which start as zeros and belong in a checkpoint. `factors` multiplies some parameters' rates.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class Optimizer:
         step: Tensor,
         steps_per_epoch: int = 1,
         epochs: int = 1,
+        factors: Mapping[Tensor, float] | None = None,
     ) -> None:
         self.schedule = Schedule(spec.schedule, step, steps_per_epoch, epochs)
         self.learning_rate = self.schedule.factor * spec.options.learning_rate
@@ -42,7 +43,7 @@ class Optimizer:
                 gradient += sign(parameter) * spec.l1_decay
             if spec.options.weight_decay and spec.kind != "adamw":
                 gradient += parameter * spec.options.weight_decay
-            self.updates[parameter] = rule(parameter, gradient)
+            self.updates[parameter] = rule(parameter, gradient, (factors or {}).get(parameter, 1))
 
     def accumulate(self, name: str, kept: float, added: Tensor) -> Tensor:
         """The new value of a variable that each step multiplies by `kept` and then adds to."""
@@ -74,11 +75,11 @@ def _clipped(spec: specs.Optimizer, gradients: list[Tensor]) -> list[Tensor]:
 
 
 def _sgd(config: specs.SgdConfig, optimizer: Optimizer) -> Rule:
-    def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
+    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
         if config.momentum:
             velocity = optimizer.accumulate(f"velocity.{parameter.name}", config.momentum, gradient)
             gradient = gradient + velocity * config.momentum if config.nesterov else velocity
-        return parameter - gradient * optimizer.learning_rate
+        return parameter - gradient * (optimizer.learning_rate * factor)
 
     return rule
 
@@ -91,10 +92,10 @@ def _adam(config: specs.AdamConfig | specs.AdamwConfig, optimizer: Optimizer) ->
     step_size = optimizer.learning_rate * root_correction / mean_correction
     epsilon = root_correction * config.epsilon
 
-    def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
+    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
         mean = optimizer.average(f"mean.{parameter.name}", config.beta1, gradient)
         square = optimizer.average(f"square.{parameter.name}", config.beta2, gradient * gradient)
-        return parameter - mean * step_size / (graph.sqrt(square) + epsilon)
+        return parameter - mean * (step_size * factor) / (graph.sqrt(square) + epsilon)
 
     return rule
 
@@ -103,29 +104,29 @@ def _adamw(config: specs.AdamwConfig, optimizer: Optimizer) -> Rule:
     adam = _adam(config, optimizer)
     decay = optimizer.learning_rate * config.weight_decay
 
-    def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
-        moved = adam(parameter, gradient)
-        return moved if config.spare_biases and parameter.ndim == 1 else moved - parameter * decay
+    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
+        moved = adam(parameter, gradient, factor)
+        return moved if config.spare_biases and parameter.ndim == 1 else moved - parameter * (decay * factor)
 
     return rule
 
 
 def _rmsprop(config: specs.RmspropConfig, optimizer: Optimizer) -> Rule:
-    def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
+    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
         square = optimizer.average(f"square.{parameter.name}", config.alpha, gradient * gradient)
         direction = gradient / (graph.sqrt(square) + config.epsilon)
         if config.momentum:
             direction = optimizer.accumulate(f"velocity.{parameter.name}", config.momentum, direction)
-        return parameter - direction * optimizer.learning_rate
+        return parameter - direction * (optimizer.learning_rate * factor)
 
     return rule
 
 
 def _adagrad(config: specs.AdagradConfig, optimizer: Optimizer) -> Rule:
-    def rule(parameter: Tensor, gradient: Tensor) -> Tensor:
+    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
         squares = optimizer.accumulate(f"square.{parameter.name}", 1, gradient * gradient)
         direction = gradient / (graph.sqrt(squares) + config.epsilon)
-        return parameter - direction * optimizer.learning_rate
+        return parameter - direction * (optimizer.learning_rate * factor)
 
     return rule
 

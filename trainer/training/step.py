@@ -98,7 +98,15 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
         loss = losses.mean()
     with graph.labelled("optimizer"):
         epochs = config.training.epochs
-        optimizer = Optimizer(config.optimizer, loss, network.trainable, counter, steps_per_epoch, epochs)
+        optimizer = Optimizer(
+            config.optimizer,
+            loss,
+            network.trainable,
+            counter,
+            steps_per_epoch,
+            epochs,
+            network.learning_rate_factors,
+        )
 
     loss_total, loss_weight = graph.variable("loss_total"), graph.variable("loss_weight")
     updates = {counter: counter + 1, **forward.updates, **warm_up, **optimizer.updates}
