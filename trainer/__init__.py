@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from trainer.interop.onnx.export import export
     from trainer.model import Model, Predictions, load
     from trainer.observer import Observer
+    from trainer.training.listing import ir
     from trainer.training.run import Run, train, validate
 
 __version__ = "0.1.0"
@@ -49,6 +50,7 @@ __all__ = [
     "export",
     "import_juice",
     "init",
+    "ir",
     "load",
     "train",
     "validate",
@@ -60,6 +62,7 @@ _MODULES = {
     **dict.fromkeys(("Run", "train", "validate"), "trainer.training.run"),
     "Observer": "trainer.observer",
     "init": "trainer.drafting",
+    "ir": "trainer.training.listing",
     "export": "trainer.interop.onnx.export",
     "import_juice": "trainer.interop.juice.conversion",
 }

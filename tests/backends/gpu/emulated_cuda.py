@@ -34,7 +34,7 @@ def compile_twice(driver, compile_module, sources, arch, log=None):
     if log:
         return compile_module(sources, arch, log)
     path = Path(FOLDER.name, f"{next(NUMBERS)}.cpp")
-    path.write_text(cuda.module_text(sources) + "".join(f"\nENTRY(kernel{n})" for n in range(len(sources))))
+    path.write_text(cuda.cuda_module(sources) + "".join(f"\nENTRY(kernel{n})" for n in range(len(sources))))
     library = path.with_suffix(".so")
     options = ["-nostdlib", "-Wl,-Bsymbolic", "-include", HERE / "cuda_on_cpu.h"]
     with subprocess.Popen([*COMPILER, *options, path, "-o", library]) as compiler:

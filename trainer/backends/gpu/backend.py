@@ -101,15 +101,8 @@ class GpuProgram(Program):
     ) -> None:
         self.device = backend.device
         self.capacity = capacity
-        for kernel in (kernel for step in plan.steps for kernel in kernels_of(step)):
-            if max(volume(kernel.axes), volume(kernel.reduce_axes)) >= 2**31 - 2**24:
-                raise DeviceError(
-                    f"{kernel.label or 'A layer'} has too many values for a GPU kernel, which counts to "
-                    "2^31. Try a smaller training.batch_size."
-                )
         tensor_cores = self.device.has_tensor_cores and computation.precision == "bfloat16"
-        steps = with_rounded_operands(plan, capacity) if tensor_cores else plan.steps
-        parts = list(generate(steps, GpuTarget(self.device.dialect, tensor_cores), capacity))
+        parts = generate_parts(plan, GpuTarget(self.device.dialect, tensor_cores), capacity)
         self.stages = [part for part in parts if isinstance(part, Stage)]
         used = (part.buffers if isinstance(part, Stage) else part.reads for part in parts)
         moments = [plan.lasting, *used, plan.lasting]
@@ -140,6 +133,18 @@ class GpuProgram(Program):
         for port in self.outputs:
             self.device.read(port.region, port.used(rows))
         return [port.view.copy(rows) for port in self.outputs]
+
+
+def generate_parts(plan: KernelPlan, target: GpuTarget, capacity: int) -> list[Stage | Exchange]:
+    """A program's launches, and the host's work between them. Needs no device."""
+    for kernel in (kernel for step in plan.steps for kernel in kernels_of(step)):
+        if max(volume(kernel.axes), volume(kernel.reduce_axes)) >= 2**31 - 2**24:
+            raise DeviceError(
+                f"{kernel.label or 'A layer'} has too many values for a GPU kernel, which counts to "
+                "2^31. Try a smaller training.batch_size."
+            )
+    steps = with_rounded_operands(plan, capacity) if target.tensor_cores else plan.steps
+    return list(generate(steps, target, capacity))
 
 
 def _record(device: Device, parts: Sequence[Stage | Exchange], regions: Mapping[Buffer, Region]) -> Replay:

@@ -18,7 +18,7 @@ from cuda.bindings import driver, nvrtc
 from trainer.backends.gpu.code import THREADS, Source
 from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.dialects import CUDA
-from trainer.backends.gpu.microkernels import BFLOAT16_FUNCTIONS, TENSOR_CORE_FUNCTIONS
+from trainer.backends.gpu.modules import cuda_module
 from trainer.backends.interface import Array
 
 # Modules compile side by side, and each has a fixed cost.
@@ -182,7 +182,7 @@ def compile_module(sources: Sequence[Source], arch: str, log: TextIO | None = No
     options = core.ProgramOptions(
         arch=f"sm_{arch}", std="c++17", ftz=True, prec_div=False, prec_sqrt=False, ptxas_options="-v"
     )
-    module = core.Program(module_text(sources), "c++", options).compile(
+    module = core.Program(cuda_module(sources), "c++", options).compile(
         "cubin", logs=(report := io.StringIO())
     )
     # The compiler would rather spill a few registers than let one workgroup fewer fit on a multiprocessor.
@@ -198,30 +198,5 @@ def compile_module(sources: Sequence[Source], arch: str, log: TextIO | None = No
     return module
 
 
-def module_text(sources: Sequence[Source]) -> str:
-    functions = [_function(f"kernel{number}", source) for number, source in enumerate(sources)]
-    instructions = f"#if __CUDA_ARCH__ >= 800{TENSOR_CORE_FUNCTIONS}#endif"
-    rounding = BFLOAT16_FUNCTIONS if any("_bfloat16" in source.body for source in sources) else ""
-    return "\n".join([instructions, rounding, "extern __shared__ __align__(16) char shared[];", *functions])
-
-
 def _address(region: Region) -> int:
     return int(region.pages[0].handle) + region.start
-
-
-def _function(name: str, source: Source) -> str:
-    parameters = ["const int* __restrict__ row_count", "const int time"]
-    for number, (dtype, written) in enumerate(source.buffers):
-        # Threads see each other's stores across a barrier, which `__restrict__` would deny.
-        pointer = f"{CUDA.types[dtype]}*" if written else f"const {CUDA.types[dtype]}* __restrict__"
-        parameters.append(f"{pointer} buffer{number}")
-    # Unless it is told otherwise, the compiler saves registers by keeping fewer loads in flight.
-    bounds = f"{THREADS}, 1" if source.takes_all_registers else THREADS
-    lines = [
-        f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({", ".join(parameters)}) {{',
-        *(f"  {dtype}* {array} = ({dtype}*)shared;" for array, dtype, _ in source.shared),
-        "  const int group = blockIdx.x, thread = threadIdx.x, rows = *row_count;",
-        source.body,
-        "}",
-    ]
-    return "\n".join(lines)

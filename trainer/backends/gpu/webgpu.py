@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import wgpu
 
-from trainer.backends.gpu.code import THREADS, Source
+from trainer.backends.gpu.code import Source
 from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.dialects import WGSL
+from trainer.backends.gpu.modules import wgsl_module
 from trainer.backends.interface import Array
-from trainer.compiler.memory import ceiling, round_up
+from trainer.compiler.memory import round_up
 from trainer.errors import DeviceError
 
 # What WebGPU promises of every device.
@@ -39,9 +40,6 @@ _SUBMITTED_WORK = 1 << 32
 _ASSUMED_ROOM = 2 << 30
 _UPLOAD_BYTES = 32 << 20
 _KINDS = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
-
-# For each of a kernel's buffers, the bindings of its pages.
-_Bindings = tuple[tuple[int, ...], ...]
 
 
 class _Command(NamedTuple):
@@ -177,7 +175,7 @@ class WgpuDevice(Device):
                 "training.batch_size, or --backend cuda or native."
             )
         bindings = tuple(tuple(map(pages.index, region.pages)) for region in used)
-        pipeline, layout = self._pipeline(_module(source, bindings, self.page_bytes // 4), len(pages))
+        pipeline, layout = self._pipeline(wgsl_module(source, bindings, self.page_bytes // 4), len(pages))
         starts = np.zeros(round_up(len(used), 4), np.uint32)
         starts[: len(used)] = [region.start // 4 for region in used]
         table = self.device.create_buffer_with_data(data=starts, usage=wgpu.BufferUsage.UNIFORM)
@@ -227,51 +225,3 @@ def _submissions(commands: Iterable[_Command]) -> Iterator[list[_Command]]:
         submission.append(command)
         work += command.work
     yield submission
-
-
-def _module(source: Source, bindings: _Bindings, page_words: int) -> str:
-    """A whole shader. Where its buffers start is data, so that layers of one shape share it."""
-    lines = [
-        "@group(0) @binding(0) var<uniform> clock: vec4<i32>;",
-        f"@group(0) @binding(1) var<uniform> starts: array<vec4<u32>, {ceiling(len(bindings), 4)}>;",
-    ]
-    # All are writable, since a page may hold both a kernel's operands and its results.
-    for page in sorted({page for pages in bindings for page in pages}):
-        lines.append(f"@group(0) @binding({page + 2}) var<storage, read_write> page{page}: array<u32>;")
-    for name, dtype, length in source.shared:
-        lines.append(f"var<workgroup> {name}: array<{WGSL.types[dtype]}, {length}>;")
-    for number, ((stored, written), pages) in enumerate(zip(source.buffers, bindings, strict=True)):
-        lines += _accessors(number, stored, written, pages, page_words)
-    lines += [
-        f"@compute @workgroup_size({THREADS})",
-        "fn main(@builtin(workgroup_id) cell: vec3<u32>, @builtin(local_invocation_index) place: u32) {",
-        "  let group = clock.z + i32(cell.x);",
-        "  let thread = i32(place);",
-        "  let rows = clock.x;",
-        "  let time = clock.y;",
-        source.body,
-        "}",
-    ]
-    return "\n".join(lines)
-
-
-def _accessors(number: int, dtype: str, written: bool, pages: Sequence[int], page_words: int) -> list[str]:
-    """The functions that load from a buffer and store to it, in whichever of its pages an offset lies."""
-
-    def in_page(statement: str) -> str:
-        branches = []
-        for order, page in enumerate(pages):
-            test = f"if (word < {(order + 1) * page_words}u) " if order + 1 < len(pages) else ""
-            place = f"page{page}[word - {order * page_words}u]"
-            branches.append(f"{test}{{ {statement.format(place)} }}")
-        return " else ".join(branches)
-
-    start = f"let word = starts[{number // 4}][{number % 4}] + u32(offset)"
-    if dtype == "byte":
-        # WGSL has no bytes, so four lie in each word.
-        read = in_page("return ({} >> (u32(offset) % 4u * 8u)) & 255u;")
-        return [f"fn load{number}(offset: i32) -> u32 {{ {start} / 4u; {read} }}"]
-    functions = [f"fn load{number}(offset: i32) -> u32 {{ {start}; {in_page('return {};')} }}"]
-    if written:
-        functions.append(f"fn store{number}(offset: i32, bits: u32) {{ {start}; {in_page('{} = bits;')} }}")
-    return functions

@@ -37,14 +37,14 @@ class NativeBackend(Backend):
 
     @collector_paused()
     def compile(self, computation: Computation, capacity: int = 1) -> NativeProgram:
-        return NativeProgram(self, computation, self._plan(computation, capacity), capacity)
+        return NativeProgram(self, computation, self.plan(computation, capacity), capacity)
 
     @collector_paused()
     def workspace_bytes(self, computation: Computation, capacity: int) -> int:
         """What `compile` would allocate besides the variables. Allocates nothing."""
-        return workspace_bytes(self, self._plan(computation, capacity), capacity, _CACHE_LINE)
+        return workspace_bytes(self, self.plan(computation, capacity), capacity, _CACHE_LINE)
 
-    def _plan(self, computation: Computation, capacity: int) -> KernelPlan:
+    def plan(self, computation: Computation, capacity: int) -> KernelPlan:
         return plan_kernels(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:

@@ -41,7 +41,7 @@ class NativeProgram(Program):
     ) -> None:
         self.backend = backend
         self.capacity = capacity
-        self.autotuner, self.threads, self.phases = _schedule(backend, plan, capacity)
+        self.autotuner, self.threads, self.phases = schedule(backend, plan, capacity)
         self.memory = self._allocate(plan)
         self.inputs = [
             HostView(self.memory[0][view.buffer], view, x, capacity)
@@ -137,13 +137,13 @@ class NativeProgram(Program):
 
 def workspace_bytes(backend: NativeBackend, plan: KernelPlan, capacity: int, alignment: int) -> int:
     """What a program would allocate besides its variables."""
-    _, threads, phases = _schedule(backend, plan, capacity)
+    _, threads, phases = schedule(backend, plan, capacity)
     common, private = (pack(*arena, alignment)[1] for arena in _arenas(phases, plan, capacity))
     constants = sum(buffer.bytes(1) for buffer, tensor in plan.given.items() if tensor.op == "constant")
     return common + threads * private + constants
 
 
-def _schedule(
+def schedule(
     backend: NativeBackend, plan: KernelPlan, capacity: int
 ) -> tuple[ThreadAutotuner, int, Sequence[Phase]]:
     jobs = make_jobs(plan.steps, backend.target)
