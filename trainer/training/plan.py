@@ -23,6 +23,8 @@ from trainer.layers import (
     input_embedding,
     passes_input,
 )
+from trainer.layers.augmentation import is_augmented
+from trainer.layers.channels import channels_first_advice
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
 from trainer.model.tensors import Values
@@ -161,6 +163,13 @@ def make_plan(
         with checks.collecting("data"):
             dataset, loss = _load(config, loss, reading.sound_layers, columns, resumed, ranks, observer)
     network, summary = checks.network(loss, dataset)
+    if dataset and config.data.kind == "arrays" and reading.is_sound("layers"):
+        shape = dataset.preprocessing.input_shape
+        advice = channels_first_advice(shape, config.layers, is_augmented(config.data))
+        if advice and summary:
+            observer.warn(advice)
+        elif advice:
+            checks.faults.append(config.data.options.fault(advice, "inputs"))
     checks.early_stopping(dataset)
     with checks.collecting("backend"):
         check_backend(config.backend)
