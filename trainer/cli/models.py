@@ -62,6 +62,7 @@ def evaluate(
     "-o", "--output", type=PATH, metavar="FILE", help=f"Default: CSV on standard output. {_FORMATS}"
 )
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column of DATA into the predictions.")
+@click.option("--layer", metavar="NAME", help="Write this layer's output instead, such as an embedding.")
 @overwrite_option
 @backend_option
 @threads_option
@@ -71,6 +72,7 @@ def predict(
     data: Path,
     output: Path | None,
     keep: tuple[str, ...],
+    layer: str | None,
     overwrite: bool,
     backend: str | None,
     threads: int | None,
@@ -85,7 +87,7 @@ def predict(
     # A bar would be drawn across predictions that go to the same terminal.
     bars = output is not None or not sys.stdout.isatty()
     with console_observer(bars) as observer, observer.notes() as notes:
-        batches = loaded.predict_batches(data, keep=keep, notes=notes)
+        batches = loaded.predict_batches(data, keep=keep, layer=layer, notes=notes)
         if output:
             write_predictions(batches, output)
         else:

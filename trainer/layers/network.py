@@ -96,6 +96,12 @@ class Network:
             raise self._layers[-1].error("With no data to infer them from, every size must be given.")
         return Forward(output, build.updates)
 
+    def layer_output(self, x: Tensor, name: str) -> Tensor:
+        """What a layer, a block or `input` gives in prediction."""
+        build = Build(self.weights, self._seed, None, self._batch_size)
+        self._run(x, build)
+        return build.outputs[self._wiring.output_of(name)].cast("float")
+
     def summary(self, x: Tensor | None) -> list[LayerSummary]:
         """A line for each layer. Raises every fault that can be found, even if the input is not known."""
         return self._run(x, Build(self.weights, self._seed, None, self._batch_size))[1]
@@ -112,7 +118,7 @@ class Network:
     ) -> tuple[Tensor | None, list[LayerSummary]]:
         faults = [*self._wiring.faults, *self._initializer_faults()]
         # A layer whose output is not known is absent, and what follows it is checked as far as it can be.
-        outputs = {} if x is None else {INPUT: x}
+        outputs = build.outputs = {} if x is None else {INPUT: x}
         lines = []
         reported: set[int] = set()
         for node in self._wiring.nodes:

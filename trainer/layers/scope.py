@@ -49,6 +49,7 @@ class Build:
     batch_size: int | None
     least_momentum: Tensor | None = None
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
+    outputs: dict[str, Tensor] = field(default_factory=dict)
     draws: int = 0
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from trainer.config import Spec
-from trainer.errors import ConfigError, Fault, suggestion
+from trainer.errors import ConfigError, Fault, InputError, suggestion
 
 INPUT = "input"
 MAX_LAYERS = 2000
@@ -60,6 +60,15 @@ class Wiring:
         self._chain(layers, INPUT, (), "")
         if not self.faults:
             self._report_unused()
+
+    def output_of(self, name: str) -> str:
+        """The node that gives the output of a layer or a block."""
+        if name == INPUT:
+            return INPUT
+        if name not in self._named:
+            hint = suggestion(name, [INPUT, *self._named]) or " `trainer inspect` lists the layers."
+            raise InputError(f"No layer is called '{name}'.{hint}")
+        return self._named[name][-1].name
 
     def _declared_names(self, layers: Sequence[Spec]) -> dict[str, Spec]:
         names: dict[str, Spec] = {}

@@ -1,5 +1,6 @@
 """The compiled programs that predict and score."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -52,6 +53,8 @@ class Inference:
         self.scoring = Computation(list(raw.values()), [*results, losses.values, weights])
         self.capacity = _capacity(self.predicting)
         self._programs: dict[tuple[bool, int], Program] = {}
+        self._layer_output = functools.partial(network.layer_output, encoded)
+        self._layer_programs: dict[str, tuple[Computation, Program]] = {}
         self._lock = threading.Lock()
 
     def program(self, scoring: bool, capacity: int) -> Program:
@@ -68,24 +71,47 @@ class Inference:
         else:
             shapes = (graph.concrete(each.shape, len(examples)) for each in self.predicting.outputs)
             results = [np.empty(shape, np.float32) for shape in shapes]
-            for start, stop, parts in self._batches(False, examples):
+            for start, stop, parts in self._batches(self.predicting, self._batch_program(False), examples):
                 for result, part in zip(results, parts, strict=True):
                     result[start:stop] = part
         return results[0], self.target.to_user_units(results[-1])
 
+    def layer_program(self, name: str) -> tuple[Computation, Program]:
+        """The network as far as one layer. Raises InputError if none has that name."""
+        with self._lock:
+            if name not in self._layer_programs:
+                computation = Computation(self.predicting.inputs, [self._layer_output(name)])
+                self._layer_programs[name] = computation, self.backend.compile(computation, self.capacity)
+            return self._layer_programs[name]
+
+    def layer_outputs(self, name: str, examples: Examples) -> Iterator[tuple[int, Array]]:
+        """Each batch's first example, and what the layer gives. All at once could fill the memory."""
+        computation, program = self.layer_program(name)
+        if not len(examples):
+            yield 0, np.empty(graph.concrete(computation.outputs[0].shape, 0), np.float32)
+        for start, _, (output,) in self._batches(computation, program, examples):
+            yield start, output
+
     def score(self, examples: Examples) -> Iterator[ScoredBatch]:
-        for start, stop, (*results, losses, weights) in self._batches(True, examples):
+        for start, stop, (*results, losses, weights) in self._batches(
+            self.scoring, self._batch_program(True), examples
+        ):
             yield ScoredBatch(
                 start, stop, results[0], self.target.to_user_units(results[-1]), losses, weights
             )
 
-    def _batches(self, scoring: bool, examples: Examples) -> Iterator[tuple[int, int, list[Array]]]:
-        computation = self.scoring if scoring else self.predicting
+    def _batch_program(self, scoring: bool) -> Program:
+        with self._lock:
+            return self.program(scoring, self.capacity)
+
+    def _batches(
+        self, computation: Computation, program: Program, examples: Examples
+    ) -> Iterator[tuple[int, int, list[Array]]]:
         for start in range(0, len(examples), self.capacity):
             stop = min(start + self.capacity, len(examples))
             inputs = [examples.take(each.name, start, stop) for each in computation.inputs]
             with self._lock:
-                parts = self.program(scoring, self.capacity).run(*inputs, rows=stop - start)
+                parts = program.run(*inputs, rows=stop - start)
             yield start, stop, parts
 
 

@@ -67,20 +67,31 @@ class Model:
         variables = {name: weight.variable for name, weight in self.network.weights.items()}
         write_file(Path(path), self.definition.to_plain(), held_by(self._backend, variables))
 
-    def predict(self, data: Any, *, keep: Sequence[str] = (), notes: Notes | None = None) -> Predictions:
-        """One row of predictions for each row of data, after the columns named in `keep`."""
-        return Predictions.joined(list(self.predict_batches(data, keep=keep, notes=notes)))
+    def predict(
+        self, data: Any, *, keep: Sequence[str] = (), layer: str | None = None, notes: Notes | None = None
+    ) -> Predictions:
+        """One row of predictions for each row of data, after the columns named in `keep`.
+
+        With `layer`, the output of the layer or block of that name takes the place of the predictions.
+        """
+        return Predictions.joined(list(self.predict_batches(data, keep=keep, layer=layer, notes=notes)))
 
     def predict_batches(
-        self, data: Any, *, keep: Sequence[str] = (), notes: Notes | None = None
+        self, data: Any, *, keep: Sequence[str] = (), layer: str | None = None, notes: Notes | None = None
     ) -> Iterator[Predictions]:
         """The same as `predict`, in pieces, so that neither the data nor the result is held whole."""
         keep = (keep,) if isinstance(keep, str) else keep
         done, collected = 0, notes or Notes()
+        if layer is not None:
+            # A wrong name is refused before any data is read.
+            self.inference.layer_program(layer)
         for examples in read_batches(self.definition.preprocessing, data, keep, collected):
-            output, estimates = self.inference.predict(examples)
-            _check_finite(estimates, done)
-            yield Predictions.decoded(self._task, examples.passthrough, output, estimates)
+            if layer is None:
+                output, estimates = self.inference.predict(examples)
+                _check_finite(estimates, done)
+                yield Predictions.decoded(self._task, examples.passthrough, output, estimates)
+            else:
+                yield from self._layer_outputs(layer, examples, done)
             done += len(examples)
         if notes is None and not collected.is_empty():
             _WARNINGS.pass_on(collected)
@@ -123,6 +134,15 @@ class Model:
     def baseline(self, examples: Examples) -> Scores:
         """The scores of the best constant guess or, for a series, of repeating the last value."""
         return baseline_scores(self.definition, examples)
+
+    def _layer_outputs(self, layer: str, examples: Examples, rows_before: int) -> Iterator[Predictions]:
+        # A window of a series has a row of cells for each step ahead, and takes the first.
+        steps = self.definition.preprocessing.series.horizon or 1
+        for start, output in self.inference.layer_outputs(layer, examples):
+            _check_finite(output, rows_before + start)
+            rows = slice(start * steps, (start + len(output)) * steps, steps)
+            kept = {name: column[rows] for name, column in examples.passthrough.items()}
+            yield Predictions.of_layer(layer, kept, output)
 
     def _with_losses(self, examples: Examples, batch: ScoredBatch) -> Predictions:
         steps = self.definition.preprocessing.series.horizon or 1

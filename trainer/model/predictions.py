@@ -1,6 +1,7 @@
 """The network's output as the columns that users get."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class Predictions(dict[str, Array]):
     probabilities: Array | None
     """For classifiers: of each class along the last axis, or of "yes" for each yes/no target."""
     output: Array
-    """The last layer's output; for regression, in the user's units."""
+    """The last layer's output; for regression, in the user's units. With `layer`, that layer's own output."""
 
     @staticmethod
     def decoded(task: Task, kept: Mapping[str, Array], output: Array, estimates: Array) -> "Predictions":
@@ -32,8 +33,17 @@ class Predictions(dict[str, Array]):
         if shown := task.probability_names:
             result.update(zip(shown, task.probability_columns(estimates).T, strict=True))
         if len(result) != len(kept) + len(names) + len(shown):
-            name = next(name for name in kept if name in names or name in shown)
-            raise DataError(f"Column '{name}' cannot be kept, because the predictions have one of that name.")
+            _refuse_clash(kept, [*names, *shown])
+        return result
+
+    @staticmethod
+    def of_layer(name: str, kept: Mapping[str, Array], output: Array) -> "Predictions":
+        """The pass-through columns `kept`, then a column for each value of a layer's output."""
+        values = output.reshape(len(output), math.prod(output.shape[1:]))
+        columns = {f"{name}_{index}": column for index, column in enumerate(values.T)}
+        _refuse_clash(kept, columns)
+        result = Predictions({**kept, **columns})
+        result.predicted, result.probabilities, result.output = output, None, output
         return result
 
     @staticmethod
@@ -46,3 +56,9 @@ class Predictions(dict[str, Array]):
             arrays = [getattr(part, attribute) for part in parts]
             setattr(whole, attribute, None if value is None else np.concatenate(arrays))
         return whole
+
+
+def _refuse_clash(kept: Mapping[str, Array], names: Container[str]) -> None:
+    for name in kept:
+        if name in names:
+            raise DataError(f"Column '{name}' cannot be kept, because the predictions have one of that name.")
