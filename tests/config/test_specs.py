@@ -6,6 +6,8 @@ import pytest
 from tests.samples import ROOT
 from trainer.config import Spec, generator, make_spec, specs
 from trainer.config.loader import load_config
+from trainer.config.schema import find_struct
+from trainer.layers.catalogue import CHECKS, JOINS, LAYERS
 
 
 def test_the_classes_are_current():
@@ -39,3 +41,11 @@ def test_a_member_of_a_union_has_its_own_class_and_a_copy_keeps_it():
     assert type(layer.options) is specs.MaxPoolConfig
     assert isinstance(layer, specs.Layer) and not isinstance(layer, specs.Loss)
     assert not has_type(layer.replace(frozen="yes"), specs.Layer)
+
+
+def test_each_layers_function_is_declared_for_its_own_options():
+    """The catalogue's tables hold functions of many types, so mypy cannot see this."""
+    kinds = find_struct("layers.Layer").kinds
+    for kind, function in [*LAYERS.items(), *JOINS.items(), *CHECKS.items()]:
+        declared = typing.get_type_hints(function)["config"]
+        assert getattr(specs, kinds[kind].type.name) in (typing.get_args(declared) or [declared]), kind

@@ -3,36 +3,36 @@
 import math
 
 from trainer import graph
-from trainer.config import Spec, specs
+from trainer.config import specs
 from trainer.graph import BATCH, Shape, Tensor
 from trainer.layers.scope import Scope
 
 
-def relu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def relu(config: specs.ReluConfig, x: Tensor, scope: Scope) -> Tensor:
     return graph.maximum(x, 0)
 
 
-def leaky_relu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def leaky_relu(config: specs.LeakyReluConfig, x: Tensor, scope: Scope) -> Tensor:
     return graph.where(x > 0, x, x * config.alpha)
 
 
-def clipped_relu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def clipped_relu(config: specs.ClippedReluConfig, x: Tensor, scope: Scope) -> Tensor:
     return graph.clip(x, 0, config.ceiling)
 
 
-def tanh(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def tanh(config: specs.TanhConfig, x: Tensor, scope: Scope) -> Tensor:
     return graph.tanh(x)
 
 
-def sigmoid(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def sigmoid(config: specs.SigmoidConfig, x: Tensor, scope: Scope) -> Tensor:
     return graph.sigmoid(x * config.alpha)
 
 
-def gelu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def gelu(config: specs.GeluConfig, x: Tensor, scope: Scope) -> Tensor:
     return x * (graph.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
 
 
-def silu(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def silu(config: specs.SiluConfig, x: Tensor, scope: Scope) -> Tensor:
     return x * graph.sigmoid(x)
 
 
@@ -40,11 +40,11 @@ def hard_swish(config: specs.HardSwishConfig, x: Tensor, scope: Scope) -> Tensor
     return x * graph.clip(x + 3, 0, 6) * (1 / 6)
 
 
-def softmax(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def softmax(config: specs.SoftmaxConfig, x: Tensor, scope: Scope) -> Tensor:
     return softmax_of(_with_choices(x, scope))
 
 
-def log_softmax(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def log_softmax(config: specs.LogSoftmaxConfig, x: Tensor, scope: Scope) -> Tensor:
     shifted, _, excess = exponentials(_with_choices(x, scope))
     return graph.with_gradient(
         shifted - graph.log1p(excess),
@@ -53,7 +53,7 @@ def log_softmax(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     )
 
 
-def dropout(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def dropout(config: specs.DropoutConfig, x: Tensor, scope: Scope) -> Tensor:
     return dropped(x, config.probability, scope)
 
 

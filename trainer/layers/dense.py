@@ -1,7 +1,7 @@
 """Layers made of matrix products and tables: linear, embeddings and attention."""
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.activations import softmax_of
 from trainer.layers.initializers import glorot_uniform, unit_rows, zeros
@@ -23,24 +23,26 @@ def require_sequence(x: Tensor, scope: Scope) -> None:
         raise scope.needs("(steps, features)", fix)
 
 
-def linear(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def linear(config: specs.LinearConfig, x: Tensor, scope: Scope) -> Tensor:
+    assert config.output_size, "The network has filled this in."
     return affine(x, config.output_size, scope, bias=config.bias)
 
 
-def embedding(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def embedding(config: specs.EmbeddingConfig, x: Tensor, scope: Scope) -> Tensor:
     if x.dtype != "int":
         raise scope.error(
             "embedding needs whole-number tokens straight from the data. Make it the first layer."
         )
+    assert config.vocabulary_size, "The network has filled this in."
     return graph.take(scope.parameter("weight", (config.vocabulary_size, config.output_size), unit_rows), x)
 
 
-def positional_embedding(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def positional_embedding(config: specs.PositionalEmbeddingConfig, x: Tensor, scope: Scope) -> Tensor:
     require_sequence(x, scope)
     return x + scope.parameter("weight", (x.size(1), x.size(2)), unit_rows)
 
 
-def attention(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def attention(config: specs.AttentionConfig, x: Tensor, scope: Scope) -> Tensor:
     require_sequence(x, scope)
     steps, features = x.size(1), x.size(2)
     if features % config.heads:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec, specs
+from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import ones, zeros
 from trainer.layers.scope import Scope
 
 
-def batch_norm(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def batch_norm(config: specs.BatchNormConfig, x: Tensor, scope: Scope) -> Tensor:
     if scope.build.batch_size == 1 and graph.fixed_size(x.shape[:-1]) == 1 and not scope.node.frozen:
         raise scope.error("batch_norm has nothing to average in batches of one row. Use layer_norm.")
     scale, bias = _scale_and_bias(x, scope)
@@ -46,7 +46,7 @@ def batch_norm(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     return graph.with_gradient(graph.bounded(centred * gain + bias), [x, scale, bias], gradient)
 
 
-def layer_norm(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def layer_norm(config: specs.LayerNormConfig, x: Tensor, scope: Scope) -> Tensor:
     if x.shape[-1] == 1:
         raise scope.needs("two or more values in the last axis", "One alone would always become zero.")
     scale, bias = _scale_and_bias(x, scope)

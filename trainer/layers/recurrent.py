@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.activations import dropped
 from trainer.layers.dense import require_sequence
@@ -61,9 +61,11 @@ _CELLS = {
 }
 
 
-def recurrent(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def recurrent(
+    config: specs.LstmConfig | specs.GruConfig | specs.RnnConfig, x: Tensor, scope: Scope
+) -> Tensor:
     require_sequence(x, scope)
-    cell = _CELLS[config.activation if scope.node.kind == "rnn" else scope.node.kind]
+    cell = _CELLS[config.activation if isinstance(config, specs.RnnConfig) else scope.node.kind]
     directions = ["forward", "backward"] if config.bidirectional else ["forward"]
     for level in range(1, config.num_layers + 1):
         if level > 1:

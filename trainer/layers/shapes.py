@@ -6,18 +6,18 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from trainer import graph
-from trainer.config import Spec, specs
+from trainer.config import specs
 from trainer.errors import Fault
 from trainer.graph import BATCH, Tensor
 from trainer.layers.dense import affine
 from trainer.layers.scope import Scope, shown
 
 
-def flatten(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def flatten(config: specs.FlattenConfig, x: Tensor, scope: Scope) -> Tensor:
     return x.reshape(BATCH, -1)
 
 
-def reshape(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def reshape(config: specs.ReshapeConfig, x: Tensor, scope: Scope) -> Tensor:
     size, wanted = graph.fixed_size(x.shape), math.prod(config.shape)
     if size % wanted if wanted < 0 else size != wanted:
         count = f"a multiple of {-wanted}" if wanted < 0 else wanted
@@ -25,18 +25,18 @@ def reshape(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     return x.reshape(BATCH, *config.shape)
 
 
-def check_reshape(config: Spec) -> Iterator[Fault]:
+def check_reshape(config: specs.ReshapeConfig) -> Iterator[Fault]:
     if 0 in config.shape or config.shape.count(-1) > 1:
         yield config.fault("Each size in shape must be at least 1, except that one may be -1.", "shape")
 
 
-def permute(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def permute(config: specs.PermuteConfig, x: Tensor, scope: Scope) -> Tensor:
     if len(config.axes) != x.ndim - 1:
         raise scope.needs(f"{len(config.axes)} axes")
     return x.permute(0, *(axis + 1 for axis in config.axes))
 
 
-def check_permute(config: Spec) -> Iterator[Fault]:
+def check_permute(config: specs.PermuteConfig) -> Iterator[Fault]:
     if sorted(config.axes) != list(range(len(config.axes))):
         message = f"axes must hold each of 0 to {len(config.axes) - 1} once. The batch is not counted."
         yield config.fault(message, "axes")
@@ -62,7 +62,7 @@ def check_slice(config: specs.SliceConfig) -> Iterator[Fault]:
         yield config.fault("stop must come after start. Leave it out to keep everything to the end.", "stop")
 
 
-def add(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+def add(config: specs.AddConfig, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
     return functools.reduce(operator.add, _aligned(inputs, scope))
 
 
@@ -71,18 +71,18 @@ def subtract(config: specs.SubtractConfig, inputs: Sequence[Tensor], scope: Scop
     return first - second
 
 
-def multiply(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+def multiply(config: specs.MultiplyConfig, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
     return functools.reduce(operator.mul, _aligned(inputs, scope))
 
 
-def concat(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+def concat(config: specs.ConcatConfig, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
     axis = _axis(config.axis, inputs[0], "inputs", scope)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in inputs}) > 1:
         raise scope.needs("shapes that differ only in the joined axis")
     return graph.concat(inputs, axis)
 
 
-def residual(config: Spec, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
+def residual(config: specs.ResidualConfig, inputs: Sequence[Tensor], scope: Scope) -> Tensor:
     """The sum that ends one copy of a residual block."""
     shortcut, y = inputs
     if shortcut.shape == y.shape:

@@ -12,17 +12,20 @@ from trainer.layers.initializers import glorot_uniform, zeros
 from trainer.layers.scope import Scope, shown
 
 Margins = list[tuple[int, int]]
+_Convolution = specs.ConvolutionConfig | specs.TransposedConvolutionConfig
+_Pool = specs.MaxPoolConfig | specs.AveragePoolConfig
 
 # Not minus infinity, which not every backend can hold as a constant.
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def convolution(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def convolution(config: specs.ConvolutionConfig, x: Tensor, scope: Scope) -> Tensor:
     kernel, stride, dilation = (
         _per_axis(config, name, x, scope) for name in ("kernel", "stride", "dilation")
     )
     reach = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilation, strict=True)]
     margins = _margins(config, x, reach, stride, scope)
+    assert config.channels, "The network has filled this in."
     if x.size(-1) % config.groups:
         raise scope.needs(f"channels that divide into {config.groups} groups")
     weight = scope.parameter(
@@ -67,7 +70,7 @@ def transposed_convolution(config: specs.TransposedConvolutionConfig, x: Tensor,
     return y + scope.parameter("bias", (config.channels,), zeros) if config.bias else y
 
 
-def check_convolution(config: Spec) -> Iterator[Fault]:
+def check_convolution(config: _Convolution) -> Iterator[Fault]:
     if config.channels and config.channels % config.groups:
         yield config.fault(f"{config.channels} channels do not divide into {config.groups} groups.", "groups")
 
@@ -81,12 +84,12 @@ def check_transposed_convolution(config: specs.TransposedConvolutionConfig) -> I
         yield config.fault("output_padding must be smaller than the stride.", "output_padding")
 
 
-def max_pool(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def max_pool(config: specs.MaxPoolConfig, x: Tensor, scope: Scope) -> Tensor:
     windows = _windows(config, x, _LOWEST, scope)
     return windows.max(range(2, windows.ndim - 1, 2))
 
 
-def average_pool(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def average_pool(config: specs.AveragePoolConfig, x: Tensor, scope: Scope) -> Tensor:
     windows = _windows(config, x, 0, scope)
     within = range(2, windows.ndim - 1, 2)
     if config.padding.kind != "same" and not any(config.padding.options or ()):
@@ -95,14 +98,14 @@ def average_pool(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     return windows.sum(within) * (1 / present.sum(within))
 
 
-def global_pool(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def global_pool(config: specs.GlobalPoolConfig, x: Tensor, scope: Scope) -> Tensor:
     if x.ndim < 3:
         raise scope.needs("an axis to reduce before the channels", "Remove it, or add a reshape.")
     reduce = {"average": x.mean, "max": x.max, "sum": x.sum, "min": x.min}[config.mode]
     return reduce(range(1, x.ndim - 1))
 
 
-def upsample(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def upsample(config: specs.UpsampleConfig, x: Tensor, scope: Scope) -> Tensor:
     for axis, factor in enumerate(_per_axis(config, "factor", x, scope), start=1):
         before, size, after = x.shape[:axis], x.size(axis), x.shape[axis + 1 :]
         spread = (*before, size, 1, *after)
@@ -118,7 +121,7 @@ def upsample(config: Spec, x: Tensor, scope: Scope) -> Tensor:
     return x
 
 
-def pixel_shuffle(config: Spec, x: Tensor, scope: Scope) -> Tensor:
+def pixel_shuffle(config: specs.PixelShuffleConfig, x: Tensor, scope: Scope) -> Tensor:
     factor = config.factor
     if x.ndim != 4 or x.size(3) % factor**2:
         raise scope.needs(f"(height, width, channels) with a multiple of {factor**2} channels")
@@ -148,7 +151,7 @@ def _geometry(
 
 
 def _padding(
-    config: Spec, x: Tensor, sizes: Sequence[int], reach: Sequence[int], stride: Sequence[int]
+    config: _Convolution | _Pool, x: Tensor, sizes: Sequence[int], reach: Sequence[int], stride: Sequence[int]
 ) -> Margins:
     """The padding before and after each axis, for windows of `reach` that move over `sizes`."""
     listed = config.padding.options or (0,)
@@ -166,7 +169,9 @@ def _padding(
     raise config.error(f"padding for {shown(x.shape)} takes {counts} numbers, not {len(listed)}.", "padding")
 
 
-def _margins(config: Spec, x: Tensor, reach: Sequence[int], stride: Sequence[int], scope: Scope) -> Margins:
+def _margins(
+    config: _Convolution | _Pool, x: Tensor, reach: Sequence[int], stride: Sequence[int], scope: Scope
+) -> Margins:
     """The padding of `x`, checked to leave room for a window of `reach`."""
     sizes = graph.concrete(x.shape[1:-1], 0)
     margins = _padding(config, x, sizes, reach, stride)
@@ -177,7 +182,7 @@ def _margins(config: Spec, x: Tensor, reach: Sequence[int], stride: Sequence[int
     return margins
 
 
-def _windows(config: Spec, x: Tensor, fill: float, scope: Scope) -> Tensor:
+def _windows(config: _Pool, x: Tensor, fill: float, scope: Scope) -> Tensor:
     """A view in which each spatial axis has become two: the window, and the place within it."""
     kernel = _per_axis(config, "kernel", x, scope)
     stride = _per_axis(config, "stride", x, scope) if config.stride else kernel
