@@ -10,7 +10,7 @@ PACKAGE = ROOT / "trainer"
 ORDER = [
     *("errors", "cores", "files", "formatting"),
     *("graph", "ports", "config", "compiler", "backends", "parallel"),
-    *("data", "observer", "layers", "tasks", "datasets"),
+    *("data", "observer", "layers", "features", "tasks", "datasets"),
     *("model", "report", "training", "interop", "drafting"),
     *("__init__", "cli", "__main__"),
 ]

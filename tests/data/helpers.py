@@ -7,6 +7,7 @@ import numpy as np
 from trainer.config import make_spec
 from trainer.data import Needs, Notes
 from trainer.datasets import load_dataset, read_batches
+from trainer.features import features_of
 
 EXAMPLES = Path(__file__).parents[2] / "data"
 NO_SPLIT = {"validation": 0, "test": 0}
@@ -37,7 +38,7 @@ def rows_text(header, rows):
 def inputs_of(preprocessing, source, notes=None):
     """The raw inputs by name, over all of a source's batches."""
     batches = [batch.inputs() for batch in read_batches(preprocessing, source, notes=notes or Notes())]
-    names = [raw.name for raw in preprocessing.raw_inputs]
+    names = [raw.name for raw in features_of(preprocessing).raw_inputs]
     return {name: np.concatenate([batch[index] for batch in batches]) for index, name in enumerate(names)}
 
 

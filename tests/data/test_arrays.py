@@ -10,6 +10,7 @@ from trainer.data import Needs
 from trainer.data.readers import array_files
 from trainer.datasets import read_labelled
 from trainer.errors import DataError
+from trainer.features import features_of
 
 RANDOM = np.random.default_rng(0)
 INPUTS = RANDOM.normal(size=(12, 3)).astype(np.float32)
@@ -45,7 +46,7 @@ def test_the_shipped_digits():
     dataset = load(
         "arrays", {"inputs": f"{EXAMPLES}/digits.npz:images", "targets": f"{EXAMPLES}/digits.npz:labels"}
     )
-    assert (len(dataset.train), dataset.preprocessing.input_shape) == (1797, (8, 8, 1))
+    assert (len(dataset.train), features_of(dataset.preprocessing).shape) == (1797, (8, 8, 1))
     assert dataset.preprocessing.target.classes == tuple("0123456789")
     with pytest.raises(DataError, match=r"holds 'images', 'labels'. Name one"):
         load("arrays", {"inputs": EXAMPLES / "digits.npz", "targets": EXAMPLES / "digits.npz"})

@@ -9,6 +9,7 @@ from PIL import Image
 from tests.data.helpers import inputs_of, load
 from trainer.datasets import read_batches, read_labelled
 from trainer.errors import ConfigError, DataError
+from trainer.features import features_of
 
 # Dark on the left and light on the right.
 PATTERN = np.repeat(np.repeat(np.array([[40, 200]], np.uint8), 8, axis=0), 8, axis=1)
@@ -48,7 +49,7 @@ def test_all_kinds_convert_alike_in_training_and_prediction(folder, channels):
 
 
 def test_size_and_channels_follow_the_images(folder):
-    assert load("images", {"path": folder}).preprocessing.input_shape == (8, 16, 1)
+    assert features_of(load("images", {"path": folder}).preprocessing).shape == (8, 16, 1)
     save(folder / "eel/red.png", Image.new("RGBA", (3, 3), (255, 0, 0, 255)))
     save(folder / "eel/see-through.png", Image.new("RGBA", (3, 3), (0, 0, 0, 0)))
     pixels = load("images", {"path": folder}).train.take("input")

@@ -4,6 +4,7 @@ import pytest
 from tests.data.helpers import load_text, rows_text
 from trainer.data import Notes
 from trainer.data.splits import TEST, TRAIN, VALIDATION, Shares, split_randomly
+from trainer.features import features_of
 
 
 def test_sorted_classes_keep_their_shares_and_a_lone_row_trains():
@@ -35,7 +36,7 @@ def test_groups_stay_together_and_are_no_input(tmp_path):
     dataset = load_text(tmp_path, text, split={"validation": 0.2, "test": 0.3, "group": "patient"})
     patients = [set(part.take("numbers")[:, 0]) for part in (dataset.train, dataset.validation, dataset.test)]
     assert [len(group) for group in patients] == [5, 2, 3]
-    assert dataset.preprocessing.input_shape == (1,)
+    assert features_of(dataset.preprocessing).shape == (1,)
 
 
 def test_the_latest_rows_are_held_out(tmp_path):

@@ -6,9 +6,9 @@ import pytest
 from tests.data.helpers import EXAMPLES, load, load_text, rows_text, write
 from trainer.config import make_spec
 from trainer.data import Notes, Preprocessing
-from trainer.data.features import describe_columns
 from trainer.datasets import read_labelled, survey_table
 from trainer.errors import ConfigError, DataError
+from trainer.features import features_of
 
 
 def with_target(labels):
@@ -160,7 +160,7 @@ def test_test_file_replaces_the_test_split(tmp_path):
 def test_weights_average_one_and_are_no_input(tmp_path):
     dataset = load_text(tmp_path, "x,w,y\n1,10,a\n2,30,b\n", weights="w")
     assert list(dataset.train.take("weights")) == [0.5, 1.5]
-    assert dataset.preprocessing.input_shape == (1,)
+    assert features_of(dataset.preprocessing).shape == (1,)
     with pytest.raises(DataError, match="line 3, column 'w': '-1' is no weight"):
         load_text(tmp_path, "x,w,y\n1,10,a\n2,-1,b\n", weights="w")
 
@@ -214,7 +214,7 @@ def test_preprocessing_survives_its_schema():
     fitted = load("table", options).preprocessing
     stored = make_spec("preprocessing.Preprocessing", fitted.to_plain()).plain()
     assert Preprocessing.from_plain(stored) == fitted
-    assert describe_columns(fitted)[1:3] == [
+    assert features_of(fitted).describe()[1:3] == [
         ("island", "category (3 values)", "embedding of 16"),
         ("bill_length_mm", "number", "quantile"),
     ]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.layers.test_encodings import GRAPH_TYPES, run
+from tests.features.test_encodings import GRAPH_TYPES, run
 from tests.layers.trials import exact_backend
 from tests.rounding import assert_agrees
 from tests.samples import arrays_config

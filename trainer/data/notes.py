@@ -78,3 +78,11 @@ def listed(names: Sequence[str], limit: int = 8) -> str:
     """The first few names, quoted."""
     shown = ", ".join(repr(name[:60]) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def note_missing(name: str, count: SupportsInt, notes: Notes) -> None:
+    notes.count("Missing values in {}, filled in from the training rows", count, name)
+
+
+def note_out_of_range(name: str, count: SupportsInt, notes: Notes) -> None:
+    notes.count("Values of {} well outside the range of the training rows", count, name)

@@ -11,13 +11,15 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 TargetKind = Literal["classes", "soft_labels", "yes_no", "values"]
-ColumnType = Literal["number", "category", "boolean", "date"]
+# What the cells of a column are read as. Each column type is built on one of these.
+CellType = Literal["number", "category", "boolean", "date"]
 
 # The category index of a rare or unseen value. Known values count from 1.
 UNKNOWN = 0
 # Stored values are clipped here, well inside float32.
 LARGEST = 1e30
 BYTE_RANGE = (0.0, 255.0)
+CATEGORY_ENCODINGS = ("one_hot", "embedding")
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,10 @@ class Number:
 
 @dataclass(frozen=True)
 class Column:
-    """One input column of a table. A category has `categories`; every other type has `numbers`."""
+    """One input column of a table. The feature that `type` names fits it, and gives it its meaning."""
 
     name: str
-    type: ColumnType
+    type: str
     date_order: str = ""
     numbers: tuple[Number, ...] = ()
     categories: tuple[str, ...] = ()
@@ -203,12 +205,6 @@ class Preprocessing:
     aligns_targets: bool = False
 
     @property
-    def takes_images(self) -> bool:
-        """Whether an image file can be an input."""
-        is_pixels = self.array_dtype == "uint8" or self.kind == "images"
-        return is_pixels and self.array_shape[2:] in ((1,), (3,))
-
-    @property
     def has_deep_pixels(self) -> bool:
         return self.kind == "images" and self.array_dtype == "float32"
 
@@ -234,34 +230,9 @@ class Preprocessing:
         """The columns of the `categories` array, in order."""
         return tuple(column for column in self.columns if column.type == "category")
 
-    @cached_property
-    def raw_inputs(self) -> tuple[RawInput, ...]:
-        """The arrays that prediction takes, in a fixed order."""
-        if self.kind in ("arrays", "images"):
-            return (RawInput("input", self.array_shape, self.array_dtype),)
-        steps = (self.series.window,) if self.kind == "series" else ()
-        inputs = [
-            RawInput("numbers", (*steps, len(self.numbers)), "float32"),
-            RawInput("categories", (*steps, len(self.category_columns)), "int32"),
-        ]
-        if self.kind == "series":
-            inputs.append(RawInput("last", (len(self.target.names),), self.target.dtype))
-        return tuple(raw for raw in inputs if raw.shape[-1])
-
     @property
     def raw_target(self) -> RawInput:
         return RawInput("targets", self.target.shape, self.target.dtype)
-
-    @cached_property
-    def input_shape(self) -> Shape:
-        """The shape of the network's input."""
-        if self.kind in ("arrays", "images"):
-            return self.array_shape
-        width = sum(column.embedding_size or len(column.categories) + 1 for column in self.category_columns)
-        for number in self.numbers:
-            width += len(number.edges) - 1 if number.encoding == "piecewise_linear" else 1
-            width += number.missing_share > 0
-        return (self.series.window, width) if self.kind == "series" else (width,)
 
     def to_plain(self) -> dict[str, Any]:
         """Plain values for the schema's Preprocessing struct."""

@@ -8,29 +8,34 @@ import numpy as np
 
 from trainer.config import Spec
 from trainer.data import splits
+from trainer.data.array_checks import (
+    check_finite,
+    example_shape,
+    is_image,
+    refuse,
+    require_numbers,
+    sampled_rows,
+)
 from trainer.data.duplicates import find_duplicates
-from trainer.data.features import note_out_of_range
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.parsing.columns import match_labels
-from trainer.data.preprocessing import BYTE_RANGE, LARGEST, Array, Preprocessing, Shape, Target
+from trainer.data.preprocessing import Array, Preprocessing, Target
 from trainer.data.readers.array_files import convert, open_array, stretches
 from trainer.data.readers.cells import number_text
 from trainer.data.readers.mapped_files import in_memory_if_small
-from trainer.data.statistics import fit_bounds
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.datasets.tables import scale_weights, shares_of
 from trainer.errors import DataError
+from trainer.features.array import ArrayFeature
+from trainer.features.image import ImageFeature
+from trainer.features.inputs import array_feature
+from trainer.features.tokens import TokenFeature
 from trainer.formatting import in_full
 from trainer.tasks import task_of
 from trainer.tasks.regression import resumed_scale
 
-MAX_VOCABULARY = 2**31 - 1
-# The most values from which a scale or a range is fitted.
-_SAMPLED_VALUES = 1 << 22
-# A longer row is a signal or a flattened image, whose values share one range.
-_MOST_COLUMNS = 256
 # Float pixels run from 0 to 1 or from -1 to 1, and noise takes them somewhat further.
 _LARGEST_FLOAT_PIXEL = 2.0
 _FAINTEST_FLOAT_IMAGE = 0.02
@@ -38,50 +43,16 @@ _FAINTEST_FLOAT_IMAGE = 0.02
 _SAME_UNITS_RATIO = 16
 
 
-def _is_image(array: Array) -> bool:
-    return array.dtype == np.uint8 and array.ndim >= 3
-
-
-def _example_shape(array: Array) -> Shape:
-    return (
-        (*array.shape[1:], 1)
-        if array.ndim == 1 or (array.ndim == 3 and _is_image(array))
-        else array.shape[1:]
-    )
-
-
-def _require_numbers(array: Array, name: str) -> None:
-    if array.dtype.kind not in "biuf":
-        raise DataError(f"{name} must hold numbers, but holds {array.dtype.name}. Tables take text.")
-
-
-def _refuse(name: str, rows: Array, first: int, faulty: Array, problem: str) -> None:
-    if faulty.any():
-        place = np.unravel_index(int(faulty.argmax()), faulty.shape)
-        raise DataError(f"{name}, index {first + place[0]}: {rows[place]} {problem}")
-
-
-def _check_finite(name: str, rows: Array, first: int) -> Array:
-    if (
-        rows.dtype.kind == "f"
-        and rows.size
-        and not -LARGEST < float(rows.min()) <= float(rows.max()) < LARGEST
-    ):
-        faulty = ~(np.abs(rows, dtype=np.float64) < LARGEST)
-        _refuse(name, rows, first, faulty, f"is not a finite number below {LARGEST:g}.")
-    return rows
-
-
 def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
     inputs, name = open_array(options.inputs, "inputs")
     labels, labels_name = open_array(options.targets, "targets")
-    _require_numbers(inputs, name)
+    require_numbers(inputs, name)
     _require_pairs(inputs, name, labels, labels_name)
     target = _choose_target(labels, labels_name, needs)
     # Values wait for their scale, which needs the split, which needs the classes.
     stored = None if task_of(target).has_scale else _store_targets(target, labels, labels_name, notes)
     classes = task_of(target).strata(stored) if split.stratify and stored is not None else None
-    copies = find_duplicates(split, [inputs], None if _is_image(inputs) else labels, notes)
+    copies = find_duplicates(split, [inputs], None if is_image(inputs) else labels, notes)
     parts = splits.split_randomly(
         len(inputs), shares_of(split, options.test_inputs is not None), seed, classes, copies
     )
@@ -90,20 +61,13 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
         target = _fit_scale(target, labels, inputs, train, needs)
         stored = _store_targets(target, labels, labels_name, notes)
 
-    dtype = "int32" if needs.tokens else "uint8" if _is_image(inputs) else "float32"
-    shape = inputs.shape[1:] if needs.tokens else _example_shape(inputs)
+    kind = TokenFeature if needs.tokens else ImageFeature if is_image(inputs) else ArrayFeature
     aligned = needs.resumed.aligns_targets if needs.resumed else True
-    preprocessing = Preprocessing(
-        "arrays", target, array_shape=shape, array_dtype=dtype, aligns_targets=aligned
+    feature = kind(
+        kind.fit(Preprocessing("arrays", target, aligns_targets=aligned), inputs, name, options, needs)
     )
-    if dtype == "uint8":
-        preprocessing = dataclasses.replace(preprocessing, pixel_range=BYTE_RANGE)
-    if needs.tokens:
-        size = needs.vocabulary_size or _vocabulary_size(inputs, name, options.test_inputs)
-        preprocessing = dataclasses.replace(preprocessing, vocabulary_size=size)
-    arrays = {"input": store_array(preprocessing, inputs, name, notes), "targets": stored}
-    if dtype == "float32":
-        preprocessing = dataclasses.replace(preprocessing, array_bounds=_fit_bounds(arrays["input"], train))
+    arrays = {feature.array: feature.store(inputs, name, notes), "targets": stored}
+    preprocessing = feature.fit_stored(arrays[feature.array], train)
     if options.weights is not None:
         arrays["weights"] = _read_weights(options.weights, inputs, name, train)
     test = None
@@ -118,30 +82,6 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     return divide(preprocessing, arrays, parts, test, copies)
 
 
-def _sampled_rows(array: Array, train: Array) -> Array:
-    return train[:: len(train) * array[0].size // _SAMPLED_VALUES + 1]
-
-
-def _fit_bounds(inputs: Array, train: Array) -> tuple[float, ...]:
-    rows = _sampled_rows(inputs, train)
-    width = inputs.shape[1] if inputs.ndim == 2 and inputs.shape[1] <= _MOST_COLUMNS else 1
-    parts = (inputs[rows[part]].reshape(-1, width) for part in stretches(inputs[: len(rows)]))
-    extremes = np.concatenate([(part.min(axis=0), part.max(axis=0)) for part in parts])
-    pairs = zip(extremes.min(axis=0).tolist(), extremes.max(axis=0).tolist(), strict=True)
-    return tuple(bound for pair in pairs for bound in fit_bounds(*pair, len(rows)))
-
-
-def _check_range(preprocessing: Preprocessing, name: str, rows: Array, first: int, notes: Notes) -> None:
-    """Refuse what is not finite, and count what lies outside the model's bounds."""
-    lows, highs = preprocessing.expected_ranges
-    if np.count_nonzero((rows >= lows) & (rows <= highs)) == rows.size:
-        return
-    values = _check_finite(name, rows, first).astype(np.float32, copy=False)
-    counts = ((values < lows) | (values > highs)).reshape(-1, len(lows)).sum(axis=0)
-    for index in np.flatnonzero(counts).tolist():
-        note_out_of_range(f"input[{index}]" if len(lows) > 1 else "input", counts[index], notes)
-
-
 def _require_pairs(inputs: Array, name: str, others: Array, other_name: str) -> None:
     if not len(inputs):
         raise DataError(f"{name} has no examples.")
@@ -149,71 +89,16 @@ def _require_pairs(inputs: Array, name: str, others: Array, other_name: str) -> 
         raise DataError(f"{name} has {len(inputs):,} examples, but {other_name} has {len(others):,}.")
 
 
-def _vocabulary_size(inputs: Array, name: str, test_source: str | None) -> int:
-    sources = [(inputs, name)] + ([open_array(test_source, "inputs")] if test_source else [])
-    largest = 0.0
-    for array, array_name in sources:
-        _require_numbers(array, array_name)
-        for rows in stretches(array):
-            largest = max(largest, float(_check_finite(array_name, array[rows], rows.start).max(initial=0)))
-    return min(int(largest) + 1, MAX_VOCABULARY)
-
-
 def _read_weights(source: str, inputs: Array, inputs_name: str, train: Array) -> Array:
     weights, name = open_array(source, "weights")
-    _require_numbers(weights, name)
+    require_numbers(weights, name)
     _require_pairs(inputs, inputs_name, weights, name)
     if weights.size != len(weights):
         raise DataError(f"{name} must hold one weight an example, but has the shape {weights.shape}.")
-    _refuse(
-        name, weights, 0, _check_finite(name, weights, 0) < 0, "is no weight. Weights are numbers from 0 up."
+    refuse(
+        name, weights, 0, check_finite(name, weights, 0) < 0, "is no weight. Weights are numbers from 0 up."
     )
     return scale_weights(weights.reshape(-1), train, name)
-
-
-def with_model_shape(preprocessing: Preprocessing, array: Array, name: str) -> Array:
-    """The array as a batch of the model's inputs. One example may come without its batch axis."""
-    shape = preprocessing.array_shape
-    spellings = [shape, shape[:-1]] if shape[-1:] == (1,) else [shape]
-    if array.shape[1:] in spellings:
-        return array.reshape(len(array), *shape)
-    if array.shape in spellings:
-        return array.reshape(1, *shape)
-    raise DataError(f"The model takes examples of shape {shape}, but those of {name} have {array.shape[1:]}.")
-
-
-def store_array(preprocessing: Preprocessing, array: Array, name: str, notes: Notes, start: int = 0) -> Array:
-    """Inputs in the model's type and shape. `start` is the index of the first, for messages."""
-    _require_numbers(array, name)
-    dtype, size = preprocessing.array_dtype, preprocessing.vocabulary_size
-    if dtype == "uint8" and array.dtype.kind in "fb":
-        raise DataError(
-            f"The model takes uint8 images, which it divides by 255 itself. {name} holds {array.dtype}."
-        )
-    if dtype == "float32" and _is_image(array):
-        trained_on = (
-            "images of more than 8 bits" if preprocessing.has_deep_pixels else "numbers that pass unchanged"
-        )
-        raise DataError(
-            f"The model was trained on {trained_on}, but {name} holds uint8 images. "
-            "Convert them to floats, scaled as the training data was."
-        )
-
-    def check(rows: Array, first: int) -> Array:
-        if preprocessing.array_bounds:
-            _check_range(preprocessing, name, rows, start + first, notes)
-        else:
-            _check_finite(name, rows, start + first)
-        if dtype == "int32":
-            faulty = (rows < 0) | (rows >= size) | (rows % 1 != 0)
-            _refuse(
-                name, rows, start + first, faulty, f"is no token. Tokens are whole numbers below {size:,}."
-            )
-        elif dtype == "uint8" and rows.dtype != np.uint8:
-            _refuse(name, rows, start + first, (rows < 0) | (rows > 255), "is not a pixel from 0 to 255.")
-        return rows
-
-    return convert(with_model_shape(preprocessing, array, name), dtype, check, notes, in_place=True)
 
 
 def _distinct(labels: Array, limit: float = math.inf) -> Array:
@@ -238,9 +123,9 @@ def _choose_target(labels: Array, name: str, needs: Needs) -> Target:
     names, shape = (targets.LABEL,), labels.shape[1:]
     is_single, is_text = labels.size == len(labels), labels.dtype.kind in "US"
     if not is_text or needs.target == "values":
-        _require_numbers(labels, name)
+        require_numbers(labels, name)
     for rows in stretches(labels):
-        _check_finite(name, labels[rows], rows.start)
+        check_finite(name, labels[rows], rows.start)
     kind = needs.target
     if kind == "infer":
         kind = "classes" if is_text else _infer_kind(labels)
@@ -249,15 +134,15 @@ def _choose_target(labels: Array, name: str, needs: Needs) -> Target:
     if kind == "soft_labels":
         return Target(kind, names, shape, classes=tuple(map(str, range(shape[-1]))))
     if kind == "values":
-        if not _is_image(labels):
+        if not is_image(labels):
             return Target(kind, names, shape or (1,))
-        return Target(kind, names, _example_shape(labels), "uint8", deviations=(255.0,))
+        return Target(kind, names, example_shape(labels), "uint8", deviations=(255.0,))
 
     distinct = _distinct(labels, limit=1 << 20)
     if kind == "yes_no" and not (is_single and len(distinct) == 2):
-        _require_numbers(labels, name)
-        is_pixels = _is_image(labels) and distinct[-1] > 1
-        shape = _example_shape(labels)
+        require_numbers(labels, name)
+        is_pixels = is_image(labels) and distinct[-1] > 1
+        shape = example_shape(labels)
         return (
             Target(kind, names, shape, "uint8", deviations=(255.0,))
             if is_pixels
@@ -314,12 +199,12 @@ def _are_alike_in_size(first: Array, second: Array) -> bool:
 def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs: Needs) -> Target:
     if resumed := resumed_scale(target, needs):
         return resumed
-    sample = labels[_sampled_rows(labels, train)]
+    sample = labels[sampled_rows(labels, train)]
     # Behind a skip connection the output is in the units of the network's input, so the target must be too.
-    if needs.passes_input and _is_image(inputs):
+    if needs.passes_input and is_image(inputs):
         are_levels = target.dtype == "uint8" or np.abs(sample).max() > _LARGEST_FLOAT_PIXEL
         return dataclasses.replace(target, deviations=(255.0 if are_levels else 1.0,))
-    if needs.passes_input and _are_alike_in_size(sample, inputs[_sampled_rows(inputs, train)]):
+    if needs.passes_input and _are_alike_in_size(sample, inputs[sampled_rows(inputs, train)]):
         return dataclasses.replace(target, deviations=(1.0,))
     if target.dtype == "uint8":
         return target
@@ -343,15 +228,15 @@ def _store_targets(target: Target, labels: Array, name: str, notes: Notes) -> Ar
     labels = labels.reshape(len(labels), *target.shape)
     if (task := task_of(target)).is_labelled:
         return _store_classes(target, labels, name, notes)
-    _require_numbers(labels, name)
+    require_numbers(labels, name)
     if target.dtype == "uint8" and labels.dtype != np.uint8:
         raise DataError(f"The model's targets are uint8 images, but {name} holds {labels.dtype}.")
     is_rescaled = target.is_rescaled
 
     def check(rows: Array, first: int) -> Array:
-        _check_finite(name, rows, first)
+        check_finite(name, rows, first)
         for faulty, problem in task.refusals(rows, in_table=False):
-            _refuse(name, rows, first, faulty, problem)
+            refuse(name, rows, first, faulty, problem)
         return task.store(rows) if is_rescaled else rows
 
     return convert(labels, target.dtype, check, notes, in_place=not is_rescaled)
@@ -380,7 +265,7 @@ def read_labelled_arrays(
         raise DataError("Scoring arrays needs their targets. Give them with --targets, or as `targets`.")
     inputs, name = open_array(source, "inputs")
     labels, labels_name = open_array(labels_source, "targets")
-    inputs = store_array(preprocessing, inputs, name, notes)
+    inputs = array_feature(preprocessing).store(inputs, name, notes)
     _require_pairs(inputs, name, labels, labels_name)
     arrays = {"input": inputs, "targets": _store_targets(preprocessing.target, labels, labels_name, notes)}
     return Examples(preprocessing, arrays, np.arange(len(inputs), dtype=np.int32))

@@ -13,6 +13,7 @@ from trainer.data.preprocessing import Array, Preprocessing
 from trainer.data.readers.mapped_files import MappedFile, as_on_disk, mapped_files
 from trainer.data.splits import TEST, TRAIN, VALIDATION, rows_of
 from trainer.errors import DataError
+from trainer.features import features_of
 from trainer.graph import BATCH, Tensor
 from trainer.tasks import Task, task_of
 
@@ -47,14 +48,18 @@ class Examples:
         array, rows = self.arrays[name], self.rows[start:stop]
         steps = window_steps(self.preprocessing, name)
         if steps is None:
-            is_run = len(rows) == 1 or (len(rows) and not np.count_nonzero(rows[1:] - rows[:-1] != 1))
+            if len(rows) == 1:
+                # Arithmetic on NumPy's scalars would show in the time of a one-row prediction.
+                row: int = rows.item()
+                return array[row : row + 1]
+            is_run = len(rows) and not np.count_nonzero(rows[1:] - rows[:-1] != 1)
             return array[rows[0] : rows[-1] + 1] if is_run else array.take(rows, axis=0)
         windows: Array = array.take(rows[:, None] + steps, axis=0)
         return windows.reshape(len(rows), *self.preprocessing.target.shape) if name == "targets" else windows
 
     def inputs(self, start: int = 0, stop: int | None = None) -> list[Array]:
-        """The arrays of `Preprocessing.raw_inputs` for examples `start` to `stop`."""
-        return [self.take(raw.name, start, stop) for raw in self.preprocessing.raw_inputs]
+        """The arrays of `Features.raw_inputs` for examples `start` to `stop`."""
+        return [self.take(raw.name, start, stop) for raw in features_of(self.preprocessing).raw_inputs]
 
     def targets(self, start: int = 0, stop: int | None = None) -> Array:
         """Class indexes, soft labels, zeros and ones, or values in the user's units."""

@@ -13,6 +13,7 @@ from trainer.data.readers.array_files import split_key
 from trainer.datasets import arrays, tables, windows
 from trainer.datasets.examples import Dataset
 from trainer.errors import ConfigError, Fault, suggestion
+from trainer.features import features_of
 
 _PATH_KEYS = ("path", "test_path", "inputs", "targets", "test_inputs", "test_targets")
 
@@ -39,7 +40,7 @@ def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes 
     if (
         augment is not None
         and any(augment.plain().values())
-        and len(shape := dataset.preprocessing.input_shape) != 3
+        and len(shape := features_of(dataset.preprocessing).shape) != 3
     ):
         raise options.error(
             f"augment needs (height, width, channels), but the inputs have {shape}.", "augment"

@@ -14,9 +14,11 @@ from trainer.data.readers.array_files import open_array, stretches
 from trainer.data.readers.filler import blocks_without_filler
 from trainer.data.readers.sources import read_blocks, require_columns
 from trainer.datasets import arrays, tables, windows
-from trainer.datasets.clean_rows import clean_rows
 from trainer.datasets.examples import Examples
 from trainer.errors import DataError
+from trainer.features import features_of
+
+_FIRST_ROW = np.zeros(1, np.int32)
 
 
 def read_labelled(
@@ -63,9 +65,17 @@ def read_batches(
     return _array_batches(preprocessing, source, notes)
 
 
+def clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Examples | None:
+    """A few plain rows of a table. None calls for the full reader."""
+    if (found := features_of(preprocessing).few_rows.store(source, notes)) is None:
+        return None
+    stored, count = found
+    return Examples(preprocessing, stored, _FIRST_ROW if count == 1 else np.arange(count, dtype=np.int32))
+
+
 def _image_paths(preprocessing: Preprocessing, source: Any) -> list[Path]:
     """The image files and folders that `source` names, if it does and the model takes pictures."""
-    if not preprocessing.takes_images:
+    if not features_of(preprocessing).picture:
         return []
     sources = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(item, str | os.PathLike) for item in sources):
@@ -88,9 +98,11 @@ def _table_batches(
 
 def _array_batches(preprocessing: Preprocessing, source: Any, notes: Notes) -> Iterator[Examples]:
     array, name = open_array(source, "inputs")
-    array = arrays.with_model_shape(preprocessing, array, name)
+    feature = features_of(preprocessing).array
+    assert feature
+    array = feature.as_batch(array, name)
     for rows in stretches(array):
-        stored = arrays.store_array(preprocessing, array[rows], name, notes, rows.start)
-        yield Examples(preprocessing, {"input": stored}, np.arange(len(stored), dtype=np.int32))
+        stored = feature.store(array[rows], name, notes, rows.start)
+        yield Examples(preprocessing, {feature.array: stored}, np.arange(len(stored), dtype=np.int32))
         if len(stored) < len(array):
             notes.progress("Reading the inputs", rows.start + len(stored), len(array))

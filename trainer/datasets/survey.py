@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data.features import Flaw, find_flaw
+from trainer.data.flaws import Flaw, find_flaw
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.parsing.columns import Parsed, parse_column

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from trainer.config import Spec
 from trainer.data import splits
 from trainer.data.duplicates import find_duplicates
-from trainer.data.features import find_flaw, fit_column, keep_encodings, parse_known_column, store_inputs
+from trainer.data.flaws import find_flaw
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.parsing.columns import (
@@ -24,7 +24,7 @@ from trainer.data.parsing.columns import (
 from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.parsing.notations import settle_format
 from trainer.data.parsing.numerals import ZERO_PADDED
-from trainer.data.preprocessing import Array, Column, ColumnMarkers, Preprocessing, TableFormat
+from trainer.data.preprocessing import Array, CellType, ColumnMarkers, Preprocessing, TableFormat
 from trainer.data.readers.cells import Table
 from trainer.data.readers.filler import rows_of_format_1, without_filler
 from trainer.data.readers.header import Request, name_key
@@ -33,6 +33,7 @@ from trainer.data.readers.totals import Known
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.errors import ConfigError, DataError, suggestion
+from trainer.features import cell_types, column_class, features_of, fit_columns
 from trainer.tasks import task_of
 
 # A column's name, the spec that names it, and the keys that lead to it there.
@@ -48,6 +49,11 @@ def format_of(options: Spec) -> TableFormat:
 
 def date_order_of(options: Spec) -> str:
     return "" if options.date_order == "auto" else str(options.date_order)
+
+
+def declared_cells(options: Spec, name: str) -> CellType | None:
+    """What a column is read as, if the config gives its type."""
+    return column_class(options.types[name]).cell_type if name in options.types else None
 
 
 def mentions_of(options: Spec, split: Spec) -> list[Mention]:
@@ -69,7 +75,8 @@ def read_configured(options: Spec, split: Spec, needs: Needs, notes: Notes) -> t
     """The training table, with every column that the config names, and the format to store."""
     mentions = mentions_of(options, split)
     needed = {name for name, _, keys in mentions if keys[0] in ("target", "time", "group", "weights")}
-    as_text = [name for name, kind in options.types.items() if kind == "category"]
+    types = cell_types(options.types)
+    as_text = [name for name, kind in types.items() if kind == "category"]
     request = Request(
         known=list(dict.fromkeys(name for name, _, _ in mentions)),
         ignored=set(options.ignore) - needed,
@@ -91,7 +98,7 @@ def read_configured(options: Spec, split: Spec, needs: Needs, notes: Notes) -> t
     checks_totals = needs.resumed is None or needs.resumed.table_format.checks_totals
     table = without_filler(table, notes) if checks_totals else rows_of_format_1(table, notes)
     given = dataclasses.replace(request.format, checks_totals=checks_totals)
-    return table, settle_format(table, given, options, split, needs, notes)
+    return table, settle_format(table, given, options, types, split, needs, notes)
 
 
 def parse_new_column(
@@ -99,7 +106,9 @@ def parse_new_column(
 ) -> Parsed:
     """A column as the config types it or, failing that, as the resumed run did or as its cells do."""
     was_category = needs.resumed and any(column.name == name for column in needs.resumed.category_columns)
-    kind = options.types.get(name) or ("category" if was_category else infer_type(table, name, table_format))
+    kind = declared_cells(options, name) or (
+        "category" if was_category else infer_type(table, name, table_format)
+    )
     column = parse_column(table, name, kind, table_format, date_order_of(options))
     is_plain = kind == "number" and not table_format.notation(name).unit
     if is_plain and name not in options.types and are_dates_in_digits(name, column.values):
@@ -110,21 +119,6 @@ def parse_new_column(
     if padded := next(filter(ZERO_PADDED.fullmatch, column.texts), None):
         notes.add(f"Column '{name}' has codes such as {padded}, and is read as categories. See `types`.")
     return merge_spellings(name, column, notes)
-
-
-def fit_columns(
-    parsed: Mapping[str, Parsed], rows: Array, options: Spec, needs: Needs, notes: Notes, trend: bool = True
-) -> tuple[Column, ...]:
-    # NumPy would widen the indexes anew for every column.
-    fitted, rows = [], rows.astype(np.intp)
-    for done, (name, column) in enumerate(parsed.items(), start=1):
-        fitted.append(fit_column(name, column.select(rows), options.features, notes, trend))
-        if len(rows) * len(parsed) > 50_000_000:
-            notes.progress("Fitting the columns", done, len(parsed))
-    columns = tuple(column for column in fitted if column)
-    if not columns:
-        raise DataError(f"{options.path} has no input column beside the target and those left out.")
-    return keep_encodings(columns, needs.earlier_columns, notes)
 
 
 def read_weights(table: Table, name: str, table_format: TableFormat, used: Array) -> Array:
@@ -149,7 +143,9 @@ def shares_of(split: Spec, has_test_file: bool) -> splits.Shares:
 
 def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
     table, table_format = read_configured(options, split, needs, notes)
-    target = targets.choose_target(table, options.target, options.types, table_format, needs, notes)
+    target = targets.choose_target(
+        table, options.target, cell_types(options.types), table_format, needs, notes
+    )
     table, values = _with_targets(table, task_of(target).read(table, table_format), notes)
 
     left_out = {*options.target, *options.ignore, options.weights, split.group}
@@ -175,7 +171,7 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
     # Held-out and future dates lie beyond all training dates, where a trend is pure extrapolation.
     columns = fit_columns(parsed, train, options, needs, notes, trend=not split.time)
     preprocessing = Preprocessing("table", target, columns, table_format)
-    arrays = store_inputs(preprocessing, parsed, notes)
+    arrays = features_of(preprocessing).store(parsed, notes)
     arrays["targets"] = task_of(target).store(values).reshape(len(table), *target.shape)
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
@@ -195,7 +191,7 @@ def parse_time(table: Table, name: str, options: Spec, table_format: TableFormat
 
 
 def _parse_times(table: Table, name: str, options: Spec, table_format: TableFormat) -> Parsed:
-    kind = options.types.get(name) or infer_type(table, name, table_format)
+    kind = declared_cells(options, name) or infer_type(table, name, table_format)
     is_number = kind == "number" or any(map(ZERO_PADDED.fullmatch, table.columns[name].texts))
     is_number = is_number and kind != "date"
     column = parse_column(
@@ -218,12 +214,15 @@ def _with_targets(table: Table, values: Array, notes: Notes) -> tuple[Table, Arr
 
 def request_for(preprocessing: Preprocessing, names: Sequence[str], keep: Collection[str] = ()) -> Request:
     """A request for the columns `names` of a table that is written like the model's training table."""
+    texts = [
+        feature.name for feature in features_of(preprocessing).columns if feature.cell_type == "category"
+    ]
     return Request(
         known=list(dict.fromkeys([*names, *keep])),
         only_known=True,
-        as_text=[*(column.name for column in preprocessing.category_columns), *keep],
+        as_text=[*texts, *keep],
         optional=[name for name in preprocessing.target.columns if name not in names],
-        categories=[column.name for column in preprocessing.category_columns],
+        categories=texts,
         format=preprocessing.table_format,
     )
 
@@ -240,11 +239,9 @@ def known_labels(preprocessing: Preprocessing) -> Known:
 def table_examples(preprocessing: Preprocessing, table: Table, keep: Sequence[str], notes: Notes) -> Examples:
     """Every row of a table as a model's inputs."""
     labels = {name: table.columns[name].as_strings() for name in keep}
-    parsed = {
-        column.name: parse_known_column(table, column, preprocessing) for column in preprocessing.columns
-    }
+    parsed = {feature.name: feature.parse(table) for feature in features_of(preprocessing).columns}
     rows = np.arange(len(table), dtype=np.int32)
-    return Examples(preprocessing, store_inputs(preprocessing, parsed, notes), rows, labels)
+    return Examples(preprocessing, features_of(preprocessing).store(parsed, notes), rows, labels)
 
 
 def read_labelled_table(preprocessing: Preprocessing, source: Any, notes: Notes) -> Examples:

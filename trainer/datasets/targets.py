@@ -17,7 +17,7 @@ from trainer.data.parsing.columns import (
     type_option,
 )
 from trainer.data.parsing.numerals import BOOLEANS, are_long_codes, read_numbers
-from trainer.data.preprocessing import Array, ColumnType, TableFormat, Target
+from trainer.data.preprocessing import Array, CellType, TableFormat, Target
 from trainer.data.readers.cells import Table, number_text
 from trainer.errors import DataError
 from trainer.formatting import in_full
@@ -45,7 +45,7 @@ def are_continuous(distinct: Array, count: int) -> bool:
 def choose_target(
     table: Table,
     names: Sequence[str],
-    types: Mapping[str, ColumnType],
+    types: Mapping[str, CellType],
     table_format: TableFormat,
     needs: Needs,
     notes: Notes,

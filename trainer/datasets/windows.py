@@ -9,7 +9,6 @@ import numpy as np
 
 from trainer.config import Spec
 from trainer.data import splits
-from trainer.data.features import parse_known_column, store_inputs
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.parsing.columns import Parsed, infer_type, parse_column, parse_required
@@ -23,6 +22,7 @@ from trainer.data.series.timestamps import order_repeated_hours, read_times, wit
 from trainer.datasets import tables, targets
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.errors import DataError
+from trainer.features import cell_types, features_of, fit_columns
 from trainer.tasks import task_of
 
 # The part of a row that ends no usable window.
@@ -140,11 +140,16 @@ def _last_values(timeline: _Timeline, values: Array) -> Array:
 def _choose_target(
     table: Table, options: Spec, table_format: TableFormat, needs: Needs, notes: Notes
 ) -> Target:
-    kinds = [options.types.get(name) or infer_type(table, name, table_format) for name in options.target]
+    kinds = [
+        tables.declared_cells(options, name) or infer_type(table, name, table_format)
+        for name in options.target
+    ]
     # Counts are forecast as values, however few of them there are.
     if needs.target == "infer" and "number" in kinds:
         needs = dataclasses.replace(needs, target="values")
-    target = targets.choose_target(table, options.target, options.types, table_format, needs, notes)
+    target = targets.choose_target(
+        table, options.target, cell_types(options.types), table_format, needs, notes
+    )
     if (forecast := task_of(target, options.horizon).forecast_target()) is None:
         raise options.error("A series cannot forecast soft labels. Use binary_cross_entropy.", "target")
     return forecast
@@ -195,7 +200,7 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
                 column = parse_column(table, name, "category", table_format)
             parsed[name] = timeline.column(name, column, notes)
     parsed = {name: column for name, column in parsed.items() if name not in options.ignore}
-    columns = tables.fit_columns(parsed, past, options, needs, notes, trend=False)
+    columns = fit_columns(parsed, past, options, needs, notes, trend=False)
 
     # A target's `log` is for its past values, which are an input. The forecast is a change from the last.
     encodings = [
@@ -205,7 +210,7 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
     stored = _store_targets(target, timeline, values)
     target = task_of(target, series.horizon).fit_forecast(stored, train, needs)
     preprocessing = Preprocessing("series", target, columns, table_format, series)
-    arrays = store_inputs(preprocessing, parsed, notes) | stored
+    arrays = features_of(preprocessing).store(parsed, notes) | stored
     if options.weights:
         # A window weighs what the row of its first target does.
         weights = tables.read_weights(table, options.weights, table_format, timeline.order[train + 1])
@@ -226,7 +231,7 @@ def read_series(
 ) -> Examples:
     """Every window that can be scored or, unless `labelled`, every window up to the last row."""
     series, target, table_format = preprocessing.series, preprocessing.target, preprocessing.table_format
-    inputs = [column for column in preprocessing.columns if column.name != _time_name(series)]
+    inputs = [column for column in features_of(preprocessing).columns if column.name != _time_name(series)]
     group = [series.group] if series.group else []
     names = [*series.time, *group, *(column.name for column in inputs), *target.names]
     table = read_table(source, tables.request_for(preprocessing, names, [*group, *keep]), notes)
@@ -260,10 +265,8 @@ def read_series(
 
     parsed = {_time_name(series): timeline.times}
     for column in inputs:
-        parsed[column.name] = timeline.column(
-            column.name, parse_known_column(table, column, preprocessing), notes
-        )
-    arrays = store_inputs(preprocessing, parsed, notes) | _store_targets(target, timeline, values)
+        parsed[column.name] = timeline.column(column.name, column.parse(table), notes)
+    arrays = features_of(preprocessing).store(parsed, notes) | _store_targets(target, timeline, values)
     labels = _forecast_labels(table, timeline, series, ends, keep)
     return Examples(preprocessing, arrays, ends, labels, timeline.origins())
 

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from trainer.data.features import describe_columns
+from trainer.features import features_of
 from trainer.graph import fixed_size
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
@@ -14,15 +14,14 @@ def describe(definition: Definition) -> dict[str, Any]:
     preprocessing, network = definition.preprocessing, definition.network()
     layers = network.summary(network_input(preprocessing, network)[1])
     parameters = [weight.variable for weight in network.weights.values() if not weight.is_statistic]
-    target = preprocessing.target
+    features, target = features_of(preprocessing), preprocessing.target
     return {
         "data": preprocessing.kind,
         "columns": [
-            {"name": name, "type": type, "encoding": encoding}
-            for name, type, encoding in describe_columns(preprocessing)
+            {"name": name, "type": type, "encoding": encoding} for name, type, encoding in features.describe()
         ],
         "target": {"kind": target.kind, "names": target.names, "classes": target.classes},
-        "input_shape": preprocessing.input_shape,
+        "input_shape": features.shape,
         "layers": [dataclasses.asdict(layer) for layer in layers],
         "parameters": sum(fixed_size(variable.shape) for variable in parameters),
         "loss": definition.loss.plain(),

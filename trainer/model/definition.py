@@ -9,9 +9,9 @@ from trainer import graph
 from trainer.backends.interface import Array
 from trainer.config import Spec
 from trainer.data.preprocessing import Preprocessing, RawInput
+from trainer.features import features_of
 from trainer.graph import BATCH, DType, Tensor
 from trainer.layers import Network
-from trainer.layers.encodings import encode_inputs
 from trainer.model.file import pack_tensor, unpack_tensor
 from trainer.tasks import Task, task_of
 
@@ -57,5 +57,6 @@ def batch_placeholder(raw: RawInput) -> Tensor:
 
 def network_input(preprocessing: Preprocessing, network: Network) -> tuple[dict[str, Tensor], Tensor]:
     """Placeholders for a batch of raw inputs, and what the first layer gets from them."""
-    raw = {each.name: batch_placeholder(each) for each in preprocessing.raw_inputs}
-    return raw, encode_inputs(preprocessing, raw, network.parameter)
+    features = features_of(preprocessing)
+    raw = {each.name: batch_placeholder(each) for each in features.raw_inputs}
+    return raw, features.encode(raw, network.parameter)

@@ -2,16 +2,16 @@
 
 import base64
 import io
+from itertools import islice
 from pathlib import PurePath
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from trainer.data.parsing.dates import DAY, date_texts
-from trainer.data.preprocessing import Array, Column
+from trainer.data.preprocessing import Array
 from trainer.data.series.frequency import time_labels
 from trainer.datasets import Examples
-from trainer.formatting import in_full
+from trainer.features import features_of
 from trainer.report.markup import card, shortened, table, tag
 from trainer.report.outcomes import Outcomes
 
@@ -26,9 +26,10 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
     wrong = np.flatnonzero((outcomes.actual != outcomes.predicted).any(axis=1))
     if not len(wrong):
         return card("Worst mistakes", f"Every {outcomes.split} example is predicted correctly.", wide=True)
-    are_pictures = preprocessing.takes_images
+    features = features_of(preprocessing)
+    image = features.picture
     worst = wrong[np.argsort(-outcomes.losses[wrong], kind="stable")]
-    worst = worst[: _MAX_PICTURES if are_pictures else _MAX_ROWS].tolist()
+    worst = worst[: _MAX_PICTURES if image else _MAX_ROWS].tolist()
     hint = f"The {outcomes.split} examples with the highest loss."
     if outcomes.classes:
         hint = f"Wrong on {len(wrong):,} of {len(examples):,} {outcomes.split} examples. Highest loss first."
@@ -37,16 +38,14 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
 
     descriptions = [_describe(outcomes, example) for example in worst]
     rows = examples.rows[worst].tolist()
-    if are_pictures:
-        black, white = preprocessing.pixel_range if preprocessing.has_deep_pixels else (0, 255)
-        levels = (examples.arrays["input"][rows].clip(black, white) - black) * (255 / (white - black))
-        pictures = map(_picture, levels.round().astype(np.uint8), descriptions)
+    if image:
+        pictures = map(_picture, image.pictures(examples.arrays[image.array][rows]), descriptions)
         return card("Worst mistakes", hint, tag("div.gallery", *pictures), wide=True)
     # A window has many values in each column.
     columns = preprocessing.columns[:_MAX_COLUMNS] if preprocessing.kind == "table" else ()
     headings = [heading for heading, _ in descriptions[0]] + [column.name for column in columns]
     lines = [
-        [text for _, text in description] + [_cell(examples, column, row) for column in columns]
+        [text for _, text in description] + list(islice(features.cells(examples.arrays, row), len(columns)))
         for description, row in zip(descriptions, rows, strict=True)
     ]
     return card("Worst mistakes", hint, table(headings, lines, 1), wide=True)
@@ -81,25 +80,6 @@ def _origin(examples: Examples, example: int, output: int, outputs: int) -> list
     elif outputs > 1 and preprocessing.kind != "series":
         origin.append(("output", str(output)))
     return origin
-
-
-def _cell(examples: Examples, column: Column, row: int) -> str:
-    """One input of a table, back in the user's terms."""
-    columns = examples.preprocessing.columns
-    earlier = columns[: columns.index(column)]
-    if column.type == "category":
-        index = examples.arrays["categories"][row, sum(each.type == "category" for each in earlier)]
-        return str(("(rare)", *column.categories)[index]) or "(missing)"
-    scale = column.numbers[0]
-    stored = examples.arrays["numbers"][row, sum(len(each.numbers) for each in earlier)]
-    value = float(stored) * scale.unit + scale.offset
-    if np.isnan(value):
-        return "(missing)"
-    if column.type == "date":
-        return str(date_texts(np.floor([value]) * DAY)[0]) if scale.part == "days" else "-"
-    if column.type == "boolean":
-        return "yes" if value else "no"
-    return in_full(float(f"{value:.12g}" if scale.offset else f"{value:.7g}"))
 
 
 def _picture(pixels: Array, description: list[tuple[str, str]]) -> Element:

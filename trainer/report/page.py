@@ -13,6 +13,7 @@ import trainer
 from trainer.config import Spec
 from trainer.config.loader import is_path, to_yaml
 from trainer.datasets import Dataset, data_paths
+from trainer.features import features_of
 from trainer.formatting import layer_rows, number, score_rows, shape_text
 from trainer.model import Model, describe
 from trainer.model.scoring import Scores
@@ -89,10 +90,10 @@ def _task(run: FinishedRun) -> str:
         subject += f" ({len(target.classes):,} classes)"
     if preprocessing.kind == "series":
         return f"Forecasts {subject}, {series.horizon} ahead, from the last {series.window:,} steps"
-    kind = "images" if preprocessing.array_dtype == "uint8" or preprocessing.takes_images else "arrays"
-    source = f"{kind} of shape {shape_text(preprocessing.array_shape)}"
-    if count := len(preprocessing.columns):
-        source = f"{count:,} columns" if count > 1 else "one column"
+    if array := features_of(preprocessing).array:
+        source = f"{array.noun} of shape {shape_text(array.shape)}"
+    else:
+        source = f"{count:,} columns" if (count := len(preprocessing.columns)) > 1 else "one column"
     return f"Predicts {subject} from {source}"
 
 

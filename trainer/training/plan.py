@@ -15,6 +15,7 @@ from trainer.data import Needs
 from trainer.data.preprocessing import Column, Preprocessing
 from trainer.datasets import Dataset, check_options, declared_input_shape
 from trainer.errors import ConfigError, InputError
+from trainer.features import features_of
 from trainer.layers import (
     LayerSummary,
     Network,
@@ -164,7 +165,7 @@ def make_plan(
             dataset, loss = _load(config, loss, reading.sound_layers, columns, resumed, ranks, observer)
     network, summary = checks.network(loss, dataset)
     if dataset and config.data.kind == "arrays" and reading.is_sound("layers"):
-        shape = dataset.preprocessing.input_shape
+        shape = features_of(dataset.preprocessing).shape
         advice = channels_first_advice(shape, config.layers, is_augmented(config.data))
         if advice and summary:
             observer.warn(advice)

@@ -7,10 +7,10 @@ from trainer.backends.interface import Array, Backend, Program
 from trainer.config import Spec
 from trainer.datasets import Examples
 from trainer.datasets.examples import gather
+from trainer.features import features_of
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.layers import Network, row_losses
 from trainer.layers.augmentation import augment
-from trainer.layers.encodings import encode_inputs
 from trainer.model.definition import graph_dtype
 from trainer.training.averaging import WeightAverage
 from trainer.training.optimizers import Optimizer
@@ -91,7 +91,9 @@ def build_step(config: Spec, network: Network, examples: Examples) -> Step:
     # nothing: the least momentum is 1, 1/2, 1/3... It stays 0 in a run whose checkpoint lacks the variable.
     next_momentum = graph.variable("least_momentum")
     least_momentum = graph.where(counter > 0, next_momentum, 1.0)
-    forward = network.build(encode_inputs(preprocessing, raw, network.parameter), counter, least_momentum)
+    forward = network.build(
+        features_of(preprocessing).encode(raw, network.parameter), counter, least_momentum
+    )
     warm_up = {next_momentum: least_momentum / (1 + least_momentum)} if forward.updates else {}
     with graph.labelled("loss"):
         losses = row_losses(config.loss, forward.output, examples.task.encode(raw), raw.get("weights"))

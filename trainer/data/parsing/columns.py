@@ -23,7 +23,7 @@ from trainer.data.parsing.numerals import (
     read_numbers,
 )
 from trainer.data.parsing.quantities import MAGNITUDES, TIME_UNITS, read_seconds, split_unit
-from trainer.data.preprocessing import Array, ColumnType, Notation, TableFormat
+from trainer.data.preprocessing import Array, CellType, Notation, TableFormat
 from trainer.data.readers.cells import Cells, Table, number_text, recode
 
 # How many of a column's distinct texts decide its type.
@@ -38,7 +38,7 @@ _SERIAL_DATE, _SERIAL_EPOCH = re.compile(r"\d{5}(\.\d+)?", re.ASCII), 25569
 class Parsed:
     """A column's values: float64 with NaN for missing, or for a category, indexes into `texts`."""
 
-    type: ColumnType
+    type: CellType
     values: Array
     texts: Sequence[str] = ()
     date_order: str = ""
@@ -66,7 +66,7 @@ class Parsed:
         return distinct
 
 
-def infer_type(table: Table, name: str, table_format: TableFormat) -> ColumnType:
+def infer_type(table: Table, name: str, table_format: TableFormat) -> CellType:
     """The type that at least half of the cells have. Reading them then refuses the rest by name."""
     cells = table.columns[name]
     notation = table_format.notation(name)
@@ -117,7 +117,7 @@ def _holds_codes(cells: Cells, counts: Array) -> bool:
 def parse_column(
     table: Table,
     name: str,
-    kind: ColumnType,
+    kind: CellType,
     table_format: TableFormat,
     date_order: str = "",
     is_required: bool = False,
@@ -172,7 +172,7 @@ def _not_a(what: str, name: str, is_required: bool = False) -> str:
     )
 
 
-def type_option(name: str, kind: ColumnType = "category") -> str:
+def type_option(name: str, kind: CellType = "category") -> str:
     """The option that gives a column a type, as YAML that holds for any name."""
     key = name if re.fullmatch(r"\w([\w ./-]*\w)?", name) else json.dumps(name, ensure_ascii=False)
     return f"`types: {{{key}: {kind}}}`"

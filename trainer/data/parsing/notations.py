@@ -4,12 +4,11 @@ import dataclasses
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from trainer.config import Spec
-from trainer.data.features import CATEGORY_ENCODINGS
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.parsing import dates, zones
@@ -24,7 +23,7 @@ from trainer.data.parsing.quantities import (
     read_seconds,
     split_unit,
 )
-from trainer.data.preprocessing import Notation, TableFormat
+from trainer.data.preprocessing import CATEGORY_ENCODINGS, CellType, Notation, TableFormat
 from trainer.data.readers.cells import Cells, Table
 from trainer.errors import DataError
 
@@ -55,7 +54,13 @@ class _Role:
 
 
 def settle_format(
-    table: Table, given: TableFormat, options: Spec, split: Spec, needs: Needs, notes: Notes
+    table: Table,
+    given: TableFormat,
+    options: Spec,
+    types: Mapping[str, CellType],
+    split: Spec,
+    needs: Needs,
+    notes: Notes,
 ) -> TableFormat:
     """The config's format with all that the training table settles. A resumed run keeps its notations."""
     if needs.resumed:
@@ -68,7 +73,7 @@ def settle_format(
         order = "" if options.date_order == "auto" else options.date_order
         notations = [_settle_part(table, name, notes) for name in times[1:2]]
         for name in (name for name in table.columns if name not in labels):
-            role = _Role(options.types.get(name, ""), name in times, name in options.target, order)
+            role = _Role(types.get(name, ""), name in times, name in options.target, order)
             notations.append(_settle_notation(table, name, role, given, notes))
     kept = tuple(notation for notation in notations if notation != Notation(notation.column))
     with_units = (

@@ -6,8 +6,8 @@ from tests.data.helpers import inputs_of, load_text, rows_text
 from trainer import graph
 from trainer.backends import open_backend
 from trainer.datasets.examples import gather
+from trainer.features import features_of
 from trainer.graph import BATCH
-from trainer.layers import encodings
 
 ENCODINGS = ["standard", "log", "quantile", "piecewise_linear"]
 GRAPH_TYPES = {"float32": "float", "int32": "int", "uint8": "byte"}
@@ -38,8 +38,8 @@ def numbered_table(name, shape):
 def features(dataset, source=None):
     preprocessing = dataset.preprocessing
     arrays = dataset.train.arrays if source is None else inputs_of(preprocessing, source)
-    (result,) = run(arrays, lambda raw: [encodings.encode_inputs(preprocessing, raw, numbered_table)])
-    assert result.shape[1:] == preprocessing.input_shape
+    (result,) = run(arrays, lambda raw: [features_of(preprocessing).encode(raw, numbered_table)])
+    assert result.shape[1:] == features_of(preprocessing).shape
     return result
 
 
@@ -124,9 +124,9 @@ def test_the_graph_does_not_grow_with_the_columns(tmp_path):
         ).preprocessing
         raw = {
             item.name: graph.placeholder(item.name, (BATCH, *item.shape), GRAPH_TYPES[item.dtype])
-            for item in fitted.raw_inputs
+            for item in features_of(fitted).raw_inputs
         }
-        return len(graph.ancestors([encodings.encode_inputs(fitted, raw, numbered_table)]))
+        return len(graph.ancestors([features_of(fitted).encode(raw, numbered_table)]))
 
     assert graph_size(2) == graph_size(200)
 
@@ -141,11 +141,11 @@ def test_gathered_targets_are_scaled_and_decode_to_the_users_units(tmp_path, ser
     def build(batch):
         raw = gather(preprocessing, stored, batch["rows"])
         scaled = train.task.encode(raw)
-        inputs = encodings.encode_inputs(preprocessing, raw, numbered_table)
+        inputs = features_of(preprocessing).encode(raw, numbered_table)
         return [raw["numbers"], inputs, scaled, *train.task.outputs(train.task.default_loss(()), raw, scaled)]
 
     numbers, inputs, scaled, decoded = run({"rows": train.rows}, build)
     assert_array_equal(numbers, train.take("numbers"))
-    assert inputs.shape[1:] == preprocessing.input_shape
+    assert inputs.shape[1:] == features_of(preprocessing).shape
     assert_allclose(np.square(scaled).reshape(-1, 2).mean(axis=0), 1, rtol=1e-4)
     assert_allclose(decoded, train.targets(), rtol=1e-6, atol=1e-8)

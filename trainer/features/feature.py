@@ -1,0 +1,51 @@
+"""What every input of a network does, from its stored array to the export."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self
+
+from trainer.data.preprocessing import Preprocessing, RawInput, Shape
+from trainer.graph import Tensor
+from trainer.ports import Port
+
+Parameter = Callable[[str, Shape], Tensor]
+"""Makes a trainable table, given its name and shape."""
+
+
+class Feature(ABC):
+    """The behaviour of one named input. `Preprocessing` holds all that was fitted.
+
+    Features with the same `array` are a group. They are stored side by side and encoded together, by a few
+    wide operations, so that the graph does not grow with the number of columns.
+    """
+
+    array: ClassVar[str]
+    """The name of the stored array."""
+
+    def __init__(self, name: str, preprocessing: Preprocessing) -> None:
+        self.name = name
+        self.preprocessing = preprocessing
+
+    @classmethod
+    @abstractmethod
+    def raw_input(cls, group: Sequence[Self]) -> RawInput:
+        """One row of the group's stored array."""
+
+    @classmethod
+    @abstractmethod
+    def encode(cls, group: Sequence[Self], stored: Tensor, parameter: Parameter) -> list[Tensor]:
+        """The group's parts of the network's input, from a batch of its array."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> Shape:
+        """What this feature adds to the network's input, for one row."""
+
+    @abstractmethod
+    def port(self) -> Port:
+        """Its input in an exported model."""
+
+    @classmethod
+    def caller_steps(cls, features: Sequence[Self]) -> list[str]:
+        """What `predict` does to a file for the features of this class, and an exported model does not."""
+        return []

@@ -1,0 +1,63 @@
+"""Fitting the input columns of a table or series on its training rows."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from trainer.config import Spec
+from trainer.data.flaws import find_flaw
+from trainer.data.needs import Needs
+from trainer.data.notes import Notes
+from trainer.data.parsing.columns import Parsed
+from trainer.data.preprocessing import Array, Column
+from trainer.errors import DataError
+from trainer.features.column import column_class
+
+
+def fit_columns(
+    parsed: Mapping[str, Parsed], rows: Array, options: Spec, needs: Needs, notes: Notes, trend: bool = True
+) -> tuple[Column, ...]:
+    # NumPy would widen the indexes anew for every column.
+    fitted, rows = [], rows.astype(np.intp)
+    for done, (name, column) in enumerate(parsed.items(), start=1):
+        fitted.append(_fit_column(name, column.select(rows), options, notes, trend))
+        if len(rows) * len(parsed) > 50_000_000:
+            notes.progress("Fitting the columns", done, len(parsed))
+    columns = tuple(column for column in fitted if column)
+    if not columns:
+        raise DataError(f"{options.path} has no input column beside the target and those left out.")
+    return _keep_encodings(columns, needs.earlier_columns, notes)
+
+
+def _fit_column(name: str, parsed: Parsed, options: Spec, notes: Notes, trend: bool) -> Column | None:
+    flaw = find_flaw(name, parsed)
+    if flaw == "empty":
+        notes.add(f"Column '{name}' has no values in the training rows, and is left out.")
+        return None
+    if flaw:
+        looks = {"constant": "is constant", "id": "looks like an id", "free text": "looks like free text"}
+        notes.warn(f"Column '{name}' {looks[flaw]}. Consider listing it under `ignore`.")
+    feature = column_class(options.types.get(name, parsed.type))
+    if feature.cell_type != parsed.type:
+        # A series reads its time and its group in its own way, whatever their types.
+        feature = column_class(parsed.type)
+    if (chosen := options.features.columns.get(name)) and chosen not in feature.encodings:
+        raise options.features.error(feature.encoding_fault(name, chosen), "columns", name)
+    return feature.fit(name, parsed, options.features, trend)
+
+
+def _keep_encodings(
+    fitted: tuple[Column, ...], earlier: tuple[Column, ...], notes: Notes
+) -> tuple[Column, ...]:
+    """An earlier model's columns if they are the fitted ones, since its weights fit no other encoding."""
+
+    def form(columns: tuple[Column, ...]) -> object:
+        encodings = {number.encoding for column in columns for number in column.numbers} - {"standard"}
+        return encodings, {(column.name, column.type, column.embedding_size) for column in columns}
+
+    if form(fitted) != form(earlier):
+        return fitted
+    notes.add("The columns keep the order, scales and categories of the model in start_from.")
+    date_orders = {column.name: column.date_order for column in fitted}
+    return tuple(dataclasses.replace(column, date_order=date_orders[column.name]) for column in earlier)

@@ -1,0 +1,46 @@
+"""A column of numbers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from trainer.config import Spec
+from trainer.data.parsing.columns import type_option
+from trainer.data.preprocessing import LARGEST, Column, Preprocessing
+from trainer.features.numeric import NumericFeature
+from trainer.formatting import in_full
+
+
+class NumberFeature(NumericFeature):
+    column_type = "number"
+    encodings = ("standard", "log", "quantile", "piecewise_linear")
+    meaning = "a number, or NaN if missing"
+
+    def __init__(self, column: Column, preprocessing: Preprocessing) -> None:
+        super().__init__(column, preprocessing)
+        self._low, self._high = column.numbers[0].bounds or (-LARGEST, LARGEST)
+
+    @classmethod
+    def encoding_fault(cls, name: str, encoding: str) -> str:
+        return f"'{name}' is a number column. For {encoding}, set {type_option(name)}."
+
+    @classmethod
+    def chosen_encoding(cls, name: str, options: Spec) -> str:
+        return str(options.columns.get(name) or options.numbers)
+
+    def store_cell(self, cell: Any) -> float | None:
+        if type(cell) is float or type(cell) is int:
+            if self._low <= cell <= self._high:
+                return cell
+            return cell if cell != cell else None
+        return math.nan if cell is None else None
+
+    def store_cells(self, cells: list[Any]) -> list[Any]:
+        return [math.nan if cell is None else cell for cell in cells] if None in cells else cells
+
+    def describe(self) -> tuple[str, str]:
+        has_comma = self.preprocessing.table_format.decimal == "comma"
+        return "number (decimal comma)" if has_comma else "number", self.column.numbers[0].encoding
+
+    def show(self, parts: Sequence[float]) -> str:
+        return in_full(float(f"{parts[0]:.12g}" if self.column.numbers[0].offset else f"{parts[0]:.7g}"))
