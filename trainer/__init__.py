@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from trainer.interop.juice.conversion import import_juice
     from trainer.interop.onnx.export import export
     from trainer.model import Model, Predictions, load
+    from trainer.model.contents import Description
     from trainer.observer import Observer
+    from trainer.tasks.scores import Scores
     from trainer.training.listing import ir
     from trainer.training.run import Run, train, validate
 
@@ -35,6 +37,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConfigError",
     "DataError",
+    "Description",
     "DeviceError",
     "InputError",
     "Interrupted",
@@ -43,6 +46,7 @@ __all__ = [
     "Observer",
     "Predictions",
     "Run",
+    "Scores",
     "TrainerError",
     "TrainerNote",
     "TrainerWarning",
@@ -60,6 +64,8 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("Model", "Predictions", "load"), "trainer.model"),
     **dict.fromkeys(("Run", "train", "validate"), "trainer.training.run"),
+    "Description": "trainer.model.contents",
+    "Scores": "trainer.tasks.scores",
     "Observer": "trainer.observer",
     "init": "trainer.drafting",
     "ir": "trainer.training.listing",

@@ -1,10 +1,10 @@
 import typing
-from collections.abc import Mapping
 
 import pytest
 
 from tests.samples import ROOT
-from trainer.config import Spec, generator, make_spec, specs
+from tests.typed import has_type
+from trainer.config import generator, make_spec, specs
 from trainer.config.loader import load_config
 from trainer.config.schema import find_struct
 from trainer.layers.catalogue import CHECKS, JOINS, LAYERS
@@ -12,22 +12,6 @@ from trainer.layers.catalogue import CHECKS, JOINS, LAYERS
 
 def test_the_classes_are_current():
     assert generator.OUTPUT.read_text() == generator.source(), "Run `python -m trainer.config.generator`."
-
-
-def has_type(value, annotation):
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is typing.Literal:
-        return value in arguments
-    if origin is tuple:
-        return isinstance(value, tuple) and all(has_type(item, arguments[0]) for item in value)
-    if origin is Mapping:
-        return isinstance(value, Mapping) and all(has_type(item, arguments[1]) for item in value.values())
-    if origin is not None:
-        return any(has_type(value, member) for member in arguments)
-    if isinstance(value, Spec) and type(value) is annotation:
-        fields = typing.get_type_hints(annotation)
-        return all(has_type(getattr(value, name), fields[name]) for name in value._values)
-    return type(value) is annotation
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)

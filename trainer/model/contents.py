@@ -1,16 +1,73 @@
 """What a model holds, as plain values for `inspect` and `validate` to show."""
 
-import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from trainer.features import features_of
 from trainer.graph import fixed_size
+from trainer.layers import LayerSummary
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
 
 
-def describe(definition: Definition) -> dict[str, Any]:
+class ColumnDescription(TypedDict):
+    name: str
+    type: str
+    encoding: str
+
+
+class TargetDescription(TypedDict):
+    kind: str
+    names: tuple[str, ...]
+    classes: tuple[str, ...]
+
+
+class LayerDescription(TypedDict):
+    """The shape and the count are None where they depend on data that was not read."""
+
+    name: str
+    kind: str
+    shape: tuple[int, ...] | None
+    parameters: int | None
+    frozen: bool
+
+
+class Description(TypedDict, total=False):
+    """A plain dict. Without data it has only `layers`. What is `Any` has the form that a config gives it."""
+
+    data: str
+    columns: list[ColumnDescription]
+    target: TargetDescription
+    input_shape: tuple[int, ...]
+    layers: list[LayerDescription]
+    parameters: int
+    loss: Any
+
+    # Of a config that was validated.
+    rows: dict[str, int]
+    notes: list[str]
+
+    # Of a file. Only a checkpoint has the last two.
+    kind: Literal["model", "checkpoint"]
+    format_version: int
+    epoch: int
+    layer_specs: list[Any]
+    weights: dict[str, tuple[int, ...]]
+    step: int
+    config: dict[str, Any]
+
+
+def describe_layers(layers: Iterable[LayerSummary]) -> list[LayerDescription]:
+    return [
+        LayerDescription(
+            name=each.name, kind=each.kind, shape=each.shape, parameters=each.parameters, frozen=each.frozen
+        )
+        for each in layers
+    ]
+
+
+def describe(definition: Definition) -> Description:
     preprocessing, network = definition.preprocessing, definition.network()
     layers = network.summary(network_input(preprocessing, network)[1])
     parameters = [weight.variable for weight in network.weights.values() if not weight.is_statistic]
@@ -22,16 +79,16 @@ def describe(definition: Definition) -> dict[str, Any]:
         ],
         "target": {"kind": target.kind, "names": target.names, "classes": target.classes},
         "input_shape": features.shape,
-        "layers": [dataclasses.asdict(layer) for layer in layers],
+        "layers": describe_layers(layers),
         "parameters": sum(fixed_size(variable.shape) for variable in parameters),
         "loss": definition.loss.plain(),
     }
 
 
-def describe_file(path: Path) -> dict[str, Any]:
+def describe_file(path: Path) -> Description:
     stored = read_file(path)
     definition = Definition.from_spec(stored.definition)
-    contents = {
+    contents: Description = {
         "kind": "checkpoint" if stored.checkpoint else "model",
         "format_version": stored.format_version,
         "epoch": definition.epoch,

@@ -20,11 +20,11 @@ from trainer.model.definition import Definition
 from trainer.model.file import read_file, write_file
 from trainer.model.inference import Inference, ScoredBatch
 from trainer.model.predictions import Predictions
-from trainer.model.scoring import Scores as Scores
 from trainer.model.scoring import Tally, baseline_scores
 from trainer.model.tensors import Values, copy_values, held_by
 from trainer.model.writers import write_predictions
 from trainer.observer import WarningsObserver
+from trainer.tasks.scores import Scores
 
 FilePath = str | os.PathLike[str]
 

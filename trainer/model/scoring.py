@@ -1,7 +1,7 @@
 """A model's scores on labelled examples, and those of the trivial prediction."""
 
 import math
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from trainer.backends.interface import Array
 from trainer.datasets import Examples
 from trainer.model.definition import Definition
 from trainer.model.inference import ScoredBatch
-
-Scores = dict[str, Any]
+from trainer.tasks.scores import Scores
 
 _BASELINE_BATCH_VALUES = 2**20
 
@@ -32,10 +31,10 @@ class Tally:
         loss = self._loss / max(self._weight, 1e-30)
         scores = {"rows": len(self._examples), "loss": loss, **self._scorer.scores(_groups(self._examples))}
         # JSON has no NaN or infinity.
-        return {
-            name: None if isinstance(value, float) and not math.isfinite(value) else value
-            for name, value in scores.items()
-        }
+        undefined = [
+            name for name, value in scores.items() if isinstance(value, float) and not math.isfinite(value)
+        ]
+        return cast(Scores, scores | dict.fromkeys(undefined))
 
 
 def baseline_scores(definition: Definition, examples: Examples) -> Scores:
@@ -51,7 +50,7 @@ def baseline_scores(definition: Definition, examples: Examples) -> Scores:
             guesses = task.as_estimates(last_values[start : start + step])
         scorer.add(guesses, truth)
     scores = scorer.scores()
-    return {name: scores[name] for name in task.metric_names}
+    return cast(Scores, {name: scores[name] for name in task.metric_names})
 
 
 def _groups(examples: Examples) -> Array | None:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
@@ -12,16 +11,18 @@ import numpy as np
 import trainer
 from trainer.config import Spec
 from trainer.config.loader import is_path, to_yaml
+from trainer.config.specs import Metric
 from trainer.datasets import Dataset, data_paths
 from trainer.features import features_of
 from trainer.formatting import layer_rows, number, score_rows, shape_text
 from trainer.model import Model, describe
-from trainer.model.scoring import Scores
+from trainer.model.contents import Description
 from trainer.report.charts import Axis, Trace, chart, whole
 from trainer.report.comparisons import comparisons
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
 from trainer.report.mistakes import worst_mistakes
 from trainer.report.outcomes import find_outcomes
+from trainer.tasks.scores import Scores
 
 # Even if markup ever slipped through, the browser would run nothing and fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -98,7 +99,7 @@ def _task(run: FinishedRun) -> str:
 
 
 def _tiles(
-    run: FinishedRun, contents: Mapping[str, Any], scored: Mapping[str, Scores], metric: str
+    run: FinishedRun, contents: Description, scored: Mapping[str, Scores], metric: Metric
 ) -> list[Element]:
     def shown(value: float | None) -> str:
         return f"{value:.1%}" if metric == "accuracy" and value is not None else number(value)
@@ -106,7 +107,7 @@ def _tiles(
     tiles = []
     for split, scores in list(scored.items())[-1:]:
         note = f"baseline {shown(scores['baseline'][metric])}"
-        if interval := scores[f"{metric}_interval"]:
+        if interval := scores.get("accuracy_interval") or scores.get("rmse_interval"):
             note = f"95% interval {shown(interval[0])} to {shown(interval[1])}, {note}"
         tiles.append((f"{split} {_METRICS.get(metric, metric)}", shown(scores[metric]), note))
     seconds = sum(record["seconds"] or 0 for record in run.history)
@@ -138,7 +139,7 @@ def _loss_curves(run: FinishedRun) -> Element:
     return card("Loss", run.config.loss.kind.replace("_", " ").capitalize() + ".", figure)
 
 
-def _metric_curve(run: FinishedRun, metric: str, baseline: Scores) -> Element:
+def _metric_curve(run: FinishedRun, metric: Metric, baseline: Scores) -> Element:
     stopping = run.config.training.early_stopping
     if stopping and stopping.metric != "loss":
         metric = stopping.metric
@@ -161,19 +162,19 @@ def _scores(run: FinishedRun, scored: Mapping[str, Scores]) -> Element:
     return card("Scores", hint, tag("div.scores", table(headings, rows, 1)))
 
 
-def _layers(contents: Mapping[str, Any]) -> Element:
+def _layers(contents: Description) -> Element:
     headings, *rows = layer_rows(contents)
     return card("Layers", "Shapes leave out the batch.", table(headings, rows, 3))
 
 
-def _data(run: FinishedRun, contents: Mapping[str, Any]) -> Element:
+def _data(run: FinishedRun, contents: Description) -> Element:
     folders = {os.path.join(path.parent, "") for path in data_paths(run.config.data)} - {os.sep}
     notes = []
     for note in run.dataset.notes[:MAX_ROWS]:
         for folder in sorted(folders, key=len, reverse=True):
             note = note.replace(folder, "")
         notes.append(tag("li", note[:500]))
-    columns = [list(column.values()) for column in contents["columns"]]
+    columns = [[each["name"], each["type"], each["encoding"]] for each in contents["columns"]]
     fractions = run.model.definition.task.class_fractions(run.model.definition.baseline)
     classes = [[name, f"{fraction:.1%}"] for name, fraction in fractions.items()]
     return card(

@@ -3,12 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from trainer.data.preprocessing import Array, Target
 from trainer.tasks.intervals import accuracy_interval, rmse_interval
+from trainer.tasks.scores import Scores
 
 LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae"})
 # Past this, a confusion matrix is unreadable, and ranking every class would take longer than an epoch.
@@ -28,7 +28,7 @@ class Scorer(ABC):
         with np.errstate(all="ignore"):
             self._row_means.append(self._add(predictions, truth).reshape(len(truth), -1).mean(axis=1))
 
-    def scores(self, groups: Array | None = None) -> dict[str, Any]:
+    def scores(self, groups: Array | None = None) -> Scores:
         """Rows with equal `groups` are not independent, which widens the interval."""
         with np.errstate(all="ignore"):
             return self._scores(np.concatenate(self._row_means), groups)
@@ -38,7 +38,7 @@ class Scorer(ABC):
         """Returns the terms of the main score."""
 
     @abstractmethod
-    def _scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]: ...
+    def _scores(self, row_means: Array, groups: Array | None) -> Scores: ...
 
 
 class RegressionScorer(Scorer):
@@ -65,7 +65,7 @@ class RegressionScorer(Scorer):
         self.count += len(actual)
         return squared
 
-    def _scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
+    def _scores(self, row_means: Array, groups: Array | None) -> Scores:
         squared, absolute, offset, squared_offset = self.sums / self.count
         variance = squared_offset - offset**2
         if not self.is_vector:
@@ -101,7 +101,7 @@ class ClassScorer(Scorer):
         self.width = target.output_shape[-1]
         self.is_binary = self.width == (1 if are_independent else 2)
         self.positive = int(not positive or positive == target.classes[1])
-        self.named = {"positive": target.classes[self.positive]} if len(target.classes) == 2 else {}
+        self.named: Scores = {"positive": target.classes[self.positive]} if len(target.classes) == 2 else {}
         self.is_multilabel = self.are_independent and not self.is_binary
         self.classes = 2 if self.is_binary else self.width
         self.is_detailed = not self.is_multilabel and self.classes <= MAX_DETAILED_CLASSES
@@ -141,7 +141,7 @@ class ClassScorer(Scorer):
             probabilities, is_positive = probabilities[kept], is_positive[kept]
         self.ranked.append((probabilities.T.copy(), is_positive.T))
 
-    def _scores(self, row_means: Array, groups: Array | None) -> dict[str, Any]:
+    def _scores(self, row_means: Array, groups: Array | None) -> Scores:
         if self.is_binary:
             counts = self.counts[:, [self.positive]]
         else:
@@ -151,7 +151,7 @@ class ClassScorer(Scorer):
             for column in range(len(self.ranked[0][0]) if self.ranked else 0)
         ]
         labels = self.labels * (self.width if self.is_multilabel else 1)
-        scores: dict[str, Any] = {
+        scores: Scores = {
             "accuracy": float(row_means.mean()),
             "accuracy_interval": accuracy_interval(row_means, groups, labels),
             **self.named,
@@ -164,10 +164,11 @@ class ClassScorer(Scorer):
         return scores
 
 
-def _retrieval(hits: Array, actual: Array, predicted: Array) -> dict[str, float]:
+def _retrieval(hits: Array, actual: Array, predicted: Array) -> Scores:
     """Means over classes. A class that is never predicted, or never occurs, scores zero."""
-    totals = {"precision": predicted, "recall": actual, "f1": (actual + predicted) / 2}
-    return {name: float((hits / np.where(total > 0, total, 1)).mean()) for name, total in totals.items()}
+    totals = predicted, actual, (actual + predicted) / 2
+    precision, recall, f1 = (float((hits / np.where(total > 0, total, 1)).mean()) for total in totals)
+    return {"precision": precision, "recall": recall, "f1": f1}
 
 
 def _areas(scores: Array, is_positive: Array) -> tuple[float | None, float | None]:

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainer.config import Spec
+from trainer.config.specs import Metric
 from trainer.data.needs import Needs
 from trainer.data.parsing.columns import infer_type, parse_column
 from trainer.data.preprocessing import Array, TableFormat, Target, TargetKind
@@ -37,7 +38,7 @@ class Task(ABC):
     kind: ClassVar[TargetKind]
     implied_by: ClassVar[str] = ""
     """The loss that asks for this task."""
-    metric_names: ClassVar[tuple[str, ...]]
+    metric_names: ClassVar[tuple[Metric, ...]]
     """The single numbers that the scorer gives, the main one first."""
     baseline_in_words: ClassVar[str]
     is_classification: ClassVar[bool] = False

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from trainer.backends.interface import Timing
 from trainer.config.loader import ConfigSource, read_config, to_yaml
@@ -17,9 +16,10 @@ from trainer.errors import InputError
 from trainer.files import write_whole
 from trainer.graph import fixed_size
 from trainer.model import Model, describe
-from trainer.model.model import Scores
+from trainer.model.contents import Description, describe_layers
 from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
+from trainer.tasks.scores import Scores
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.feeding import Feeder
 from trainer.training.folder import CONFIG_HEADER, RunFolder, checkpoint_to_resume, claim_folder
@@ -46,11 +46,11 @@ class Run:
 
 def validate(
     config: ConfigSource, *, overrides: Overrides = None, data: bool = True, observer: Observer | None = None
-) -> dict[str, Any]:
+) -> Description:
     """Raise whatever `train` would before its first step, or describe the layers and the data."""
     reading = read_config(config, overrides)
     if not data:
-        return {"layers": [dataclasses.asdict(layer) for layer in check_without_data(reading)]}
+        return {"layers": describe_layers(check_without_data(reading))}
     plan = make_plan(reading, observer or WarningsObserver())
     return describe(plan.definition) | {"rows": _split_sizes(plan), "notes": list(plan.dataset.notes)}
 

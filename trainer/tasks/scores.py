@@ -1,0 +1,28 @@
+"""The scores of a model on some rows, as `evaluate` returns them and metrics.json holds them."""
+
+from typing import TypedDict
+
+
+class Scores(TypedDict, total=False):
+    """A plain dict. It has the keys of its task, and a score that the rows leave undefined is None."""
+
+    rows: int
+    loss: float | None
+    baseline: "Scores"
+    """The task's metrics for the trivial prediction."""
+
+    accuracy: float
+    accuracy_interval: list[float]
+    positive: str
+    """Of two classes, the one that the scores are about."""
+    precision: float
+    recall: float
+    f1: float
+    roc_auc: float | None
+    average_precision: float | None
+    confusion_matrix: list[list[int]]
+
+    rmse: float | None
+    rmse_interval: list[float] | None
+    mae: float | None
+    r2: float | None
