@@ -66,7 +66,7 @@ class MpiRanks(Ranks):
         self._world.Allreduce(MPI.IN_PLACE, values, MPI.MAX)
         return int(values[0])
 
-    def by_leader(self, work: Callable[[], Result]) -> Result:
+    def broadcast_result(self, work: Callable[[], Result]) -> Result:
         outcome: Result | TrainerError | None = None
         if self.leads:
             try:

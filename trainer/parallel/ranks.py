@@ -36,7 +36,7 @@ class Ranks:
         """The largest of the ranks' values. It settles whatever depends on a clock or a signal."""
         return value
 
-    def by_leader(self, work: Callable[[], Result]) -> Result:
+    def broadcast_result(self, work: Callable[[], Result]) -> Result:
         """The leader does the work, which must run no shared program. All get its result or its error."""
         return work()
 

@@ -189,7 +189,7 @@ class Loop:
         self.plan.dataset.check_unchanged()
         weights = self._finite(self.weights)
         best = self.best_weights or self._weights_to_keep()
-        self.ranks.by_leader(lambda: self._write_checkpoint(weights, best))
+        self.ranks.broadcast_result(lambda: self._write_checkpoint(weights, best))
         self.saved_at = time.monotonic()
 
     def _write_checkpoint(self, weights: Mapping[str, Values], best: Mapping[str, Values]) -> None:
@@ -220,7 +220,7 @@ class Loop:
     def _diverged(self, what: str) -> TrainingError:
         self.plan.dataset.check_unchanged()
         if self.best_weights:
-            self.ranks.by_leader(lambda: self._write_best(self.best_weights))
+            self.ranks.broadcast_result(lambda: self._write_best(self.best_weights))
         kept = f" The last good weights are in {self.folder.model}." if self.folder.model.exists() else ""
         epoch = min(len(self.history) + 1, self.training.epochs)
         return TrainingError(

@@ -155,8 +155,8 @@ def make_plan(
     """
     checks, config, ranks = _Checks(reading), reading.spec, ranks or Ranks()
     source = config.training.start_from if reading.is_sound("training") else None
-    columns = ranks.by_leader(lambda: earlier_columns(source, checkpoint))
-    resumed = ranks.by_leader(lambda: _earlier_choices(checkpoint))
+    columns = ranks.broadcast_result(lambda: earlier_columns(source, checkpoint))
+    resumed = ranks.broadcast_result(lambda: _earlier_choices(checkpoint))
     if resumed and not resumed.group_duplicates and reading.is_sound("split"):
         config = config.replace(split=config.split.replace(group_duplicates=False))
     dataset, loss = None, config.loss if reading.is_sound("loss") else None

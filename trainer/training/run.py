@@ -92,8 +92,8 @@ def train(
         ranks.check_same(plan.config, plan.dataset.fingerprint)
         opened = ranks.open_backend(plan.config.backend, threads, device)
         claim = claim_folder(out, name, resume=resume, overwrite=overwrite)
-        folder = ranks.by_leader(lambda: claims.enter_context(claim))
-        start = ranks.by_leader(lambda: _prepare_folder(plan, folder, observer, resume))
+        folder = ranks.broadcast_result(lambda: claims.enter_context(claim))
+        start = ranks.broadcast_result(lambda: _prepare_folder(plan, folder, observer, resume))
         if isinstance(start, Run):
             return start
         loop = Loop(plan, start, opened, folder, observer, ranks)
@@ -109,9 +109,9 @@ def train(
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         plan.dataset.check_unchanged()
         _write_report(loop, scores)
-        ranks.by_leader(lambda: write_held_out(plan.dataset, folder.held_out))
-        ranks.by_leader(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
-        run = ranks.by_leader(lambda: _finished(plan, folder, loop.history))
+        ranks.broadcast_result(lambda: write_held_out(plan.dataset, folder.held_out))
+        ranks.broadcast_result(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
+        run = ranks.broadcast_result(lambda: _finished(plan, folder, loop.history))
         return dataclasses.replace(run, profile=timings())
 
 
@@ -183,7 +183,7 @@ def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
     )
     # Making the page runs the model, in which every rank takes part.
     page = report_page(run)
-    loop.ranks.by_leader(lambda: write_whole(loop.folder.report, page))
+    loop.ranks.broadcast_result(lambda: write_whole(loop.folder.report, page))
 
 
 def _finished(plan: Plan, folder: RunFolder, history: History) -> Run:
