@@ -6,7 +6,7 @@ pytest.importorskip("onnxruntime")
 
 from tests.generated.comparison import check
 
-SAMPLE = (0, 9, 18, 27, 36, 60)
+SAMPLE = (0, 9, 18, 27, 36, 60, 1068, 1074)
 # Buffers swapped after an earlier program; signed bytes; two faults of ONNX Runtime's optimizer.
 ONCE_WRONG = (168, 169, 196, 199, 666)
 
