@@ -3,24 +3,24 @@ import pytest
 
 from tests.data.helpers import load_text, rows_text
 from trainer.data import Notes
-from trainer.data.splits import TEST, TRAIN, VALIDATION, Shares, split_randomly
+from trainer.data.splits import TEST, TRAIN, VALIDATION, Fractions, split_randomly
 from trainer.features import features_of
 
 
 def test_sorted_classes_keep_their_shares_and_a_lone_row_trains():
     classes = np.repeat([0, 1, 2], [700, 299, 1])
-    parts = split_randomly(1000, Shares(0.1, 0.2), 0, classes)
+    parts = split_randomly(1000, Fractions(0.1, 0.2), 0, classes)
     assert list(np.bincount(classes[parts == TEST])) == [140, 60]
     assert list(np.bincount(classes[parts == VALIDATION])) == [70, 30]
-    assert (parts == split_randomly(1000, Shares(0.1, 0.2), 0, classes)).all()
-    assert (parts != split_randomly(1000, Shares(0.1, 0.2), 1, classes)).any()
+    assert (parts == split_randomly(1000, Fractions(0.1, 0.2), 0, classes)).all()
+    assert (parts != split_randomly(1000, Fractions(0.1, 0.2), 1, classes)).any()
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_class_has_a_training_row(seed):
     random = np.random.default_rng(seed)
     classes = random.integers(0, 12, random.integers(1, 40))
-    parts = split_randomly(len(classes), Shares(0.45, 0.45), seed, classes)
+    parts = split_randomly(len(classes), Fractions(0.45, 0.45), seed, classes)
     assert set(classes[parts == TRAIN]) == set(classes)
 
 

@@ -26,7 +26,7 @@ from trainer.data.readers.cells import number_text
 from trainer.data.readers.mapped_files import in_memory_if_small
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
-from trainer.datasets.tables import scale_weights, shares_of
+from trainer.datasets.tables import fractions_of, scale_weights
 from trainer.errors import DataError
 from trainer.features.array import ArrayFeature
 from trainer.features.image import ImageFeature
@@ -54,7 +54,7 @@ def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     classes = task_of(target).strata(stored) if split.stratify and stored is not None else None
     copies = find_duplicates(split, [inputs], None if is_image(inputs) else labels, notes)
     parts = splits.split_randomly(
-        len(inputs), shares_of(split, options.test_inputs is not None), seed, classes, copies
+        len(inputs), fractions_of(split, options.test_inputs is not None), seed, classes, copies
     )
     train = splits.rows_of(parts, splits.TRAIN)
     if stored is None:

@@ -45,7 +45,7 @@ class Examples:
 
     def take(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """One array's values for examples `start` to `stop`, as the graph takes them. May be a view."""
-        array, rows = self.arrays[name], self.rows[start:stop]
+        array, rows = self.arrays[name], self.rows[start:stop] if start or stop is not None else self.rows
         steps = window_steps(self.preprocessing, name)
         if steps is None:
             if len(rows) == 1:
@@ -53,7 +53,7 @@ class Examples:
                 row: int = rows.item()
                 return array[row : row + 1]
             is_run = len(rows) and not np.count_nonzero(rows[1:] - rows[:-1] != 1)
-            return array[rows[0] : rows[-1] + 1] if is_run else array.take(rows, axis=0)
+            return array[rows.item(0) : rows.item(-1) + 1] if is_run else array.take(rows, axis=0)
         windows: Array = array.take(rows[:, None] + steps, axis=0)
         return windows.reshape(len(rows), *self.preprocessing.target.shape) if name == "targets" else windows
 

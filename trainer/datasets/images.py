@@ -26,7 +26,7 @@ from trainer.data.readers.image_pixels import usual_size
 from trainer.data.readers.sources import unreadable
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
-from trainer.datasets.tables import shares_of
+from trainer.datasets.tables import fractions_of
 from trainer.errors import DataError
 from trainer.features.image import ImageFeature
 from trainer.tasks import task_of
@@ -121,14 +121,14 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
         _refuse_splits(options, Folder.holding(folder, files))
     target = targets.class_target(str(folder), targets.LABEL, classes, needs)
     stored = _store_labels(target, labels, folder)
-    shares = shares_of(split, options.test_path is not None)
+    fractions = fractions_of(split, options.test_path is not None)
     strata = task_of(target).strata(stored) if split.stratify else None
-    parts = splits.split_randomly(len(files), shares, seed, strata)
+    parts = splits.split_randomly(len(files), fractions, seed, strata)
     preprocessing = _fit(options, target, files, parts, needs)
     pixels = ImageFeature(preprocessing).store_files(files, notes)
     # Copies show only once decoded, and the size to decode to follows from the split.
     if (copies := find_duplicates(split, [pixels], None, notes)) is not None:
-        parts = splits.split_randomly(len(files), shares, seed, strata, copies)
+        parts = splits.split_randomly(len(files), fractions, seed, strata, copies)
         if (refitted := _fit(options, target, files, parts, needs)) != preprocessing:
             preprocessing, pixels = refitted, ImageFeature(refitted).store_files(files, notes)
     (*size, channels), dtype = preprocessing.array_shape, preprocessing.array_dtype

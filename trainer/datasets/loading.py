@@ -55,7 +55,7 @@ def check_options(data: Spec, split: Spec) -> list[Fault]:
     """The faults that show without opening a file."""
     options, faults = data.options, []
     has_test_file = any(getattr(options, key, None) is not None for key in ("test_path", "test_inputs"))
-    if sum(tables.shares_of(split, has_test_file)) >= 1:
+    if sum(tables.fractions_of(split, has_test_file)) >= 1:
         faults.append(
             split.fault("validation and test must add up to less than 1, to leave rows for training.")
         )

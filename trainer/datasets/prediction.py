@@ -9,7 +9,7 @@ import numpy as np
 
 from trainer.data.notes import Notes
 from trainer.data.parsing.doubts import settle_doubts
-from trainer.data.preprocessing import Preprocessing
+from trainer.data.preprocessing import Array, Preprocessing
 from trainer.data.readers.array_files import open_array, stretches
 from trainer.data.readers.filler import blocks_without_filler
 from trainer.data.readers.sources import read_blocks, require_columns
@@ -70,7 +70,11 @@ def clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Examp
     if (found := features_of(preprocessing).few_rows.store(source, notes)) is None:
         return None
     stored, count = found
-    return Examples(preprocessing, stored, _FIRST_ROW if count == 1 else np.arange(count, dtype=np.int32))
+    return Examples(preprocessing, stored, _every_row(count))
+
+
+def _every_row(count: int) -> Array:
+    return _FIRST_ROW if count == 1 else np.arange(count, dtype=np.int32)
 
 
 def _image_paths(preprocessing: Preprocessing, source: Any) -> list[Path]:
@@ -103,6 +107,6 @@ def _array_batches(preprocessing: Preprocessing, source: Any, notes: Notes) -> I
     array = feature.as_batch(array, name)
     for rows in stretches(array):
         stored = feature.store(array[rows], name, notes, rows.start)
-        yield Examples(preprocessing, {feature.array: stored}, np.arange(len(stored), dtype=np.int32))
+        yield Examples(preprocessing, {feature.array: stored}, _every_row(len(stored)))
         if len(stored) < len(array):
             notes.progress("Reading the inputs", rows.start + len(stored), len(array))

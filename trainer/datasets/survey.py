@@ -23,7 +23,7 @@ class ColumnSurvey:
     name: str
     parsed: Parsed
     distinct: int
-    missing_share: float
+    missing_fraction: float
     flaw: Flaw
     fault: str = ""
     unit: str = ""

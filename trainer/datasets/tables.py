@@ -137,8 +137,8 @@ def scale_weights(weights: Array, used: Array, subject: str) -> Array:
     return scaled
 
 
-def shares_of(split: Spec, has_test_file: bool) -> splits.Shares:
-    return splits.Shares(split.validation, 0.0 if has_test_file else split.test)
+def fractions_of(split: Spec, has_test_file: bool) -> splits.Fractions:
+    return splits.Fractions(split.validation, 0.0 if has_test_file else split.test)
 
 
 def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
@@ -151,19 +151,19 @@ def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes
     left_out = {*options.target, *options.ignore, options.weights, split.group}
     names = [name for name in table.columns if name not in left_out]
     parsed = {name: parse_new_column(table, name, options, table_format, needs, notes) for name in names}
-    shares, groups = shares_of(split, options.test_path is not None), None
+    fractions, groups = fractions_of(split, options.test_path is not None), None
     if split.group:
         column = parse_column(table, split.group, "category", table_format)
         groups = splits.own_groups(split.group, column.values, column.is_missing(), notes)
-        parts = splits.split_by_group(groups, shares, seed)
+        parts = splits.split_by_group(groups, fractions, seed)
     elif split.time:
         times = _parse_times(table, split.time, options, table_format).values
-        parts, groups = splits.split_by_time(split.time, times, shares, notes), splits.periods(times)
+        parts, groups = splits.split_by_time(split.time, times, fractions, notes), splits.periods(times)
     else:
         classes = task_of(target).strata(values) if split.stratify else None
         inputs = [column.values for name, column in parsed.items() if not _is_row_id(name, column)]
         groups = find_duplicates(split, inputs, values, notes)
-        parts = splits.split_randomly(len(table), shares, seed, classes, groups)
+        parts = splits.split_randomly(len(table), fractions, seed, classes, groups)
     train = splits.rows_of(parts, splits.TRAIN)
 
     encodings = targets.chosen_encodings(target, options.features, needs)

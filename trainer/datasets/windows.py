@@ -174,9 +174,9 @@ def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Datas
     ends = _scored_windows(timeline, series, values, table.source, notes)
 
     # A window belongs where its first target lies, and is dropped if its last lies in a later part.
-    shares = tables.shares_of(split, options.test_path is not None)
+    fractions = tables.fractions_of(split, options.test_path is not None)
     starts, finishes = timeline.times.values[ends + 1], timeline.times.values[ends + series.horizon]
-    window_parts = splits.split_in_order(starts, shares)
+    window_parts = splits.split_in_order(starts, fractions)
     limits = [starts[window_parts > part].min(initial=np.inf) for part in (splits.TRAIN, splits.VALIDATION)]
     inside = finishes < np.array([*limits, np.inf])[window_parts]
     notes.count("Windows whose targets straddle two splits, left out", np.count_nonzero(~inside))

@@ -72,7 +72,7 @@ def repeated_ids(columns: Sequence[ColumnSurvey], target: Parsed, is_class: bool
 
 
 def _rows(column: ColumnSurvey) -> int:
-    return round(len(column.parsed.values) * (1 - column.missing_share))
+    return round(len(column.parsed.values) * (1 - column.missing_fraction))
 
 
 def _has_many_values(column: ColumnSurvey) -> bool:

@@ -8,9 +8,9 @@ from trainer.data.parsing.columns import Parsed, are_missing
 from trainer.data.preprocessing import Array
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 20_000
-# The share of the target's variation that a column may leave unexplained, and still give it away.
+# The fraction of the target's variation that a column may leave unexplained, and still give it away.
 _UNEXPLAINED = 0.02
-# The share of it that time must explain, for a random split to flatter a model.
+# The fraction of it that time must explain, for a random split to flatter a model.
 _EXPLAINED_BY_TIME = 0.25
 _NO_COINCIDENCE = 1e-6
 

@@ -4,8 +4,8 @@ import math
 
 from trainer.drafting.draft import Draft
 
-# The share of a run over which weights are averaged.
-_AVERAGED_SHARE = 0.125
+# The fraction of a run over which weights are averaged.
+_AVERAGED_FRACTION = 0.125
 
 
 def epochs_for(rows: int, batch_size: int, steps: int, fewest: int, most: int) -> int:
@@ -18,7 +18,7 @@ def set_training(
 ) -> None:
     adamw = {"learning_rate": learning_rate, "weight_decay": _rounded(weight_decay), "spare_biases": True}
     draft.sections["optimizer"] = {"adamw": adamw, "schedule": "cosine"}
-    average_epochs = _rounded(epochs * _AVERAGED_SHARE)
+    average_epochs = _rounded(epochs * _AVERAGED_FRACTION)
     draft.sections["training"] = {
         "epochs": epochs,
         "batch_size": batch_size,

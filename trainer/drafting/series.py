@@ -97,7 +97,7 @@ def _could_name_series(column: ColumnSurvey) -> bool:
     # Series of one table cover much the same times, so a measurement would give far more uneven counts.
     counts = np.unique(values, return_counts=True)[1]
     is_even = column.parsed.type == "category" or 2 * counts.min() >= counts.max()
-    return is_code and is_even and not column.missing_share and 1 < column.distinct <= len(values) / 4
+    return is_code and is_even and not column.missing_fraction and 1 < column.distinct <= len(values) / 4
 
 
 def _repeats(surveyed: Mapping[str, ColumnSurvey], names: Sequence[str | None]) -> bool:

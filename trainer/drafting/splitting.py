@@ -85,7 +85,7 @@ def _calendar(inputs: Sequence[ColumnSurvey]) -> tuple[ColumnSurvey, Parsed] | N
 
 def _could_be_time(column: ColumnSurvey, is_alone: bool) -> bool:
     parsed, words = column.parsed, words_of(column.name)
-    if column.distinct < FEWEST or column.missing_share > 0.5:
+    if column.distinct < FEWEST or column.missing_fraction > 0.5:
         return False
     if parsed.type == "date":
         # Under a split by time a date keeps only its cycles, and the network needs some input.

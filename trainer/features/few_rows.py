@@ -38,11 +38,8 @@ class FewRows:
         try:
             if self._is_verbatim and type(source) is dict and (row := self._one_row(source, notes)):
                 return row, 1
-            stored = self._plain_cells(source)
+            stored, count = self._plain_cells(source)
         except (KeyError, TypeError, ValueError):
-            return None
-        count, *others = {len(array) for array in stored.values()}
-        if others:
             return None
         if "numbers" in stored:
             if (numbers := self._stored_numbers(stored["numbers"], notes)) is None:
@@ -69,13 +66,15 @@ class FewRows:
             note_missing(name, 1, notes)
         return stored
 
-    def _plain_cells(self, source: Any) -> dict[str, Array]:
+    def _plain_cells(self, source: Any) -> tuple[dict[str, Array], int]:
         """Raises KeyError, TypeError or ValueError at anything odd. Numbers keep the type that they have."""
         if type(source) is np.ndarray and self._are_numbers:
-            return {"numbers": np.atleast_2d(source)}
+            numbers = np.atleast_2d(source)
+            return {"numbers": numbers}, len(numbers)
         if type(source) is not dict:
             raise TypeError
-        stored = {}
+        stored: dict[str, Array] = {}
+        count = 0
         for array, dtype, group in self._groups:
             columns = []
             for feature in group:
@@ -89,8 +88,11 @@ class FewRows:
                 if len(cells) > _FEW_ROWS:
                     raise ValueError
                 columns.append(feature.store_cells(cells))
+            if stored and len(cells) != count:
+                raise ValueError
+            count = len(cells)
             stored[array] = np.array(columns, None if array == "numbers" else dtype, order="F").T
-        return stored
+        return stored, count
 
     def _stored_numbers(self, numbers: Array, notes: Notes) -> Array | None:
         preprocessing = self._preprocessing

@@ -33,6 +33,8 @@ class Features:
             column_class(column.type)(column, preprocessing) for column in preprocessing.columns
         )
         self.array = array_feature(preprocessing) if preprocessing.kind in ("arrays", "images") else None
+        self.picture = self.array if isinstance(self.array, ImageFeature) and self.array.is_picture else None
+        """The input, if an image file can be one."""
         self.all: Sequence[Feature] = [self.array] if self.array else self.columns
         # The order of the arrays is in every checkpoint's fingerprint, and in the first layer's weights.
         self.groups: dict[str, list[Any]] = {}
@@ -46,11 +48,6 @@ class Features:
         if self._steps:
             target = preprocessing.target
             self.raw_inputs += (RawInput("last", (len(target.names),), target.dtype),)
-
-    @property
-    def picture(self) -> ImageFeature | None:
-        """The input, if an image file can be one."""
-        return self.array if isinstance(self.array, ImageFeature) and self.array.is_picture else None
 
     def store(self, parsed: Mapping[str, Parsed], notes: Notes) -> dict[str, Array]:
         """The stored arrays of some rows of the columns."""
