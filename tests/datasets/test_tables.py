@@ -122,7 +122,7 @@ def test_survey(tmp_path):
     options = make_spec("data.TableConfig", {"path": str(path), "target": "y"})
     surveys = survey_table(options, make_spec("data.SplitConfig", {}), Notes())
     assert [
-        (survey.parsed.type, survey.distinct, survey.missing_share, survey.flaw) for survey in surveys
+        (survey.parsed.type, survey.distinct, survey.missing_fraction, survey.flaw) for survey in surveys
     ] == [
         ("number", 30, 0, "id"),
         ("number", 1, 0, "constant"),
