@@ -34,7 +34,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from trainer.config.spec import TypedSpec
+from trainer.config.spec import Spec
 '''
 
 
@@ -87,12 +87,13 @@ def _class(name: str, base: str, doc: str, annotations: Mapping[str, str]) -> st
 
 
 def _definitions(struct: Struct) -> Iterator[str]:
-    fields = {name: _field_annotation(field) for name, field in struct.fields.items()}
+    fields = {name: _field_annotation(field) for name, field in struct.fields.items() if not field.inlined_in}
+    parent = struct.inlined.name if struct.inlined else "Spec"
     if not struct.kinds:
-        yield _class(struct.name, "TypedSpec", struct.doc, fields)
+        yield _class(struct.name, parent, struct.doc, fields)
         return
     base = f"_{struct.name}"
-    yield _class(base, "TypedSpec", struct.doc, fields)
+    yield _class(base, parent, struct.doc, fields)
     for kind, member in struct.kinds.items():
         own = {"kind": f'Literal["{kind}"]', "options": _annotation(member.type)}
         yield _class(struct.class_name(kind), base, "", own)
@@ -110,7 +111,9 @@ def source() -> str:
         for enum in _enums_in(field.type)
     }
     aliases = "\n".join(_alias(name, "Literal[", words, "]") for name, words in enums.items())
-    definitions = [definition for struct in structs.values() for definition in _definitions(struct)]
+    # A struct derives from the one that it inlines, and so must come after it.
+    ordered = sorted(structs.values(), key=lambda struct: struct.inlined is not None)
+    definitions = [definition for struct in ordered for definition in _definitions(struct)]
     return "\n\n\n".join([f"{_HEADER}\n{aliases}", *definitions]) + "\n"
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, cast
 
 import yaml
 
@@ -23,19 +23,20 @@ from trainer.config.nodes import (
 from trainer.config.overrides import Overrides, apply_settings, read_settings
 from trainer.config.schema import Struct, find_struct
 from trainer.config.spec import Route, Spec
+from trainer.config.specs import Config, Layer
 from trainer.config.walker import Walker, match_name
 from trainer.errors import ConfigError, Fault, Place
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
-CONFIG = "config.Config"
+CONFIG: Final = "config.Config"
 
 
 @dataclass(frozen=True)
 class Reading:
     """What could be read of a config, so that its sound parts can be checked further in the same pass."""
 
-    spec: Spec
+    spec: Config
     faults: tuple[Fault, ...]
     faulty_routes: frozenset[Route]
 
@@ -43,7 +44,7 @@ class Reading:
         return not any(route == () or route[0] in sections for route in self.faulty_routes)
 
     @property
-    def sound_layers(self) -> tuple[Spec, ...]:
+    def sound_layers(self) -> tuple[Layer, ...]:
         """The layers before the first that could not be read."""
         routes = [route for route in self.faulty_routes if route[:1] == ("layers",)]
         first = min((int(route[1]) if route[1:] else 0 for route in routes), default=None)
@@ -64,13 +65,13 @@ def read_tree(root: ConfigNode) -> Reading:
     struct = find_struct(CONFIG)
     walker = Walker(Place(root.place.source))
     message = build_message(CONFIG, walker.walk(struct, _with_loss_lifted(root, struct), "the config"))
-    spec = read_spec(CONFIG, message, walker.places)
+    spec = cast(Config, read_spec(CONFIG, message, walker.places))
     # Shorthands are stored written out, and inside a checkpoint. That form must be within the limit too.
     from_python({"checkpoint": {"config": spec}}, Place(root.place.source))
     return Reading(spec, tuple(walker.faults), frozenset(walker.faulty_routes))
 
 
-def load_config(source: ConfigSource, overrides: Overrides = None) -> Spec:
+def load_config(source: ConfigSource, overrides: Overrides = None) -> Config:
     """Read a config, and raise ConfigError if it breaks the schema."""
     reading = read_config(source, overrides)
     if reading.faults:

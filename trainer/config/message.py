@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal, overload
 
 from trainer.config import specs
 from trainer.config.nodes import from_python
@@ -33,6 +33,22 @@ def make_message(struct_name: str, values: Any) -> Any:
     return build_message(struct_name, contents)
 
 
+@overload
+def make_spec(
+    struct_name: Literal["config.Config"], values: Any, place: Place | None = None
+) -> specs.Config: ...
+@overload
+def make_spec(
+    struct_name: Literal["layers.Layer"], values: Any, place: Place | None = None
+) -> specs.Layer: ...
+@overload
+def make_spec(struct_name: Literal["losses.Loss"], values: Any, place: Place | None = None) -> specs.Loss: ...
+@overload
+def make_spec(
+    struct_name: Literal["model.ModelFile"], values: Any, place: Place | None = None
+) -> specs.ModelFile: ...
+@overload
+def make_spec(struct_name: str, values: Any, place: Place | None = None) -> Spec: ...
 def make_spec(struct_name: str, values: Any, place: Place | None = None) -> Spec:
     """The Spec of plain values: `make_spec("layers.Layer", {"linear": {"output_size": 3}})`."""
     return read_spec(struct_name, make_message(struct_name, values), {(): place or Place(struct_name)})

@@ -63,6 +63,8 @@ class Struct:
     doc: str
     fields: dict[str, "Field"] = field(default_factory=dict, repr=False)
     kinds: dict[str, "Field"] = field(default_factory=dict, repr=False)
+    inlined: "Struct | None" = field(default=None, repr=False)
+    """The struct whose fields an `$inline` field adds to these."""
 
     @property
     def shorthand(self) -> "Field | None":
@@ -160,6 +162,7 @@ def _struct(schema: Any) -> Struct:
             described = _field(member)
             group = struct.kinds if described.stored_name in schema.union_fields else struct.fields
             if isinstance(described.type, Struct) and "inline" in described.annotations:
+                struct.inlined = described.type
                 for inner in described.type.fields.values():
                     group[inner.name] = replace(inner, inlined_in=described.stored_name)
             else:

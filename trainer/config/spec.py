@@ -15,13 +15,16 @@ class Spec:
 
     Optional values that were left out are None, enums are strings, lists are tuples and maps are mappings.
     A union has `kind`, the name of its member, and `options`, that member's value (None if it is Void).
+    `specs.py` has a subclass for each struct, which declares its fields.
     """
+
+    _struct: Struct
+    _values: dict[str, Any]
+    _route: Route
+    _places: Mapping[Route, Place]
 
     def __init__(self, struct: Struct, values: dict[str, Any], route: Route, places: Mapping[Route, Place]):
         self.__dict__.update(values, _struct=struct, _values=values, _route=route, _places=places)
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"This spec has no field '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError("A spec is read-only")
@@ -56,18 +59,13 @@ class Spec:
         result = {name: _plain(value) for name, value in fields.items() if value is not None}
         if not self._struct.kinds:
             return result
-        options = _plain(self.options)
-        if not result and self._struct.kinds[self.kind] is self._struct.shorthand:
+        kind = self._values["kind"]
+        options = _plain(self._values["options"])
+        if not result and self._struct.kinds[kind] is self._struct.shorthand:
             return options
         if not result and options in (None, {}):
-            return self.kind
-        return {self.kind: {} if options is None else options, **result}
-
-
-class TypedSpec(Spec):
-    """The base of the classes in `specs.py`, for which mypy refuses a field that the schema lacks."""
-
-    __getattr__: None  # type: ignore[assignment, misc]
+            return kind
+        return {kind: {} if options is None else options, **result}
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from trainer.config.spec import TypedSpec
+from trainer.config.spec import Spec
 
 Backend: TypeAlias = Literal["native", "gpu", "cuda", "wgpu", "reference"]
 Precision: TypeAlias = Literal["float32", "bfloat16"]
@@ -32,7 +32,7 @@ TargetKind: TypeAlias = Literal["classes", "soft_labels", "yes_no", "values"]
 ElementType: TypeAlias = Literal["float32", "int32", "float64"]
 
 
-class Config(TypedSpec):
+class Config(Spec):
     """The top level of a config file."""
 
     seed: int
@@ -47,7 +47,7 @@ class Config(TypedSpec):
     precision: Precision
 
 
-class _DataConfig(TypedSpec):
+class _DataConfig(Spec):
     """The data to train on."""
 
 
@@ -74,7 +74,7 @@ class SeriesDataConfig(_DataConfig):
 DataConfig: TypeAlias = TableDataConfig | ArraysDataConfig | ImagesDataConfig | SeriesDataConfig
 
 
-class TableConfig(TypedSpec):
+class TableConfig(Spec):
     """A table with one row an example."""
 
     path: str
@@ -93,7 +93,7 @@ class TableConfig(TypedSpec):
     features: FeaturesConfig
 
 
-class FeaturesConfig(TypedSpec):
+class FeaturesConfig(Spec):
     """How a table's columns become the network's input."""
 
     numbers: NumberEncoding
@@ -105,7 +105,7 @@ class FeaturesConfig(TypedSpec):
     max_categories: int
 
 
-class ArraysConfig(TypedSpec):
+class ArraysConfig(Spec):
     """Arrays from IDX (gzipped or not), `.npy` or `file.npz:key`."""
 
     inputs: str
@@ -116,7 +116,7 @@ class ArraysConfig(TypedSpec):
     augment: AugmentConfig
 
 
-class AugmentConfig(TypedSpec):
+class AugmentConfig(Spec):
     """Random changes to each training image, drawn anew at every step."""
 
     flip: bool
@@ -127,7 +127,7 @@ class AugmentConfig(TypedSpec):
     rotation: float
 
 
-class ImagesConfig(TypedSpec):
+class ImagesConfig(Spec):
     """Image files, in one folder a class."""
 
     path: str
@@ -137,30 +137,7 @@ class ImagesConfig(TypedSpec):
     augment: AugmentConfig
 
 
-class SeriesConfig(TypedSpec):
-    """A table with one row a time step."""
-
-    path: str
-    test_path: str | None
-    target: tuple[str, ...]
-    ignore: tuple[str, ...]
-    columns: tuple[str, ...]
-    types: Mapping[str, ColumnType]
-    missing: tuple[str, ...]
-    missing_in: Mapping[str, tuple[str, ...]]
-    encoding: str
-    sheet: str | None
-    decimal: DecimalMark
-    date_order: DateOrder
-    weights: str | None
-    features: FeaturesConfig
-    time: tuple[str, ...]
-    group: str | None
-    window: int
-    horizon: int
-
-
-class SplitConfig(TypedSpec):
+class SplitConfig(Spec):
     """Which rows are held out. A series is always split by time."""
 
     validation: float
@@ -171,7 +148,7 @@ class SplitConfig(TypedSpec):
     group_duplicates: bool
 
 
-class _Layer(TypedSpec):
+class _Layer(Spec):
     """One layer. Shapes leave out the batch and put channels last."""
 
     name: str | None
@@ -399,7 +376,7 @@ Layer: TypeAlias = (
 )
 
 
-class _Initializer(TypedSpec):
+class _Initializer(Spec):
     """How values are drawn before training."""
 
 
@@ -444,34 +421,34 @@ Initializer: TypeAlias = (
 )
 
 
-class NormalConfig(TypedSpec):
+class NormalConfig(Spec):
     """A normal distribution."""
 
     mean: float
     deviation: float
 
 
-class UniformConfig(TypedSpec):
+class UniformConfig(Spec):
     """A uniform distribution."""
 
     low: float
     high: float
 
 
-class ConstantConfig(TypedSpec):
+class ConstantConfig(Spec):
     """One value everywhere."""
 
     value: float
 
 
-class LinearConfig(TypedSpec):
+class LinearConfig(Spec):
     """An affine map of the last axis."""
 
     output_size: int | None
     bias: bool
 
 
-class ConvolutionConfig(TypedSpec):
+class ConvolutionConfig(Spec):
     """A convolution of (steps, channels) or (height, width, channels)."""
 
     channels: int | None
@@ -483,7 +460,7 @@ class ConvolutionConfig(TypedSpec):
     bias: bool
 
 
-class _Padding(TypedSpec):
+class _Padding(Spec):
     """What is added round the edges."""
 
 
@@ -505,7 +482,7 @@ class ValidPadding(_Padding):
 Padding: TypeAlias = SizesPadding | SamePadding | ValidPadding
 
 
-class MaxPoolConfig(TypedSpec):
+class MaxPoolConfig(Spec):
     """The largest value of each window, in 1-D or 2-D."""
 
     kernel: tuple[int, ...]
@@ -513,7 +490,7 @@ class MaxPoolConfig(TypedSpec):
     padding: Padding
 
 
-class AveragePoolConfig(TypedSpec):
+class AveragePoolConfig(Spec):
     """The mean of each window, in 1-D or 2-D."""
 
     kernel: tuple[int, ...]
@@ -521,101 +498,101 @@ class AveragePoolConfig(TypedSpec):
     padding: Padding
 
 
-class GlobalPoolConfig(TypedSpec):
+class GlobalPoolConfig(Spec):
     """Reduces every axis but the last."""
 
     mode: PoolMode
 
 
-class ReluConfig(TypedSpec):
+class ReluConfig(Spec):
     """max(x, 0)."""
 
 
-class LeakyReluConfig(TypedSpec):
+class LeakyReluConfig(Spec):
     """x above zero, and alpha * x elsewhere."""
 
     alpha: float
 
 
-class ClippedReluConfig(TypedSpec):
+class ClippedReluConfig(Spec):
     """x, held between zero and a ceiling."""
 
     ceiling: float
 
 
-class TanhConfig(TypedSpec):
+class TanhConfig(Spec):
     """The hyperbolic tangent."""
 
 
-class SigmoidConfig(TypedSpec):
+class SigmoidConfig(Spec):
     """1 / (1 + exp(-alpha * x))."""
 
     alpha: float
 
 
-class GeluConfig(TypedSpec):
+class GeluConfig(Spec):
     """x times the standard normal distribution function of x, in its exact form."""
 
 
-class SiluConfig(TypedSpec):
+class SiluConfig(Spec):
     """x * sigmoid(x)."""
 
 
-class SoftmaxConfig(TypedSpec):
+class SoftmaxConfig(Spec):
     """Probabilities along the last axis."""
 
 
-class LogSoftmaxConfig(TypedSpec):
+class LogSoftmaxConfig(Spec):
     """Log probabilities along the last axis."""
 
 
-class DropoutConfig(TypedSpec):
+class DropoutConfig(Spec):
     """Zeroes values at random in training, and scales the others up to keep the mean."""
 
     probability: float
 
 
-class FlattenConfig(TypedSpec):
+class FlattenConfig(Spec):
     """Joins all axes into one."""
 
 
-class ReshapeConfig(TypedSpec):
+class ReshapeConfig(Spec):
     """Regroups the values, in the same order."""
 
     shape: tuple[int, ...]
 
 
-class PermuteConfig(TypedSpec):
+class PermuteConfig(Spec):
     """Reorders the axes."""
 
     axes: tuple[int, ...]
 
 
-class BatchNormConfig(TypedSpec):
+class BatchNormConfig(Spec):
     """Normalizes each channel over the batch, and by running statistics in prediction."""
 
     epsilon: float
     momentum: float
 
 
-class LayerNormConfig(TypedSpec):
+class LayerNormConfig(Spec):
     """Normalizes the last axis."""
 
     epsilon: float
 
 
-class EmbeddingConfig(TypedSpec):
+class EmbeddingConfig(Spec):
     """A learned vector for each whole-number token of the input."""
 
     vocabulary_size: int | None
     output_size: int
 
 
-class PositionalEmbeddingConfig(TypedSpec):
+class PositionalEmbeddingConfig(Spec):
     """Adds a learned vector to each step, so that attention can tell their order."""
 
 
-class LstmConfig(TypedSpec):
+class LstmConfig(Spec):
     """Long short-term memory over (steps, features)."""
 
     hidden_size: int
@@ -625,7 +602,7 @@ class LstmConfig(TypedSpec):
     return_sequence: bool
 
 
-class GruConfig(TypedSpec):
+class GruConfig(Spec):
     """Gated recurrent units over (steps, features)."""
 
     hidden_size: int
@@ -635,7 +612,7 @@ class GruConfig(TypedSpec):
     return_sequence: bool
 
 
-class RnnConfig(TypedSpec):
+class RnnConfig(Spec):
     """A plain recurrent layer over (steps, features)."""
 
     hidden_size: int
@@ -646,48 +623,48 @@ class RnnConfig(TypedSpec):
     activation: RnnActivation
 
 
-class AttentionConfig(TypedSpec):
+class AttentionConfig(Spec):
     """Multi-head self-attention over (steps, features), with its output projection."""
 
     heads: int
     causal: bool
 
 
-class UpsampleConfig(TypedSpec):
+class UpsampleConfig(Spec):
     """Enlarges (steps, channels) or (height, width, channels)."""
 
     factor: tuple[int, ...]
     mode: UpsampleMode
 
 
-class PixelShuffleConfig(TypedSpec):
+class PixelShuffleConfig(Spec):
     """Turns each run of factor * factor channels into a square of pixels."""
 
     factor: int
 
 
-class AddConfig(TypedSpec):
+class AddConfig(Spec):
     """The sum of its `inputs`. A smaller one, such as (channels), repeats to fit the largest."""
 
 
-class MultiplyConfig(TypedSpec):
+class MultiplyConfig(Spec):
     """The product of its `inputs`. A smaller one repeats to fit the largest."""
 
 
-class ConcatConfig(TypedSpec):
+class ConcatConfig(Spec):
     """Joins its `inputs`."""
 
     axis: int
 
 
-class SequentialConfig(TypedSpec):
+class SequentialConfig(Spec):
     """A block of layers."""
 
     layers: tuple[Layer, ...]
     repeat: int
 
 
-class ResidualConfig(TypedSpec):
+class ResidualConfig(Spec):
     """A block of layers whose input is added to its output."""
 
     layers: tuple[Layer, ...]
@@ -695,7 +672,7 @@ class ResidualConfig(TypedSpec):
     projection: bool
 
 
-class SliceConfig(TypedSpec):
+class SliceConfig(Spec):
     """Keeps part of one axis, as Python's [start:stop:step] does."""
 
     axis: int
@@ -704,7 +681,7 @@ class SliceConfig(TypedSpec):
     step: int
 
 
-class TransposedConvolutionConfig(TypedSpec):
+class TransposedConvolutionConfig(Spec):
     """A learned enlargement of (steps, channels) or (height, width, channels): a convolution's transpose."""
 
     channels: int | None
@@ -717,40 +694,40 @@ class TransposedConvolutionConfig(TypedSpec):
     bias: bool
 
 
-class GroupNormConfig(TypedSpec):
+class GroupNormConfig(Spec):
     """Normalizes each group of a row's channels, over all its steps or pixels."""
 
     groups: int
     epsilon: float
 
 
-class RmsNormConfig(TypedSpec):
+class RmsNormConfig(Spec):
     """Divides the last axis by its root mean square, and applies a learned scale."""
 
     epsilon: float
 
 
-class HardSwishConfig(TypedSpec):
+class HardSwishConfig(Spec):
     """x * clip(x + 3, 0, 6) / 6."""
 
 
-class L2NormConfig(TypedSpec):
+class L2NormConfig(Spec):
     """Scales the last axis to a length of one."""
 
     epsilon: float
 
 
-class SubtractConfig(TypedSpec):
+class SubtractConfig(Spec):
     """The first of its two `inputs` less the second. A smaller one repeats to fit the other."""
 
 
-class DropPathConfig(TypedSpec):
+class DropPathConfig(Spec):
     """Zeroes whole rows at random in training, and scales the others up: stochastic depth."""
 
     probability: float
 
 
-class _Loss(TypedSpec):
+class _Loss(Spec):
     """What training minimizes: a mean over rows, and over the outputs or steps of each."""
 
     scale: float
@@ -793,7 +770,7 @@ Loss: TypeAlias = (
 )
 
 
-class NegativeLogLikelihoodConfig(TypedSpec):
+class NegativeLogLikelihoodConfig(Spec):
     """Classification from log probabilities, after log_softmax."""
 
     num_classes: int | None
@@ -801,7 +778,7 @@ class NegativeLogLikelihoodConfig(TypedSpec):
     class_weights: ClassWeights | None
 
 
-class _ClassWeights(TypedSpec):
+class _ClassWeights(Spec):
     """How much each class counts."""
 
 
@@ -818,7 +795,7 @@ class BalancedClassWeights(_ClassWeights):
 ClassWeights: TypeAlias = ListedClassWeights | BalancedClassWeights
 
 
-class CrossEntropyConfig(TypedSpec):
+class CrossEntropyConfig(Spec):
     """Classification from logits, with class labels or soft labels."""
 
     num_classes: int | None
@@ -826,28 +803,28 @@ class CrossEntropyConfig(TypedSpec):
     class_weights: ClassWeights | None
 
 
-class BinaryCrossEntropyConfig(TypedSpec):
+class BinaryCrossEntropyConfig(Spec):
     """One or several yes/no targets, after sigmoid."""
 
     label_smoothing: float
     class_weights: ClassWeights | None
 
 
-class MeanSquaredErrorConfig(TypedSpec):
+class MeanSquaredErrorConfig(Spec):
     """Regression on the squared error."""
 
 
-class MeanAbsoluteErrorConfig(TypedSpec):
+class MeanAbsoluteErrorConfig(Spec):
     """Regression on the absolute error."""
 
 
-class HuberConfig(TypedSpec):
+class HuberConfig(Spec):
     """Regression on half the squared error near zero, and on a straight line beyond."""
 
     delta: float
 
 
-class _Optimizer(TypedSpec):
+class _Optimizer(Spec):
     """How gradients change the weights. Gradients are clipped first, then decay is added."""
 
     schedule: Schedule
@@ -884,7 +861,7 @@ class AdagradOptimizer(_Optimizer):
 Optimizer: TypeAlias = SgdOptimizer | AdamOptimizer | AdamwOptimizer | RmspropOptimizer | AdagradOptimizer
 
 
-class _Schedule(TypedSpec):
+class _Schedule(Spec):
     """A factor on the learning rate."""
 
     warmup_epochs: float
@@ -926,24 +903,24 @@ Schedule: TypeAlias = (
 )
 
 
-class ConstantScheduleConfig(TypedSpec):
+class ConstantScheduleConfig(Spec):
     """No change."""
 
 
-class StepScheduleConfig(TypedSpec):
+class StepScheduleConfig(Spec):
     """Drops at regular intervals."""
 
     every: int
     factor: float
 
 
-class ExponentialScheduleConfig(TypedSpec):
+class ExponentialScheduleConfig(Spec):
     """Drops after every epoch."""
 
     factor: float
 
 
-class PolynomialScheduleConfig(TypedSpec):
+class PolynomialScheduleConfig(Spec):
     """Falls at every step after the warm-up, as a power of the time that is left."""
 
     power: float
@@ -951,14 +928,14 @@ class PolynomialScheduleConfig(TypedSpec):
     epochs: float | None
 
 
-class CosineScheduleConfig(TypedSpec):
+class CosineScheduleConfig(Spec):
     """Falls at every step after the warm-up, along half a cosine wave."""
 
     final_factor: float
     epochs: float | None
 
 
-class PlateauScheduleConfig(TypedSpec):
+class PlateauScheduleConfig(Spec):
     """Drops when the validation loss, or without one the training loss, stops falling."""
 
     factor: float
@@ -967,7 +944,7 @@ class PlateauScheduleConfig(TypedSpec):
     final_factor: float
 
 
-class SgdConfig(TypedSpec):
+class SgdConfig(Spec):
     """Stochastic gradient descent."""
 
     learning_rate: float
@@ -976,7 +953,7 @@ class SgdConfig(TypedSpec):
     nesterov: bool
 
 
-class AdamConfig(TypedSpec):
+class AdamConfig(Spec):
     """Steps scaled by running means of the gradient and of its square."""
 
     learning_rate: float
@@ -986,7 +963,7 @@ class AdamConfig(TypedSpec):
     epsilon: float
 
 
-class AdamwConfig(TypedSpec):
+class AdamwConfig(Spec):
     """Adam, with decay that acts on the weights directly."""
 
     learning_rate: float
@@ -997,7 +974,7 @@ class AdamwConfig(TypedSpec):
     spare_biases: bool
 
 
-class RmspropConfig(TypedSpec):
+class RmspropConfig(Spec):
     """Steps divided by the root of a running mean of squared gradients."""
 
     learning_rate: float
@@ -1007,7 +984,7 @@ class RmspropConfig(TypedSpec):
     epsilon: float
 
 
-class AdagradConfig(TypedSpec):
+class AdagradConfig(Spec):
     """Steps divided by the root of the sum of all squared gradients so far."""
 
     learning_rate: float
@@ -1015,7 +992,7 @@ class AdagradConfig(TypedSpec):
     epsilon: float
 
 
-class TrainingConfig(TypedSpec):
+class TrainingConfig(Spec):
     """How long to train, and from where."""
 
     epochs: int
@@ -1026,7 +1003,7 @@ class TrainingConfig(TypedSpec):
     average_epochs: float
 
 
-class EarlyStoppingConfig(TypedSpec):
+class EarlyStoppingConfig(Spec):
     """Stops a run that no longer improves on the validation rows."""
 
     patience: int
@@ -1034,7 +1011,7 @@ class EarlyStoppingConfig(TypedSpec):
     min_delta: float
 
 
-class ModelFile(TypedSpec):
+class ModelFile(Spec):
     magic: int
     format_version: int
     crc32: int
@@ -1044,7 +1021,7 @@ class ModelFile(TypedSpec):
     checkpoint: Checkpoint | None
 
 
-class Definition(TypedSpec):
+class Definition(Spec):
     """All that prediction needs, apart from the weights."""
 
     layers: tuple[Layer, ...]
@@ -1055,7 +1032,7 @@ class Definition(TypedSpec):
     positive: str
 
 
-class Preprocessing(TypedSpec):
+class Preprocessing(Spec):
     kind: DataKind
     target: Target
     columns: tuple[Column, ...]
@@ -1069,7 +1046,7 @@ class Preprocessing(TypedSpec):
     aligns_targets: bool
 
 
-class Target(TypedSpec):
+class Target(Spec):
     kind: TargetKind
     names: tuple[str, ...]
     shape: tuple[int, ...]
@@ -1084,7 +1061,7 @@ class Target(TypedSpec):
     floors: tuple[float, ...]
 
 
-class Column(TypedSpec):
+class Column(Spec):
     name: str
     type: str
     date_order: str
@@ -1093,7 +1070,7 @@ class Column(TypedSpec):
     embedding_size: int
 
 
-class Number(TypedSpec):
+class Number(Spec):
     part: str
     offset: float
     unit: float
@@ -1107,7 +1084,7 @@ class Number(TypedSpec):
     bounds: tuple[float, ...]
 
 
-class TableFormat(TypedSpec):
+class TableFormat(Spec):
     encoding: str
     sheet: str
     header: tuple[str, ...]
@@ -1119,7 +1096,7 @@ class TableFormat(TypedSpec):
     checks_totals: bool
 
 
-class Notation(TypedSpec):
+class Notation(Spec):
     column: str
     unit: str
     period: str
@@ -1127,12 +1104,12 @@ class Notation(TypedSpec):
     local_times: bool
 
 
-class ColumnMarkers(TypedSpec):
+class ColumnMarkers(Spec):
     column: str
     markers: tuple[str, ...]
 
 
-class Series(TypedSpec):
+class Series(Spec):
     window: int
     horizon: int
     time: tuple[str, ...]
@@ -1142,14 +1119,14 @@ class Series(TypedSpec):
     step_unit: str
 
 
-class Tensor(TypedSpec):
+class Tensor(Spec):
     name: str
     shape: tuple[int, ...]
     type: ElementType
     chunks: tuple[bytes, ...]
 
 
-class Checkpoint(TypedSpec):
+class Checkpoint(Spec):
     """What resuming needs beyond the latest weights."""
 
     config: Config
@@ -1158,3 +1135,12 @@ class Checkpoint(TypedSpec):
     best_weights: tuple[Tensor, ...]
     history: str
     epoch_seconds: float
+
+
+class SeriesConfig(TableConfig):
+    """A table with one row a time step."""
+
+    time: tuple[str, ...]
+    group: str | None
+    window: int
+    horizon: int

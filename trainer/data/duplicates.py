@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import Array
 
@@ -27,7 +27,7 @@ _LONG_ROW = 256
 
 
 def find_duplicates(
-    split: Spec, inputs: Sequence[Array], targets: Array | None, notes: Notes
+    split: specs.SplitConfig, inputs: Sequence[Array], targets: Array | None, notes: Notes
 ) -> Array | None:
     """A number for each row, counting up from 0, which its copies share. None if there are no copies.
 

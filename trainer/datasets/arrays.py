@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data import splits
 from trainer.data.array_checks import (
     check_finite,
@@ -43,7 +43,9 @@ _FAINTEST_FLOAT_IMAGE = 0.02
 _SAME_UNITS_RATIO = 16
 
 
-def load_arrays(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
+def load_arrays(
+    options: specs.ArraysConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
+) -> Dataset:
     inputs, name = open_array(options.inputs, "inputs")
     labels, labels_name = open_array(options.targets, "targets")
     require_numbers(inputs, name)

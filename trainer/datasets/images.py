@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data import splits
 from trainer.data.duplicates import find_duplicates
 from trainer.data.needs import Needs
@@ -76,10 +76,10 @@ def _file_labels(files: Sequence[str]) -> Array:
     return np.array(list(map(_as_text, files)), object)
 
 
-def survey_images(options: Spec, notes: Notes) -> tuple[Counter[str], tuple[int, int]]:
+def survey_images(options: specs.ImagesConfig, notes: Notes) -> tuple[Counter[str], tuple[int, int]]:
     """The number of images in each class, and the size that they would be given."""
     files, labels = _files_and_labels(Path(options.path), notes)
-    return Counter(labels), (options.size * 2)[:2] if options.size else usual_size(files)
+    return Counter(labels), (options.size[0], options.size[-1]) if options.size else usual_size(files)
 
 
 def _are_grey(pixels: Array, rows: Array) -> bool:
@@ -99,7 +99,7 @@ def _store_labels(target: Target, labels: Sequence[str], folder: Path) -> Array:
     return np.array([indexes[label] for label in labels], target.dtype).reshape(len(labels), *target.shape)
 
 
-def _refuse_splits(options: Spec, root: Folder) -> None:
+def _refuse_splits(options: specs.ImagesConfig, root: Folder) -> None:
     if (found := find_splits(root)) and found.is_named:
         raise options.error(
             f"{root.path} holds splits, not classes. Give {found.train.path} as `path`.", "path"
@@ -109,7 +109,9 @@ def _refuse_splits(options: Spec, root: Folder) -> None:
         raise options.error(message, "path")
 
 
-def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
+def load_images(
+    options: specs.ImagesConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
+) -> Dataset:
     if needs.target == "values":
         raise options.error(
             "Folders of images are classes, and need a class loss such as cross_entropy.", "path"
@@ -153,7 +155,9 @@ def load_images(options: Spec, split: Spec, seed: int, needs: Needs, notes: Note
     )
 
 
-def _fit(options: Spec, target: Target, files: Sequence[str], parts: Array, needs: Needs) -> Preprocessing:
+def _fit(
+    options: specs.ImagesConfig, target: Target, files: Sequence[str], parts: Array, needs: Needs
+) -> Preprocessing:
     """The size and depth that the training images call for."""
     train_files = [files[row] for row in splits.rows_of(parts, splits.TRAIN).tolist()]
     return ImageFeature.fit_files(Preprocessing("images", target), train_files, options, needs)

@@ -5,7 +5,7 @@ import io
 from collections import Counter
 from pathlib import Path
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import Shape
@@ -18,7 +18,9 @@ from trainer.features import features_of
 _PATH_KEYS = ("path", "test_path", "inputs", "targets", "test_inputs", "test_targets")
 
 
-def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes | None = None) -> Dataset:
+def load_dataset(
+    data: specs.DataConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes | None = None
+) -> Dataset:
     """Read, split and fit. Raises ConfigError or DataError."""
     if faults := check_options(data, split):
         raise ConfigError(*faults)
@@ -27,15 +29,15 @@ def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes 
         hint = " To embed columns, set `features: {categories: embedding}`." if data.kind != "images" else ""
         raise data.error(f"An embedding layer takes tokens, which only `arrays` can hold.{hint}")
     if data.kind == "table":
-        dataset = tables.load_table(options, split, seed, needs, notes)
+        dataset = tables.load_table(data.options, split, seed, needs, notes)
     elif data.kind == "series":
-        dataset = windows.load_series(options, split, needs, notes)
+        dataset = windows.load_series(data.options, split, needs, notes)
     elif data.kind == "arrays":
-        dataset = arrays.load_arrays(options, split, seed, needs, notes)
+        dataset = arrays.load_arrays(data.options, split, seed, needs, notes)
     else:
         from trainer.datasets.images import load_images
 
-        dataset = load_images(options, split, seed, needs, notes)
+        dataset = load_images(data.options, split, seed, needs, notes)
     augment = getattr(options, "augment", None)
     if (
         augment is not None
@@ -51,7 +53,7 @@ def load_dataset(data: Spec, split: Spec, seed: int, needs: Needs, notes: Notes 
     return dataset
 
 
-def check_options(data: Spec, split: Spec) -> list[Fault]:
+def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Fault]:
     """The faults that show without opening a file."""
     options, faults = data.options, []
     has_test_file = any(getattr(options, key, None) is not None for key in ("test_path", "test_inputs"))
@@ -65,14 +67,14 @@ def check_options(data: Spec, split: Spec) -> list[Fault]:
         if getattr(split, key) and data.kind != "table":
             hint = f" A series has its own `{key}`." if data.kind == "series" else ""
             faults.append(split.fault(f"Only a table can be split by {key}.{hint}", key))
-    if data.kind == "arrays" and (options.test_inputs is None) != (options.test_targets is None):
+    if data.kind == "arrays" and (data.options.test_inputs is None) != (data.options.test_targets is None):
         faults.append(options.fault("test_inputs and test_targets go together."))
-    if data.kind == "images" and options.channels == 2:
+    if data.kind == "images" and data.options.channels == 2:
         faults.append(options.fault("channels is 1 for grey or 3 for colour.", "channels"))
-    return faults + (_check_table(options, split) if data.kind in ("table", "series") else [])
+    return faults + (_check_table(data.options, split) if data.kind in ("table", "series") else [])
 
 
-def _check_table(options: Spec, split: Spec) -> list[Fault]:
+def _check_table(options: specs.TableConfig, split: specs.SplitConfig) -> list[Fault]:
     faults = []
     try:
         io.TextIOWrapper(io.BytesIO(), codecs.lookup(options.encoding).name)
@@ -95,15 +97,14 @@ def _check_table(options: Spec, split: Spec) -> list[Fault]:
     return faults
 
 
-def declared_input_shape(data: Spec) -> Shape | None:
+def declared_input_shape(data: specs.DataConfig) -> Shape | None:
     """The network's input shape, where the config alone gives it."""
-    options = data.options
-    if data.kind == "images" and options.size and options.channels:
-        return (*(options.size * 2)[:2], options.channels)
+    if data.kind == "images" and data.options.size and data.options.channels:
+        return (*(data.options.size * 2)[:2], data.options.channels)
     return None
 
 
-def data_paths(data: Spec) -> list[Path]:
+def data_paths(data: specs.DataConfig) -> list[Path]:
     """The files and folders that the config reads."""
     keys = (*_PATH_KEYS, "weights") if data.kind == "arrays" else _PATH_KEYS
     return [split_key(value)[0] for key in keys if (value := getattr(data.options, key, None))]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.flaws import Flaw, find_flaw
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
@@ -29,7 +29,7 @@ class ColumnSurvey:
     unit: str = ""
 
 
-def survey_table(options: Spec, split: Spec, notes: Notes) -> list[ColumnSurvey]:
+def survey_table(options: specs.TableConfig, split: specs.SplitConfig, notes: Notes) -> list[ColumnSurvey]:
     """Every column of a table or series that its config does not ignore, over all rows."""
     table, table_format = tables.read_configured(options, split, Needs(), notes)
     surveys = []

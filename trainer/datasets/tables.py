@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import Spec, specs
 from trainer.data import splits
 from trainer.data.duplicates import find_duplicates
 from trainer.data.flaws import find_flaw
@@ -40,23 +40,23 @@ from trainer.tasks import task_of
 Mention = tuple[str, Spec, tuple[str | int, ...]]
 
 
-def format_of(options: Spec) -> TableFormat:
+def format_of(options: specs.TableConfig) -> TableFormat:
     decimal = "" if options.decimal == "auto" else options.decimal
     own = tuple(itertools.starmap(ColumnMarkers, options.missing_in.items()))
     sheet = options.sheet or ""
     return TableFormat(options.encoding, sheet, options.columns, options.missing, decimal, missing_in=own)
 
 
-def date_order_of(options: Spec) -> str:
+def date_order_of(options: specs.TableConfig) -> str:
     return "" if options.date_order == "auto" else str(options.date_order)
 
 
-def declared_cells(options: Spec, name: str) -> CellType | None:
+def declared_cells(options: specs.TableConfig, name: str) -> CellType | None:
     """What a column is read as, if the config gives its type."""
     return column_class(options.types[name]).cell_type if name in options.types else None
 
 
-def mentions_of(options: Spec, split: Spec) -> list[Mention]:
+def mentions_of(options: specs.TableConfig, split: specs.SplitConfig) -> list[Mention]:
     """Every place where a table's or a series' config names a column."""
     mentions: list[Mention] = []
     for spec, keys in ((options, ("target", "time", "group", "weights")), (split, ("group", "time"))):
@@ -71,7 +71,9 @@ def mentions_of(options: Spec, split: Spec) -> list[Mention]:
     return mentions + [(name, options.features, ("columns", name)) for name in options.features.columns]
 
 
-def read_configured(options: Spec, split: Spec, needs: Needs, notes: Notes) -> tuple[Table, TableFormat]:
+def read_configured(
+    options: specs.TableConfig, split: specs.SplitConfig, needs: Needs, notes: Notes
+) -> tuple[Table, TableFormat]:
     """The training table, with every column that the config names, and the format to store."""
     mentions = mentions_of(options, split)
     needed = {name for name, _, keys in mentions if keys[0] in ("target", "time", "group", "weights")}
@@ -102,7 +104,7 @@ def read_configured(options: Spec, split: Spec, needs: Needs, notes: Notes) -> t
 
 
 def parse_new_column(
-    table: Table, name: str, options: Spec, table_format: TableFormat, needs: Needs, notes: Notes
+    table: Table, name: str, options: specs.TableConfig, table_format: TableFormat, needs: Needs, notes: Notes
 ) -> Parsed:
     """A column as the config types it or, failing that, as the resumed run did or as its cells do."""
     was_category = needs.resumed and any(column.name == name for column in needs.resumed.category_columns)
@@ -137,11 +139,13 @@ def scale_weights(weights: Array, used: Array, subject: str) -> Array:
     return scaled
 
 
-def fractions_of(split: Spec, has_test_file: bool) -> splits.Fractions:
+def fractions_of(split: specs.SplitConfig, has_test_file: bool) -> splits.Fractions:
     return splits.Fractions(split.validation, 0.0 if has_test_file else split.test)
 
 
-def load_table(options: Spec, split: Spec, seed: int, needs: Needs, notes: Notes) -> Dataset:
+def load_table(
+    options: specs.TableConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
+) -> Dataset:
     table, table_format = read_configured(options, split, needs, notes)
     target = targets.choose_target(
         table, options.target, cell_types(options.types), table_format, needs, notes
@@ -185,12 +189,12 @@ def _is_row_id(name: str, column: Parsed) -> bool:
     return find_flaw(name, head) == "id" and find_flaw(name, column) == "id"
 
 
-def parse_time(table: Table, name: str, options: Spec, table_format: TableFormat) -> Parsed:
+def parse_time(table: Table, name: str, options: specs.TableConfig, table_format: TableFormat) -> Parsed:
     """A column that puts rows in order: dates or numbers."""
     return parse_required(table, name, _parse_times(table, name, options, table_format))
 
 
-def _parse_times(table: Table, name: str, options: Spec, table_format: TableFormat) -> Parsed:
+def _parse_times(table: Table, name: str, options: specs.TableConfig, table_format: TableFormat) -> Parsed:
     kind = declared_cells(options, name) or infer_type(table, name, table_format)
     is_number = kind == "number" or any(map(ZERO_PADDED.fullmatch, table.columns[name].texts))
     is_number = is_number and kind != "date"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.parsing.columns import (
@@ -161,7 +161,7 @@ def _check_labels(table: Table, name: str, column: Parsed, notes: Notes) -> None
             raise table.error(name, column.values == code, problem)
 
 
-def chosen_encodings(target: Target, features: Spec, needs: Needs) -> list[str | None]:
+def chosen_encodings(target: Target, features: specs.FeaturesConfig, needs: Needs) -> list[str | None]:
     """What `features.columns` says of each target column of a table. Refuses what cannot be obeyed."""
     for name in target.columns:
         encoding = features.columns.get(name)

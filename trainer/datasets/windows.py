@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data import splits
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
@@ -138,7 +138,7 @@ def _last_values(timeline: _Timeline, values: Array) -> Array:
 
 
 def _choose_target(
-    table: Table, options: Spec, table_format: TableFormat, needs: Needs, notes: Notes
+    table: Table, options: specs.SeriesConfig, table_format: TableFormat, needs: Needs, notes: Notes
 ) -> Target:
     kinds = [
         tables.declared_cells(options, name) or infer_type(table, name, table_format)
@@ -155,7 +155,7 @@ def _choose_target(
     return forecast
 
 
-def load_series(options: Spec, split: Spec, needs: Needs, notes: Notes) -> Dataset:
+def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Needs, notes: Notes) -> Dataset:
     table, table_format = tables.read_configured(options, split, needs, notes)
     series = Series(
         options.window,

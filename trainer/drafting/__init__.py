@@ -49,8 +49,9 @@ def init(
         kind, complete = "table", draft_table
     draft = Draft(kind, {"path": str(path), **columns}, settings, observer or WarningsObserver())
     complete(draft)
-    config = draft.read().data.options
-    for source in filter(None, (config.path, config.test_path)):
+    drafted = draft.read().data
+    assert drafted.kind != "arrays"
+    for source in filter(None, (drafted.options.path, drafted.options.test_path)):
         if output is not None and Path(output).resolve() == Path(source).resolve():
             raise InputError(f"{output}: is an input of this command. Choose another -o.")
     text = draft.to_yaml(Path(output or "config.yaml").parent)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data import Needs, Notes
 from trainer.data.notes import listed
 from trainer.data.parsing.numerals import read_numbers
@@ -40,8 +40,9 @@ def survey(draft: Draft, even_ignored: Callable[[str], bool] = lambda name: Fals
 
 
 def _read_columns(draft: Draft, even_ignored: Callable[[str], bool]) -> dict[str, ColumnSurvey]:
-    config = draft.read()
-    options = config.data.options if has_target(draft) else config.data.options.replace(target=())
+    config, options = draft.read(), draft.read_options(specs.TableConfig)
+    if not has_target(draft):
+        options = options.replace(target=())
     if faults := check_options(config.data.replace(options=options), config.split):
         raise ConfigError(*faults)
     options = options.replace(ignore=tuple(name for name in options.ignore if not even_ignored(name)))
@@ -59,7 +60,7 @@ def words_of(name: str) -> list[str]:
 
 
 def has_target(draft: Draft) -> bool:
-    return bool(draft.read().data.options.target != (_UNNAMED,))
+    return draft.read_options(specs.TableConfig).target != (_UNNAMED,)
 
 
 def no_target(draft: Draft, columns: Collection[str]) -> DataError:
@@ -69,8 +70,7 @@ def no_target(draft: Draft, columns: Collection[str]) -> DataError:
 
 def leave_out_flawed(draft: Draft, columns: Collection[ColumnSurvey]) -> list[ColumnSurvey]:
     """Ignore the columns that teach nothing, and return the other inputs."""
-    config = draft.read()
-    options = config.data.options
+    config, options = draft.read(), draft.read_options(specs.TableConfig)
     roles = {*options.target, *getattr(options, "time", ()), options.weights, config.split.group}
     inputs = [column for column in columns if column.name not in roles and column.name not in options.ignore]
     # A column that the user has said anything about is meant to be used.
@@ -105,7 +105,7 @@ def load(draft: Draft) -> tuple[Dataset, str]:
         needs = Needs(target_need(config.loss, ()))
         dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
     check_positive(config, dataset.preprocessing.target)
-    loss: Spec = config.loss or dataset.train.task.default_loss(())
+    loss: specs.Loss = config.loss or dataset.train.task.default_loss(())
     return dataset, loss.kind
 
 

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from trainer.config import Spec
+from trainer.config import Spec, specs
 from trainer.config.loader import CONFIG, Reading, read_tree
 from trainer.config.nodes import ConfigNode, from_python
 from trainer.config.overrides import Setting, apply_settings
@@ -21,6 +21,7 @@ from trainer.training.plan import check_without_data
 _READING_SECTIONS = ("seed", "data", "split", "loss", "positive")
 _FIRST_OPTIONS = ("path", "test_path", "columns", "target", "time", "group", "ignore")
 _ENDINGS = {"negative_log_likelihood": "log_softmax", "binary_cross_entropy": "sigmoid"}
+_Options = TypeVar("_Options", bound=Spec)
 
 
 class Draft:
@@ -53,7 +54,7 @@ class Draft:
         self.observer.status(sentence)
         self.heading.insert(0, sentence)
 
-    def read(self) -> Spec:
+    def read(self) -> specs.Config:
         """The config so far, with the settings that bear on the data."""
         early = [setting for setting in self.settings if match_name(setting.keys[0], _READING_SECTIONS)]
         reading = self._reading(early)
@@ -62,6 +63,12 @@ class Draft:
         if reading.spec.data.kind != self.kind:
             raise InputError(f"--set data.{reading.spec.data.kind}: this data is drafted as `{self.kind}`.")
         return reading.spec
+
+    def read_options(self, kind: type[_Options]) -> _Options:
+        """The data's options so far. Those of a series are also a table's."""
+        options = self.read().data.options
+        assert isinstance(options, kind)
+        return options
 
     def set_network(self, hidden_layers: list[Any], loss: str) -> None:
         """The layers, ending as the loss needs."""
@@ -72,10 +79,11 @@ class Draft:
         """The finished config, for a file in `folder`. Raises the faults that the user's settings cause."""
         reading = self._reading(self.settings)
         check_without_data(reading)
-        config, options = reading.spec, reading.spec.data.options
+        config = reading.spec
+        assert config.data.kind != "arrays", "Arrays are never drafted."
         paths = {
-            "data.path": options.path,
-            "data.test_path": options.test_path,
+            "data.path": config.data.options.path,
+            "data.test_path": config.data.options.test_path,
             "training.start_from": config.training.start_from,
         }
         self.amendments |= {key: _from_folder(path, folder) for key, path in paths.items() if path}

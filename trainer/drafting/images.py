@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from trainer.config import specs
 from trainer.data import Needs, Notes
 from trainer.data.notes import listed
 from trainer.data.readers.image_folders import Folder, are_split_names, find_pair, find_splits
@@ -25,7 +26,8 @@ def draft_images(draft: Draft) -> None:
 
     _choose_folders(draft)
     config = draft.read()
-    options, loss = config.data.options, config.loss.kind if config.loss else "cross_entropy"
+    options = draft.read_options(specs.ImagesConfig)
+    loss = config.loss.kind if config.loss else "cross_entropy"
     with draft.observer.notes() as notes:
         counts, (height, width) = survey_images(options, notes)
     if (need := target_need(config.loss, ())) == "values":

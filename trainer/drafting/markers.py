@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.data.preprocessing import Array
 from trainer.data.readers.cells import number_text
@@ -25,8 +26,7 @@ _FAR = 5
 
 def list_markers(draft: Draft, columns: Collection[ColumnSurvey]) -> bool:
     """List as missing each usual marker that lies far from a column's values. Says whether any did."""
-    config = draft.read()
-    options = config.data.options
+    config, options = draft.read(), draft.read_options(specs.TableConfig)
     # The user has said what these columns are, so their values are meant as they stand.
     settled = {*options.types, *getattr(options, "time", ()), getattr(options, "group", None)}
     settled |= {config.split.group, config.split.time}

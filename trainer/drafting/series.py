@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.data.parsing.dates import DAY, read_clocks
 from trainer.data.parsing.quantities import HOURS
@@ -50,7 +51,7 @@ def draft_series(draft: Draft) -> None:
 
 def _settle_time(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> Sequence[int]:
     """Where times repeat, find the rest of the date or the column of the series. Returns their lengths."""
-    options = draft.read().data.options
+    options = draft.read_options(specs.SeriesConfig)
     time, group = list(options.time), options.group
     if len(time) == 1 and name_key(time[0]) == "year" and _repeats(surveyed, [*time, group]):
         by_key = {name_key(name): name for name in surveyed}
@@ -111,7 +112,7 @@ def _count_distinct(surveyed: Mapping[str, ColumnSurvey], names: Sequence[str | 
 
 def _window(draft: Draft, surveyed: Mapping[str, ColumnSurvey], length: int) -> int:
     """A whole number of cycles where the spacing suggests one, and short beside the series."""
-    options, window = draft.read().data.options, _USUAL_WINDOW
+    options, window = draft.read_options(specs.SeriesConfig), _USUAL_WINDOW
     if len(options.time) == 1 and (time := surveyed[options.time[0]].parsed).type == "date":
         moments = np.unique(time.values[~time.is_missing()])
         step = float(np.median(np.diff(moments))) if len(moments) > 1 else 0.0

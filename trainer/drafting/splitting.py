@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.data.parsing.columns import Parsed
 from trainer.data.parsing.dates import calendar_parts, compose_dates
@@ -27,8 +28,7 @@ _FEWEST_YEARS = 3
 
 def choose_split(draft: Draft, surveyed: Mapping[str, ColumnSurvey], is_class: bool) -> None:
     """Set `split.group` or `split.time` if the data calls for one, unless the user has set either."""
-    config = draft.read()
-    options = config.data.options
+    config, options = draft.read(), draft.read_options(specs.TableConfig)
     is_set = any(each.keys in (["split", "group"], ["split", "time"]) for each in draft.settings)
     if is_set or config.split.group or config.split.time:
         return

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from trainer.config import specs
 from trainer.data import Target
 from trainer.data.notes import listed
 from trainer.datasets import ColumnSurvey
@@ -56,8 +57,7 @@ def draft_table(draft: Draft) -> None:
 
 def _settle_task(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
     """Draft counts as amounts, however few they are. Returns whether the first target holds classes."""
-    config = draft.read()
-    options = config.data.options
+    config, options = draft.read(), draft.read_options(specs.TableConfig)
     column = surveyed[options.target[0]]
     if config.loss or column.parsed.type != "number":
         return target_need(config.loss, ()) != "values"

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.array_checks import check_finite, example_shape, is_image, require_numbers, sampled_rows
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes, note_out_of_range
@@ -33,9 +33,9 @@ class ArrayFeature(Feature):
 
     @classmethod
     def fit(
-        cls, unfitted: Preprocessing, inputs: Array, name: str, options: Spec, needs: Needs
+        cls, unfitted: Preprocessing, inputs: Array, name: str, options: specs.ArraysConfig, needs: Needs
     ) -> Preprocessing:
-        """With all that `store` needs to know. `options` is the config's `arrays`."""
+        """With all that `store` needs to know."""
         return dataclasses.replace(unfitted, array_shape=example_shape(inputs))
 
     def fit_stored(self, stored: Array, train: Array) -> Preprocessing:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.notes import Notes
 from trainer.data.parsing.columns import Parsed, labels_alike, match_labels
 from trainer.data.parsing.numerals import MISSING_MARKERS
@@ -31,7 +31,7 @@ class CategoryFeature(ColumnFeature):
         self._indexes = column.category_indexes
 
     @classmethod
-    def fit(cls, name: str, parsed: Parsed, options: Spec, trend: bool) -> Column | None:
+    def fit(cls, name: str, parsed: Parsed, options: specs.FeaturesConfig, trend: bool) -> Column | None:
         is_embedded = (options.columns.get(name) or options.categories) == "embedding"
         limit = None if is_embedded else options.max_categories
         categories = _commonest(parsed.values, parsed.texts, options.min_count, limit)

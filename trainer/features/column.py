@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.notes import Notes
 from trainer.data.parsing.columns import Parsed, parse_column
 from trainer.data.preprocessing import Array, CellType, Column, Preprocessing, RawInput
@@ -46,7 +46,7 @@ class ColumnFeature(Feature):
 
     @classmethod
     @abstractmethod
-    def fit(cls, name: str, parsed: Parsed, options: Spec, trend: bool) -> Column | None:
+    def fit(cls, name: str, parsed: Parsed, options: specs.FeaturesConfig, trend: bool) -> Column | None:
         """What to remember of the training rows, or None if they give no input.
 
         `options` is the config's `features`. Without `trend`, later rows will lie beyond these in time.

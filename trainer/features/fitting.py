@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.flaws import find_flaw
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
@@ -16,7 +16,12 @@ from trainer.features.column import column_class
 
 
 def fit_columns(
-    parsed: Mapping[str, Parsed], rows: Array, options: Spec, needs: Needs, notes: Notes, trend: bool = True
+    parsed: Mapping[str, Parsed],
+    rows: Array,
+    options: specs.TableConfig,
+    needs: Needs,
+    notes: Notes,
+    trend: bool = True,
 ) -> tuple[Column, ...]:
     # NumPy would widen the indexes anew for every column.
     fitted, rows = [], rows.astype(np.intp)
@@ -30,7 +35,9 @@ def fit_columns(
     return _keep_encodings(columns, needs.earlier_columns, notes)
 
 
-def _fit_column(name: str, parsed: Parsed, options: Spec, notes: Notes, trend: bool) -> Column | None:
+def _fit_column(
+    name: str, parsed: Parsed, options: specs.TableConfig, notes: Notes, trend: bool
+) -> Column | None:
     flaw = find_flaw(name, parsed)
     if flaw == "empty":
         notes.add(f"Column '{name}' has no values in the training rows, and is left out.")

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.array_checks import check_finite, example_shape, refuse
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
@@ -32,7 +32,7 @@ class ImageFeature(ArrayFeature):
 
     @classmethod
     def fit(
-        cls, unfitted: Preprocessing, inputs: Array, name: str, options: Spec, needs: Needs
+        cls, unfitted: Preprocessing, inputs: Array, name: str, options: specs.ArraysConfig, needs: Needs
     ) -> Preprocessing:
         return dataclasses.replace(
             unfitted, array_shape=example_shape(inputs), array_dtype="uint8", pixel_range=BYTE_RANGE
@@ -40,9 +40,9 @@ class ImageFeature(ArrayFeature):
 
     @classmethod
     def fit_files(
-        cls, unfitted: Preprocessing, files: Sequence[str], options: Spec, needs: Needs
+        cls, unfitted: Preprocessing, files: Sequence[str], options: specs.ImagesConfig, needs: Needs
     ) -> Preprocessing:
-        """With the size and depth that the training files call for. `options` is the config's `images`."""
+        """With the size and depth that the training files call for."""
         from trainer.data.readers.image_pixels import fit_depth, usual_size
 
         size = (options.size * 2)[:2] if options.size else usual_size(files)

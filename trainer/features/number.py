@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.parsing.columns import type_option
 from trainer.data.preprocessing import LARGEST, Column, Preprocessing
 from trainer.features.numeric import NumericFeature
@@ -25,7 +25,7 @@ class NumberFeature(NumericFeature):
         return f"'{name}' is a number column. For {encoding}, set {type_option(name)}."
 
     @classmethod
-    def chosen_encoding(cls, name: str, options: Spec) -> str:
+    def chosen_encoding(cls, name: str, options: specs.FeaturesConfig) -> str:
         return str(options.columns.get(name) or options.numbers)
 
     def store_cell(self, cell: Any) -> float | None:

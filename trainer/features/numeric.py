@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.notes import Notes, note_missing, note_out_of_range
 from trainer.data.parsing.columns import Parsed, missing_numbers
 from trainer.data.preprocessing import LARGEST, Array, CellType, Column, Shape
@@ -44,11 +44,11 @@ class NumericFeature(ColumnFeature):
         """A value that is not missing, given its parts, as the report shows it."""
 
     @classmethod
-    def chosen_encoding(cls, name: str, options: Spec) -> str:
+    def chosen_encoding(cls, name: str, options: specs.FeaturesConfig) -> str:
         return "standard"
 
     @classmethod
-    def fit(cls, name: str, parsed: Parsed, options: Spec, trend: bool) -> Column | None:
+    def fit(cls, name: str, parsed: Parsed, options: specs.FeaturesConfig, trend: bool) -> Column | None:
         encoding = cls.chosen_encoding(name, options)
         numbers = tuple(
             fit_number(cls.derive(parsed.values, part), encoding, options.bins, part)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.array_checks import check_finite, refuse, require_numbers
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
@@ -16,7 +16,7 @@ MAX_VOCABULARY = 2**31 - 1
 class TokenFeature(ArrayFeature):
     @classmethod
     def fit(
-        cls, unfitted: Preprocessing, inputs: Array, name: str, options: Spec, needs: Needs
+        cls, unfitted: Preprocessing, inputs: Array, name: str, options: specs.ArraysConfig, needs: Needs
     ) -> Preprocessing:
         size = needs.vocabulary_size or _vocabulary_size(inputs, name, options.test_inputs)
         return dataclasses.replace(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec, specs
+from trainer.config import specs
 from trainer.data.preprocessing import Preprocessing, Target
 from trainer.graph import BATCH, Tensor
 
@@ -18,13 +18,13 @@ _SMALLEST_IMAGE = 4
 _ANGLES = 1001
 
 
-def is_augmented(data: Spec) -> bool:
+def is_augmented(data: specs.DataConfig) -> bool:
     options = getattr(data.options, "augment", None)
     return options is not None and any(options.plain().values())
 
 
 def augment(
-    raw: Mapping[str, Tensor], data: Spec, key: Tensor, preprocessing: Preprocessing | None = None
+    raw: Mapping[str, Tensor], data: specs.DataConfig, key: Tensor, preprocessing: Preprocessing | None = None
 ) -> dict[str, Tensor]:
     """The batch with its images changed at random, as `data` asks. `key` must change with each step.
 
@@ -32,6 +32,7 @@ def augment(
     """
     if not is_augmented(data):
         return dict(raw)
+    assert data.kind in ("arrays", "images")
     options, images = data.options.augment, raw["input"]
     size = height, width = images.size(1), images.size(2)
     draws = graph.uniform(key, (BATCH, 6))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.layers.scope import shown
 from trainer.layers.wiring import INPUT, Wiring
 
@@ -12,7 +12,9 @@ _SPATIAL = ("convolution", "transposed_convolution", "max_pool", "average_pool",
 _REARRANGING = ("permute", "reshape", "flatten", "global_pool", "embedding")
 
 
-def channels_first_advice(shape: Sequence[int], layers: Sequence[Spec], is_augmented: bool) -> str | None:
+def channels_first_advice(
+    shape: Sequence[int], layers: Sequence[specs.Layer], is_augmented: bool
+) -> str | None:
     """What to tell a user whose inputs are taken as images, but look like (channels, height, width).
 
     A shape cannot prove it: (3, 32, 32) could be three rows of pixels with 32 channels.
@@ -37,7 +39,7 @@ def _looks_channels_first(shape: Sequence[int]) -> bool:
     return first <= _MOST_COLOURS or 2 * first <= height == width
 
 
-def _reaches_spatial_layer(layers: Sequence[Spec]) -> bool:
+def _reaches_spatial_layer(layers: Sequence[specs.Layer]) -> bool:
     as_stored = {INPUT}
     for node in Wiring(layers).nodes:
         if node.kind not in _REARRANGING and as_stored.intersection(node.inputs):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.errors import Fault
 from trainer.layers.wiring import INPUT, Wiring
 
@@ -37,18 +37,18 @@ _CARRYING = (
 )
 
 
-def input_embedding(layers: Sequence[Spec]) -> Spec | None:
+def input_embedding(layers: Sequence[specs.Layer]) -> specs.EmbeddingConfig | None:
     """The options of an embedding that reads the data, which must then be tokens."""
-    readers = (node for node in Wiring(layers).nodes if node.kind == "embedding" and INPUT in node.inputs)
-    return next((node.spec.options for node in readers), None)
+    readers = (node.spec for node in Wiring(layers).nodes if INPUT in node.inputs)
+    return next((spec.options for spec in readers if spec.kind == "embedding"), None)
 
 
-def ends_in_activation(layers: Sequence[Spec]) -> bool:
+def ends_in_activation(layers: Sequence[specs.Layer]) -> bool:
     """Whether the output has a limited range, which a standardized target could fall outside."""
     return ending(layers) in _BOUNDED
 
 
-def passes_input(layers: Sequence[Spec]) -> bool:
+def passes_input(layers: Sequence[specs.Layer]) -> bool:
     """Whether a skip connection takes the input to the output, with no weights on its way to rescale it."""
     nodes, carriers = Wiring(layers).nodes, {INPUT}
     for node in nodes:
@@ -57,7 +57,7 @@ def passes_input(layers: Sequence[Spec]) -> bool:
     return bool(nodes) and nodes[-1].name in carriers
 
 
-def _last_layer(layers: Sequence[Spec], skipped: Sequence[str] = ()) -> Spec:
+def _last_layer(layers: Sequence[specs.Layer], skipped: Sequence[str] = ()) -> specs.Layer:
     nodes = Wiring(layers).nodes
     wanted = nodes[-1].name if nodes else INPUT
     for node in reversed(nodes):
@@ -68,12 +68,12 @@ def _last_layer(layers: Sequence[Spec], skipped: Sequence[str] = ()) -> Spec:
     return layers[-1]
 
 
-def ending(layers: Sequence[Spec]) -> str:
+def ending(layers: Sequence[specs.Layer]) -> str:
     """The kind of the last layer that changes any value."""
-    return str(_last_layer(layers, _REARRANGING).kind) if layers else ""
+    return _last_layer(layers, _REARRANGING).kind if layers else ""
 
 
-def ending_faults(loss: Spec, layers: Sequence[Spec]) -> Iterator[Fault]:
+def ending_faults(loss: specs.Loss, layers: Sequence[specs.Layer]) -> Iterator[Fault]:
     """Where the loss disagrees with the last layer."""
     if not layers:
         return

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.config import Spec
+from trainer.config import specs
 
 Array: TypeAlias = NDArray[Any]
 Sizes: TypeAlias = tuple[int, ...]
@@ -54,17 +54,19 @@ zeros = constant(0)
 ones = constant(1)
 glorot_uniform = _scaled(_both_fans, is_uniform=True)
 
-_KINDS: dict[str, Callable[[Spec], Initializer]] = {
-    "glorot_uniform": lambda options: glorot_uniform,
-    "glorot_normal": lambda options: _scaled(_both_fans, is_uniform=False),
-    "he_uniform": lambda options: _scaled(_fan_in, is_uniform=True),
-    "he_normal": lambda options: _scaled(_fan_in, is_uniform=False),
-    "normal": lambda options: normal(options.deviation, options.mean),
-    "uniform": lambda options: uniform(options.low, options.high),
-    "constant": lambda options: constant(options.value),
-}
 
-
-def chosen(spec: Spec | None, default: Initializer) -> Initializer:
+def chosen(spec: specs.Initializer | None, default: Initializer) -> Initializer:
     """The initializer that a config asks for, if it asks for one."""
-    return default if spec is None else _KINDS[spec.kind](spec.options)
+    if spec is None:
+        return default
+    match spec.kind:
+        case "glorot_uniform" | "glorot_normal":
+            return _scaled(_both_fans, is_uniform=spec.kind == "glorot_uniform")
+        case "he_uniform" | "he_normal":
+            return _scaled(_fan_in, is_uniform=spec.kind == "he_uniform")
+        case "normal":
+            return normal(spec.options.deviation, spec.options.mean)
+        case "uniform":
+            return uniform(spec.options.low, spec.options.high)
+        case "constant":
+            return constant(spec.options.value)

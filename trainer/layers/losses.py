@@ -1,17 +1,19 @@
-"""Losses, each with its slope in closed form, so that one piece of code can scale, clamp and weight them."""
+"""Losses, each with its gradient in closed form, so that one function can scale, clamp and weight them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.activations import exponentials, softmax_of
 
 # Keeps the logarithm of a probability, and a quotient by a total weight, finite.
 _TINY = 1e-30
+
+_ClassOptions = specs.NegativeLogLikelihoodConfig | specs.CrossEntropyConfig
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,12 @@ class _Terms:
 
     values: Tensor
     source: Tensor
-    slope: Tensor
+    gradient: Tensor
     weights: Tensor | None = None
     """What each term counts for in the average, if class weights are already multiplied into it."""
 
 
-def row_losses(loss: Spec, output: Tensor, target: Tensor, weights: Tensor | None = None) -> RowLosses:
+def row_losses(loss: specs.Loss, output: Tensor, target: Tensor, weights: Tensor | None = None) -> RowLosses:
     """The loss of each row. `balanced` class weights must have been listed by `complete_loss`.
 
     The target is floats in the shape of the output, or int32 class indexes that lack its last axis.
@@ -52,7 +54,7 @@ def row_losses(loss: Spec, output: Tensor, target: Tensor, weights: Tensor | Non
         target = target.reshape(output.shape[:-1])
     if target.shape != (output.shape[:-1] if target.dtype == "int" else output.shape):
         raise ValueError(f"{loss.kind} cannot compare {output} with {target}")
-    terms = _LOSSES[loss.kind](loss.options, output, target)
+    terms = _terms(loss, output, target)
     within_row = range(1, terms.values.ndim)
     factor = loss.scale / terms.values.count(within_row)
     if terms.weights is not None:
@@ -63,29 +65,31 @@ def row_losses(loss: Spec, output: Tensor, target: Tensor, weights: Tensor | Non
     def spread(per_row: Tensor | float) -> Tensor | float:
         return per_row.reshape(BATCH, *[1] * (output.ndim - 1)) if isinstance(per_row, Tensor) else per_row
 
-    def gradient(upstream: Tensor, result: Tensor) -> Sequence[Tensor]:
-        slope = terms.slope * spread(factor)
+    def rule(upstream: Tensor, result: Tensor) -> Sequence[Tensor]:
+        gradient = terms.gradient * spread(factor)
         if loss.max_gradient is not None:
-            slope = graph.clip(slope, -loss.max_gradient, loss.max_gradient)
-        return [slope * spread(upstream)]
+            gradient = graph.clip(gradient, -loss.max_gradient, loss.max_gradient)
+        return [gradient * spread(upstream)]
 
     values = terms.values.sum(within_row) * factor
-    return RowLosses(graph.with_gradient(values, [terms.source], gradient), weights)
+    return RowLosses(graph.with_gradient(values, [terms.source], rule), weights)
 
 
-def probabilities(loss: Spec, output: Tensor) -> Tensor:
+def probabilities(loss: specs.Loss, output: Tensor) -> Tensor:
     """The class or yes probabilities that an output stands for. A regression's output passes unchanged."""
     if loss.kind == "negative_log_likelihood":
         return graph.exp(output)
     return softmax_of(output) if loss.kind == "cross_entropy" else output
 
 
-def _negative_log_likelihood(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+def _negative_log_likelihood(
+    config: specs.NegativeLogLikelihoodConfig, output: Tensor, target: Tensor
+) -> _Terms:
     shares, weights = _class_shares(config, target, output.size(-1))
     return _Terms(-_masked_product(shares, output).sum(-1, keepdims=True), output, -shares, weights)
 
 
-def _cross_entropy(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+def _cross_entropy(config: specs.CrossEntropyConfig, output: Tensor, target: Tensor) -> _Terms:
     shares, weights = _class_shares(config, target, output.size(-1))
     sums_to_one = target.dtype == "int" and config.class_weights is None
     mass = 1.0 if sums_to_one else shares.sum(-1, keepdims=True)
@@ -94,21 +98,21 @@ def _cross_entropy(config: Spec, output: Tensor, target: Tensor) -> _Terms:
     return _Terms(values, output, powers * (mass / (excess + 1)) - shares, weights)
 
 
-def _class_shares(config: Spec, target: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:
+def _class_shares(config: _ClassOptions, target: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:
     """What multiplies each log probability, and the weight of each label's own class."""
     is_index = target.dtype == "int"
     shares = _smoothed(graph.one_hot(target, classes).cast("float") if is_index else target, config, classes)
     if config.class_weights is None:
         return shares, None
-    weights = graph.constant(config.class_weights.options, "float")
+    weights = graph.constant(_listed(config.class_weights), "float")
     return shares * weights, graph.take(weights, target)[..., None] if is_index else None
 
 
-def _binary_cross_entropy(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+def _binary_cross_entropy(config: specs.BinaryCrossEntropyConfig, output: Tensor, target: Tensor) -> _Terms:
     yes = _smoothed(target, config, 2)
     no = 1 - yes
     if config.class_weights is not None:
-        pairs = np.reshape(config.class_weights.options, (-1, 2))
+        pairs = np.reshape(_listed(config.class_weights), (-1, 2))
         no, yes = no * graph.constant(pairs[:, 0], "float"), yes * graph.constant(pairs[:, 1], "float")
     logits = _logits(output)
     if logits is None:
@@ -120,6 +124,11 @@ def _binary_cross_entropy(config: Spec, output: Tensor, target: Tensor) -> _Term
     return _Terms(values, logits, (yes + no) * output - yes)
 
 
+def _listed(weights: specs.ClassWeights) -> tuple[float, ...]:
+    assert weights.kind == "listed", "`complete_loss` has worked out balanced weights."
+    return weights.options
+
+
 def _logits(output: Tensor) -> Tensor | None:
     """What went into the sigmoid that gave `output`, in the same arrangement."""
     if output.op in ("reshape", "permute"):
@@ -128,28 +137,28 @@ def _logits(output: Tensor) -> Tensor | None:
     return output.inputs[0] if output.op == "sigmoid" else None
 
 
-def _mean_squared_error(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+def _mean_squared_error(config: specs.MeanSquaredErrorConfig, output: Tensor, target: Tensor) -> _Terms:
     error = output - target
     return _Terms(error * error, output, error * 2)
 
 
-def _mean_absolute_error(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+def _mean_absolute_error(config: specs.MeanAbsoluteErrorConfig, output: Tensor, target: Tensor) -> _Terms:
     error = output - target
     return _Terms(graph.absolute(error), output, sign(error))
 
 
-def _huber(config: Spec, output: Tensor, target: Tensor) -> _Terms:
+def _huber(config: specs.HuberConfig, output: Tensor, target: Tensor) -> _Terms:
     error = output - target
-    slope = graph.clip(error, -config.delta, config.delta)
-    return _Terms(slope * (error - slope * 0.5), output, slope)
+    gradient = graph.clip(error, -config.delta, config.delta)
+    return _Terms(gradient * (error - gradient * 0.5), output, gradient)
 
 
 def sign(x: Tensor) -> Tensor:
     return (x > 0).cast("float") - (x < 0).cast("float")
 
 
-def _smoothed(labels: Tensor, config: Spec, classes: int) -> Tensor:
-    smoothing: float = config.label_smoothing
+def _smoothed(labels: Tensor, config: _ClassOptions | specs.BinaryCrossEntropyConfig, classes: int) -> Tensor:
+    smoothing = config.label_smoothing
     return labels * (1 - smoothing) + smoothing / classes if smoothing else labels
 
 
@@ -158,11 +167,17 @@ def _masked_product(shares: Tensor, logarithms: Tensor) -> Tensor:
     return shares * graph.where(graph.equal(shares, 0), 0, logarithms)
 
 
-_LOSSES: dict[str, Callable[[Spec, Tensor, Tensor], _Terms]] = {
-    "negative_log_likelihood": _negative_log_likelihood,
-    "cross_entropy": _cross_entropy,
-    "binary_cross_entropy": _binary_cross_entropy,
-    "mean_squared_error": _mean_squared_error,
-    "mean_absolute_error": _mean_absolute_error,
-    "huber": _huber,
-}
+def _terms(loss: specs.Loss, output: Tensor, target: Tensor) -> _Terms:
+    match loss.kind:
+        case "negative_log_likelihood":
+            return _negative_log_likelihood(loss.options, output, target)
+        case "cross_entropy":
+            return _cross_entropy(loss.options, output, target)
+        case "binary_cross_entropy":
+            return _binary_cross_entropy(loss.options, output, target)
+        case "mean_squared_error":
+            return _mean_squared_error(loss.options, output, target)
+        case "mean_absolute_error":
+            return _mean_absolute_error(loss.options, output, target)
+        case "huber":
+            return _huber(loss.options, output, target)

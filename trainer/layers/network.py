@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from trainer import graph
-from trainer.config import Spec
+from trainer.config import Spec, specs
 from trainer.data.preprocessing import Target
 from trainer.errors import ConfigError, Fault
 from trainer.graph import Tensor
 from trainer.layers.catalogue import CHECKS, JOINS, LAYERS, OUTPUT_SIZES
 from trainer.layers.initializers import unit_rows
 from trainer.layers.scope import Build, Scope, Weight, shown
-from trainer.layers.wiring import BLOCKS, INPUT, Node, Wiring, written_layers
+from trainer.layers.wiring import INPUT, Block, Node, Wiring, written_layers
 
 MAX_AXES = 6
 MAX_VALUES = 2**31 - 1
@@ -47,7 +47,7 @@ class Network:
 
     def __init__(
         self,
-        layers: Sequence[Spec],
+        layers: Sequence[specs.Layer],
         seed: int = 0,
         target: Target | None = None,
         vocabulary_size: int = 0,
@@ -77,7 +77,7 @@ class Network:
         return {variable: factor for variable, factor in factors.items() if factor is not None}
 
     @property
-    def layers(self) -> tuple[Spec, ...]:
+    def layers(self) -> tuple[specs.Layer, ...]:
         """The specs, with the sizes that have been inferred so far filled in."""
         return tuple(map(self._filled, self._layers))
 
@@ -161,7 +161,7 @@ class Network:
             if graph.fixed_size(tensor.shape) > MAX_VALUES:
                 message = f"needs more memory than one tensor can have: {shown(tensor.shape)}"
                 raise scope.error(f"{node.kind} {message} is over {MAX_VALUES:,} values.")
-        if not scope.used and node.kind not in BLOCKS:
+        if not scope.used and not isinstance(node.spec, Block):
             if node.spec.initializer or node.spec.bias_initializer:
                 raise scope.error(f"{node.kind} has no weights to initialize.")
             if node.spec.learning_rate_factor is not None:
@@ -211,7 +211,7 @@ class Network:
         later = self._wiring.nodes[self._wiring.nodes.index(node) + 1 :]
         if node.kind == "linear" and any(each.kind in ("reshape", "flatten") for each in later):
             return max(math.prod(shape) // graph.fixed_size(x.shape[:-1]), 1)
-        factors = [each.spec.options.factor for each in later if each.kind == "pixel_shuffle"]
+        factors = [each.spec.options.factor for each in later if each.spec.kind == "pixel_shuffle"]
         return int(math.prod(shape[-1:]) * math.prod(factors) ** 2)
 
     def _output_faults(self, output: Tensor) -> Iterator[Fault]:
@@ -239,8 +239,8 @@ class Network:
         gives = f"The network gives {shown(output.shape)}"
         yield culprit.fault(f"{gives}, but the target {reason}needs {shown(wanted)}.{fix}")
 
-    def _filled(self, spec: Spec) -> Spec:
-        if spec.kind in BLOCKS:
+    def _filled(self, spec: specs.Layer) -> specs.Layer:
+        if isinstance(spec, Block):
             return spec.replace(
                 options=spec.options.replace(layers=tuple(map(self._filled, spec.options.layers)))
             )

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.errors import ConfigError, Fault, InputError, suggestion
 
 INPUT = "input"
 MAX_LAYERS = 2000
-BLOCKS = ("sequential", "residual")
+Block = specs.SequentialLayer | specs.ResidualLayer
 MERGES = ("add", "subtract", "multiply", "concat")
 
 _MAX_FAULTS = 100
@@ -24,33 +24,33 @@ class Node:
     """One use of a layer. A residual block leaves a node for its sum, and a sequential block leaves none."""
 
     name: str
-    spec: Spec
+    spec: specs.Layer
     inputs: tuple[str, ...]
     owner: str
     """The node whose weights this one uses."""
     frozen: bool
     learning_rate_factor: float | None
     """None if neither the layer nor a block round it sets one."""
-    initializer: Spec | None
-    bias_initializer: Spec | None
+    initializer: specs.Initializer | None
+    bias_initializer: specs.Initializer | None
 
     @property
     def kind(self) -> str:
-        return str(self.spec.kind)
+        return self.spec.kind
 
 
-def written_layers(layers: Sequence[Spec]) -> Iterator[Spec]:
+def written_layers(layers: Sequence[specs.Layer]) -> Iterator[specs.Layer]:
     """Every entry once, with blocks before what they hold."""
     for spec in layers:
         yield spec
-        if spec.kind in BLOCKS:
+        if isinstance(spec, Block):
             yield from written_layers(spec.options.layers)
 
 
 class Wiring:
     """The nodes of a network in running order, and what is wrong with their names and connections."""
 
-    def __init__(self, layers: Sequence[Spec]) -> None:
+    def __init__(self, layers: Sequence[specs.Layer]) -> None:
         self.nodes: list[Node] = []
         self.faults: list[Fault] = []
         self._written = self._declared_names(layers)
@@ -70,8 +70,8 @@ class Wiring:
             raise InputError(f"No layer is called '{name}'.{hint}")
         return self._named[name][-1].name
 
-    def _declared_names(self, layers: Sequence[Spec]) -> dict[str, Spec]:
-        names: dict[str, Spec] = {}
+    def _declared_names(self, layers: Sequence[specs.Layer]) -> dict[str, specs.Layer]:
+        names: dict[str, specs.Layer] = {}
         for spec in written_layers(layers):
             if spec.name is None:
                 continue
@@ -87,16 +87,18 @@ class Wiring:
                 names[spec.name] = spec
         return names
 
-    def _fault(self, spec: Spec, message: str, *keys: str | int) -> None:
+    def _fault(self, spec: specs.Layer, message: str, *keys: str | int) -> None:
         self.faults.append(spec.fault(message, *keys))
 
-    def _chain(self, layers: Sequence[Spec], previous: str, blocks: tuple[Spec, ...], copy: str) -> str:
+    def _chain(
+        self, layers: Sequence[specs.Layer], previous: str, blocks: tuple[specs.Layer, ...], copy: str
+    ) -> str:
         """Add layers that follow `previous`, and return the last one's name. `copy` tells repeats apart."""
         for spec in layers:
             first = len(self.nodes)
             inputs = self._inputs(spec, previous)
             original = [] if spec.share is None else self._find(spec, spec.share, "share")
-            if spec.kind in BLOCKS:
+            if isinstance(spec, Block):
                 self._block(spec, inputs[0], blocks, copy)
             else:
                 self._add(spec, inputs, blocks, copy)
@@ -109,7 +111,7 @@ class Wiring:
                 self._named[spec.name] = added
         return previous
 
-    def _block(self, spec: Spec, previous: str, blocks: tuple[Spec, ...], copy: str) -> None:
+    def _block(self, spec: Block, previous: str, blocks: tuple[specs.Layer, ...], copy: str) -> None:
         for number in range(1, spec.options.repeat + 1):
             inner_copy = f"{copy}.{number}" if spec.options.repeat > 1 else copy
             output = self._chain(spec.options.layers, previous, (spec, *blocks), inner_copy)
@@ -119,13 +121,15 @@ class Wiring:
                 self._add(spec, (previous, output), blocks, inner_copy)
             previous = self.nodes[-1].name
 
-    def _add(self, spec: Spec, inputs: tuple[str, ...], blocks: tuple[Spec, ...], copy: str) -> None:
+    def _add(
+        self, spec: specs.Layer, inputs: tuple[str, ...], blocks: tuple[specs.Layer, ...], copy: str
+    ) -> None:
         levels = (spec, *blocks)
         if len(self.nodes) == MAX_LAYERS:
             message = f"A network can have at most {MAX_LAYERS} layers, counting repeats."
             raise ConfigError(*self.faults, levels[-1].fault(message))
         numbered = (f"{spec.kind}_{number}" for number in self._numbers[spec.kind])
-        if self._written.get(spec.name) is spec:
+        if spec.name is not None and self._written.get(spec.name) is spec:
             name = spec.name + copy
         else:
             name = next(each for each in numbered if each not in self._written)
@@ -145,7 +149,7 @@ class Wiring:
         self.nodes.append(node)
         self._named[name] = [node]
 
-    def _inputs(self, spec: Spec, previous: str) -> tuple[str, ...]:
+    def _inputs(self, spec: specs.Layer, previous: str) -> tuple[str, ...]:
         names = []
         for index, name in enumerate(spec.inputs or ()):
             found = [] if name == INPUT else self._find(spec, name, "inputs", index)
@@ -163,7 +167,7 @@ class Wiring:
             return tuple(names) or (previous,)
         return (_MISSING,)
 
-    def _find(self, spec: Spec, name: str, *keys: str | int) -> list[Node]:
+    def _find(self, spec: specs.Layer, name: str, *keys: str | int) -> list[Node]:
         if name in self._named:
             return self._named[name]
         if len(self.faults) >= _MAX_FAULTS:
@@ -178,7 +182,7 @@ class Wiring:
         self._fault(spec, message, *keys)
         return []
 
-    def _share(self, spec: Spec, added: list[Node], original: list[Node]) -> None:
+    def _share(self, spec: specs.Layer, added: list[Node], original: list[Node]) -> None:
         kinds, original_kinds = ([node.kind for node in nodes] for nodes in (added, original))
         if original and kinds != original_kinds:
             listed = ", ".join(original_kinds[:8]) + (", ..." if len(original_kinds) > 8 else "")

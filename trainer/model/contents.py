@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+import numpy as np
+
 from trainer.features import features_of
 from trainer.graph import fixed_size
 from trainer.layers import LayerSummary
@@ -98,7 +100,7 @@ def describe_file(path: Path) -> Description:
     }
     if checkpoint := stored.checkpoint:
         contents |= {
-            "step": int(checkpoint.state["step"]),
+            "step": int(np.asarray(checkpoint.state["step"])),
             "config": checkpoint.config.plain(),
         }
     return contents

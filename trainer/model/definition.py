@@ -7,7 +7,7 @@ import numpy as np
 
 from trainer import graph
 from trainer.backends.interface import Array
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.preprocessing import Preprocessing, RawInput
 from trainer.features import features_of
 from trainer.graph import BATCH, DType, Tensor
@@ -22,8 +22,8 @@ _DTYPES = {np.dtype(numpy_type): dtype for dtype, numpy_type in graph.NUMPY_TYPE
 class Definition:
     """Mirrors the schema's Definition. The layers and loss have every inferred size filled in."""
 
-    layers: tuple[Spec, ...]
-    loss: Spec
+    layers: tuple[specs.Layer, ...]
+    loss: specs.Loss
     preprocessing: Preprocessing
     baseline: Array
     epoch: int = 0
@@ -38,7 +38,7 @@ class Definition:
         return vars(self) | {"preprocessing": self.preprocessing.to_plain(), "baseline": baseline}
 
     @staticmethod
-    def from_spec(stored: Spec) -> "Definition":
+    def from_spec(stored: specs.Definition) -> "Definition":
         preprocessing = Preprocessing.from_plain(stored.preprocessing.plain())
         baseline = unpack_tensor(stored.baseline)
         return Definition(stored.layers, stored.loss, preprocessing, baseline, stored.epoch, stored.positive)

@@ -13,13 +13,13 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Final, NamedTuple
 
 import capnp
 import numpy as np
 
 from trainer.backends.interface import Array
-from trainer.config import Spec, make_spec
+from trainer.config import make_spec, specs
 from trainer.config.message import make_message, read_spec
 from trainer.config.schema import message_type
 from trainer.errors import ConfigError, ModelFileError, Place
@@ -30,7 +30,7 @@ from trainer.model.tensors import LazyArray, Values
 MAGIC = b"\x89TRAINER"
 FORMAT_VERSION = 2
 
-_ROOT = "model.ModelFile"
+_ROOT: Final = "model.ModelFile"
 # The root struct's first fields: magic, format version, checksum and size.
 _HEADER = struct.Struct("<8sIIQ")
 _CHECKSUM_OFFSET = 12
@@ -47,7 +47,7 @@ def pack_tensor(name: str, array: Array) -> dict[str, Any]:
     return _outline(name, array) | {"chunks": list(_chunks(array))}
 
 
-def unpack_tensor(tensor: Spec) -> Array:
+def unpack_tensor(tensor: specs.Tensor) -> Array:
     values = np.frombuffer(b"".join(tensor.chunks), _stored_type(tensor.type))
     _check_size(tensor, values.nbytes)
     return values.reshape(tensor.shape)
@@ -99,11 +99,26 @@ def _write(file: BinaryIO, head: bytes, tensors: Iterable[Values]) -> None:
     file.write(_HEADER.pack(MAGIC, FORMAT_VERSION, checksum, size))
 
 
-def read_file(path: Path) -> Spec:
-    """The ModelFile at `path`. Nothing is decoded until its header and checksum hold.
+class StoredCheckpoint(NamedTuple):
+    config: specs.Config
+    data_fingerprint: str
+    state: dict[str, Values]
+    best_weights: dict[str, Values]
+    history: str
+    epoch_seconds: float
 
-    Each list of tensors is a dict by name, of arrays that are read from the file when they are asked for.
-    """
+
+class StoredModel(NamedTuple):
+    """Tensors go by name, and are read from the file when they are asked for."""
+
+    format_version: int
+    definition: specs.Definition
+    weights: dict[str, Values]
+    checkpoint: StoredCheckpoint | None
+
+
+def read_file(path: Path) -> StoredModel:
+    """The ModelFile at `path`. Nothing is decoded until its header and checksum hold."""
     if os.path.isfile(inside := path / "best.model"):
         raise ModelFileError(f"{path}: is a run folder. Its model is {inside}.")
     try:
@@ -119,17 +134,20 @@ def read_file(path: Path) -> Spec:
     except (capnp.KjException, ConfigError, RecursionError, RuntimeError, UnicodeError, ValueError) as error:
         raise ModelFileError(f"{path}: has a valid checksum, but does not hold a valid model.") from error
 
-    def arrays(tensors: Iterable[Spec]) -> dict[str, Values]:
+    def arrays(tensors: Iterable[specs.Tensor]) -> dict[str, Values]:
         found = {tensor.name: _StoredArray(source, tensor, next(extents)) for tensor in tensors}
         return {name: each if each.shape else np.asarray(each) for name, each in found.items()}
 
-    stored = stored.replace(weights=arrays(stored.weights))
+    weights, checkpoint = arrays(stored.weights), None
     if saved := stored.checkpoint:
-        saved = saved.replace(state=arrays(saved.state), best_weights=arrays(saved.best_weights))
-    return stored.replace(checkpoint=saved)
+        state, best = arrays(saved.state), arrays(saved.best_weights)
+        checkpoint = StoredCheckpoint(
+            saved.config, saved.data_fingerprint, state, best, saved.history, saved.epoch_seconds
+        )
+    return StoredModel(stored.format_version, stored.definition, weights, checkpoint)
 
 
-def _decode(path: Path, data: mmap.mmap) -> Spec:
+def _decode(path: Path, data: mmap.mmap) -> specs.ModelFile:
     # The limit counts every access, and stops a small file from expanding through shared pointers.
     limits = {"traversal_limit_in_words": len(data), "nesting_limit": _MAX_NESTING}
     with message_type(_ROOT).from_bytes(memoryview(data), **limits) as message:
@@ -163,7 +181,7 @@ class _Source:
 
 
 class _StoredArray(LazyArray):
-    def __init__(self, source: _Source, tensor: Spec, extents: Sequence[wire.Extent]) -> None:
+    def __init__(self, source: _Source, tensor: specs.Tensor, extents: Sequence[wire.Extent]) -> None:
         _check_size(tensor, sum(extent.size for extent in extents))
         shape, dtype = tensor.shape, _stored_type(tensor.type)
 
@@ -230,7 +248,7 @@ def _stored_type(name: str) -> np.dtype[Any]:
     return np.dtype(name).newbyteorder("<")
 
 
-def _check_size(tensor: Spec, size: int) -> None:
+def _check_size(tensor: specs.Tensor, size: int) -> None:
     if size != math.prod(tensor.shape) * np.dtype(tensor.type).itemsize:
         raise tensor.error(f"The values of '{tensor.name}' do not fill its shape.")
 

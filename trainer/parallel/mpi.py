@@ -16,7 +16,7 @@ import trainer
 from trainer import graph
 from trainer.backends import GPU_BACKENDS, Backend, open_backend
 from trainer.backends.interface import Array
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.config.loader import differences, is_path
 from trainer.cores import allowed_cores
 from trainer.errors import InputError, TrainerError
@@ -83,7 +83,7 @@ class MpiRanks(Ranks):
         for piece in _pieces(values):
             self._world.Bcast(piece)
 
-    def check_same(self, config: Spec, data_fingerprint: str) -> None:
+    def check_same(self, config: specs.Config, data_fingerprint: str) -> None:
         held = self._world.allgather((trainer.__version__, config.plain(), data_fingerprint))
         first_version, first_config, first_data = held[0]
         for rank, (version, plain, data) in enumerate(held):

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from trainer.backends import Backend, open_backend
 from trainer.backends.interface import Array
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.graph import Computation
 
 Result = TypeVar("Result")
@@ -43,7 +43,7 @@ class Ranks:
     def broadcast(self, values: Array) -> None:
         """Replace a contiguous array's values by the leader's."""
 
-    def check_same(self, config: Spec, data_fingerprint: str) -> None:
+    def check_same(self, config: specs.Config, data_fingerprint: str) -> None:
         """Refuse to go on unless every rank holds this config and data."""
 
     def open_backend(self, name: str, threads: int | None, device: int | None) -> Backend:

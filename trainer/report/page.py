@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, tostring
 import numpy as np
 
 import trainer
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.config.loader import is_path, to_yaml
 from trainer.config.specs import Metric
 from trainer.datasets import Dataset, data_paths
@@ -41,7 +41,7 @@ class FinishedRun:
     """`model` holds the best weights. `history` and `scores` are as in history.jsonl and metrics.json."""
 
     name: str
-    config: Spec
+    config: specs.Config
     dataset: Dataset
     model: Model
     history: Sequence[Mapping[str, float | None]]
@@ -136,7 +136,7 @@ def _loss_curves(run: FinishedRun) -> Element:
     if len(run.dataset.validation):
         traces.append(_curve(run, "validation_loss", "validation", "first"))
     figure = chart([*traces, _best(run, traces[-1])], Axis("epoch", whole), Axis("loss"))
-    return card("Loss", run.config.loss.kind.replace("_", " ").capitalize() + ".", figure)
+    return card("Loss", run.model.definition.loss.kind.replace("_", " ").capitalize() + ".", figure)
 
 
 def _metric_curve(run: FinishedRun, metric: Metric, baseline: Scores) -> Element:
@@ -186,7 +186,7 @@ def _data(run: FinishedRun, contents: Description) -> Element:
     )
 
 
-def _config(config: Spec) -> Element:
+def _config(config: specs.Config) -> Element:
     """Paths lose their folders, which are nobody's business where the page is passed on."""
     options = config.data.options
     names = {key: os.path.basename(value) for key, value in options.plain().items() if is_path(value)}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.preprocessing import Target, TargetKind
 from trainer.layers import ending
 from trainer.tasks.binary import Binary
@@ -22,7 +22,7 @@ def task_of(target: Target, horizon: int = 0) -> Task:
     return _TASKS[target.kind](target, horizon or 1)
 
 
-def target_need(loss: Spec | None, layers: Sequence[Spec]) -> TargetKind | Literal["infer"]:
+def target_need(loss: specs.Loss | None, layers: Sequence[specs.Layer]) -> TargetKind | Literal["infer"]:
     """How the target must be read. "soft_labels" takes class labels too."""
     if loss is None:
         return Classes.kind if ending(layers) == "log_softmax" else "infer"

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from trainer.config import Spec, make_spec
+from trainer.config import make_spec, specs
 from trainer.data.preprocessing import Array
 from trainer.errors import Fault
 from trainer.graph import Shape, Tensor
 from trainer.ports import NodeWriter
-from trainer.tasks.classification import Classification
+from trainer.tasks.classification import Classification, ClassificationLoss
 from trainer.tasks.metrics import ClassScorer, Scorer
 from trainer.tasks.task import Raw
 
@@ -35,11 +35,12 @@ class Binary(Classification):
     def encode(self, raw: Raw) -> Tensor:
         return raw["targets"].cast("float") * (1 / 255) if self.target.dtype == "uint8" else raw["targets"]
 
-    def default_loss(self, layers: Sequence[Spec]) -> Spec:
+    def default_loss(self, layers: Sequence[specs.Layer]) -> specs.Loss:
         return make_spec("losses.Loss", "binary_cross_entropy")
 
-    def loss_faults(self, loss: Spec) -> Iterator[Fault]:
-        listed = loss.options.class_weights and loss.options.class_weights.options
+    def loss_faults(self, loss: specs.Loss) -> Iterator[Fault]:
+        assert isinstance(loss, ClassificationLoss)
+        listed = loss.options.class_weights.options if loss.options.class_weights else None
         if listed and len(listed) not in (2, 2 * self.target.shape[-1]):
             message = f"class_weights needs a pair, [no, yes], or one for each target, but has {len(listed)}."
             yield loss.options.fault(message, "class_weights")

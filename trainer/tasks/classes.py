@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from trainer.config import Spec, make_spec
+from trainer.config import make_spec, specs
 from trainer.data.preprocessing import Array, Target, TargetKind
 from trainer.errors import Fault
 from trainer.graph import Shape
@@ -30,7 +30,7 @@ class Classes(Classification):
     def store(self, values: Array) -> Array:
         return np.nan_to_num(values).astype(np.int32)
 
-    def default_loss(self, layers: Sequence[Spec]) -> Spec:
+    def default_loss(self, layers: Sequence[specs.Layer]) -> specs.Loss:
         """Two classes before a sigmoid must then be read again as a binary target."""
         last = ending(layers)
         if last == "sigmoid" and len(self.target.classes) == 2:
@@ -39,11 +39,11 @@ class Classes(Classification):
             "losses.Loss", "negative_log_likelihood" if last == "log_softmax" else "cross_entropy"
         )
 
-    def loss_faults(self, loss: Spec) -> Iterator[Fault]:
-        options, classes, width = loss.options, self.target.classes, self.target.output_shape[-1]
-        listed = options.class_weights and options.class_weights.options
-        if loss.kind == "binary_cross_entropy":
+    def loss_faults(self, loss: specs.Loss) -> Iterator[Fault]:
+        if loss.kind not in ("negative_log_likelihood", "cross_entropy"):
             return
+        options, classes, width = loss.options, self.target.classes, self.target.output_shape[-1]
+        listed = options.class_weights.options if options.class_weights else None
         if options.num_classes not in (None, width):
             yield options.fault(
                 f"num_classes is {options.num_classes}, but the data has {width}.", "num_classes"
@@ -53,7 +53,7 @@ class Classes(Classification):
             message = f"class_weights has {len(listed)} weights, but the data has {width} classes.{order}"
             yield options.fault(message, "class_weights")
 
-    def complete_loss(self, loss: Spec, truth: Array) -> Spec:
+    def complete_loss(self, loss: specs.Loss, truth: Array) -> specs.Loss:
         loss = loss.replace(options=loss.options.replace(num_classes=self.target.output_shape[-1]))
         return super().complete_loss(loss, truth)
 

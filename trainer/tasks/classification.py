@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trainer.config import Spec, make_spec
+from trainer.config import make_spec, specs
 from trainer.data.notes import listed
 from trainer.data.parsing.columns import label_key, match_labels, parse_column
 from trainer.data.preprocessing import Array, TableFormat, Target
@@ -16,6 +16,8 @@ from trainer.graph import BATCH, Shape, Tensor
 from trainer.layers import probabilities
 from trainer.ports import NodeWriter, Port
 from trainer.tasks.task import Exported, Raw, Task, Verdict
+
+ClassificationLoss = specs.NegativeLogLikelihoodLoss | specs.CrossEntropyLoss | specs.BinaryCrossEntropyLoss
 
 
 class Classification(Task):
@@ -56,11 +58,12 @@ class Classification(Task):
     def encode(self, raw: Raw) -> Tensor:
         return raw["targets"]
 
-    def outputs(self, loss: Spec, raw: Raw, output: Tensor) -> list[Tensor]:
+    def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
         return [output, probabilities(loss, output)]
 
-    def complete_loss(self, loss: Spec, truth: Array) -> Spec:
+    def complete_loss(self, loss: specs.Loss, truth: Array) -> specs.Loss:
         """`balanced` weights give each class the same total, and the training labels a mean weight of one."""
+        assert isinstance(loss, ClassificationLoss)
         if loss.options.class_weights is None or loss.options.class_weights.kind != "balanced":
             return loss
         counts = self.class_counts(truth)

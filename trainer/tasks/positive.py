@@ -2,7 +2,7 @@
 
 import re
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.data.parsing.columns import label_key, match_labels
 from trainer.data.parsing.numerals import BOOLEAN_FAMILIES
@@ -20,7 +20,7 @@ _ANSWERS = [
 _NEGATION = re.compile(r"^(not|non|no)[ _-]?")
 
 
-def check_positive(config: Spec, target: Target) -> None:
+def check_positive(config: specs.Config, target: Target) -> None:
     if config.positive is None:
         return
     if len(target.classes) != 2:
@@ -32,7 +32,7 @@ def check_positive(config: Spec, target: Target) -> None:
         raise config.error(message, "positive")
 
 
-def positive_class(config: Spec, target: Target, baseline: Array) -> str:
+def positive_class(config: specs.Config, target: Target, baseline: Array) -> str:
     """The config's `positive`, the yes of yes/no labels, or the rarer class. Empty unless there are two."""
     check_positive(config, target)
     classes = target.classes

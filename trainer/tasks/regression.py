@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from trainer import graph
-from trainer.config import Spec, make_spec
+from trainer.config import make_spec, specs
 from trainer.data.needs import Needs
 from trainer.data.preprocessing import LARGEST, Array, Target
 from trainer.data.statistics import mean_and_std, storage_scale, to_stored
@@ -74,7 +74,7 @@ class Regression(Task):
             values = graph.where(is_logged, signed_log(graph.clip(values / units, -LARGEST, LARGEST)), values)
         return (values - centre) / std
 
-    def outputs(self, loss: Spec, raw: Raw, output: Tensor) -> list[Tensor]:
+    def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
         target = self.target
         centre, std = self._scale(raw)
         values = output * std + centre
@@ -103,7 +103,7 @@ class Regression(Task):
     def _log_units(self) -> tuple[Tensor, Tensor]:
         return floats(self.target.log_units) > 0, floats([unit or 1 for unit in self.target.log_units])
 
-    def default_loss(self, layers: Sequence[Spec]) -> Spec:
+    def default_loss(self, layers: Sequence[specs.Layer]) -> specs.Loss:
         return make_spec("losses.Loss", "mean_squared_error")
 
     def scorer(self, rows: int, positive: str = "") -> Scorer:

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.config.specs import Metric
 from trainer.data.needs import Needs
 from trainer.data.parsing.columns import infer_type, parse_column
@@ -106,17 +106,17 @@ class Task(ABC):
         """What the loss compares the network's output with."""
 
     @abstractmethod
-    def outputs(self, loss: Spec, raw: Raw, output: Tensor) -> list[Tensor]:
+    def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
         """What prediction computes. The last is the estimates, which `Target.to_user_units` finishes."""
 
     @abstractmethod
-    def default_loss(self, layers: Sequence[Spec]) -> Spec: ...
+    def default_loss(self, layers: Sequence[specs.Layer]) -> specs.Loss: ...
 
-    def loss_faults(self, loss: Spec) -> Iterator[Fault]:
+    def loss_faults(self, loss: specs.Loss) -> Iterator[Fault]:
         """Where the loss's options disagree with the target."""
         return iter(())
 
-    def complete_loss(self, loss: Spec, truth: Array) -> Spec:
+    def complete_loss(self, loss: specs.Loss, truth: Array) -> specs.Loss:
         """The loss with all that follows from the training rows filled in."""
         return loss
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.config import Spec, make_spec
+from trainer.config import make_spec, specs
 from trainer.config.loader import CONFIG, differences, is_path
 from trainer.errors import InputError, ModelFileError
 from trainer.model.definition import Definition
@@ -29,7 +29,7 @@ _MAY_CHANGE = (
 class Checkpoint:
     """Mirrors the schema's Checkpoint, together with the file's weights."""
 
-    config: Spec
+    config: specs.Config
     data_fingerprint: str
     weights: Mapping[str, Values]
     state: Mapping[str, Values] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Checkpoint:
         )
 
     def check_continues(
-        self, path: Path, config: Spec, data_fingerprint: str, steps: int, advice: str
+        self, path: Path, config: specs.Config, data_fingerprint: str, steps: int, advice: str
     ) -> None:
         """Refuse a config or data other than those that the checkpoint was trained with."""
         reasons = [

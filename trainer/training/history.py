@@ -3,7 +3,7 @@
 import json
 import math
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.tasks.metrics import LOWER_IS_BETTER
 
 Record = dict[str, float | None]
@@ -12,7 +12,7 @@ Record = dict[str, float | None]
 class History:
     """Built again from its own lines on resuming, so that a checkpoint needs no other state for it."""
 
-    def __init__(self, early_stopping: Spec | None, lines: str = "") -> None:
+    def __init__(self, early_stopping: specs.EarlyStoppingConfig | None, lines: str = "") -> None:
         self.records: list[Record] = []
         self.best_epoch = 0
         self._early_stopping = early_stopping

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data import Needs, Notes, Preprocessing, Progress, Target
 from trainer.datasets import Dataset, load_dataset
 from trainer.errors import InputError
@@ -18,7 +18,7 @@ _PIXELS_SAMPLED = 1 << 22
 
 
 def load_for_layers(
-    config: Spec, needs: Needs, layers: Sequence[Spec], progress: Progress
+    config: specs.Config, needs: Needs, layers: Sequence[specs.Layer], progress: Progress
 ) -> tuple[Dataset, Notes]:
     """The data as `needs` asks, or with classes as targets if that is what the layers give scores for.
 
@@ -51,7 +51,7 @@ def load_for_layers(
 
 
 def _output_shape(
-    layers: Sequence[Spec], preprocessing: Preprocessing, target: Target | None
+    layers: Sequence[specs.Layer], preprocessing: Preprocessing, target: Target | None
 ) -> tuple[int, ...] | None:
     network = Network(layers, 0, target, preprocessing.vocabulary_size)
     return network.output_shape(network_input(preprocessing, network)[1])

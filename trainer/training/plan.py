@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trainer import graph
 from trainer.backends import check_backend
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.config.loader import Reading
 from trainer.data import Needs
 from trainer.data.preprocessing import Column, Preprocessing
@@ -46,7 +46,7 @@ _MAX_STEPS = 2**31 - 1
 class Plan:
     """A run that is ready to start. `config` has the loss and every inferred size filled in."""
 
-    config: Spec
+    config: specs.Config
     dataset: Dataset
     definition: Definition
     network: Network
@@ -87,7 +87,7 @@ class _Checks:
             self.faults += check_options(self.config.data, self.config.split)
         return is_readable and len(self.faults) == count
 
-    def network(self, loss: Spec | None, dataset: Dataset | None) -> tuple[Network, list[LayerSummary]]:
+    def network(self, loss: specs.Loss | None, dataset: Dataset | None) -> tuple[Network, list[LayerSummary]]:
         """Check as many layers as could be read, against as much as is known of the data."""
         config, layers = self.config, self.reading.sound_layers
         is_whole = self.reading.is_sound("layers")
@@ -187,11 +187,12 @@ def make_plan(
         observer.status(f"No loss is given, so it is {loss.kind}.")
 
     task, truth = dataset.train.task, dataset.train.targets()
-    config = config.replace(layers=network.layers, loss=task.complete_loss(loss, truth))
+    loss = task.complete_loss(loss, truth)
+    config = config.replace(layers=network.layers, loss=loss)
     step = build_step(config, network, dataset.train)
     baseline = task.baseline(truth)
     positive = resumed.positive if resumed else positive_class(config, task.target, baseline)
-    definition = Definition(config.layers, config.loss, dataset.preprocessing, baseline, positive=positive)
+    definition = Definition(config.layers, loss, dataset.preprocessing, baseline, positive=positive)
     if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
         message = f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}."
         checks.faults.append(config.training.fault(message, "epochs"))
@@ -222,14 +223,14 @@ def _earlier_choices(checkpoint: Path | None) -> _Choices | None:
 
 
 def _load(
-    config: Spec,
-    loss: Spec | None,
-    layers: Sequence[Spec],
+    config: specs.Config,
+    loss: specs.Loss | None,
+    layers: Sequence[specs.Layer],
     columns: tuple[Column, ...],
     resumed: _Choices | None,
     ranks: Ranks,
     observer: Observer,
-) -> tuple[Dataset, Spec]:
+) -> tuple[Dataset, specs.Loss]:
     embedding = input_embedding(layers)
     needs = Needs(
         target=target_need(loss, layers),

@@ -101,10 +101,9 @@ def train(
         _announce(loop)
         timings = loop.program.profile() if profile else list
         loop.run(on_epoch if ranks.leads else None)
-        if len(loop.history) < plan.config.training.epochs:
-            observer.status(
-                f"Stopped early: {plan.config.training.early_stopping.metric} no longer improved."
-            )
+        stopping = plan.config.training.early_stopping
+        if stopping and len(loop.history) < plan.config.training.epochs:
+            observer.status(f"Stopped early: {stopping.metric} no longer improved.")
         splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         plan.dataset.check_unchanged()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.data.preprocessing import Column, Preprocessing
 from trainer.errors import ModelFileError
@@ -28,7 +28,7 @@ def earlier_columns(start_from: str | None, checkpoint: Path | None) -> tuple[Co
 
 
 def warm_start_weights(
-    training: Spec, network: Network, preprocessing: Preprocessing, observer: Observer
+    training: specs.TrainingConfig, network: Network, preprocessing: Preprocessing, observer: Observer
 ) -> dict[str, Values]:
     """The weights of `start_from` for each layer that matches whole, with a report of which did."""
     if training.start_from is None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from trainer import graph
 from trainer.backends.interface import Array, Backend, Program
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.datasets import Examples
 from trainer.datasets.examples import gather
 from trainer.features import features_of
@@ -65,8 +65,9 @@ class Step:
 
 
 @graph.labelled("input")
-def build_step(config: Spec, network: Network, examples: Examples) -> Step:
+def build_step(config: specs.Config, network: Network, examples: Examples) -> Step:
     """The step of a config whose loss is complete. Allocates nothing."""
+    assert config.loss
     preprocessing, count = examples.preprocessing, len(examples)
     batch_size = min(config.training.batch_size, count)
     steps_per_epoch = -(-count // batch_size)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trainer.config import Spec
+from trainer.config import specs
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.parsing import dates, zones
@@ -56,9 +56,9 @@ class _Role:
 def settle_format(
     table: Table,
     given: TableFormat,
-    options: Spec,
+    options: specs.TableConfig,
     types: Mapping[str, CellType],
-    split: Spec,
+    split: specs.SplitConfig,
     needs: Needs,
     notes: Notes,
 ) -> TableFormat:

@@ -9,7 +9,8 @@ import numpy as np
 
 from trainer.backends import open_backend
 from trainer.backends.interface import Array
-from trainer.config import Spec, make_spec
+from trainer.config import make_spec
+from trainer.config.specs import Loss
 from trainer.data.preprocessing import Preprocessing, Shape, Target
 from trainer.datasets.targets import LABEL
 from trainer.errors import ConfigError, ModelFileError
@@ -66,7 +67,7 @@ def _check_tensor_count(layers: Sequence[JuiceLayer], tensors: Sequence[Array]) 
         raise Refusal(f"is damaged: its layers need {2 * weighted} tensors, and it holds {len(tensors)}.")
 
 
-def _task(ending: str, loss: JuiceLayer | None, shape: Shape) -> tuple[Target, Spec]:
+def _task(ending: str, loss: JuiceLayer | None, shape: Shape) -> tuple[Target, Loss]:
     """What the model predicts, and its loss. Juice stores no class names, so classes are numbered."""
     named = loss.kind if loss else None
     if named == "negative_log_likelihood" and (ending != "log_softmax" or len(shape) != 1):
