@@ -100,9 +100,10 @@ def _recurrence(backend: Backend) -> list[Array]:
 
 
 def _bfloat16(backend: Backend) -> list[Array]:
-    # Small whole numbers lose nothing when they are rounded.
-    weight = graph.constant(np.round(4 * _normal(70, 90)))
-    return _results(backend, lambda x: [x @ weight], np.round(4 * _normal(_ROWS, 21, 70)), "bfloat16")
+    # Small whole numbers lose nothing when they are rounded. The product is large enough for the way of large
+    # layers.
+    weight = graph.constant(np.round(4 * _normal(328, 328)))
+    return _results(backend, lambda x: [x @ weight], np.round(4 * _normal(_ROWS, 21, 328)), "bfloat16")
 
 
 _CHECKS = {

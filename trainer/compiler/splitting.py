@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from trainer.compiler.expressions import Buffer, Expression, Load, Reduce, apply, guarded, identity, load
 from trainer.compiler.index import Axis, Guards, Index, flatten, substitute, undecided, walk
-from trainer.compiler.kernels import ROW_COUNT, Kernel, Store, simplify_axes, volume
+from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, Kernel, Store, simplify_axes, volume
 from trainer.compiler.memory import ceiling
 
 CHUNK = "chunk"
@@ -34,7 +34,8 @@ def split_reduction(kernel: Kernel, axis: Axis, length: int, together: int = 1) 
     counted = [
         guard for guard in kernel.guards if {axis.name, ROW_COUNT} <= {other.name for other in guard.axes}
     ]
-    if not counted:
+    # The row count ends the batch itself. A chunk of it that is split again ends before that.
+    if not counted or axis.name != BATCH_AXIS:
         first = _limited(first, undecided([axis.extent - 1 - position]))
     if not first.reduce_axes:
         first = first.substituted({part: part.term for part in first.reductions})

@@ -90,7 +90,9 @@ class Feeder(Program):
 
     def _send(self, chunk: int) -> None:
         start = chunk * self.chunk_rows
-        for name, ring in self.rings.items() if start < len(self.shuffled) else ():
+        if start >= len(self.shuffled):
+            return
+        for name, ring in self.rings.items():
             values = self.shuffled.take(name, start, start + self.chunk_rows)
             self.backend.write_rows(ring, chunk % 2 * self.chunk_rows, values)
 

@@ -60,6 +60,7 @@ def test_random_chains_of_primitives_match_the_reference(monkeypatch, backend, s
         # As if the kernels were large.
         monkeypatch.setattr(schedule, "_MOST_ROWS", 0)
         monkeypatch.setattr(schedule, "PROCESSORS", 1)
+        monkeypatch.setattr(schedule, "MOST_TRIPS", 50)
     numbers = random.Random(seed)
     capacity = numbers.choice([1, 2, 5, 16, 33, 100])
     assert_agrees(backend, random_case(seed), capacity, numbers.randint(1, capacity))
@@ -131,6 +132,15 @@ def test_sums_of_more_than_65535_terms(backend):
         results, [x.sum(), x.sum(1), x.sum((1, 2)), np.einsum("bti,btj->ij", x, x)], strict=True
     ):
         assert_array_equal(actual, wanted)
+
+
+def test_a_sum_over_the_batch_that_is_split_twice_counts_each_row_once(monkeypatch, backend):
+    # A chunk of five rows is still too long, and is cut into parts of three.
+    monkeypatch.setattr(schedule, "choose_chunks", lambda *sizes: 1)
+    monkeypatch.setattr(schedule, "MOST_TRIPS", 2 * 135)
+    x = small_whole_numbers(20, 30, 8)
+    (actual,) = run(backend, lambda x: [graph.contract("bti,btj->ij", x, x)], x)
+    assert_array_equal(actual, np.einsum("bti,btj->ij", x, x))
 
 
 def test_a_scatter_of_more_than_65535_terms(backend):

@@ -64,7 +64,10 @@ class GpuBackend(Backend):
         self.device.write(region, data, start * region.size // variable.size(0))
 
     def room_beside(self, computation: Computation, capacity: int) -> float:
-        return _USABLE * self.device.room(memory_needed(computation, capacity))
+        frozen = sum(
+            values.nbytes for each, values in self.waiting.items() if each not in computation.updates
+        )
+        return _USABLE * self.device.room(memory_needed(computation, capacity) + frozen)
 
     def read(self, variable: Tensor) -> Array:
         array = _zeros(variable)

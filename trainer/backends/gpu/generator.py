@@ -19,7 +19,7 @@ from trainer.backends.gpu.reduction import Points, extent_of
 from trainer.backends.gpu.rows import emit_row
 from trainer.backends.gpu.schedule import choose_sharing, divided, row_trips
 from trainer.backends.gpu.segments import Segmented, emit_segments, with_segments
-from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, GpuTarget
+from trainer.backends.gpu.target import MOST_ROW_TRIPS, PROCESSORS, GpuTarget
 from trainer.backends.gpu.tiling import as_product, choose_tile
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange, Kernel, PlanStep, Repeat, kernels_of, volume
@@ -33,6 +33,8 @@ _SMALL_GROUPS = 4 * PROCESSORS
 _POINT_WORK = 16
 # CUDA passes a kernel 4 KiB of arguments.
 _MOST_BUFFERS = 400
+# Beside this much memory a launch costs nothing, and WebGPU lets one reach only a few pages.
+_MOST_SHARED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def _stages(jobs: Sequence[_Job], target: GpuTarget, capacity: int) -> Iterator[
         ]
         others = [job.step for job in phase if not job.by_rows]
         tasks = chains[-1:] + [_task(step, target) for step in others if isinstance(step, Kernel | Segmented)]
-        for together in [*([chain] for chain in chains[:-1]), *_side_by_side(tasks)]:
+        for together in [*([chain] for chain in chains[:-1]), *_side_by_side(tasks, capacity)]:
             yield Stage((_launch(together, Code(target.dialect, capacity)),))
         for loop in (step for step in others if type(step) is Repeat):
             body = _stages([_Job(kernel) for kernel in loop.kernels], target, capacity)
@@ -130,14 +132,14 @@ def _chains(jobs: Sequence[_Job]) -> list[list[Kernel | Repeat]]:
     trips = 0
     for job in jobs:
         trips += job.trips or 0
-        if not chains or trips > 3 * MOST_TRIPS or _buffer_count([*chains[-1], job.step]) > _MOST_BUFFERS:
+        if not chains or trips > MOST_ROW_TRIPS or len(_buffers([*chains[-1], job.step])) > _MOST_BUFFERS:
             chains.append([])
             trips = job.trips or 0
         chains[-1].append(job.step)
     return chains
 
 
-def _side_by_side(tasks: Sequence[_Task]) -> list[list[_Task]]:
+def _side_by_side(tasks: Sequence[_Task], capacity: int) -> list[list[_Task]]:
     """Independent tasks in launches. A large task shares one only with those that cannot slow it."""
     small = [task for task in tasks if task.groups <= _SMALL_GROUPS]
     large = [task for task in tasks if task.groups > _SMALL_GROUPS]
@@ -151,7 +153,8 @@ def _side_by_side(tasks: Sequence[_Task]) -> list[list[_Task]]:
     for team in teams:
         launches.append([])
         for task in team:
-            if _buffer_count([step for each in (*launches[-1], task) for step in each.steps]) > _MOST_BUFFERS:
+            used = _buffers([step for each in (*launches[-1], task) for step in each.steps])
+            if len(used) > _MOST_BUFFERS or sum(each.bytes(capacity) for each in used) > _MOST_SHARED_BYTES:
                 launches.append([])
             launches[-1].append(task)
     # The first workgroups start first, so those that take longest lead.
@@ -201,5 +204,5 @@ def _work(steps: Sequence[Kernel | Repeat]) -> int:
     )
 
 
-def _buffer_count(steps: Sequence[Kernel | Repeat]) -> int:
-    return len(set().union(*(step.reads | step.writes for step in steps)))
+def _buffers(steps: Sequence[Kernel | Repeat]) -> set[Buffer]:
+    return set().union(*(step.reads | step.writes for step in steps))

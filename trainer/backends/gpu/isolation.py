@@ -16,10 +16,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import IO, Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from trainer.backends.interface import Array
 from trainer.errors import DeviceError
 
 _TRANSFER_BYTES = 32 << 20
+_DYING_SECONDS = 5
 # In the helper: the device, its pages and its replays.
 _objects: dict[int, Any] = {}
 
@@ -56,13 +58,12 @@ class IsolatedDevice(Device):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,
         )
-        weakref.finalize(self, _end, self.helper, self.log)
-        # One thread talks to the helper, so that neither another caller nor Ctrl-C parts a reply from its
-        # request.
-        self.courier = ThreadPoolExecutor(1)
+        self.owner = os.getpid()
+        weakref.finalize(self, _end, self.helper, self.log, self.owner)
+        self.turn = threading.Lock()
         self.numbers = itertools.count()
         self.released: deque[int] = deque()
         self.device = self._keep(opener)
@@ -98,7 +99,22 @@ class IsolatedDevice(Device):
         return handle
 
     def _call(self, function: Callable[..., object], *arguments: object) -> Any:
-        return self.courier.submit(self._exchange, function, arguments).result()
+        if os.getpid() != self.owner:
+            raise DeviceError(
+                f"{self.description} cannot be used after a fork. Load the model in the new process."
+            )
+        reply: Future[Any] = Future()
+
+        def exchange() -> None:
+            with self.turn:
+                try:
+                    reply.set_result(self._exchange(function, arguments))
+                except Exception as error:
+                    reply.set_exception(error)
+
+        # In a thread of its own, so that Ctrl-C neither parts a reply from its request nor waits for it.
+        threading.Thread(target=exchange, daemon=True).start()
+        return reply.result()
 
     def _exchange(self, function: Callable[..., object], arguments: Sequence[object]) -> Any:
         assert self.helper.stdin and self.helper.stdout
@@ -115,6 +131,9 @@ class IsolatedDevice(Device):
 
     def _last_words(self) -> str:
         """A panic's message without its backtrace, or else the last line that the helper wrote."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.helper.wait(_DYING_SECONDS)
+        self.helper.kill()
         status = self.helper.wait()
         self.log.seek(0)
         text = self.log.read().decode(errors="replace").strip()
@@ -123,7 +142,9 @@ class IsolatedDevice(Device):
         return " ".join(words.split()) or f"its process ended with status {status}."
 
 
-def _end(helper: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+def _end(helper: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
+    if os.getpid() != owner:
+        return
     helper.kill()
     with contextlib.suppress(OSError), log, helper:
         pass

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from trainer.backends.gpu.code import THREADS
 from trainer.backends.gpu.expressions import axis_width, vector_width
-from trainer.backends.gpu.target import MOST_TRIPS, PROCESSORS, GpuTarget, power_above
+from trainer.backends.gpu.target import MOST_ROW_TRIPS, MOST_TRIPS, PROCESSORS, GpuTarget, power_above
 from trainer.backends.gpu.tiling import as_product, choose_chunks, walks_terms
 from trainer.compiler.expressions import Load, Lookup
 from trainer.compiler.index import Axis, Index, undecided
@@ -111,7 +111,7 @@ def row_trips(step: Kernel | Repeat) -> int | None:
             return None
         trips += passes * (turns + 2) + 1
     trips *= step.length if isinstance(step, Repeat) else 1
-    return trips if trips <= 3 * MOST_TRIPS else None
+    return trips if trips <= MOST_ROW_TRIPS else None
 
 
 def divided(kernel: Kernel, target: GpuTarget, busy: bool = False) -> list[Kernel]:

@@ -11,6 +11,8 @@ PROCESSORS = 128
 # Mesa's software driver silently ends a thread after 65,535 loop iterations in all. Staying well below
 # that also bounds the rounding error of a sum.
 MOST_TRIPS = 16_384
+# The same for all the kernels and loops that a row's workgroup runs in one launch.
+MOST_ROW_TRIPS = 3 * MOST_TRIPS
 
 
 @dataclass(frozen=True)
