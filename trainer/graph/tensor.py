@@ -106,7 +106,7 @@ class Tensor:
         return STORAGE_TYPES[self.dtype]
 
     def bytes(self, rows: int = 1) -> int:
-        """The memory that the tensor takes if it is materialized, in a run of `rows` rows."""
+        """The size of the tensor's values in its storage type, in a run of `rows` rows."""
         return math.prod(concrete(self.shape, rows)) * self.storage.itemsize
 
     def size(self, axis: int) -> int:

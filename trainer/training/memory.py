@@ -14,6 +14,7 @@ from trainer.backends import open_backend
 from trainer.cores import allowed_cores
 from trainer.datasets import Dataset
 from trainer.graph import Computation, Tensor
+from trainer.graph.dtypes import FLOAT32
 from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.inference import Inference
@@ -92,7 +93,8 @@ def _variable_bytes(backend: str, network: Network, step: Step, validates: bool)
 
 
 def _bytes(tensors: Iterable[Tensor], rows: int = 1) -> int:
-    return 4 * sum(math.prod(graph.concrete(tensor.shape, rows)) for tensor in tensors)
+    # No storage type is wider, and bytes that a kernel gathers are stored as ints.
+    return FLOAT32.itemsize * sum(math.prod(graph.concrete(tensor.shape, rows)) for tensor in tensors)
 
 
 def _unshared_bytes(computation: Computation, rows: int) -> int:

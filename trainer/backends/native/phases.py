@@ -23,7 +23,7 @@ from trainer.compiler.phases import phase_numbers
 _TASK_CYCLES = 6_000
 
 
-class Task(NamedTuple):
+class ThreadTask(NamedTuple):
     jobs: Sequence[Job]
     rows: tuple[int, int]
     part: tuple[int, int]
@@ -37,7 +37,7 @@ class Phase:
     slice_rows: int = 0
     private: set[Buffer] = field(default_factory=set)
     """Buffers that live within one task. Each thread has its own, a slice long."""
-    tasks: list[list[Task]] = field(default_factory=list)
+    tasks: list[list[ThreadTask]] = field(default_factory=list)
     """Each thread's own tasks, which others take over when they have run out."""
 
     @property
@@ -68,7 +68,7 @@ def _share_out(phase: Phase, capacity: int, threads: int) -> None:
     phase.tasks = [[] for _ in range(threads)]
     loads = [0.0] * threads
 
-    def deal(tasks: Sequence[Task], cycles: float) -> None:
+    def deal(tasks: Sequence[ThreadTask], cycles: float) -> None:
         # A job's tasks go to the same threads in every phase, where their data is still cached.
         first = loads.index(min(loads)) if len(tasks) == 1 else 0
         for number, task in enumerate(tasks):
@@ -79,7 +79,7 @@ def _share_out(phase: Phase, capacity: int, threads: int) -> None:
     if phase.by_rows:
         phase.slice_rows, rows = _slice_and_task_rows(phase.by_rows, capacity, threads)
         tasks = [
-            Task(phase.by_rows, (first, first + rows), (0, 0), phase.slice_rows)
+            ThreadTask(phase.by_rows, (first, first + rows), (0, 0), phase.slice_rows)
             for first in range(0, capacity, rows)
         ]
         deal(tasks, sum(job.cycles for job in phase.by_rows))
@@ -98,10 +98,10 @@ def _slice_and_task_rows(jobs: Sequence[Job], capacity: int, threads: int) -> tu
     return rows, task_rows
 
 
-def _parts(job: Job, capacity: int, threads: int) -> list[Task]:
+def _parts(job: Job, capacity: int, threads: int) -> list[ThreadTask]:
     nest = job.calls[-1].nest if job.calls else None
     if nest is None or nest.part is None:
-        return [Task([job], (0, capacity), (0, 0), capacity)]
+        return [ThreadTask([job], (0, capacity), (0, 0), capacity)]
     step = nest.tile.step(nest.part)
     tiles = ceiling(nest.part.extent, step)
     wanted = min(4 * threads, int(job.cycles / _TASK_CYCLES))
@@ -117,7 +117,7 @@ def _parts(job: Job, capacity: int, threads: int) -> list[Task]:
         rows = round_up(ceiling(capacity, threads // math.gcd(count, threads)), job.row_multiple)
     firsts = range(0, capacity, rows)
     return [
-        Task([job], (first, first + rows), part, rows)
+        ThreadTask([job], (first, first + rows), part, rows)
         for part in itertools.pairwise(edges)
         for first in firsts
     ]
