@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from trainer.observer import Observer
     from trainer.tasks.scores import Scores
     from trainer.training.listing import ir
-    from trainer.training.run import Run, train, validate
+    from trainer.training.run import Run, train
+    from trainer.training.validate import validate
 
 __version__ = "0.1.0"
 
@@ -63,7 +64,8 @@ __all__ = [
 # Imported on first use, so that `trainer --help` loads neither NumPy nor the compiler.
 _MODULES = {
     **dict.fromkeys(("Model", "Predictions", "load"), "trainer.model"),
-    **dict.fromkeys(("Run", "train", "validate"), "trainer.training.run"),
+    **dict.fromkeys(("Run", "train"), "trainer.training.run"),
+    "validate": "trainer.training.validate",
     "Description": "trainer.model.contents",
     "Scores": "trainer.tasks.scores",
     "Observer": "trainer.observer",

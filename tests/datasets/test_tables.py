@@ -6,7 +6,8 @@ import pytest
 from tests.data.helpers import EXAMPLES, load, load_text, rows_text, write
 from trainer.config import make_spec
 from trainer.data import Notes, Preprocessing
-from trainer.datasets import read_labelled, survey_table
+from trainer.datasets import read_labelled
+from trainer.datasets.survey import survey_table
 from trainer.errors import ConfigError, DataError
 from trainer.features import features_of
 

@@ -10,7 +10,7 @@ import trainer
 from tests.samples import write_table
 from trainer.data import Notes
 from trainer.data.parsing.columns import Parsed
-from trainer.datasets import ColumnSurvey
+from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.counts import are_counts
 
 pytestmark = pytest.mark.usefixtures("workspace")

@@ -3,10 +3,8 @@
 from trainer.datasets.examples import Dataset, Examples
 from trainer.datasets.loading import check_options, data_paths, declared_input_shape, load_dataset
 from trainer.datasets.prediction import read_batches, read_labelled
-from trainer.datasets.survey import ColumnSurvey, survey_table
 
 __all__ = [
-    "ColumnSurvey",
     "Dataset",
     "Examples",
     "check_options",
@@ -15,5 +13,4 @@ __all__ = [
     "load_dataset",
     "read_batches",
     "read_labelled",
-    "survey_table",
 ]

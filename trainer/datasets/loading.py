@@ -10,7 +10,7 @@ from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import Shape
 from trainer.data.readers.array_files import split_key
-from trainer.datasets import arrays, tables, windows
+from trainer.datasets import tables
 from trainer.datasets.examples import Dataset
 from trainer.errors import ConfigError, Fault, suggestion
 from trainer.features import features_of
@@ -31,9 +31,13 @@ def load_dataset(
     if data.kind == "table":
         dataset = tables.load_table(data.options, split, seed, needs, notes)
     elif data.kind == "series":
-        dataset = windows.load_series(data.options, split, needs, notes)
+        from trainer.datasets.windows import load_series
+
+        dataset = load_series(data.options, split, needs, notes)
     elif data.kind == "arrays":
-        dataset = arrays.load_arrays(data.options, split, seed, needs, notes)
+        from trainer.datasets.arrays import load_arrays
+
+        dataset = load_arrays(data.options, split, seed, needs, notes)
     else:
         from trainer.datasets.images import load_images
 

@@ -13,7 +13,7 @@ from trainer.data.preprocessing import Array, Preprocessing
 from trainer.data.readers.array_files import open_array, stretches
 from trainer.data.readers.filler import blocks_without_filler
 from trainer.data.readers.sources import read_blocks, require_columns
-from trainer.datasets import arrays, tables, windows
+from trainer.datasets import tables
 from trainer.datasets.examples import Examples
 from trainer.errors import DataError
 from trainer.features import features_of
@@ -28,7 +28,9 @@ def read_labelled(
     notes = notes or Notes()
     paths = _image_paths(preprocessing, source)
     if preprocessing.kind in ("arrays", "images") and not paths:
-        return arrays.read_labelled_arrays(preprocessing, source, targets, notes)
+        from trainer.datasets.arrays import read_labelled_arrays
+
+        return read_labelled_arrays(preprocessing, source, targets, notes)
     if targets is not None:
         raise DataError(
             "Only arrays have their targets apart. A table holds them as a column, and images as folders."
@@ -42,7 +44,9 @@ def read_labelled(
             )
         return read_labelled_images(preprocessing, paths[0], notes)
     if preprocessing.kind == "series":
-        return windows.read_series(preprocessing, source, notes, labelled=True)
+        from trainer.datasets.windows import read_series
+
+        return read_series(preprocessing, source, notes, labelled=True)
     return tables.read_labelled_table(preprocessing, source, notes)
 
 
@@ -55,7 +59,9 @@ def read_batches(
         clean = None if keep else clean_rows(preprocessing, source, notes)
         return _table_batches(preprocessing, source, keep, notes) if clean is None else (clean,)
     if preprocessing.kind == "series":
-        return (windows.read_series(preprocessing, source, notes, labelled=False, keep=keep),)
+        from trainer.datasets.windows import read_series
+
+        return (read_series(preprocessing, source, notes, labelled=False, keep=keep),)
     if keep:
         raise DataError(f"Only tables have columns to keep, and this model takes {preprocessing.kind}.")
     if paths := _image_paths(preprocessing, source):

@@ -9,7 +9,8 @@ from trainer.config import specs
 from trainer.data import Needs, Notes
 from trainer.data.notes import listed
 from trainer.data.parsing.numerals import read_numbers
-from trainer.datasets import ColumnSurvey, Dataset, check_options, load_dataset, survey_table
+from trainer.datasets import Dataset, check_options, load_dataset
+from trainer.datasets.survey import ColumnSurvey, survey_table
 from trainer.drafting.draft import Draft
 from trainer.drafting.markers import list_markers
 from trainer.errors import ConfigError, DataError

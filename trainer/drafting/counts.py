@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from trainer.data.preprocessing import Array
-from trainer.datasets import ColumnSurvey
+from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.columns import words_of
 
 _COUNT_WORDS = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainer.data.parsing.columns import Parsed
-from trainer.datasets import ColumnSurvey
+from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.columns import words_of
 from trainer.drafting.leaks import follows_time, gives_away, spread_within
 

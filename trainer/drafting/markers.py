@@ -8,7 +8,7 @@ from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.data.preprocessing import Array
 from trainer.data.readers.cells import number_text
-from trainer.datasets import ColumnSurvey
+from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.draft import Draft
 
 _EITHER_SIGN = (

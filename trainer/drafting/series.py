@@ -10,7 +10,7 @@ from trainer.data.parsing.dates import DAY, read_clocks
 from trainer.data.parsing.quantities import HOURS
 from trainer.data.readers.header import name_key
 from trainer.data.series.timestamps import QUARTER_NAMES, WEEK_NAMES
-from trainer.datasets import ColumnSurvey
+from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting import columns
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training

@@ -10,7 +10,7 @@ from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.data.parsing.columns import Parsed
 from trainer.data.parsing.dates import calendar_parts, compose_dates
-from trainer.datasets import ColumnSurvey
+from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.columns import words_of
 from trainer.drafting.draft import Draft
 from trainer.drafting.ids import FEWEST, are_emails, holds_codes, lies_in, repeated_ids

@@ -7,7 +7,7 @@ import numpy as np
 from trainer.config import specs
 from trainer.data import Target
 from trainer.data.notes import listed
-from trainer.datasets import ColumnSurvey
+from trainer.datasets.survey import ColumnSurvey
 from trainer.datasets.targets import FEW_CLASSES
 from trainer.drafting import columns
 from trainer.drafting.counts import are_counts

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import pkgutil
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -114,6 +113,8 @@ class ColumnFeature(Feature):
 
 @functools.cache
 def _import_all() -> None:
+    import pkgutil
+
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{module.name}")
 

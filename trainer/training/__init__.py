@@ -1,4 +1,4 @@
 """From a config to a trained model: the plan, the step, the loop, checkpoints and scores.
 
-`trainer.training.run` is the entry.
+`run.py` and `validate.py` are the entries.
 """

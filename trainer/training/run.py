@@ -1,4 +1,4 @@
-"""`train` and `validate`: a config in, a finished run folder out."""
+"""`train`: a config in, a finished run folder out."""
 
 import contextlib
 import dataclasses
@@ -15,8 +15,7 @@ from trainer.datasets import Examples
 from trainer.errors import InputError
 from trainer.files import write_whole
 from trainer.graph import fixed_size
-from trainer.model import Model, describe
-from trainer.model.contents import Description, describe_layers
+from trainer.model import Model
 from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
 from trainer.tasks.scores import Scores
@@ -26,8 +25,9 @@ from trainer.training.folder import CONFIG_HEADER, RunFolder, checkpoint_to_resu
 from trainer.training.held_out import write_held_out
 from trainer.training.history import History, Record
 from trainer.training.loop import Loop
-from trainer.training.plan import Plan, check_without_data, make_plan
+from trainer.training.plan import Plan, make_plan
 from trainer.training.start import first_weights, warm_start_weights
+from trainer.training.validate import split_sizes
 
 
 @dataclass(frozen=True)
@@ -42,17 +42,6 @@ class Run:
     classes: tuple[str, ...]
     profile: list[Timing] = dataclasses.field(default_factory=list, repr=False)
     """If it was asked for: each kernel's processor time in an average step."""
-
-
-def validate(
-    config: ConfigSource, *, overrides: Overrides = None, data: bool = True, observer: Observer | None = None
-) -> Description:
-    """Raise whatever `train` would before its first step, or describe the layers and the data."""
-    reading = read_config(config, overrides)
-    if not data:
-        return {"layers": describe_layers(check_without_data(reading))}
-    plan = make_plan(reading, observer or WarningsObserver())
-    return describe(plan.definition) | {"rows": _split_sizes(plan), "notes": list(plan.dataset.notes)}
 
 
 def train(
@@ -147,14 +136,10 @@ def _new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bo
     return Checkpoint(plan.config, plan.dataset.fingerprint, first_weights(plan.network, warm_weights))
 
 
-def _split_sizes(plan: Plan) -> dict[str, int]:
-    return {name: len(getattr(plan.dataset, name)) for name in ("train", "validation", "test")}
-
-
 def _announce(loop: Loop) -> None:
     parameters = sum(fixed_size(variable.shape) for variable in loop.plan.network.trainable)
     rows = "{train:,} rows ({validation:,} for validation, {test:,} for test)".format(
-        **_split_sizes(loop.plan)
+        **split_sizes(loop.plan)
     )
     loop.observer.status(f"Training {parameters:,} parameters on {rows}.")
     loop.observer.status(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")

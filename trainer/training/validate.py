@@ -1,0 +1,23 @@
+"""`validate`: all that `train` checks, with no need to load the loop."""
+
+from trainer.config.loader import ConfigSource, read_config
+from trainer.config.overrides import Overrides
+from trainer.model import describe
+from trainer.model.contents import Description, describe_layers
+from trainer.observer import Observer, WarningsObserver
+from trainer.training.plan import Plan, check_without_data, make_plan
+
+
+def validate(
+    config: ConfigSource, *, overrides: Overrides = None, data: bool = True, observer: Observer | None = None
+) -> Description:
+    """Raise whatever `train` would before its first step, or describe the layers and the data."""
+    reading = read_config(config, overrides)
+    if not data:
+        return {"layers": describe_layers(check_without_data(reading))}
+    plan = make_plan(reading, observer or WarningsObserver())
+    return describe(plan.definition) | {"rows": split_sizes(plan), "notes": list(plan.dataset.notes)}
+
+
+def split_sizes(plan: Plan) -> dict[str, int]:
+    return {name: len(getattr(plan.dataset, name)) for name in ("train", "validation", "test")}
