@@ -202,3 +202,50 @@ def test_a_loaded_mask_keeps_whole_labels_under_rotation(workspace, loss):
     (changed,) = run(examples.arrays, build)
     assert_array_equal(np.unique(changed), np.unique(examples.arrays["targets"]))
     assert (changed != examples.arrays["targets"]).any()
+
+
+def planned(folder, targets, layers, loss, **options):
+    """The training examples of 8 by 8 images, what `augment` makes of them, and its warnings."""
+    config = arrays_config(
+        folder, np.ones((len(targets), 8, 8, 1), np.uint8), targets, layers=layers, loss=loss
+    )
+    config["data"]["arrays"]["augment"] = options
+    config["split"] = {"group_duplicates": False}
+    observer, said = Observer(), []
+    observer.warn = said.append
+    plan = make_plan(read_config(config), observer)
+    examples = plan.dataset.train
+
+    def build(raw):
+        changed = augment(raw, plan.config.data, graph.random_key(0), examples.preprocessing)
+        return [changed["input"].cast("float"), changed["targets"].cast("float")]
+
+    return examples, run(examples.arrays, build), [each for each in said if "augment" in each]
+
+
+@pytest.mark.parametrize("options", [{"rotation": 45}, {"shift": 3}])
+def test_a_one_hot_mask_is_the_first_class_where_the_image_is_uncovered(workspace, options):
+    masks = np.tile(np.float32([0, 0, 1]), (20, 8, 8, 1))
+    _, (images, changed), _ = planned(workspace, masks, ["linear"], "cross_entropy", **options)
+    assert (images == 0).any()
+    assert_array_equal(changed, np.where(images > 0, [0, 0, 1], [1, 0, 0]))
+
+
+def test_a_sequence_of_one_hot_labels_is_not_moved_as_pixels(workspace):
+    labels = np.eye(12, dtype=np.float32)[np.random.default_rng(0).integers(12, size=(20, 10))]
+    layers = ["flatten", "linear", {"reshape": [10, 12]}]
+    examples, (_, changed), _ = planned(workspace, labels, layers, "cross_entropy", rotation=30)
+    assert_array_equal(changed, examples.arrays["targets"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_suspect"),
+    [((2,), True), ((17, 2), True), ((4, 4), True), ((5, 4, 2), True), ((1,), False), ((8, 8, 2), False)],
+)
+def test_moving_images_whose_targets_could_be_coordinates_gets_a_warning(workspace, shape, is_suspect):
+    targets = np.random.default_rng(0).random((20, *shape), np.float32)
+    layers = ["flatten", "linear", {"reshape": list(shape)}]
+    said = functools.partial(planned, workspace, targets, layers, "mean_squared_error", brightness=0.1)
+    warnings = said(crop=0.2, flip=True)[2]
+    assert [each.endswith("remove crop, flip.") for each in warnings] == [True] * is_suspect
+    assert said()[2] == []

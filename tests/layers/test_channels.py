@@ -41,6 +41,14 @@ def test_a_permute_comes_too_late_for_augmentation(tmp_path):
     assert "augment takes" in warning and "permute" not in warning
 
 
+def test_a_permute_is_not_offered_where_the_targets_are_images_too(tmp_path):
+    config = arrays_config(tmp_path, IMAGES, IMAGES, layers=[{"convolution": {"padding": "same"}}])
+    observer, said = Observer(), []
+    observer.warn = said.append
+    make_plan(read_config(config), observer)
+    assert said[-1].endswith("Save them, and any image targets, as numpy.moveaxis(images, 1, -1).")
+
+
 @pytest.mark.parametrize(
     ("shape", "layers", "is_suspect"),
     [

@@ -1,7 +1,7 @@
 """Random changes to training images, as graph. A target that lies over its image moves with it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +10,12 @@ from trainer import graph
 from trainer.config import specs
 from trainer.data.preprocessing import Preprocessing, Target
 from trainer.graph import BATCH, Tensor
+from trainer.layers.scope import shown
 
 # A target of two axes may be a list of points or boxes, with up to this many numbers for each.
 _MOST_COORDINATES = 8
 _SMALLEST_IMAGE = 4
+_MOVES = ("crop", "rotation", "flip", "shift")
 # The graph has no sine, so a rotation is one of this many evenly spaced angles.
 _ANGLES = 1001
 
@@ -21,6 +23,30 @@ _ANGLES = 1001
 def is_augmented(data: specs.DataConfig) -> bool:
     options = getattr(data.options, "augment", None)
     return options is not None and any(options.plain().values())
+
+
+def coordinates_advice(data: specs.DataConfig, image: Sequence[int], target: Target) -> str | None:
+    """What to tell a user whose images are moved, while their targets could be points or boxes.
+
+    A shape cannot prove it: two numbers could as well be an age and a weight.
+    """
+    if data.kind != "arrays" or target.kind != "values" or not _could_be_coordinates(target.shape, image):
+        return None
+    moves = [name for name in _MOVES if getattr(data.options.augment, name)]
+    if not moves:
+        return None
+    return (
+        f"augment moves the images, and cannot move points or boxes with them. If the targets of"
+        f" {shown(target.shape)} hold places, sizes or angles in the image, remove {', '.join(moves)}."
+    )
+
+
+def _could_be_coordinates(shape: Sequence[int], image: Sequence[int]) -> bool:
+    if len(shape) < 2:
+        return math.prod(shape) > 1
+    # A third axis of two holds the x and y of corners, unless the target has a cell for each pixel.
+    is_list = tuple(shape[2:]) in ((), (2,)) and min(shape[:2]) <= _MOST_COORDINATES
+    return is_list and tuple(shape[:2]) != tuple(image[:2])
 
 
 def augment(
@@ -38,9 +64,10 @@ def augment(
     draws = graph.uniform(key, (BATCH, 6))
     flip, down, right, gain, top, left = (draws[:, index : index + 1] for index in range(6))
 
+    target = preprocessing.target if preprocessing else None
     aligns = preprocessing is None or preprocessing.aligns_targets
     has_image_target = "targets" in raw and (
-        _is_image_target(raw["targets"], size) if aligns else raw["targets"].shape[1:3] == size
+        _is_image_target(raw["targets"], size, target) if aligns else raw["targets"].shape[1:3] == size
     )
     target_size = (raw["targets"].size(1), raw["targets"].size(2)) if has_image_target else size
     # A shift is a whole number of pixels in both the image and its target: some cells of a common grid.
@@ -68,7 +95,7 @@ def augment(
             pixels = graph.take(graph.take(pixels, rows, axis=1, paired=1), columns, axis=2, paired=1)
         return pixels, _box(rows, columns, high, wide)
 
-    result, target = dict(raw), preprocessing.target if preprocessing else None
+    result = dict(raw)
     black = preprocessing.pixel_range[0] if preprocessing and preprocessing.has_deep_pixels else 0
     if options.crop or options.rotation:
         # A key of its own, so that the other changes draw the same numbers with or without these.
@@ -152,9 +179,10 @@ def _resampled(pixels: Tensor, view: _View, interpolate: bool) -> tuple[Tensor, 
     return between(upper, lower, rows), inside
 
 
-def _is_image_target(targets: Tensor, size: tuple[int, int]) -> bool:
+def _is_image_target(targets: Tensor, size: tuple[int, int], target: Target | None) -> bool:
     """Whether a target lies over its image, at any scale. A list of points or of boxes does not."""
-    if targets.ndim != 3:
+    # The last axis of soft labels holds the classes, so two axes are a sequence.
+    if targets.ndim != 3 or (target and target.kind == "soft_labels"):
         return targets.ndim > 3
     height, width = targets.size(1), targets.size(2)
     # To within the rounding of an odd side.
@@ -166,9 +194,9 @@ def _is_image_target(targets: Tensor, size: tuple[int, int]) -> bool:
 
 def _blanked(targets: Tensor, inside: Tensor, target: Target | None) -> Tensor:
     """Where a move leaves the image black, the target is class 0, or what the network learns as 0."""
-    if target and target.kind == "soft_labels":
-        return targets
     inside = inside.reshape(*inside.shape, *[1] * (targets.ndim - 3))
+    if target and target.kind == "soft_labels":
+        return graph.where(inside, targets, graph.equal(graph.arange(targets.size(-1)), 0).cast("float"))
     if targets.dtype == "int":
         return graph.where(inside, targets, 0)
     return graph.where(inside, targets.cast("float"), target.means[0] if target else 0.0)

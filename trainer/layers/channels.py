@@ -13,7 +13,7 @@ _REARRANGING = ("permute", "reshape", "flatten", "global_pool", "embedding")
 
 
 def channels_first_advice(
-    shape: Sequence[int], layers: Sequence[specs.Layer], is_augmented: bool
+    shape: Sequence[int], layers: Sequence[specs.Layer], is_augmented: bool, target_shape: Sequence[int] = ()
 ) -> str | None:
     """What to tell a user whose inputs are taken as images, but look like (channels, height, width).
 
@@ -28,8 +28,10 @@ def channels_first_advice(
         f"The inputs are {shown(shape)}, which looks like (channels, height, width), but {user} takes"
         " (height, width, channels). Save them, and any image targets, as numpy.moveaxis(images, 1, -1)"
     )
-    # Augmentation comes before the layers, so a permute would be too late for it.
-    return f"{message}." if is_augmented else f"{message}, or make `permute: [1, 2, 0]` the first layer."
+    # Augmentation comes before the layers, so a permute is too late for it. Nor does one reach a target.
+    if is_augmented or len(target_shape) == 3:
+        return f"{message}."
+    return f"{message}, or make `permute: [1, 2, 0]` the first layer."
 
 
 def _looks_channels_first(shape: Sequence[int]) -> bool:

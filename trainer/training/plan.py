@@ -24,7 +24,7 @@ from trainer.layers import (
     input_embedding,
     passes_input,
 )
-from trainer.layers.augmentation import is_augmented
+from trainer.layers.augmentation import coordinates_advice, is_augmented
 from trainer.layers.channels import channels_first_advice
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
@@ -165,8 +165,10 @@ def make_plan(
             dataset, loss = _load(config, loss, reading.sound_layers, columns, resumed, ranks, observer)
     network, summary = checks.network(loss, dataset)
     if dataset and config.data.kind == "arrays" and reading.is_sound("layers"):
-        shape = features_of(dataset.preprocessing).shape
-        advice = channels_first_advice(shape, config.layers, is_augmented(config.data))
+        shape, target = features_of(dataset.preprocessing).shape, dataset.preprocessing.target
+        if advice := coordinates_advice(config.data, shape, target):
+            observer.warn(advice)
+        advice = channels_first_advice(shape, config.layers, is_augmented(config.data), target.shape)
         if advice and summary:
             observer.warn(advice)
         elif advice:
