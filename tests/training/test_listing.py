@@ -53,3 +53,13 @@ def test_the_printed_kernels_are_those_that_wgpu_runs():
 def test_an_unknown_stage_lists_the_stages():
     with pytest.raises(trainer.InputError, match="The stages are graph, kernels, llvm, wgsl, cuda"):
         trainer.ir(PENGUINS, "ptx")
+
+
+@pytest.mark.parametrize("stage", ["graph", "kernels", "cuda"])
+def test_a_layers_name_stays_printable_and_on_its_line(stage):
+    odd, plain = (
+        trainer.ir(PENGUINS, stage, overrides={"layers.0.name": name}) for name in ("a\n\x1bb", "a b")
+    )
+    assert odd == plain
+    text = trainer.ir(PENGUINS, stage, predict=True, overrides={"layers.2.name": "a\\"})
+    assert not re.search(r"^(#|//) .*\\$", text, re.MULTILINE)

@@ -51,8 +51,14 @@ _SHOWN_VALUES = 4
 
 
 def label_text(label: str) -> str:
-    """A label for a comment of one line. It holds a layer's name, which may be any text."""
-    return " ".join(label.split()).strip(", ") or "outside the layers"
+    """A label for a comment of one line."""
+    # In C, a comment that ends in a backslash goes on to the next line.
+    return _one_line(label).strip(", \\") or "outside the layers"
+
+
+def _one_line(name: str) -> str:
+    """Labels and weights are named after layers, whose names may be any text."""
+    return " ".join("".join(each if each.isprintable() else " " for each in name).split())
 
 
 def format_graph(computation: Computation) -> str:
@@ -68,8 +74,8 @@ def format_graph(computation: Computation) -> str:
         if source.op == "constant" and source.ndim == 0:
             names[tensor] = _number(source.args[0].item())
         elif tensor.op in ("variable", "placeholder"):
-            names[tensor] = tensor.name
-            declarations.append(f"{tensor.op} {tensor.name}: {shown_type}")
+            names[tensor] = _one_line(tensor.name)
+            declarations.append(f"{tensor.op} {names[tensor]}: {shown_type}")
         else:
             if tensor.label != label:
                 label = tensor.label
@@ -78,7 +84,10 @@ def format_graph(computation: Computation) -> str:
             arguments = [*(names[each] for each in operands(tensor)), *_settings(tensor)]
             lines.append(f"{names[tensor]}: {shown_type} = {tensor.op}({', '.join(arguments)})")
     results = [f"output {names[output]}" for output in computation.outputs]
-    results += [f"update {variable.name} = {names[value]}" for variable, value in computation.updates.items()]
+    results += [
+        f"update {_one_line(variable.name)} = {names[value]}"
+        for variable, value in computation.updates.items()
+    ]
     return "\n".join([*declarations, *lines, "", *results, ""])
 
 
@@ -118,7 +127,9 @@ def format_kernels(plan: KernelPlan) -> str:
 
 
 def _buffer_names(plan: KernelPlan) -> dict[Buffer, str]:
-    names = {buffer: tensor.name for buffer, tensor in plan.given.items() if tensor.op == "variable"}
+    names = {
+        buffer: _one_line(tensor.name) for buffer, tensor in plan.given.items() if tensor.op == "variable"
+    }
     used = (buffer for step in plan.steps for kernel in kernels_of(step) for buffer in kernel.buffers)
     for prefix, buffers in (
         ("constant", plan.given),
