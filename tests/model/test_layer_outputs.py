@@ -58,3 +58,11 @@ def test_a_series_gives_a_row_for_each_window_with_its_first_forecasts_cells(wor
     assert_array_equal(result["t"], model.predict(data)["t"][::3])
     with pytest.raises(DataError, match="Column 'h_0' cannot be kept"):
         model.predict(data, keep=["h_0"], layer="h")
+
+
+def test_a_network_with_small_batches_still_gives_pieces_of_many_rows(path):
+    model = trainer.load(path)
+    model.inference.capacity = 8
+    pieces = [each.output for each in model.predict_batches(INPUTS[:150], layer="input")]
+    assert list(map(len, pieces)) == [64, 64, 22]
+    assert_array_equal(np.concatenate(pieces), INPUTS[:150])

@@ -1,6 +1,7 @@
 """The compiled programs that predict and score."""
 
 import functools
+import itertools
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from trainer.graph.ops import VIEWS
 from trainer.layers import Network, row_losses
 from trainer.model.definition import Definition, batch_placeholder, network_input
 
+# Each value of a layer becomes a named column, which takes as much memory as this many rows of it.
+_LEAST_PIECE_ROWS = 64
 _MAX_CAPACITY = 1024
 # The largest tensor of a batch, unless one row alone is larger: 16 MiB of float32.
 _MAX_BATCH_VALUES = 2**22
@@ -85,12 +88,13 @@ class Inference:
             return self._layer_programs[name]
 
     def layer_outputs(self, name: str, examples: Examples) -> Iterator[tuple[int, Array]]:
-        """Each batch's first example, and what the layer gives. All at once could fill the memory."""
+        """Each piece's first example, and what the layer gives. All at once could fill the memory."""
         computation, program = self.layer_program(name)
         if not len(examples):
             yield 0, np.empty(graph.concrete(computation.outputs[0].shape, 0), np.float32)
-        for start, _, (output,) in self._batches(computation, program, examples):
-            yield start, output
+        batches = self._batches(computation, program, examples)
+        while piece := list(itertools.islice(batches, max(_LEAST_PIECE_ROWS // self.capacity, 1))):
+            yield piece[0][0], np.concatenate([output for _, _, (output,) in piece])
 
     def score(self, examples: Examples) -> Iterator[ScoredBatch]:
         for start, stop, (*results, losses, weights) in self._batches(
