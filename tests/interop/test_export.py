@@ -181,3 +181,12 @@ def test_a_missing_extra_is_named(workspace, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(trainer.TrainerError, match=r"\[onnx\]"):
         trainer.export(trained(table_config(workspace)), "m.onnx")
+
+
+def test_a_file_has_no_unused_constant_for_onnx_runtime_to_warn_of(workspace):
+    inputs = np.random.default_rng(0).random((20, 4), np.float32)
+    exported(trained(arrays_config(workspace, inputs, inputs[:, 0], layers=["rms_norm", "linear"])))
+    written = onnx.load("model.onnx").graph
+    assert {each.name for each in written.initializer} <= {
+        name for node in written.node for name in node.input
+    }

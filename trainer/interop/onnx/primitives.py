@@ -36,7 +36,8 @@ class Translation:
         for tensor in order:
             if tensor.op == "scan":
                 self._scan(tensor, order)
-            elif tensor.loop is None and tensor.op != "broadcast":
+            # Broadcasts and constants wait for a use, since ONNX Runtime warns of an unused constant.
+            elif tensor.loop is None and tensor.op not in ("broadcast", "constant"):
                 self.name(tensor)
         return [self.name(output) for output in outputs]
 
