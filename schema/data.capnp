@@ -137,9 +137,15 @@ struct FeaturesConfig $doc("How a table's columns become the network's input.") 
   embeddingSize @4 :UInt32 $default("16") $min(1) $max(4096)
     $doc("The width of an embedded column.");
   minCount @5 :UInt32 $default("2") $min(1)
-    $doc("Categories in fewer training rows than this are pooled.");
+    $doc("Categories in fewer training rows than this are pooled, and such n-grams left out.");
   maxCategories @6 :UInt32 $default("256") $min(1) $max(100000)
     $doc("A one-hot column keeps this many of its commonest categories and pools the rest.");
+  maxNgrams @7 :OptionalInt $optional $min(1) $max(1000000)
+    $doc("A text column keeps this many of its commonest n-grams. Left out, 50,000.");
+  textSize @8 :OptionalInt $optional $min(1) $max(4096)
+    $doc("The width of the vector that a text column gives the network. Left out, 128.");
+  imageSize @9 :List(UInt32) $optional $minLength(1) $maxLength(2) $min(1) $max(4096)
+    $doc("Height and width of image columns, or one number for both. Left out, the usual size, up to 128.");
 }
 
 struct TypeEntry {
@@ -162,6 +168,8 @@ enum ColumnType {
   category @1;
   boolean @2;
   date @3;
+  text @4;
+  image @5;
 }
 
 enum NumberEncoding {

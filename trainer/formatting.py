@@ -42,12 +42,23 @@ def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str
     return rows
 
 
+def _input_rows(contents: Mapping[str, Any], embedded: int) -> list[list[str]]:
+    """`embedded` counts the parameters that come before the layers."""
+    rows = []
+    for name, each in contents["named_inputs"].items():
+        rows.append([name, each["type"], shape_text(each["shape"]), number(each["parameters"])])
+        embedded -= each["parameters"]
+    if contents["input_shape"] != (0,):
+        rows.insert(0, ["input", contents["data"], shape_text(contents["input_shape"]), number(embedded)])
+    return rows
+
+
 def layer_rows(contents: Mapping[str, Any]) -> list[list[str]]:
     """Headings, then a row for each layer of a described model. The first three columns are text."""
     rows = [["layer", "kind", "shape", "parameters"]]
     if "input_shape" in contents:
         embedded = contents["parameters"] - sum(layer["parameters"] for layer in contents["layers"])
-        rows.append(["input", contents["data"], shape_text(contents["input_shape"]), number(embedded)])
+        rows += _input_rows(contents, embedded)
     for layer in contents["layers"]:
         kind = layer["kind"] + " (frozen)" * layer["frozen"]
         count = "?" if layer["parameters"] is None else number(layer["parameters"])

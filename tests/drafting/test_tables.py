@@ -55,7 +55,7 @@ def test_columns_that_teach_nothing_are_left_out_and_named(command, workspace):
     flawed = {
         "id": list(rows),
         "ticket": [f"PC{row}" if row % 4 == 0 else 1000 + 7 * row for row in rows],
-        "remark": [f"seen on visit {row}" for row in rows],
+        "remark": [f"Visitor {row}" for row in rows],
         "blank": [""] * 120,
         "same": ["a"] * 120,
     }
@@ -65,6 +65,15 @@ def test_columns_that_teach_nothing_are_left_out_and_named(command, workspace):
     for sentence in ("ids: 'id', 'ticket'", "free text: 'remark'", "empty: 'blank'", "constant: 'same'"):
         assert sentence in said
         assert sentence in (workspace / "c.yaml").read_text()
+
+
+@pytest.mark.parametrize("pattern", ["seen on visit {}", "这个房子很好看{}"])
+def test_free_text_is_drafted_as_text(command, pattern):
+    columns = table_columns() | {"remark": list(map(pattern.format, range(120))), "zip": np.arange(120) % 3}
+    config, said = drafted(command, columns, "--target", "kind", "--set", "data.types.zip=category")
+    assert config.data.options.types == {"zip": "category", "remark": "text"}
+    assert "Read as free text: 'remark'" in said
+    assert list(trainer.validate("c.yaml")["named_inputs"]) == ["remark"]
 
 
 def test_a_column_that_the_user_typed_is_kept(command):

@@ -38,7 +38,8 @@ CASES = {
 
 
 def test_every_type_of_the_schema_has_a_case():
-    assert set(CASES) == set(get_args(ColumnType))
+    # Those two are no part of `input`, and have test_named_inputs.py.
+    assert {*CASES, "text", "image"} == set(get_args(ColumnType))
 
 
 def load_column(folder, column_type, **options):

@@ -38,7 +38,7 @@ def numbered_table(name, shape):
 def features(dataset, source=None):
     preprocessing = dataset.preprocessing
     arrays = dataset.train.arrays if source is None else inputs_of(preprocessing, source)
-    (result,) = run(arrays, lambda raw: [features_of(preprocessing).encode(raw, numbered_table)])
+    (result,) = run(arrays, lambda raw: [features_of(preprocessing).encode(raw, numbered_table)["input"]])
     assert result.shape[1:] == features_of(preprocessing).shape
     return result
 
@@ -126,7 +126,7 @@ def test_the_graph_does_not_grow_with_the_columns(tmp_path):
             item.name: graph.placeholder(item.name, (BATCH, *item.shape), GRAPH_TYPES[item.dtype])
             for item in features_of(fitted).raw_inputs
         }
-        return len(graph.ancestors([features_of(fitted).encode(raw, numbered_table)]))
+        return len(graph.ancestors([features_of(fitted).encode(raw, numbered_table)["input"]]))
 
     assert graph_size(2) == graph_size(200)
 
@@ -141,7 +141,7 @@ def test_gathered_targets_are_scaled_and_decode_to_the_users_units(tmp_path, ser
     def build(batch):
         raw = gather(preprocessing, stored, batch["rows"])
         scaled = train.task.encode(raw)
-        inputs = features_of(preprocessing).encode(raw, numbered_table)
+        inputs = features_of(preprocessing).encode(raw, numbered_table)["input"]
         return [raw["numbers"], inputs, scaled, *train.task.outputs(train.task.default_loss(()), raw, scaled)]
 
     numbers, inputs, scaled, decoded = run({"rows": train.rows}, build)

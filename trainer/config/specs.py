@@ -15,7 +15,7 @@ from trainer.config.spec import Spec
 
 Backend: TypeAlias = Literal["native", "gpu", "cuda", "wgpu", "reference"]
 Precision: TypeAlias = Literal["float32", "bfloat16"]
-ColumnType: TypeAlias = Literal["number", "category", "boolean", "date"]
+ColumnType: TypeAlias = Literal["number", "category", "boolean", "date", "text", "image"]
 DecimalMark: TypeAlias = Literal["auto", "point", "comma"]
 DateOrder: TypeAlias = Literal["auto", "day_first", "month_first", "year_first"]
 NumberEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear"]
@@ -103,6 +103,9 @@ class FeaturesConfig(Spec):
     embedding_size: int
     min_count: int
     max_categories: int
+    max_ngrams: int | None
+    text_size: int | None
+    image_size: tuple[int, ...] | None
 
 
 class ArraysConfig(Spec):
@@ -1068,6 +1071,10 @@ class Column(Spec):
     numbers: tuple[Number, ...]
     categories: tuple[str, ...]
     embedding_size: int
+    shape: tuple[int, ...]
+    ngram_weights: tuple[float, ...]
+    dtype: str
+    pixel_range: tuple[float, ...]
 
 
 class Number(Spec):

@@ -27,12 +27,16 @@ _LONG_ROW = 256
 
 
 def find_duplicates(
-    split: specs.SplitConfig, inputs: Sequence[Array], targets: Array | None, notes: Notes
+    split: specs.SplitConfig,
+    inputs: Sequence[Array],
+    targets: Array | None,
+    notes: Notes,
+    are_long: bool = False,
 ) -> Array | None:
     """A number for each row, counting up from 0, which its copies share. None if there are no copies.
 
     `inputs` are columns, or arrays with a row along their first axis. Without `targets`, as for images, equal
-    inputs are copies whatever their labels say.
+    inputs are copies whatever their labels say. With `are_long`, some codes stand for texts or images.
     """
     if not split.group_duplicates or not inputs:
         return None
@@ -44,7 +48,7 @@ def find_duplicates(
     if targets is not None and ((of_targets := _hash_rows([targets]))[same_inputs] != of_targets).any():
         found = _first_equal(_mixed(hashes) + of_targets)
         same_rows = rows if found is None else found
-    is_copy = _unexplained(inputs, same_inputs)
+    is_copy = _unexplained(inputs, same_inputs, are_long)
     has_other_targets = np.bincount(same_inputs, same_rows != same_inputs)[same_inputs] > 0
     if 2 * np.count_nonzero(is_copy & has_other_targets) > np.count_nonzero(is_copy):
         # Separate observations under the same conditions, as in an experiment with replicates.
@@ -78,11 +82,11 @@ def _first_equal(hashes: Array) -> Array | None:
     return firsts if len(starts) + len(places) < len(hashes) else None
 
 
-def _unexplained(inputs: Sequence[Array], first_equal: Array) -> Array:
+def _unexplained(inputs: Sequence[Array], first_equal: Array, are_long: bool) -> Array:
     """Whether each row's inputs recur more often than chance allows."""
     sizes = np.bincount(first_equal)
     is_copied = (sizes > 1) & ~_are_common(sizes, len(first_equal))
-    if is_copied.any() and sum(math.prod(array.shape[1:]) for array in inputs) < _LONG_ROW:
+    if is_copied.any() and not are_long and sum(math.prod(array.shape[1:]) for array in inputs) < _LONG_ROW:
         firsts = np.flatnonzero(is_copied)
         is_copied[firsts] = _beyond_chance(sizes[firsts], _log_expected(inputs, firsts), len(first_equal))
     of_rows: Array = is_copied[first_equal]

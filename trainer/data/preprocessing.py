@@ -63,6 +63,10 @@ class Column:
     numbers: tuple[Number, ...] = ()
     categories: tuple[str, ...] = ()
     embedding_size: int = 0
+    shape: Shape = ()
+    ngram_weights: tuple[float, ...] = ()
+    dtype: str = ""
+    pixel_range: tuple[float, ...] = ()
 
     @cached_property
     def category_indexes(self) -> dict[str, int]:

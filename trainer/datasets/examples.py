@@ -35,6 +35,8 @@ class Examples:
     passthrough: Mapping[str, Array] = field(default_factory=dict)
     origins: Mapping[str, Array] = field(default_factory=dict)
     groups: Array | None = None
+    written: Mapping[str, Array] = field(default_factory=dict)
+    """The cells of text and image columns, for each stored row."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -139,11 +141,14 @@ def divide(
     parts: Array,
     test: Examples | None,
     groups: Array | None = None,
+    written: Mapping[str, Array] | None = None,
     **origins: Array,
 ) -> Dataset:
     """The data set, with `test` in place of the test part where that has a file of its own."""
     splits = [
-        Examples(preprocessing, arrays, rows_of(parts, part), origins=origins, groups=groups)
+        Examples(
+            preprocessing, arrays, rows_of(parts, part), origins=origins, groups=groups, written=written or {}
+        )
         for part in (TRAIN, VALIDATION, TEST)
     ]
     return Dataset(preprocessing, splits[TRAIN], splits[VALIDATION], splits[TEST] if test is None else test)

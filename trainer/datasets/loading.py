@@ -13,7 +13,7 @@ from trainer.data.readers.array_files import split_key
 from trainer.datasets import tables
 from trainer.datasets.examples import Dataset
 from trainer.errors import ConfigError, Fault, suggestion
-from trainer.features import features_of
+from trainer.features import features_of, named_columns
 
 _PATH_KEYS = ("path", "test_path", "inputs", "targets", "test_inputs", "test_targets")
 
@@ -75,6 +75,14 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
         faults.append(options.fault("test_inputs and test_targets go together."))
     if data.kind == "images" and data.options.channels == 2:
         faults.append(options.fault("channels is 1 for grey or 3 for colour.", "channels"))
+    if data.kind == "series":
+        for name in named_columns(data.options):
+            message = (
+                f"A series has no {data.options.types[name]} columns: a window would hold one at every step."
+            )
+            faults.append(
+                options.fault(f"{message} Use a table, or list '{name}' under `ignore`.", "types", name)
+            )
     return faults + (_check_table(data.options, split) if data.kind in ("table", "series") else [])
 
 
@@ -88,6 +96,10 @@ def _check_table(options: specs.TableConfig, split: specs.SplitConfig) -> list[F
     for name, count in Counter(options.columns).items():
         if count > 1:
             faults.append(options.fault(f"columns lists '{name}' twice.", "columns"))
+    for name in named_columns(options):
+        if name in options.target:
+            message = f"'{name}' is the target, and only an input can have the type {options.types[name]}."
+            faults.append(options.fault(message, "types", name))
     is_target = set()
     for name, spec, keys in tables.mentions_of(options, split):
         if name in is_target and keys[0] not in ("types", "missing_in", "columns"):

@@ -1,5 +1,6 @@
 """Raw data read under a stored model's preprocessing, for `evaluate` and `predict`."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from trainer.data.notes import Notes
 from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.preprocessing import Array, Preprocessing
 from trainer.data.readers.array_files import open_array, stretches
+from trainer.data.readers.cells import Table
 from trainer.data.readers.filler import blocks_without_filler
 from trainer.data.readers.sources import read_blocks, require_columns
 from trainer.datasets import tables
@@ -19,6 +21,7 @@ from trainer.errors import DataError
 from trainer.features import features_of
 
 _FIRST_ROW = np.zeros(1, np.int32)
+_VALUES_A_PART = 1 << 25
 
 
 def read_labelled(
@@ -103,7 +106,19 @@ def _table_batches(
     blocks = read_blocks(source, request, notes)
     for table in blocks_without_filler(blocks, notes, tables.known_labels(preprocessing)):
         require_columns(table, list(request.known))
-        yield tables.table_examples(preprocessing, settle_doubts(table, preprocessing, notes), keep, notes)
+        for part in _parts(preprocessing, settle_doubts(table, preprocessing, notes)):
+            yield tables.table_examples(preprocessing, part, keep, notes)
+
+
+def _parts(preprocessing: Preprocessing, table: Table) -> Iterator[Table]:
+    """A short cell can stand for a large image, so a block of rows may not fit in memory when stored."""
+    values = sum(math.prod(each.column.shape) for each in features_of(preprocessing).named.values())
+    if values * len(table) <= _VALUES_A_PART:
+        yield table
+        return
+    numbers = np.arange(len(table)) // max(_VALUES_A_PART // values, 1)
+    for number in range(numbers[-1] + 1):
+        yield table.select(numbers == number)
 
 
 def _array_batches(preprocessing: Preprocessing, source: Any, notes: Notes) -> Iterator[Examples]:

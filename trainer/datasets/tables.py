@@ -33,7 +33,7 @@ from trainer.data.readers.totals import Known
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.errors import ConfigError, DataError, suggestion
-from trainer.features import cell_types, column_class, features_of, fit_columns
+from trainer.features import cell_types, column_class, features_of, fit_columns, named_columns
 from trainer.tasks import task_of
 
 # A column's name, the spec that names it, and the keys that lead to it there.
@@ -155,6 +155,9 @@ def load_table(
     left_out = {*options.target, *options.ignore, options.weights, split.group}
     names = [name for name in table.columns if name not in left_out]
     parsed = {name: parse_new_column(table, name, options, table_format, needs, notes) for name in names}
+    named = [name for name in named_columns(options) if name in parsed]
+    for name in named:
+        parsed[name] = column_class(options.types[name]).resolve(table, name, parsed[name])
     fractions, groups = fractions_of(split, options.test_path is not None), None
     if split.group:
         column = parse_column(table, split.group, "category", table_format)
@@ -165,8 +168,10 @@ def load_table(
         parts, groups = splits.split_by_time(split.time, times, fractions, notes), splits.periods(times)
     else:
         classes = task_of(target).strata(values) if split.stratify else None
-        inputs = [column.values for name, column in parsed.items() if not _is_row_id(name, column)]
-        groups = find_duplicates(split, inputs, values, notes)
+        inputs = [
+            column.values for name, column in parsed.items() if name in named or not _is_row_id(name, column)
+        ]
+        groups = find_duplicates(split, inputs, values, notes, are_long=bool(named))
         parts = splits.split_randomly(len(table), fractions, seed, classes, groups)
     train = splits.rows_of(parts, splits.TRAIN)
 
@@ -180,7 +185,20 @@ def load_table(
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
     test = None if options.test_path is None else read_labelled_table(preprocessing, options.test_path, notes)
-    return divide(preprocessing, arrays, parts, test, groups, **{table.line_word: table.lines})
+    return divide(
+        preprocessing,
+        arrays,
+        parts,
+        test,
+        groups,
+        _written(preprocessing, table),
+        **{table.line_word: table.lines},
+    )
+
+
+def _written(preprocessing: Preprocessing, table: Table) -> dict[str, Array]:
+    named = features_of(preprocessing).named.values()
+    return {feature.name: table.columns[feature.name].as_strings() for feature in named}
 
 
 def _is_row_id(name: str, column: Parsed) -> bool:
@@ -260,5 +278,9 @@ def read_labelled_table(preprocessing: Preprocessing, source: Any, notes: Notes)
     stored = task_of(target).store(values).reshape(len(table), *target.shape)
     labels = {table.line_word: table.lines}
     return dataclasses.replace(
-        examples, arrays={**examples.arrays, "targets": stored}, passthrough=labels, origins=labels
+        examples,
+        arrays={**examples.arrays, "targets": stored},
+        passthrough=labels,
+        origins=labels,
+        written=_written(preprocessing, table),
     )

@@ -216,7 +216,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         weights = tables.read_weights(table, options.weights, table_format, timeline.order[train + 1])
         arrays["weights"] = np.roll(weights[timeline.order], -1)
     test = None if options.test_path is None else read_series(preprocessing, options.test_path, notes, True)
-    return divide(preprocessing, arrays, parts, test, **timeline.origins())
+    return divide(preprocessing, arrays, parts, test, written=None, **timeline.origins())
 
 
 def _store_targets(target: Target, timeline: _Timeline, values: Array) -> dict[str, Array]:

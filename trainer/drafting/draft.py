@@ -19,7 +19,7 @@ from trainer.training.plan import check_without_data
 
 # Settings of these sections decide how the data is read. The others change what is drafted from it.
 _READING_SECTIONS = ("seed", "data", "split", "loss", "positive")
-_FIRST_OPTIONS = ("path", "test_path", "columns", "target", "time", "group", "ignore")
+_FIRST_OPTIONS = ("path", "test_path", "columns", "target", "time", "group", "ignore", "types")
 _ENDINGS = {"negative_log_likelihood": "log_softmax", "binary_cross_entropy": "sigmoid"}
 _Options = TypeVar("_Options", bound=Spec)
 

@@ -49,7 +49,7 @@ def draft_images(draft: Draft) -> None:
         draft.options["augment"] = {"shift": shift}
         draft.comments["augment"] = "Add `flip: true` if a mirrored image keeps its class."
     head = ["flatten", {"dropout": {"probability": 0.2}}, {"linear": {"output_size": 128}}, "relu"]
-    draft.set_network([*_stages(height, width), *head], loss)
+    draft.set_network([*stages(height, width), *head], loss)
     set_training(draft, 3e-3, 0.1, epochs, batch_size)
     draft.sections["optimizer"]["schedule"] = {"cosine": {}, "warmup_epochs": epochs / 20}
 
@@ -90,7 +90,7 @@ def _choose_folders(draft: Draft) -> None:
         draft.note(f"Folders left out: {', '.join(splits.unused)}.")
 
 
-def _stages(height: int, width: int) -> list[object]:
+def stages(height: int, width: int) -> list[object]:
     layers: list[object] = []
     channels = 32
     while not layers or max(height, width) > _LAST_SIDE:

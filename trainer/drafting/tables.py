@@ -9,13 +9,14 @@ from trainer.data import Target
 from trainer.data.notes import listed
 from trainer.datasets.survey import ColumnSurvey
 from trainer.datasets.targets import FEW_CLASSES
-from trainer.drafting import columns
+from trainer.drafting import branches, columns
 from trainer.drafting.counts import are_counts
 from trainer.drafting.draft import Draft
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.leaks import gives_away, marks_one_class
 from trainer.drafting.recipe import epochs_for, set_training
 from trainer.drafting.splitting import choose_split
+from trainer.features import features_of, named_columns
 from trainer.tasks import target_need, task_of
 
 # All number columns together get about this many bins at most, which bounds the cost of a step.
@@ -31,7 +32,10 @@ def draft_table(draft: Draft) -> None:
     if not columns.has_target(draft):
         raise columns.no_target(draft, surveyed)
     choose_split(draft, surveyed, is_class=_settle_task(draft, surveyed))
+    branches.type_columns(draft, surveyed.values())
     inputs = columns.leave_out_flawed(draft, surveyed.values())
+    named = named_columns(draft.read_options(specs.TableConfig))
+    inputs = [column for column in inputs if column.name not in named]
     dataset, loss = columns.load(draft)
     target, rows = dataset.preprocessing.target, len(dataset.train)
     draft.describe(f"Predicts {columns.task_in_words(dataset)}, from {rows:,} training rows.")
@@ -40,8 +44,14 @@ def draft_table(draft: Draft) -> None:
     _warn_of_leaks(draft, surveyed, target, inputs)
 
     if bins := _bins(inputs, rows):
-        draft.options["features"] = {"numbers": "piecewise_linear", "bins": bins}
+        draft.options["features"] = {
+            "numbers": "piecewise_linear",
+            "bins": bins,
+        }
         draft.comments["features"] = "Bins let the network follow steps and bends in a number, as trees do."
+    if features_of(dataset.preprocessing).named:
+        branches.draft_network(draft, dataset, loss)
+        return
     dropout = {"dropout": {"probability": 0.2 if task_of(target).is_classification else 0.1}}
     draft.set_network([{"linear": {"output_size": 128}}, "relu", dropout] * 2, loss)
     batch_size = 64 if rows < _LARGE else 128 if rows < 200_000 else 256

@@ -28,7 +28,7 @@ class ColumnFeature(Feature):
     column_type: ClassVar[str]
     """Its name under `types` in a config, and in model files."""
     cell_type: ClassVar[CellType]
-    dtype: ClassVar[str]
+    dtype: str
     """That of the stored array."""
     encodings: ClassVar[tuple[str, ...]] = ()
     """Those that `features.columns` may choose."""
@@ -54,7 +54,8 @@ class ColumnFeature(Feature):
     @classmethod
     def encoding_fault(cls, name: str, encoding: str) -> str:
         """What to say of an encoding that is not among `encodings`."""
-        return f"'{name}' is a {cls.column_type} column, and {encoding} does not fit one."
+        article = "an" if cls.column_type[0] in "aeiou" else "a"
+        return f"'{name}' is {article} {cls.column_type} column, and {encoding} does not fit one."
 
     @property
     def stored_width(self) -> int:
@@ -67,7 +68,13 @@ class ColumnFeature(Feature):
 
     def parse(self, table: Table) -> Parsed:
         table_format = self.preprocessing.table_format
-        return parse_column(table, self.name, self.cell_type, table_format, self.column.date_order)
+        parsed = parse_column(table, self.name, self.cell_type, table_format, self.column.date_order)
+        return self.resolve(table, self.name, parsed)
+
+    @classmethod
+    def resolve(cls, table: Table, name: str, parsed: Parsed) -> Parsed:
+        """What `fit` and `store` take, for cells that only point to their values."""
+        return parsed
 
     @abstractmethod
     def store(self, parsed: Parsed, notes: Notes) -> list[Array]:

@@ -1,15 +1,19 @@
 """What every input of a network does, from its stored array to the export."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import ClassVar, Self
+from collections.abc import Sequence
+from typing import Protocol, Self
 
 from trainer.data.preprocessing import Preprocessing, RawInput, Shape
 from trainer.graph import Tensor
+from trainer.layers.initializers import Initializer
 from trainer.ports import Port
 
-Parameter = Callable[[str, Shape], Tensor]
-"""Makes a trainable table, given its name and shape."""
+
+class Parameter(Protocol):
+    """Makes a trainable table."""
+
+    def __call__(self, name: str, shape: Shape, initializer: Initializer = ..., /) -> Tensor: ...
 
 
 class Feature(ABC):
@@ -19,7 +23,7 @@ class Feature(ABC):
     wide operations, so that the graph does not grow with the number of columns.
     """
 
-    array: ClassVar[str]
+    array: str
     """The name of the stored array."""
 
     def __init__(self, name: str, preprocessing: Preprocessing) -> None:

@@ -13,6 +13,8 @@ from trainer.data.parsing.columns import Parsed
 from trainer.data.preprocessing import Array, Column
 from trainer.errors import DataError
 from trainer.features.column import column_class
+from trainer.features.named import NamedColumn, named_columns
+from trainer.layers.wiring import INPUT
 
 
 def fit_columns(
@@ -32,6 +34,10 @@ def fit_columns(
     columns = tuple(column for column in fitted if column)
     if not columns:
         raise DataError(f"{options.path} has no input column beside the target and those left out.")
+    named = named_columns(options)
+    if INPUT in named and any(column.name not in named for column in columns):
+        message = f"'{INPUT}' is the network's name for the other columns. Rename this one in the file."
+        raise options.error(message, "types", INPUT)
     return _keep_encodings(columns, needs.earlier_columns, notes)
 
 
@@ -42,10 +48,11 @@ def _fit_column(
     if flaw == "empty":
         notes.add(f"Column '{name}' has no values in the training rows, and is left out.")
         return None
-    if flaw:
-        looks = {"constant": "is constant", "id": "looks like an id", "free text": "looks like free text"}
-        notes.warn(f"Column '{name}' {looks[flaw]}. Consider listing it under `ignore`.")
     feature = column_class(options.types.get(name, parsed.type))
+    if flaw == "constant" or (flaw and not issubclass(feature, NamedColumn)):
+        looks = {"constant": "is constant", "id": "looks like an id", "free text": "looks like free text"}
+        other = ", or giving it the type `text`" if flaw == "free text" else ""
+        notes.warn(f"Column '{name}' {looks[flaw]}. Consider listing it under `ignore`{other}.")
     if feature.cell_type != parsed.type:
         # A series reads its time and its group in its own way, whatever their types.
         feature = column_class(parsed.type)
@@ -61,7 +68,8 @@ def _keep_encodings(
 
     def form(columns: tuple[Column, ...]) -> object:
         encodings = {number.encoding for column in columns for number in column.numbers} - {"standard"}
-        return encodings, {(column.name, column.type, column.embedding_size) for column in columns}
+        sizes = {(column.name, column.shape) for column in columns if column.type == "image"}
+        return encodings, sizes, {(column.name, column.type, column.embedding_size) for column in columns}
 
     if form(fitted) != form(earlier):
         return fitted

@@ -16,9 +16,11 @@ from trainer.features.column import column_class
 from trainer.features.feature import Feature, Parameter
 from trainer.features.few_rows import FewRows
 from trainer.features.image import ImageFeature
+from trainer.features.named import NamedColumn
 from trainer.features.numeric import NumericFeature, export_to_stored
 from trainer.features.tokens import TokenFeature
 from trainer.graph import Tensor
+from trainer.layers.wiring import INPUT
 from trainer.ports import NodeWriter, Port
 
 _ROWS_A_PASS = 1 << 12
@@ -36,6 +38,10 @@ class Features:
         self.picture = self.array if isinstance(self.array, ImageFeature) and self.array.is_picture else None
         """The input, if an image file can be one."""
         self.all: Sequence[Feature] = [self.array] if self.array else self.columns
+        self.named = {each.array: each for each in self.columns if isinstance(each, NamedColumn)}
+        """The columns that are inputs of their own, by their arrays."""
+        joined = (INPUT,) if len(self.named) < len(self.all) else ()
+        self.input_names = (*joined, *(each.name for each in self.named.values()))
         # The order of the arrays is in every checkpoint's fingerprint, and in the first layer's weights.
         self.groups: dict[str, list[Any]] = {}
         for feature in sorted(self.all, key=lambda feature: feature.array != NumericFeature.array):
@@ -54,32 +60,39 @@ class Features:
         arrays: dict[str, list[Array]] = {name: [] for name in self.groups}
         for feature in self.columns:
             arrays[feature.array] += feature.store(parsed[feature.name], notes)
-        return {name: _side_by_side(columns) for name, columns in arrays.items()}
+        return {
+            name: columns[0] if name in self.named else _side_by_side(columns)
+            for name, columns in arrays.items()
+        }
 
-    def encode(self, raw: Mapping[str, Tensor], parameter: Parameter) -> Tensor:
-        """The network's input: the parts of every group, joined along the last axis."""
-        parts = [
-            part
-            for name, group in self.groups.items()
-            for part in group[0].encode(group, raw[name], parameter)
-        ]
-        return graph.concat(parts, axis=-1)
+    def encode(self, raw: Mapping[str, Tensor], parameter: Parameter) -> dict[str, Tensor]:
+        """The network's inputs. `input` has the parts of all but the named columns, along its last axis."""
+        parts: dict[str, list[Tensor]] = {name: [] for name in self.input_names}
+        for array, group in self.groups.items():
+            name = group[0].name if array in self.named else INPUT
+            parts[name] += group[0].encode(group, raw[array], parameter)
+        return {name: graph.concat(each, axis=-1) for name, each in parts.items()}
 
     @property
     def shape(self) -> Shape:
-        """The shape of the network's input."""
+        """The shape of `input`, which has no width if every column is named."""
         if self.array:
             return self.array.shape
-        return (*self._steps, sum(feature.shape[-1] for feature in self.columns))
+        return (*self._steps, sum(each.shape[-1] for each in self.columns if each.array not in self.named))
 
     def describe(self) -> list[tuple[str, str, str]]:
         """Each column's name, its type and format, and its encoding, in words."""
         return [(feature.name, *feature.describe()) for feature in self.columns]
 
-    def cells(self, arrays: Mapping[str, Array], row: int) -> Iterator[str]:
-        """Each column of a stored row, back in the user's terms."""
+    def cells(
+        self, arrays: Mapping[str, Array], row: int, written: Mapping[str, Array] | None = None
+    ) -> Iterator[str]:
+        """Each column of a stored row, back in the user's terms. Named columns need `written`."""
         starts = dict.fromkeys(self.groups, 0)
         for feature in self.columns:
+            if written and feature.name in written:
+                yield written[feature.name][row] or "(missing)"
+                continue
             start = starts[feature.array]
             starts[feature.array] += feature.stored_width
             yield feature.cell(arrays[feature.array][row, start : start + feature.stored_width])
@@ -105,7 +118,9 @@ class Features:
                 arrays["last"].append(nodes.add("Where", nodes.add("IsNaN", last), np.float32(mean), last))
         last_axis = np.array([-1], np.int64)
         return {
-            name: nodes.add("Concat", *(nodes.add("Unsqueeze", each, last_axis) for each in columns), axis=-1)
+            name: columns[0]
+            if name in self.named
+            else nodes.add("Concat", *(nodes.add("Unsqueeze", each, last_axis) for each in columns), axis=-1)
             for name, columns in arrays.items()
         }
 

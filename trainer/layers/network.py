@@ -1,7 +1,7 @@
 """A network: layer specs, their weights, and the graph from an input to the output."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainer import graph
@@ -10,13 +10,16 @@ from trainer.data.preprocessing import Target
 from trainer.errors import ConfigError, Fault
 from trainer.graph import Tensor
 from trainer.layers.catalogue import CHECKS, JOINS, LAYERS, OUTPUT_SIZES
-from trainer.layers.initializers import unit_rows
+from trainer.layers.initializers import Initializer, unit_rows
 from trainer.layers.scope import Build, Scope, Weight, shown
 from trainer.layers.wiring import INPUT, Block, Node, Wiring, written_layers
 
 MAX_AXES = 6
 MAX_VALUES = 2**31 - 1
 _ANY_RANK = ("flatten", "reshape", "embedding")
+
+Inputs = Mapping[str, Tensor] | Tensor
+"""By name, or `input` alone."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Network:
     """Builds any number of graphs over one set of weights, and allocates none of them.
 
     `target` and `vocabulary_size` set the sizes that the specs leave out, and the output must fit `target`.
+    `inputs` and `has_data` are as for `Wiring`.
     """
 
     def __init__(
@@ -52,6 +56,8 @@ class Network:
         target: Target | None = None,
         vocabulary_size: int = 0,
         batch_size: int | None = None,
+        inputs: Sequence[str] = (INPUT,),
+        has_data: bool = True,
     ) -> None:
         self.weights: dict[str, Weight] = {}
         self._layers = tuple(layers)
@@ -59,7 +65,7 @@ class Network:
         self._target = target
         self._vocabulary_size = vocabulary_size
         self._batch_size = batch_size
-        self._wiring = Wiring(layers)
+        self._wiring = Wiring(layers, inputs, has_data)
         sized = [node for node in self._wiring.nodes if node.kind in OUTPUT_SIZES]
         self._last_sized = sized[-1] if sized else None
         # By the identity of each spec, because equal specs at two places may be completed differently.
@@ -81,14 +87,14 @@ class Network:
         """The specs, with the sizes that have been inferred so far filled in."""
         return tuple(map(self._filled, self._layers))
 
-    def parameter(self, name: str, shape: Sequence[int]) -> Tensor:
+    def parameter(self, name: str, shape: Sequence[int], initializer: Initializer = unit_rows) -> Tensor:
         """A learned table of vectors that is used before the first layer."""
         name = f"{INPUT}.{name}"
         return self.weights.setdefault(
-            name, Weight(graph.weight(name, shape), unit_rows, self._seed)
+            name, Weight(graph.weight(name, shape), initializer, self._seed)
         ).variable
 
-    def build(self, x: Tensor, step: Tensor | None = None, least_momentum: Tensor | None = None) -> Forward:
+    def build(self, x: Inputs, step: Tensor | None = None, least_momentum: Tensor | None = None) -> Forward:
         """The graph for prediction or, given the int32 step counter, for training. Raises every fault."""
         build = Build(self.weights, self._seed, step, self._batch_size, least_momentum)
         output, _ = self._run(x, build)
@@ -96,17 +102,17 @@ class Network:
             raise self._layers[-1].error("With no data to infer them from, every size must be given.")
         return Forward(output, build.updates)
 
-    def layer_output(self, x: Tensor, name: str) -> Tensor:
+    def layer_output(self, x: Inputs, name: str) -> Tensor:
         """What a layer, a block or `input` gives in prediction."""
         build = Build(self.weights, self._seed, None, self._batch_size)
         self._run(x, build)
         return build.outputs[self._wiring.output_of(name)].cast("float")
 
-    def summary(self, x: Tensor | None) -> list[LayerSummary]:
+    def summary(self, x: Inputs | None) -> list[LayerSummary]:
         """A line for each layer. Raises every fault that can be found, even if the input is not known."""
         return self._run(x, Build(self.weights, self._seed, None, self._batch_size))[1]
 
-    def output_shape(self, x: Tensor) -> tuple[int, ...] | None:
+    def output_shape(self, x: Inputs) -> tuple[int, ...] | None:
         """What the layers give, whether or not that fits the target. None if they have another fault."""
         try:
             return self._run(x, Build(self.weights, self._seed, None, None), must_fit=False)[1][-1].shape
@@ -114,11 +120,11 @@ class Network:
             return None
 
     def _run(
-        self, x: Tensor | None, build: Build, must_fit: bool = True
+        self, x: Inputs | None, build: Build, must_fit: bool = True
     ) -> tuple[Tensor | None, list[LayerSummary]]:
         faults = [*self._wiring.faults, *self._initializer_faults()]
         # A layer whose output is not known is absent, and what follows it is checked as far as it can be.
-        outputs = build.outputs = {} if x is None else {INPUT: x}
+        outputs = build.outputs = {INPUT: x} if isinstance(x, Tensor) else dict(x or {})
         lines = []
         reported: set[int] = set()
         for node in self._wiring.nodes:
@@ -138,7 +144,7 @@ class Network:
                 reported.add(id(node.spec))
                 faults += found
             lines.append(LayerSummary(node.name, node.kind, shape, count, node.frozen))
-        output = outputs.get(lines[-1].name) if lines else x
+        output = outputs.get(lines[-1].name if lines else self._wiring.inputs[0])
         if output is not None and lines and must_fit:
             faults += self._output_faults(output)
         if faults:

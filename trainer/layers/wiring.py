@@ -17,6 +17,8 @@ MERGES = ("add", "subtract", "multiply", "concat")
 _MAX_FAULTS = 100
 # Stands for a layer that could not be found. No layer can have this name.
 _MISSING = ""
+# What comes before the first layer when the data has several inputs.
+_UNCHOSEN = "\0"
 
 
 @dataclass
@@ -48,25 +50,34 @@ def written_layers(layers: Sequence[specs.Layer]) -> Iterator[specs.Layer]:
 
 
 class Wiring:
-    """The nodes of a network in running order, and what is wrong with their names and connections."""
+    """The nodes of a network in running order, and what is wrong with their names and connections.
 
-    def __init__(self, layers: Sequence[specs.Layer]) -> None:
+    `inputs` names what the data gives. Unless it `has_data`, some of those may turn out not to exist.
+    """
+
+    def __init__(
+        self, layers: Sequence[specs.Layer], inputs: Sequence[str] = (INPUT,), has_data: bool = True
+    ) -> None:
+        self.inputs = tuple(inputs)
+        self._listed_inputs = ", ".join(map(repr, inputs))
         self.nodes: list[Node] = []
         self.faults: list[Fault] = []
         self._written = self._declared_names(layers)
         # What each name so far stands for: one node, or all those of a block, ending in its output.
         self._named: dict[str, list[Node]] = {}
         self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
-        self._chain(layers, INPUT, (), "")
+        self._chain(layers, _UNCHOSEN if has_data and len(inputs) > 1 else inputs[0], (), "")
         if not self.faults:
             self._report_unused()
+            if has_data and layers:
+                self._report_unread(layers[0])
 
     def output_of(self, name: str) -> str:
         """The node that gives the output of a layer or a block."""
-        if name == INPUT:
-            return INPUT
+        if name in self.inputs:
+            return name
         if name not in self._named:
-            hint = suggestion(name, [INPUT, *self._named]) or " `trainer inspect` lists the layers."
+            hint = suggestion(name, [*self.inputs, *self._named]) or " `trainer inspect` lists the layers."
             raise InputError(f"No layer is called '{name}'.{hint}")
         return self._named[name][-1].name
 
@@ -81,6 +92,8 @@ class Wiring:
                 self._fault(spec, f"The layer{where} is already called '{spec.name}'.", "name")
             elif spec.name == INPUT:
                 self._fault(spec, f"'{INPUT}' is the name of the data. Choose another.", "name")
+            elif spec.name in self.inputs:
+                self._fault(spec, f"'{spec.name}' is the name of a column. Choose another.", "name")
             elif not spec.name or "." in spec.name:
                 self._fault(spec, "A layer's name cannot be empty or hold a dot.", "name")
             else:
@@ -128,11 +141,14 @@ class Wiring:
         if len(self.nodes) == MAX_LAYERS:
             message = f"A network can have at most {MAX_LAYERS} layers, counting repeats."
             raise ConfigError(*self.faults, levels[-1].fault(message))
+        if _UNCHOSEN in inputs:
+            message = f"{spec.kind} reads no input. The data has several: {self._listed_inputs}."
+            self._fault(spec, f"{message} Name one, as in `inputs: {self.inputs[0]}`.")
         numbered = (f"{spec.kind}_{number}" for number in self._numbers[spec.kind])
         if spec.name is not None and self._written.get(spec.name) is spec:
             name = spec.name + copy
         else:
-            name = next(each for each in numbered if each not in self._written)
+            name = next(each for each in numbered if each not in self._written and each not in self.inputs)
         factors = [level.learning_rate_factor for level in levels if level.learning_rate_factor is not None]
         node = Node(
             name,
@@ -152,8 +168,8 @@ class Wiring:
     def _inputs(self, spec: specs.Layer, previous: str) -> tuple[str, ...]:
         names = []
         for index, name in enumerate(spec.inputs or ()):
-            found = [] if name == INPUT else self._find(spec, name, "inputs", index)
-            names.append(found[-1].name if found else INPUT if name == INPUT else _MISSING)
+            found = [] if name in self.inputs else self._find(spec, name, "inputs", index)
+            names.append(found[-1].name if found else name if name in self.inputs else _MISSING)
         if spec.kind == "subtract" and len(names) != 2:
             self._fault(spec, "subtract needs two layers by name: inputs: [one, other].", "inputs")
         elif spec.kind in MERGES and len(names) < 2:
@@ -177,8 +193,13 @@ class Wiring:
                 f"'{name}' does not come before this layer. Name an earlier one: layers run in the order"
                 " written, and cannot form a cycle."
             )
+        elif name == INPUT and INPUT not in self.inputs:
+            message = f"There is no '{INPUT}', as each column is an input of its own: {self._listed_inputs}."
         else:
-            message = f"No layer is called '{name}'.{suggestion(name, [INPUT, *self._written, *self._named])}"
+            hint = suggestion(name, [*self.inputs, *self._written, *self._named])
+            if not hint and self.inputs != (INPUT,):
+                hint = f" The data's inputs are {self._listed_inputs}."
+            message = f"No layer is called '{name}'.{hint}"
         self._fault(spec, message, *keys)
         return []
 
@@ -190,6 +211,14 @@ class Wiring:
             self._fault(spec, message, "share")
         for index, node in enumerate(added):
             node.owner = original[index].owner if kinds == original_kinds else _MISSING
+
+    def _report_unread(self, first: specs.Layer) -> None:
+        read = {name for node in self.nodes for name in node.inputs}
+        for name in self.inputs:
+            if self.nodes and name not in read:
+                what = ", which holds the other columns" if name == INPUT else ""
+                fix = f"Name it in some inputs, or list {'them' if what else 'it'} under `ignore`."
+                self._fault(first, f"Nothing reads the input '{name}'{what}. {fix}")
 
     def _report_unused(self) -> None:
         read = {name for node in self.nodes for name in node.inputs}

@@ -19,6 +19,12 @@ class ColumnDescription(TypedDict):
     encoding: str
 
 
+class InputDescription(TypedDict):
+    type: str
+    shape: tuple[int, ...]
+    parameters: int
+
+
 class TargetDescription(TypedDict):
     kind: str
     names: tuple[str, ...]
@@ -42,6 +48,7 @@ class Description(TypedDict, total=False):
     columns: list[ColumnDescription]
     target: TargetDescription
     input_shape: tuple[int, ...]
+    named_inputs: dict[str, InputDescription]
     layers: list[LayerDescription]
     parameters: int
     loss: Any
@@ -81,6 +88,10 @@ def describe(definition: Definition) -> Description:
         ],
         "target": {"kind": target.kind, "names": target.names, "classes": target.classes},
         "input_shape": features.shape,
+        "named_inputs": {
+            each.name: {"type": each.column_type, "shape": each.shape, "parameters": each.parameter_count}
+            for each in features.named.values()
+        },
         "layers": describe_layers(layers),
         "parameters": sum(fixed_size(variable.shape) for variable in parameters),
         "loss": definition.loss.plain(),

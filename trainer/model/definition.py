@@ -44,7 +44,10 @@ class Definition:
         return Definition(stored.layers, stored.loss, preprocessing, baseline, stored.epoch, stored.positive)
 
     def network(self) -> Network:
-        return Network(self.layers, 0, self.preprocessing.target, self.preprocessing.vocabulary_size)
+        fitted = self.preprocessing
+        return Network(
+            self.layers, 0, fitted.target, fitted.vocabulary_size, inputs=features_of(fitted).input_names
+        )
 
 
 def graph_dtype(numpy_type: Any) -> DType:
@@ -55,8 +58,10 @@ def batch_placeholder(raw: RawInput) -> Tensor:
     return graph.placeholder(raw.name, (BATCH, *raw.shape), graph_dtype(raw.dtype))
 
 
-def network_input(preprocessing: Preprocessing, network: Network) -> tuple[dict[str, Tensor], Tensor]:
-    """Placeholders for a batch of raw inputs, and what the first layer gets from them."""
+def network_input(
+    preprocessing: Preprocessing, network: Network
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Placeholders for a batch of raw inputs, and what the layers get from them."""
     features = features_of(preprocessing)
     raw = {each.name: batch_placeholder(each) for each in features.raw_inputs}
     return raw, features.encode(raw, network.parameter)

@@ -34,12 +34,13 @@ def card(title: str, hint: str, *children: Content, wide: bool = False) -> Eleme
     return tag("section.wide" if wide else "section", *heading, *children)
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> Element:
+def table(headings: Sequence[str], rows: Sequence[Sequence[Element | str]], text_columns: int) -> Element:
     """The first `text_columns` are set to the left, and the others to the right."""
 
-    def line(name: str, cells: Iterable[str]) -> Element:
+    def line(name: str, cells: Iterable[Element | str]) -> Element:
         names = [f"{name}.text"] * text_columns + [name] * (len(headings) - text_columns)
-        return tag("tr", *(tag(each, shortened(cell)) for each, cell in zip(names, cells, strict=True)))
+        shown = (shortened(cell) if isinstance(cell, str) else cell for cell in cells)
+        return tag("tr", *(tag(each, cell) for each, cell in zip(names, shown, strict=True)))
 
     lines = [line("th", headings), *(line("td", row) for row in rows[:MAX_ROWS])]
     more = tag("p.hint", f"And {len(rows) - MAX_ROWS:,} more.") if len(rows) > MAX_ROWS else None

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from itertools import islice
 from pathlib import PurePath
 from xml.etree.ElementTree import Element
 
@@ -12,12 +11,14 @@ from trainer.data.preprocessing import Array
 from trainer.data.series.frequency import time_labels
 from trainer.datasets import Examples
 from trainer.features import features_of
+from trainer.features.image_column import ImageColumn
 from trainer.report.markup import card, shortened, table, tag
 from trainer.report.outcomes import Outcomes
 
 _MAX_ROWS = 10
 _MAX_PICTURES = 16
 _MAX_COLUMNS = 8
+_MAX_TEXT = 300
 _THUMBNAIL = (96, 96)
 
 
@@ -42,13 +43,32 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
         pictures = map(_picture, image.pictures(examples.arrays[image.array][rows]), descriptions)
         return card("Worst mistakes", hint, tag("div.gallery", *pictures), wide=True)
     # A window has many values in each column.
-    columns = preprocessing.columns[:_MAX_COLUMNS] if preprocessing.kind == "table" else ()
-    headings = [heading for heading, _ in descriptions[0]] + [column.name for column in columns]
+    columns = features.columns if preprocessing.kind == "table" else ()
+    names = [each.name for each in sorted(columns, key=lambda each: each.array not in features.named)]
+    names = names[:_MAX_COLUMNS]
+    headings = [heading for heading, _ in descriptions[0]] + names
     lines = [
-        [text for _, text in description] + list(islice(features.cells(examples.arrays, row), len(columns)))
+        [text for _, text in description] + _cells(examples, row, names)
         for description, row in zip(descriptions, rows, strict=True)
     ]
     return card("Worst mistakes", hint, table(headings, lines, 1), wide=True)
+
+
+def _cells(examples: Examples, row: int, names: list[str]) -> list[Element | str]:
+    if not names:
+        return []
+    features = features_of(examples.preprocessing)
+    texts = features.cells(examples.arrays, row, examples.written)
+    cells: dict[str, Element | str] = {
+        each.name: text for each, text in zip(features.columns, texts, strict=True)
+    }
+    for array, feature in features.named.items():
+        text = str(cells[feature.name])
+        if isinstance(feature, ImageColumn):
+            cells[feature.name] = _picture(feature.image.pictures(examples.arrays[array][row]), [("", text)])
+        else:
+            cells[feature.name] = tag("div.prose", text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT))
+    return [cells[name] for name in names]
 
 
 def _describe(outcomes: Outcomes, example: int) -> list[tuple[str, str]]:

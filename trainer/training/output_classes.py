@@ -8,6 +8,7 @@ from trainer.config import specs
 from trainer.data import Needs, Notes, Preprocessing, Progress, Target
 from trainer.datasets import Dataset, load_dataset
 from trainer.errors import InputError
+from trainer.features import features_of
 from trainer.layers import Network
 from trainer.model.definition import network_input
 
@@ -53,7 +54,9 @@ def load_for_layers(
 def _output_shape(
     layers: Sequence[specs.Layer], preprocessing: Preprocessing, target: Target | None
 ) -> tuple[int, ...] | None:
-    network = Network(layers, 0, target, preprocessing.vocabulary_size)
+    network = Network(
+        layers, 0, target, preprocessing.vocabulary_size, inputs=features_of(preprocessing).input_names
+    )
     return network.output_shape(network_input(preprocessing, network)[1])
 
 

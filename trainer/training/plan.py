@@ -15,7 +15,7 @@ from trainer.data import Needs
 from trainer.data.preprocessing import Column, Preprocessing
 from trainer.datasets import Dataset, check_options, declared_input_shape
 from trainer.errors import ConfigError, InputError
-from trainer.features import features_of
+from trainer.features import features_of, named_columns
 from trainer.layers import (
     LayerSummary,
     Network,
@@ -26,6 +26,7 @@ from trainer.layers import (
 )
 from trainer.layers.augmentation import coordinates_advice, is_augmented
 from trainer.layers.channels import channels_first_advice
+from trainer.layers.wiring import INPUT
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
 from trainer.model.tensors import Values
@@ -99,8 +100,10 @@ class _Checks:
         batch_size = config.training.batch_size
         if dataset:
             batch_size = min(batch_size, len(dataset.train))
+        vocabulary_size = preprocessing.vocabulary_size if preprocessing else 0
+        inputs = features_of(preprocessing).input_names if preprocessing else self._possible_inputs()
         network = Network(
-            layers, config.seed, target, preprocessing.vocabulary_size if preprocessing else 0, batch_size
+            layers, config.seed, target, vocabulary_size, batch_size, inputs, has_data=target is not None
         )
         if loss and is_whole and self.reading.is_sound("loss"):
             self.faults += ending_faults(loss, layers)
@@ -115,6 +118,13 @@ class _Checks:
             else:
                 summary = network.summary(None)
         return network, summary
+
+    def _possible_inputs(self) -> tuple[str, ...]:
+        """As far as the config tells them."""
+        if self.reading.is_sound("data"):
+            options = self.config.data.options
+            return INPUT, *(named_columns(options) if isinstance(options, specs.TableConfig) else ())
+        return (INPUT,)
 
     def early_stopping(self, dataset: Dataset | None) -> None:
         asked = self.config.training.early_stopping

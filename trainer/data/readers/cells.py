@@ -6,6 +6,7 @@ import decimal
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -177,7 +178,8 @@ class Table:
     `names` lists every column of the source, read or not. `decimal` is the decimal mark that its numbers
     settle, if they do. `header_rows` are those of a header with several. `unread_labels` has, by line,
     the likes of Total where a block ends with one in a column that was not read. With `has_nulls`, an empty
-    cell may have been a marker such as NA, before another program read it.
+    cell may have been a marker such as NA, before another program read it. Paths in cells start from
+    `folder`.
     """
 
     source: str
@@ -190,6 +192,7 @@ class Table:
     header_rows: Sequence[Mapping[str, str]] = ()
     unread_labels: Mapping[int, str] = dataclasses.field(default_factory=dict)
     has_nulls: bool = False
+    folder: Path = Path()
 
     def __len__(self) -> int:
         return len(self.lines)

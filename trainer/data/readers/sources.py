@@ -1,6 +1,7 @@
 """Tables from any source: a file of any format, a dict of columns, a data frame or an array."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import os
@@ -51,6 +52,13 @@ def read_blocks(source: Any, request: Request, notes: Notes) -> Iterator[Table]:
         yield _read_memory(source, request, notes)
         return
     path = Path(source)
+    # A pipe lies in no folder of the user's.
+    folder = Path() if path.parent in (Path("/dev"), Path("/dev/fd")) else path.parent
+    for table in _read_file(path, request, notes):
+        yield dataclasses.replace(table, folder=folder)
+
+
+def _read_file(path: Path, request: Request, notes: Notes) -> Iterator[Table]:
     try:
         with open_content(path) as content:
             kind = content.kind

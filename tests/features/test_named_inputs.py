@@ -1,0 +1,188 @@
+"""Text and image columns, from the draft to prediction, the report and the export."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import trainer
+from trainer.config.loader import load_config, read_config
+from trainer.datasets import prediction
+from trainer.errors import ConfigError, DataError, InputError
+from trainer.features.ngrams import ngrams
+from trainer.observer import Observer
+from trainer.training.plan import make_plan
+
+FILLERS = ["we", "saw", "a", "house", "near", "the", "old", "mill", "on", "friday"]
+LAYERS = """
+- flatten: {inputs: photo, name: looks}
+- concat: {inputs: [input, looks, note]}
+- linear
+"""
+
+
+def write_rows(path, rows):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def listings(count=24):
+    """Writes data/t.csv. `answer` counts a red photo, the word "garden" and a positive size."""
+    random, rows = np.random.default_rng(0), []
+    Path("data/photos").mkdir(parents=True)
+    for row in range(count):
+        is_red, has_garden, is_large = random.integers(2, size=3).tolist()
+        pixels = random.integers(100, size=(6, 8, 3), dtype=np.uint8)
+        pixels[..., 0 if is_red else 2] += 150
+        Image.fromarray(pixels).save(f"data/photos/{row}.png")
+        words = random.permutation([*random.choice(FILLERS, 4), "garden" if has_garden else "garage"])
+        rows.append(
+            {
+                "size": round(random.uniform(0.5, 2) * (2 * is_large - 1), 3),
+                "note": " ".join(words),
+                "photo": f"photos/{row}.png",
+                "answer": ["none", "one", "two", "three"][is_red + has_garden + is_large],
+            }
+        )
+    write_rows("data/t.csv", rows)
+    return rows
+
+
+def config(layers=LAYERS, options="", kind="table", types="{note: text, photo: image}"):
+    """The layers start on line 5."""
+    data = f"{{{kind}: {{path: data/t.csv, target: answer, types: {types}, {options}}}}}"
+    Path("c.yaml").write_text(f"data: {data}\ntraining: {{epochs: 2}}\n\nlayers:{layers}")
+    return "c.yaml"
+
+
+def test_the_draft_finds_an_answer_that_needs_an_image_a_word_and_a_number(command):
+    listings(300)
+    command("init", "data/t.csv", "--target", "answer", "-o", "c.yaml")
+    assert load_config("c.yaml").data.options.types == {"note": "text", "photo": "image"}
+    # Without any one of the three, half is the best that can be done.
+    assert trainer.train("c.yaml").metrics["test"]["accuracy"] > 0.95
+
+
+def test_files_frames_and_dicts_predict_the_same(command, monkeypatch):
+    rows = listings()
+    rows[1]["note"], rows[-1]["note"] = "", "Total"
+    rows[2] |= {"note": "<b>new</b>, unseen\nwords", "photo": "photos\\2.png"}
+    write_rows("data/t.csv", rows)
+    run = trainer.train(config())
+    model = trainer.load(run.model_path)
+    expected = model.predict("data/t.csv").probabilities
+    assert len(np.unique(expected[:, 0])) == len(rows) == model.evaluate("data/t.csv")["rows"]
+    rows = [row | {"photo": Path("data", row["photo"])} for row in rows]
+    for index in range(3):
+        assert_allclose(model.predict(rows[index]).probabilities[0], expected[index], atol=1e-6)
+    assert_allclose(model.predict(rows[1] | {"note": None}).probabilities[0], expected[1], atol=1e-6)
+    assert_array_equal(model.predict(rows[1], layer="note").output, np.zeros((1, 128)))
+    monkeypatch.setattr(prediction, "_VALUES_A_PART", 2000)
+    assert_allclose(model.predict("data/t.csv").probabilities, expected, atol=1e-6)
+    lines = [line.split() for line in command("inspect", run.model_path).stdout.splitlines()]
+    assert {("input", "table"), ("note", "text"), ("photo", "image")} <= {tuple(line[:2]) for line in lines}
+    report = (Path(run.model_path).parent / "report.html").read_text()
+    assert "data:image/png" in report
+    assert any(row["note"] in report for row in rows[3:-1])
+    with pytest.raises(InputError, match=r"cannot be exported.*'note'"):
+        trainer.export(model, "m.onnx")
+    frame = pytest.importorskip("pandas").DataFrame(rows)
+    assert_allclose(model.predict(frame).probabilities, expected, atol=1e-6)
+
+
+def test_a_text_gives_the_tf_idf_weighted_sum_of_its_vectors(workspace):
+    rows = listings()
+    layers, options = " [linear]", "ignore: [size, photo], features: {text_size: 3}"
+    model = trainer.load(trainer.train(config(layers, options)).model_path)
+    (column,) = model.definition.preprocessing.columns
+    bag = np.array([ngram in ngrams(rows[0]["note"]) for ngram in column.categories]) * column.ngram_weights
+    expected = bag / np.linalg.norm(bag) @ model.weights["input.note.ngrams"][1:]
+    found = model.predict({"note": rows[0]["note"].upper()}, layer="note").output[0]
+    assert_allclose(found, expected, atol=1e-6)
+
+
+def test_the_ngrams_of_a_text_never_change():
+    words = {"\thi", "\t!", "\té", "\thi !", "\t! é"}
+    runs = {" h", "hi", "i!", "! ", " hi", "hi!", "i! ", " hi!", "hi! ", " hi! ", " é", "é ", " é "}
+    assert ngrams("Hi!\n E\u0301") == words | runs
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one(workspace):
+    listings()
+    whole = trainer.load(trainer.train(config(), out="whole").model_path)
+    trainer.train("c.yaml", out="parts", overrides={"training.epochs": 1})
+    parts = trainer.load(trainer.train("c.yaml", out="parts", resume=True).model_path)
+    for name, values in whole.weights.items():
+        assert_array_equal(parts.weights[name], values)
+
+
+def test_images_with_several_labels_are_drafted_and_exported(command):
+    rows = [{"photo": row["photo"], "a": n % 2, "b": n // 2 % 2} for n, row in enumerate(listings())]
+    write_rows("data/t.csv", rows)
+    command("init", "data/t.csv", "--target", "a", "--target", "b", "-o", "c.yaml")
+    model = trainer.load(trainer.train("c.yaml", overrides={"training.epochs": 1}).model_path)
+    expected = model.predict("data/t.csv").probabilities
+    assert expected.shape == (24, 2)
+    onnxruntime = pytest.importorskip("onnxruntime")
+    trainer.export(model, "m.onnx")
+    pixels = np.stack([Image.open(f"data/{row['photo']}") for row in rows])
+    assert_allclose(
+        onnxruntime.InferenceSession("m.onnx").run(None, {"photo": pixels})[1], expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("fault", ["absent", "empty", "folder", "no image", "cut short"])
+def test_a_faulty_image_is_named_with_its_line(workspace, fault):
+    rows, file = listings(), Path("data/photos/7.png")
+    if fault in ("absent", "empty", "folder"):
+        rows[7]["photo"] = {"absent": "photos/gone.png", "empty": "", "folder": "photos"}[fault]
+    else:
+        file.write_bytes(file.read_bytes()[:100] if fault == "cut short" else b"<html>")
+    write_rows("data/t.csv", rows)
+    with pytest.raises(DataError, match=rf"t\.csv, line 9, column 'photo': .*{rows[7]['photo']}"):
+        trainer.validate(config())
+
+
+@pytest.mark.parametrize("column", ["note", "photo"])
+def test_copies_stay_on_one_side_of_the_split(workspace, column):
+    rows = listings(60)
+    for row in range(5):
+        shutil.copy(f"data/photos/{row}.png", f"data/photos/{row + 5}.png")
+        rows[row + 5] |= {"note": rows[row]["note"], "answer": rows[row]["answer"]}
+    write_rows("data/t.csv", rows)
+    ignore = f"ignore: [size, {'photo' if column == 'note' else 'note'}]"
+    groups = make_plan(read_config(config(" [flatten, linear]", ignore)), Observer()).dataset.train.groups
+    assert_array_equal(groups[:5], groups[5:10])
+    assert len(set(groups)) == 55
+
+
+@pytest.mark.parametrize(
+    ("layers", "options", "line", "message"),
+    [
+        ("\n- linear", "", 5, "linear reads no input. The data has several: 'input', 'note', 'photo'"),
+        ("\n- concat: {inputs: [input, note]}\n- linear", "", 5, "Nothing reads the input 'photo'"),
+        ("\n- linear: {inputs: note}", "ignore: [photo]", 5, "'input', which holds the other columns"),
+        ("\n- linear: {inputs: input}", "ignore: [photo, size]", 5, "There is no 'input'"),
+        ("\n- relu\n- linear: {name: note}", "ignore: [photo, size]", 6, "'note' is the name of a column"),
+        ("\n- linear: {inputs: notes}", "", 5, "Did you mean 'note'"),
+    ],
+)
+def test_faulty_wiring_is_refused_with_its_line(workspace, layers, options, line, message):
+    listings()
+    with pytest.raises(ConfigError, match=message) as caught:
+        trainer.validate(config(layers, options))
+    assert [fault.place.line for fault in caught.value.faults] == [line]
+
+
+def test_the_config_alone_is_checked_without_the_data(workspace):
+    assert len(trainer.validate(config(), data=False)["layers"]) == 3
+    with pytest.raises(ConfigError, match="A series has no text columns"):
+        trainer.validate(config(kind="series"), data=False)
+    with pytest.raises(ConfigError, match="only an input can have the type text"):
+        trainer.validate(config(" [linear]", types="{answer: text}"), data=False)

@@ -1,0 +1,123 @@
+"""The draft for a table with text or images: which columns those are, and a branch for each input."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainer.config import specs
+from trainer.data.notes import listed
+from trainer.datasets import Dataset
+from trainer.datasets.survey import ColumnSurvey
+from trainer.drafting.draft import Draft
+from trainer.drafting.images import stages
+from trainer.drafting.recipe import epochs_for, set_training
+from trainer.features import features_of
+from trainer.features.image_column import ImageColumn, image_path
+from trainer.layers.wiring import INPUT
+
+_SAMPLED_CELLS = 200
+_MANY_CLASSES = 10
+# A name or a town has fewer words than this. So many distinct sentences are text even if most recur.
+_FEWEST_WORDS, _SENTENCE_WORDS, _MANY_SENTENCES = 3, 5, 256
+# Chinese, Japanese and Thai have no spaces. About two of their characters make a word.
+_UNSPACED = (range(0x0E00, 0x0F00), range(0x3040, 0xA000))
+
+
+def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
+    """Give the types text and image to the columns that look so, unless the user has spoken of them."""
+    split, options = draft.read().split, draft.read_options(specs.TableConfig)
+    taken = {*options.target, *options.ignore, options.weights, split.group}
+    inputs = [column for column in columns if column.name not in taken]
+    spoken_of = {*options.types, *options.features.columns, split.time}
+    has_others = any(not column.flaw for column in inputs)
+    found = {}
+    for column in inputs:
+        is_open = column.name not in spoken_of and not (column.name == INPUT and has_others)
+        if not is_open or column.fault or column.parsed.type != "category" or column.distinct < 2:
+            continue
+        codes = column.parsed.distinct()
+        cells = [column.parsed.texts[code] for code in codes[:: len(codes) // _SAMPLED_CELLS + 1].tolist()]
+        if _are_image_names(cells):
+            folder = Path(options.path).parent
+            if any(os.path.isfile(image_path(folder, cell)) for cell in cells):
+                found[column.name] = "image"
+            else:
+                draft.note(f"{column.name!r} names images that are not in {folder}, where paths start.")
+        elif _is_text(column, cells, has_others):
+            found[column.name] = "text"
+    for column_type, words in (("text", "free text"), ("image", "paths of images")):
+        if names := [name for name in found if found[name] == column_type]:
+            draft.note(f"Read as {words}: {listed(names, 20)}.")
+    if found:
+        draft.amendments["data.types"] = {**options.types, **found}
+
+
+def _are_image_names(cells: Sequence[str]) -> bool:
+    from trainer.data.readers.image_files import SUFFIXES
+
+    return 2 * sum(cell.lower().endswith(tuple(SUFFIXES)) for cell in cells) > len(cells)
+
+
+def _is_text(column: ColumnSurvey, cells: Sequence[str], has_others: bool) -> bool:
+    unspaced = sum(ord(each) in script for cell in cells for each in cell[:200] for script in _UNSPACED)
+    words = np.mean([len(cell.split()) for cell in cells]) + unspaced / 2 / len(cells)
+    if column.flaw in ("free text", "id"):
+        return bool(words >= _FEWEST_WORDS) or (column.flaw == "free text" and not has_others)
+    return bool(words >= _SENTENCE_WORDS) and column.distinct > _MANY_SENTENCES
+
+
+def draft_network(draft: Draft, dataset: Dataset, loss: str) -> None:
+    features, rows = features_of(dataset.preprocessing), len(dataset.train)
+    named = {feature.name: feature for feature in features.named.values()}
+    branches: dict[str, list[Any]] = {}
+    for name in features.input_names:
+        if name not in named:
+            branches[name] = [_linear(64), "relu", _dropout(0.1)]
+        elif isinstance(named[name], ImageColumn):
+            branches[name] = [*stages(*named[name].shape[:2]), "flatten", _dropout(0.2), _linear(64), "relu"]
+        else:
+            branches[name] = [_dropout(0.5)]
+    draft.set_network(_joined(branches), loss)
+    has_images = any(isinstance(feature, ImageColumn) for feature in named.values())
+    batch_size = 32 if rows < 2000 else 64
+    if has_images:
+        epochs = max(epochs_for(rows, batch_size, 4000, 5, 40), epochs_for(rows, batch_size, 300, 1, 150))
+        learning_rate = 3e-3
+    else:
+        epochs = epochs_for(rows, batch_size, 1200, 3, 60)
+        # With few classes, a bag of n-grams learns its training rows by heart within an epoch.
+        learning_rate = 6e-3 if len(dataset.preprocessing.target.classes) >= _MANY_CLASSES else 1e-3
+    set_training(draft, learning_rate, 0.1, epochs, batch_size)
+
+
+def _joined(branches: dict[str, list[Any]]) -> list[Any]:
+    """The hidden layer after the join lets the answer depend on the inputs together."""
+    if len(branches) == 1:
+        return next(iter(branches.values()))
+    layers: list[Any] = []
+    ends: list[str] = []
+    for name, branch in branches.items():
+        end = f"from_{name.replace('.', '_')}"
+        while end in (*branches, *ends):
+            end += "_"
+        ends.append(end)
+        branch[0] = _with(branch[0], inputs=name)
+        branch[-1] = _with(branch[-1], name=end)
+        layers += branch
+    return [*layers, {"concat": {"inputs": ends}}, _linear(128), "relu"]
+
+
+def _with(layer: Any, **options: str) -> dict[str, Any]:
+    ((kind, own),) = [(layer, {})] if isinstance(layer, str) else layer.items()
+    return {kind: own | options}
+
+
+def _linear(size: int) -> dict[str, Any]:
+    return {"linear": {"output_size": size}}
+
+
+def _dropout(probability: float) -> dict[str, Any]:
+    return {"dropout": {"probability": probability}}
