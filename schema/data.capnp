@@ -12,6 +12,7 @@ using import "annotations.capnp".min;
 using import "annotations.capnp".minLength;
 using import "annotations.capnp".optional;
 using import "annotations.capnp".OptionalInt;
+using import "annotations.capnp".shorthand;
 using file = import "annotations.capnp".path;
 
 struct DataConfig $doc("The data to train on.") {
@@ -95,6 +96,16 @@ struct ArraysConfig $doc("Arrays from IDX (gzipped or not), `.npy` or `file.npz:
     $doc("How much each example counts in training.");
   augment @5 :AugmentConfig $default("{}")
     $doc("Random changes to training images.");
+  paddingToken @6 :PaddingToken $default("auto")
+    $doc("The token that fills the ends of shorter sequences, and is masked: a number, `auto` or `none`.");
+}
+
+struct PaddingToken $doc("Which token is padding.") {
+  union {
+    auto @0 :Void $doc("The token that only ever fills the ends of rows, if there is one.");
+    none @1 :Void $doc("Every token is a symbol.");
+    token @2 :Int32 $shorthand $min(0) $max(999999999) $doc("This one, where it stands at either end of a row.");
+  }
 }
 
 struct ImagesConfig $doc("Image files, in one folder a class.") {

@@ -4,8 +4,10 @@
 # A table reaches the graph as `numbers` (float32, NaN for missing) and `categories` (int32, 0 for a rare or
 # unseen value), each holding its columns in the order of `columns`.
 
+using import "annotations.capnp".OptionalInt;
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
+using import "annotations.capnp".optional;
 
 struct Preprocessing {
   kind @0 :DataKind $doc("What the model was trained on.");
@@ -22,6 +24,7 @@ struct Preprocessing {
     $doc("For float arrays, as a Number's bounds: a pair for each column, or one pair in all.");
   alignsTargets @10 :Bool
     $doc("Whether augmentation moves an image target of any size, and blanks what a shift uncovers.");
+  paddingToken @11 :OptionalInt $optional $doc("The token that is masked at either end of a row, if any is.");
 }
 
 enum DataKind {
@@ -45,6 +48,7 @@ struct Target {
   logUnits @10 :List(Float64) $default("[]")
     $doc("Where not 0, the signed log(1 + |stored| / logUnit) takes the place of the stored value.");
   floors @11 :List(Float64) $default("[]") $doc("The lowest predictions, in stored units.");
+  perStep @12 :Bool $doc("Whether the first axis is the steps of a padded input. Only real steps then count.");
 }
 
 enum TargetKind {

@@ -120,7 +120,7 @@ def _group_norm(options, own, x):
 
 def _recurrent(kind, options, own, x, **settings):
     module = kind(
-        x.shape[-1],
+        x.data.shape[-1],
         options.hidden_size,
         options.num_layers,
         batch_first=True,
@@ -132,7 +132,7 @@ def _recurrent(kind, options, own, x, **settings):
         role, side, level, *reverse = name.split("_")
         direction, source = "backward" if reverse else "forward", "input" if side == "ih" else "hidden"
         weights[name] = own[f"{direction}_{int(level[1:]) + 1}_{source}_{role}"].t()
-    sequence, state = torch.func.functional_call(module.double(), weights, x)
+    sequence, state = torch.func.functional_call(module.double(), weights, (x,))
     final = state[0] if kind is torch.nn.LSTM else state
     return sequence if options.return_sequence else torch.cat(list(final[-1 - options.bidirectional :]), -1)
 

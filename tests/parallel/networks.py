@@ -52,6 +52,14 @@ def recurrent(folder):
     return arrays_config(folder, tokens, targets, layers=layers, **SECTIONS)
 
 
+def padded(folder):
+    """Rows weigh by their real steps, and some have none."""
+    random = np.random.default_rng(0)
+    tokens = random.integers(1, 7, (ROWS, 5)) * (np.arange(5) < random.integers(0, 6, (ROWS, 1)))
+    layers = [{"embedding": 4}, "batch_norm", {"gru": {"hidden_size": 3, "return_sequence": True}}, "linear"]
+    return arrays_config(folder, tokens, tokens % 3, layers=layers, **SECTIONS)
+
+
 def enlarging(folder):
     random = np.random.default_rng(0)
     layers = [
@@ -69,4 +77,4 @@ def enlarging(folder):
     return config
 
 
-NETWORKS = [dense, convolutional, recurrent, enlarging]
+NETWORKS = [dense, convolutional, recurrent, padded, enlarging]

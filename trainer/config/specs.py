@@ -117,6 +117,7 @@ class ArraysConfig(Spec):
     test_targets: str | None
     weights: str | None
     augment: AugmentConfig
+    padding_token: PaddingToken
 
 
 class AugmentConfig(Spec):
@@ -128,6 +129,28 @@ class AugmentConfig(Spec):
     cutout: int
     crop: float
     rotation: float
+
+
+class _PaddingToken(Spec):
+    """Which token is padding."""
+
+
+class AutoPaddingToken(_PaddingToken):
+    kind: Literal["auto"]
+    options: None
+
+
+class NonePaddingToken(_PaddingToken):
+    kind: Literal["none"]
+    options: None
+
+
+class TokenPaddingToken(_PaddingToken):
+    kind: Literal["token"]
+    options: int
+
+
+PaddingToken: TypeAlias = AutoPaddingToken | NonePaddingToken | TokenPaddingToken
 
 
 class ImagesConfig(Spec):
@@ -1047,6 +1070,7 @@ class Preprocessing(Spec):
     pixel_range: tuple[float, ...]
     array_bounds: tuple[float, ...]
     aligns_targets: bool
+    padding_token: int | None
 
 
 class Target(Spec):
@@ -1062,6 +1086,7 @@ class Target(Spec):
     relative: bool
     log_units: tuple[float, ...]
     floors: tuple[float, ...]
+    per_step: bool
 
 
 class Column(Spec):

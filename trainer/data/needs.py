@@ -16,7 +16,7 @@ class Needs:
     the checkpoint that the run continues, whose scales hold even where a new run would choose others.
     `passes_input` is for a network that adds its input to its output, and `class_count` for one whose
     output has a score for each of the labels 0, 1, 2 and so on. `keep_mapped` is for ranks that share a
-    host, which then holds a mapped file once.
+    host, which then holds a mapped file once. `keeps_steps` is for a network with an output at each step.
     """
 
     target: TargetKind | Literal["infer"] = "infer"
@@ -28,3 +28,4 @@ class Needs:
     passes_input: bool = False
     class_count: int = 0
     keep_mapped: bool = False
+    keeps_steps: bool = False

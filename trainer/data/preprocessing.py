@@ -80,7 +80,8 @@ class Target:
     Values are stored as (value - offset) / unit, and the network learns (stored - mean) / deviation. Those
     four have one entry a name, or one in all. A `relative` forecast has the last value in the mean's place.
     With `log_units`, the network learns the signed log(1 + |stored| / log unit) of each name whose entry is
-    not 0. No prediction lies below `floors`, which are in stored units.
+    not 0. No prediction lies below `floors`, which are in stored units. A target that is `per_step` has the
+    steps of a padded input as its first axis, and counts only at the real ones.
     """
 
     kind: TargetKind
@@ -95,6 +96,7 @@ class Target:
     relative: bool = False
     log_units: tuple[float, ...] = ()
     floors: tuple[float, ...] = ()
+    per_step: bool = False
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -110,6 +112,14 @@ class Target:
     def output_shape(self) -> Shape:
         """The shape that the network's last layer must give."""
         return (*self.shape, len(self.classes)) if self.holds_indexes else self.shape
+
+    @property
+    def scored(self) -> "Target":
+        """What is scored as one: a single step if the target is `per_step`, and otherwise all of it."""
+        if not self.per_step:
+            return self
+        shape = self.shape[1:] or (() if self.holds_indexes else (1,))
+        return dataclasses.replace(self, shape=shape, per_step=False)
 
     @property
     def is_rescaled(self) -> bool:
@@ -194,6 +204,7 @@ class Preprocessing:
     files takes float32, and scales it by that range. `array_bounds` are like those of a `Number`: a pair for
     each column of a float array, or one pair in all. With `aligns_targets`, augmentation moves an image
     target of any size and blanks what it uncovers. Without, it only moves one of the input's size.
+    `padding_token` is masked at either end of a row of tokens.
     """
 
     kind: Literal["table", "arrays", "images", "series"]
@@ -207,6 +218,7 @@ class Preprocessing:
     pixel_range: tuple[float, ...] = ()
     array_bounds: tuple[float, ...] = ()
     aligns_targets: bool = False
+    padding_token: int | None = None
 
     @property
     def has_deep_pixels(self) -> bool:

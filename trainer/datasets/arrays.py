@@ -31,6 +31,7 @@ from trainer.errors import DataError
 from trainer.features.array import ArrayFeature
 from trainer.features.image import ImageFeature
 from trainer.features.inputs import array_feature
+from trainer.features.padding import padding_token, real_steps
 from trainer.features.tokens import TokenFeature
 from trainer.formatting import in_full
 from trainer.tasks import task_of
@@ -50,7 +51,15 @@ def load_arrays(
     labels, labels_name = open_array(options.targets, "targets")
     require_numbers(inputs, name)
     _require_pairs(inputs, name, labels, labels_name)
+    padding = padding_token(inputs, name, options, needs, notes) if needs.tokens else None
+    real = None
+    if padding is not None and needs.keeps_steps and labels.shape[1:2] == inputs.shape[1:]:
+        real = real_steps(inputs, padding)
+        labels = _without_padded_targets(labels, labels_name, real, notes)
     target = _choose_target(labels, labels_name, needs)
+    # Soft labels with no other axis choose among the steps.
+    if real is not None and (target.kind != "soft_labels" or len(target.shape) > 1):
+        target = dataclasses.replace(target, per_step=True)
     # Values wait for their scale, which needs the split, which needs the classes.
     stored = None if task_of(target).has_scale else _store_targets(target, labels, labels_name, notes)
     classes = task_of(target).strata(stored) if split.stratify and stored is not None else None
@@ -60,14 +69,13 @@ def load_arrays(
     )
     train = splits.rows_of(parts, splits.TRAIN)
     if stored is None:
-        target = _fit_scale(target, labels, inputs, train, needs)
+        target = _fit_scale(target, labels, inputs, train, needs, real)
         stored = _store_targets(target, labels, labels_name, notes)
 
     kind = TokenFeature if needs.tokens else ImageFeature if is_image(inputs) else ArrayFeature
     aligned = needs.resumed.aligns_targets if needs.resumed else True
-    feature = kind(
-        kind.fit(Preprocessing("arrays", target, aligns_targets=aligned), inputs, name, options, needs)
-    )
+    unfitted = Preprocessing("arrays", target, aligns_targets=aligned, padding_token=padding)
+    feature = kind(kind.fit(unfitted, inputs, name, options, needs))
     arrays = {feature.array: feature.store(inputs, name, notes), "targets": stored}
     preprocessing = feature.fit_stored(arrays[feature.array], train)
     if options.weights is not None:
@@ -89,6 +97,26 @@ def _require_pairs(inputs: Array, name: str, others: Array, other_name: str) -> 
         raise DataError(f"{name} has no examples.")
     if len(inputs) != len(others):
         raise DataError(f"{name} has {len(inputs):,} examples, but {other_name} has {len(others):,}.")
+
+
+def _without_padded_targets(labels: Array, name: str, real: Array, notes: Notes) -> Array:
+    """With a real step's target at each padded step, so that a filler such as -100 or NaN is never read."""
+    if not real.any():
+        raise DataError(f"Every step is padding, so none of the targets in {name} counts.")
+    stand_in = labels[np.unravel_index(real.argmax(), real.shape)]
+
+    def replace(rows: Array, first: int) -> Array:
+        is_real = real[first : first + len(rows)]
+        # Beside a row's first step, a padded one may hold the next token.
+        ignored = rows[:, :-1][~is_real[:, :-1] & ~is_real[:, 1:]]
+        if len(np.unique(ignored.reshape(len(ignored), -1)[:, 0] if len(ignored) else ignored)) > 1:
+            notes.warn(
+                f"The targets in {name} vary at padded steps, which are neither learned nor scored. If they"
+                " matter, train with `padding_token: none`."
+            )
+        return np.where(is_real.reshape(*is_real.shape, *[1] * (rows.ndim - 2)), rows, stand_in)
+
+    return convert(labels, labels.dtype.str, replace, notes, in_place=False)
 
 
 def _read_weights(source: str, inputs: Array, inputs_name: str, train: Array) -> Array:
@@ -198,10 +226,13 @@ def _are_alike_in_size(first: Array, second: Array) -> bool:
     return larger <= _SAME_UNITS_RATIO * smaller
 
 
-def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs: Needs) -> Target:
+def _fit_scale(
+    target: Target, labels: Array, inputs: Array, train: Array, needs: Needs, real: Array | None
+) -> Target:
     if resumed := resumed_scale(target, needs):
         return resumed
-    sample = labels[sampled_rows(labels, train)]
+    rows = sampled_rows(labels, train)
+    sample = labels[rows] if real is None or not real[rows].any() else labels[rows][real[rows]]
     # Behind a skip connection the output is in the units of the network's input, so the target must be too.
     if needs.passes_input and is_image(inputs):
         are_levels = target.dtype == "uint8" or np.abs(sample).max() > _LARGEST_FLOAT_PIXEL
@@ -210,7 +241,7 @@ def _fit_scale(target: Target, labels: Array, inputs: Array, train: Array, needs
         return dataclasses.replace(target, deviations=(1.0,))
     if target.dtype == "uint8":
         return target
-    if len(target.shape) == 1:
+    if len(target.shape) == 1 and not target.per_step:
         # Each of several targets has its own scale.
         fitted = task_of(target).fit(sample.reshape(len(sample), -1), needs)
         may_be_negative = len(sample) < len(train) and labels.min() < 0
@@ -267,7 +298,12 @@ def read_labelled_arrays(
         raise DataError("Scoring arrays needs their targets. Give them with --targets, or as `targets`.")
     inputs, name = open_array(source, "inputs")
     labels, labels_name = open_array(labels_source, "targets")
-    inputs = array_feature(preprocessing).store(inputs, name, notes)
+    feature = array_feature(preprocessing)
+    inputs = feature.store(inputs, name, notes)
     _require_pairs(inputs, name, labels, labels_name)
+    preprocessing = feature.fitted_to(inputs)
+    real = feature.real_steps(inputs) if preprocessing.target.per_step else None
+    if real is not None and labels.shape[:2] == real.shape:
+        labels = _without_padded_targets(labels, labels_name, real, notes)
     arrays = {"input": inputs, "targets": _store_targets(preprocessing.target, labels, labels_name, notes)}
     return Examples(preprocessing, arrays, np.arange(len(inputs), dtype=np.int32))

@@ -67,6 +67,23 @@ class Examples:
         """Class indexes, soft labels, zeros and ones, or values in the user's units."""
         return self.task.truth(self.take("targets", start, stop))
 
+    def counted_steps(self, start: int = 0, stop: int | None = None) -> Array | None:
+        """Where a target for each step counts, as (examples, steps). None for any other target."""
+        feature = features_of(self.preprocessing).array
+        if feature is None or not self.preprocessing.target.per_step:
+            return None
+        return feature.real_steps(self.take(feature.array, start, stop))
+
+    @property
+    def scored_task(self) -> Task:
+        """The task of `scored_targets`."""
+        return task_of(self.preprocessing.target.scored, self.preprocessing.series.horizon)
+
+    def scored_targets(self, start: int = 0, stop: int | None = None) -> Array:
+        """`targets`, with a row for each real step if there is a target for each."""
+        truth, steps = self.targets(start, stop), self.counted_steps(start, stop)
+        return truth if steps is None else truth[steps].reshape(-1, *self.preprocessing.target.scored.shape)
+
     def last_values(self) -> Array:
         """The forecast that repeats each window's last value, shaped like `targets()`. For series only."""
         target = self.preprocessing.target

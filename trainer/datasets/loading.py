@@ -28,6 +28,8 @@ def load_dataset(
     if needs.tokens and data.kind != "arrays":
         hint = " To embed columns, set `features: {categories: embedding}`." if data.kind != "images" else ""
         raise data.error(f"An embedding layer takes tokens, which only `arrays` can hold.{hint}")
+    if data.kind == "arrays" and data.options.padding_token.kind == "token" and not needs.tokens:
+        raise options.error("padding_token is for tokens. Start with an embedding layer.", "padding_token")
     if data.kind == "table":
         dataset = tables.load_table(data.options, split, seed, needs, notes)
     elif data.kind == "series":

@@ -128,6 +128,6 @@ def _array_batches(preprocessing: Preprocessing, source: Any, notes: Notes) -> I
     array = feature.as_batch(array, name)
     for rows in stretches(array):
         stored = feature.store(array[rows], name, notes, rows.start)
-        yield Examples(preprocessing, {feature.array: stored}, _every_row(len(stored)))
+        yield Examples(feature.fitted_to(stored), {feature.array: stored}, _every_row(len(stored)))
         if len(stored) < len(array):
             notes.progress("Reading the inputs", rows.start + len(stored), len(array))

@@ -50,6 +50,14 @@ class ArrayFeature(Feature):
         bounds = tuple(bound for pair in pairs for bound in fit_bounds(*pair, len(rows)))
         return dataclasses.replace(self.preprocessing, array_bounds=bounds)
 
+    def fitted_to(self, stored: Array) -> Preprocessing:
+        """The record for examples that `store` gave."""
+        return self.preprocessing
+
+    def real_steps(self, stored: Array) -> Array | None:
+        """What `mask` gives in the graph."""
+        return None
+
     def as_batch(self, array: Array, name: str) -> Array:
         """The array in the model's shape. One example may come without its batch axis."""
         shape = self.preprocessing.array_shape

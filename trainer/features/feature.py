@@ -40,6 +40,10 @@ class Feature(ABC):
     def encode(cls, group: Sequence[Self], stored: Tensor, parameter: Parameter) -> list[Tensor]:
         """The group's parts of the network's input, from a batch of its array."""
 
+    def mask(self, stored: Tensor) -> Tensor | None:
+        """For a padded sequence that is an input by itself: (batch, steps), true from first to last."""
+        return None
+
     @property
     @abstractmethod
     def shape(self) -> Shape:

@@ -20,6 +20,7 @@ from trainer.features.named import NamedColumn
 from trainer.features.numeric import NumericFeature, export_to_stored
 from trainer.features.tokens import TokenFeature
 from trainer.graph import Tensor
+from trainer.layers.masks import Masked
 from trainer.layers.wiring import INPUT
 from trainer.ports import NodeWriter, Port
 
@@ -65,13 +66,17 @@ class Features:
             for name, columns in arrays.items()
         }
 
-    def encode(self, raw: Mapping[str, Tensor], parameter: Parameter) -> dict[str, Tensor]:
+    def encode(self, raw: Mapping[str, Tensor], parameter: Parameter) -> dict[str, Tensor | Masked]:
         """The network's inputs. `input` has the parts of all but the named columns, along its last axis."""
         parts: dict[str, list[Tensor]] = {name: [] for name in self.input_names}
+        masks = {}
         for array, group in self.groups.items():
             name = group[0].name if array in self.named else INPUT
             parts[name] += group[0].encode(group, raw[array], parameter)
-        return {name: graph.concat(each, axis=-1) for name, each in parts.items()}
+            if (mask := group[0].mask(raw[array])) is not None:
+                masks[name] = mask
+        joined = {name: graph.concat(each, axis=-1) for name, each in parts.items()}
+        return {name: Masked(x, masks[name]) if name in masks else x for name, x in joined.items()}
 
     @property
     def shape(self) -> Shape:

@@ -5,15 +5,18 @@ from trainer.layers.ends import (
     ending_faults,
     ends_in_activation,
     input_embedding,
+    keeps_steps,
     passes_input,
 )
 from trainer.layers.losses import RowLosses, probabilities, row_losses
+from trainer.layers.masks import Masked
 from trainer.layers.network import Forward, LayerSummary, Network
 from trainer.layers.scope import Weight
 
 __all__ = [
     "Forward",
     "LayerSummary",
+    "Masked",
     "Network",
     "RowLosses",
     "Weight",
@@ -21,6 +24,7 @@ __all__ = [
     "ending_faults",
     "ends_in_activation",
     "input_embedding",
+    "keeps_steps",
     "passes_input",
     "probabilities",
     "row_losses",

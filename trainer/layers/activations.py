@@ -5,6 +5,7 @@ import math
 from trainer import graph
 from trainer.config import specs
 from trainer.graph import BATCH, Shape, Tensor
+from trainer.layers.masks import HIDDEN_SCORE, filled
 from trainer.layers.scope import Scope
 
 
@@ -93,4 +94,4 @@ def _with_choices(x: Tensor, scope: Scope) -> Tensor:
     """Over a single value a softmax is constant, and nothing before it could learn."""
     if x.shape[-1] == 1:
         raise scope.needs("two or more values in the last axis", "For one yes/no output, use sigmoid.")
-    return x
+    return filled(x, scope.lengths, HIDDEN_SCORE) if x.ndim == 2 else x

@@ -63,5 +63,9 @@ CHECKS: dict[str, Callable[[Any], Iterable[Fault]]] = {
     "slice": shapes.check_slice,
 }
 
+# These work along the last axis. Where that is the steps, as after a flatten, padding counts as zeros for
+# them and the sequence ends.
+ENDS_FLAT_SEQUENCE = ("linear", "batch_norm", "layer_norm", "group_norm", "rms_norm", "l2_norm", "concat")
+
 # The option that the target sets, if the last of these layers leaves it out.
 OUTPUT_SIZES = {"linear": "output_size", "convolution": "channels", "transposed_convolution": "channels"}

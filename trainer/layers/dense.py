@@ -5,10 +5,8 @@ from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.activations import softmax_of
 from trainer.layers.initializers import glorot_uniform, unit_rows, zeros
+from trainer.layers.masks import HIDDEN_SCORE, real_steps
 from trainer.layers.scope import Scope
-
-# Its exponential is zero. Not every backend can hold an infinite constant.
-_HIDDEN_SCORE = -1e30
 
 
 def affine(x: Tensor, size: int, scope: Scope, prefix: str = "", bias: bool = True) -> Tensor:
@@ -51,6 +49,8 @@ def attention(config: specs.AttentionConfig, x: Tensor, scope: Scope) -> Tensor:
     query, key, value = (part.reshape(BATCH, steps, config.heads, -1) for part in parts)
     scores = graph.contract("bqhd,bkhd->bhqk", query, key) * query.size(-1) ** -0.5
     if config.causal:
-        scores = graph.where(graph.arange(steps) <= graph.arange(steps)[:, None], scores, _HIDDEN_SCORE)
+        scores = graph.where(graph.arange(steps) <= graph.arange(steps)[:, None], scores, HIDDEN_SCORE)
+    if scope.lengths is not None:
+        scores = graph.where(real_steps(scope.lengths, steps)[:, None, None], scores, HIDDEN_SCORE)
     mixed = graph.contract("bhqk,bkhd->bqhd", softmax_of(scores), value)
     return affine(mixed.reshape(x.shape), features, scope, "output_")

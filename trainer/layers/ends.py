@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from trainer.config import specs
 from trainer.errors import Fault
+from trainer.layers.catalogue import ENDS_FLAT_SEQUENCE
 from trainer.layers.wiring import INPUT, Wiring
 
 _BOUNDED = (
@@ -55,6 +56,21 @@ def passes_input(layers: Sequence[specs.Layer]) -> bool:
         if node.kind in _CARRYING and carriers.intersection(node.inputs):
             carriers.add(node.name)
     return bool(nodes) and nodes[-1].name in carriers
+
+
+def keeps_steps(layers: Sequence[specs.Layer]) -> bool:
+    """Whether the steps of a sequence reach the output, with no layer that sums them up."""
+    nodes = Wiring(layers).nodes
+    # For each output that has the steps, whether they are its only axis.
+    is_flat = {INPUT: False}
+    for node in nodes:
+        sources, options = [is_flat[name] for name in node.inputs if name in is_flat], node.spec.options
+        ends = node.kind == "global_pool" or not getattr(options, "return_sequence", True)
+        if sources and not ends and not (all(sources) and node.kind in ENDS_FLAT_SEQUENCE):
+            is_flat[node.name] = all(sources) or node.kind == "flatten"
+            if isinstance(options, specs.ReshapeConfig):
+                is_flat[node.name] = len(options.shape) == 1
+    return bool(nodes) and nodes[-1].name in is_flat
 
 
 def _last_layer(layers: Sequence[specs.Layer], skipped: Sequence[str] = ()) -> specs.Layer:

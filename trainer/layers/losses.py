@@ -9,6 +9,7 @@ from trainer import graph
 from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.activations import exponentials, softmax_of
+from trainer.layers.masks import hidden
 
 # Keeps the logarithm of a probability, and a quotient by a total weight, finite.
 _TINY = 1e-30
@@ -45,21 +46,33 @@ class _Terms:
     """What each term counts for in the average, if class weights are already multiplied into it."""
 
 
-def row_losses(loss: specs.Loss, output: Tensor, target: Tensor, weights: Tensor | None = None) -> RowLosses:
+def row_losses(
+    loss: specs.Loss,
+    output: Tensor,
+    target: Tensor,
+    weights: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> RowLosses:
     """The loss of each row. `balanced` class weights must have been listed by `complete_loss`.
 
     The target is floats in the shape of the output, or int32 class indexes that lack its last axis.
+    With a `mask` of (batch, steps), a row's loss is the mean over its real steps, and weighs as they do.
     """
     if target.dtype == "int" and target.shape == (*output.shape[:-1], 1):
         target = target.reshape(output.shape[:-1])
     if target.shape != (output.shape[:-1] if target.dtype == "int" else output.shape):
         raise ValueError(f"{loss.kind} cannot compare {output} with {target}")
     terms = _terms(loss, output, target)
+    if mask is not None:
+        counted = graph.full(terms.values.shape, 1) if terms.weights is None else terms.weights
+        terms = _Terms(
+            hidden(terms.values, mask), terms.source, hidden(terms.gradient, mask), hidden(counted, mask)
+        )
     within_row = range(1, terms.values.ndim)
     factor = loss.scale / terms.values.count(within_row)
     if terms.weights is not None:
         class_weight = terms.weights.mean(within_row)
-        factor = factor / class_weight
+        factor = factor / (class_weight if mask is None else graph.where(class_weight > 0, class_weight, 1))
         weights = class_weight if weights is None else weights * class_weight
 
     def spread(per_row: Tensor | float) -> Tensor | float:
@@ -131,9 +144,9 @@ def _listed(weights: specs.ClassWeights) -> tuple[float, ...]:
 
 def _logits(output: Tensor) -> Tensor | None:
     """What went into the sigmoid that gave `output`, in the same arrangement."""
-    if output.op in ("reshape", "permute"):
+    if output.op in ("reshape", "permute", "take"):
         inner = _logits(output.inputs[0])
-        return None if inner is None else output.with_inputs([inner])
+        return None if inner is None else output.with_inputs([inner, *output.inputs[1:]])
     return output.inputs[0] if output.op == "sigmoid" else None
 
 

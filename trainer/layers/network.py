@@ -9,8 +9,9 @@ from trainer.config import Spec, specs
 from trainer.data.preprocessing import Target
 from trainer.errors import ConfigError, Fault
 from trainer.graph import Tensor
-from trainer.layers.catalogue import CHECKS, JOINS, LAYERS, OUTPUT_SIZES
+from trainer.layers.catalogue import CHECKS, ENDS_FLAT_SEQUENCE, JOINS, LAYERS, OUTPUT_SIZES
 from trainer.layers.initializers import Initializer, unit_rows
+from trainer.layers.masks import Alignment, Masked, filled, hidden, joined_lengths
 from trainer.layers.scope import Build, Scope, Weight, shown
 from trainer.layers.wiring import INPUT, Block, Node, Wiring, written_layers
 
@@ -18,7 +19,7 @@ MAX_AXES = 6
 MAX_VALUES = 2**31 - 1
 _ANY_RANK = ("flatten", "reshape", "embedding")
 
-Inputs = Mapping[str, Tensor] | Tensor
+Inputs = Mapping[str, Tensor | Masked] | Tensor
 """By name, or `input` alone."""
 
 
@@ -28,6 +29,8 @@ class Forward:
 
     output: Tensor
     updates: dict[Tensor, Tensor]
+    mask: Tensor | None = None
+    """The real steps, if the output has a value for each step of a padded input."""
 
 
 @dataclass(frozen=True)
@@ -100,13 +103,28 @@ class Network:
         output, _ = self._run(x, build)
         if output is None:
             raise self._layers[-1].error("With no data to infer them from, every size must be given.")
-        return Forward(output, build.updates)
+        alignment = build.alignments.get(self._wiring.nodes[-1].name) if self._wiring.nodes else None
+        is_per_step = (
+            self._target.per_step
+            if self._target
+            else alignment and output.shape[1] == alignment.mask.shape[1]
+        )
+        return Forward(output, build.updates, alignment.mask if alignment and is_per_step else None)
 
     def layer_output(self, x: Inputs, name: str) -> Tensor:
         """What a layer, a block or `input` gives in prediction."""
         build = Build(self.weights, self._seed, None, self._batch_size)
         self._run(x, build)
-        return build.outputs[self._wiring.output_of(name)].cast("float")
+        name = self._wiring.output_of(name)
+        y, alignment = (
+            filled(build.outputs[name].cast("float"), build.lengths.get(name)),
+            build.alignments.get(name),
+        )
+        return (
+            hidden(alignment.restored(y), alignment.mask)
+            if alignment and y.shape[1] == alignment.steps
+            else y
+        )
 
     def summary(self, x: Inputs | None) -> list[LayerSummary]:
         """A line for each layer. Raises every fault that can be found, even if the input is not known."""
@@ -124,7 +142,12 @@ class Network:
     ) -> tuple[Tensor | None, list[LayerSummary]]:
         faults = [*self._wiring.faults, *self._initializer_faults()]
         # A layer whose output is not known is absent, and what follows it is checked as far as it can be.
-        outputs = build.outputs = {INPUT: x} if isinstance(x, Tensor) else dict(x or {})
+        outputs = build.outputs
+        for name, given in ({INPUT: x} if isinstance(x, Tensor) else x or {}).items():
+            if isinstance(given, Masked):
+                aligned = build.alignments[name] = Alignment(given)
+                given, build.lengths[name] = aligned.values, aligned.lengths
+            outputs[name] = given
         lines = []
         reported: set[int] = set()
         for node in self._wiring.nodes:
@@ -135,7 +158,7 @@ class Network:
                 scope = Scope(build, node, [outputs[name] for name in node.inputs])
                 try:
                     if (y := self._apply(node, scope)) is not None:
-                        outputs[node.name] = y
+                        scope.record(y)
                         shape, count = graph.concrete(y.shape[1:], 0), _parameter_count(scope)
                 except ConfigError as error:
                     found += error.faults
@@ -145,8 +168,17 @@ class Network:
                 faults += found
             lines.append(LayerSummary(node.name, node.kind, shape, count, node.frozen))
         output = outputs.get(lines[-1].name if lines else self._wiring.inputs[0])
-        if output is not None and lines and must_fit:
-            faults += self._output_faults(output)
+        if output is not None and lines:
+            alignment = build.alignments.get(lines[-1].name)
+            has_steps = alignment is not None and output.shape[1] == alignment.steps
+            if alignment:
+                output = (
+                    alignment.restored(output) if has_steps else filled(output, build.lengths[lines[-1].name])
+                )
+            if must_fit:
+                faults += list(self._output_faults(output)) or self._padding_faults(
+                    output, alignment, has_steps
+                )
         if faults:
             raise ConfigError(*faults)
         return output, lines
@@ -159,8 +191,12 @@ class Network:
             raise scope.needs(f"1 to {MAX_AXES} axes", "Add a reshape.")
         inputs = [x if node.kind == "embedding" else x.cast("float") for x in scope.inputs]
         with graph.labelled(node.name):
+            if node.kind in ENDS_FLAT_SEQUENCE and inputs[0].ndim == 2:
+                inputs = list(map(filled, inputs, scope.input_lengths))
+                scope.lengths, scope.input_lengths = None, [None] * len(inputs)
             if node.kind in JOINS:
                 y = JOINS[node.kind](options, inputs, scope)
+                scope.lengths = joined_lengths(inputs, scope.input_lengths, y)
             else:
                 y = LAYERS[node.kind](options, inputs[0], scope)
         for tensor in (*(weight.variable for weight in scope.used), y):
@@ -244,6 +280,19 @@ class Network:
         reason = f"has {len(target.classes)} classes and " if target.holds_indexes else ""
         gives = f"The network gives {shown(output.shape)}"
         yield culprit.fault(f"{gives}, but the target {reason}needs {shown(wanted)}.{fix}")
+
+    def _padding_faults(self, output: Tensor, alignment: Alignment | None, has_steps: bool) -> list[Fault]:
+        """Where it is not known which values of the target belong to padding."""
+        if self._target is None or (
+            has_steps if self._target.per_step else not alignment or output.shape[1] == 1
+        ):
+            return []
+        message = (
+            "The input is padded, so the target must have a value for each of its steps, from layers that"
+            " keep them, or else follow a layer that ends the sequence, such as global_pool. To take padding"
+            " for a symbol, set `padding_token: none`."
+        )
+        return [self._wiring.nodes[-1].spec.fault(message)]
 
     def _filled(self, spec: specs.Layer) -> specs.Layer:
         if isinstance(spec, Block):

@@ -8,6 +8,7 @@ from trainer import graph
 from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import ones, zeros
+from trainer.layers.masks import filled, row_counts
 from trainer.layers.scope import Scope
 
 
@@ -21,8 +22,15 @@ def batch_norm(config: specs.BatchNormConfig, x: Tensor, scope: Scope) -> Tensor
         return (x - running_mean) * (scale / graph.sqrt(running_variance + config.epsilon)) + bias
 
     axes = range(x.ndim - 1)
-    count = graph.row_count().cast("float") * graph.fixed_size(x.shape[:-1])
-    mean, variance = _channel_moments(x)
+    if scope.lengths is None:
+        count = graph.row_count().cast("float") * graph.fixed_size(x.shape[:-1])
+        mean, variance = _channel_moments(x)
+    else:
+        # This also stops the gradient below, which is not zero at padding.
+        x = filled(x, scope.lengths)
+        count = graph.maximum(row_counts(x, scope.lengths).sum(), 1)
+        mean = x.sum(axes) / count
+        variance = filled((x - mean) * (x - mean), scope.lengths).sum(axes) / count
     # A lone value says nothing about the spread, so it leaves the statistics as they are.
     least = scope.build.least_momentum
     momentum = graph.where(
@@ -69,14 +77,17 @@ def group_norm(config: specs.GroupNormConfig, x: Tensor, scope: Scope) -> Tensor
         raise scope.needs("two or more values in each group", "One alone would always become zero.")
     scale, bias = _scale_and_bias(x, scope)
     places = range(1, x.ndim - 1)
+    x, lengths = filled(x, scope.lengths), scope.lengths
+    counts = count if lengths is None else graph.maximum(row_counts(x, lengths), 1) * (channels // groups)
+    fraction = 1 / (counts.reshape(BATCH, 1) if isinstance(counts, Tensor) else counts)
 
     # Sums over the places come first, since they run along whole vectors of channels whatever a group's size.
     def group_mean(channel_sums: Tensor) -> Tensor:
-        means = channel_sums.reshape(BATCH, groups, -1).sum(-1) * (1 / count)
+        means = channel_sums.reshape(BATCH, groups, -1).sum(-1) * fraction
         of_channel = graph.constant(np.arange(channels) // (channels // groups))
         return graph.take(means, of_channel, axis=1).reshape(channel_sums.shape)
 
-    centred = x - group_mean(x.sum(places, keepdims=True))
+    centred = filled(x - group_mean(x.sum(places, keepdims=True)), lengths)
     variance = group_mean((centred * centred).sum(places, keepdims=True))
     inverse_deviation = 1 / graph.sqrt(variance + config.epsilon)
     gain = scale * inverse_deviation

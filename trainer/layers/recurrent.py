@@ -11,6 +11,7 @@ from trainer.graph import BATCH, Tensor
 from trainer.layers.activations import dropped
 from trainer.layers.dense import require_sequence
 from trainer.layers.initializers import Array, Initializer, Sizes, glorot_uniform, uniform, zeros
+from trainer.layers.masks import real_steps
 from trainer.layers.scope import Scope
 
 
@@ -74,6 +75,7 @@ def recurrent(
         x = graph.concat(histories, -1).permute(1, 0, 2)
     if config.return_sequence:
         return x
+    scope.lengths = None
     return graph.concat([history[end] for history, end in zip(histories, (-1, 0), strict=False)], -1)
 
 
@@ -87,11 +89,15 @@ def _sweep(cell: Cell, x: Tensor, size: int, direction: str, level: int, scope: 
 
     def body(state: Sequence[Tensor], slices: Sequence[Tensor]) -> Sequence[Tensor]:
         from_hidden = state[0] @ hidden_weight
-        return cell.step(
-            state, slices[0], from_hidden if cell.sums_projections else from_hidden + hidden_bias
-        )
+        new = cell.step(state, slices[0], from_hidden if cell.sums_projections else from_hidden + hidden_bias)
+        if scope.lengths is None:
+            return new
+        # Padding leaves the state as it is: the last real one going forward, and zeros going backward.
+        return [graph.where(slices[1] > 0, after, before) for after, before in zip(new, state, strict=True)]
 
     bias = input_bias + hidden_bias if cell.sums_projections else input_bias
-    from_inputs = x.permute(1, 0, 2) @ input_weight + bias
+    sequences = [x.permute(1, 0, 2) @ input_weight + bias]
+    if scope.lengths is not None:
+        sequences.append(real_steps(scope.lengths, x.size(1)).cast("float").permute(1, 0)[..., None])
     start = [graph.full((BATCH, size), 0) for _ in range(cell.states)]
-    return graph.scan(body, start, [from_inputs], reverse=direction == "backward")[0]
+    return graph.scan(body, start, sequences, reverse=direction == "backward")[0]

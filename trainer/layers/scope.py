@@ -12,6 +12,7 @@ from trainer.errors import ConfigError
 from trainer.graph import BATCH, Size, Tensor
 from trainer.layers import initializers
 from trainer.layers.initializers import Array, Initializer
+from trainer.layers.masks import Alignment
 from trainer.layers.wiring import INPUT, Node
 
 
@@ -50,6 +51,10 @@ class Build:
     least_momentum: Tensor | None = None
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
+    lengths: dict[str, Tensor] = field(default_factory=dict)
+    """For each output with padding, the number of real steps in each row."""
+    alignments: dict[str, Alignment] = field(default_factory=dict)
+    """For each of those outputs, that of the input whose steps it has."""
     draws: int = 0
 
 
@@ -66,6 +71,9 @@ class Scope:
         self.node = node
         self.inputs = inputs
         self.used: list[Weight] = []
+        self.input_lengths = [build.lengths.get(name) for name in node.inputs]
+        self.lengths = self.input_lengths[0]
+        """Each row's real steps, or None without padding. A layer that changes them sets its output's."""
 
     @property
     def training(self) -> bool:
@@ -109,8 +117,25 @@ class Scope:
         self.build.draws += 1
         return graph.uniform(graph.random_key(self.build.seed, self.build.step, self.build.draws), shape)
 
+    def record(self, y: Tensor) -> None:
+        """Make `y` and its lengths known to later layers."""
+        build, name = self.build, self.node.name
+        build.outputs[name] = y
+        if self.lengths is not None:
+            build.lengths[name] = self.lengths
+            build.alignments[name] = next(
+                build.alignments[each] for each in self.node.inputs if each in build.lengths
+            )
+
     def error(self, message: str, *keys: str | int) -> ConfigError:
         return self.node.spec.error(message, *keys)
+
+    def cannot_mask(self, action: str) -> ConfigError:
+        """The error for a layer that would lose track of the padding."""
+        return self.error(
+            f"{self.node.kind} {action}, so it cannot keep the padding out. Put it after a layer that ends"
+            " the sequence, such as global_pool, or set `padding_token: none` to take padding for a symbol."
+        )
 
     def needs(self, wanted: str, fix: str = "") -> ConfigError:
         """The error for inputs of the wrong shape."""

@@ -9,6 +9,7 @@ from trainer.config import Spec, specs
 from trainer.errors import Fault
 from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import glorot_uniform, zeros
+from trainer.layers.masks import filled, hidden, row_counts, shifted
 from trainer.layers.scope import Scope, shown
 
 Margins = list[tuple[int, int]]
@@ -31,6 +32,9 @@ def convolution(config: specs.ConvolutionConfig, x: Tensor, scope: Scope) -> Ten
     weight = scope.parameter(
         "weight", (*kernel, x.size(-1) // config.groups, config.channels), glorot_uniform
     )
+    if (lengths := scope.lengths) is not None:
+        scope.lengths = _window_counts(config, lengths, reach[0], stride[0], margins[0])
+        x, margins[0] = _without_padding(config, x, lengths, reach[0], stride[0], margins[0], 0)
     geometry = _geometry(stride, margins, dilation, config.groups)
     if x.ndim == 3:
         y = graph.convolution(x[:, None], weight[None], geometry)[:, 0]
@@ -63,6 +67,10 @@ def transposed_convolution(config: specs.TransposedConvolutionConfig, x: Tensor,
     grouped = weight.reshape(-1, x.size(-1) // groups, groups, config.channels // groups)
     swapped = grouped.permute(0, 3, 2, 1).reshape(*kernel, config.channels // groups, x.size(-1))
     geometry = _geometry(stride, margins, dilation, groups)
+    if (lengths := scope.lengths) is not None:
+        x = filled(x, lengths)
+        grown = sizes[0] - (x.size(1) - lengths) * stride[0]
+        scope.lengths = graph.where(lengths > 0, graph.maximum(grown, 1), 0)
     if x.ndim == 3:
         y = graph.transposed_convolution(x[:, None], swapped[None], geometry, (1, *sizes))[:, 0]
     else:
@@ -85,28 +93,41 @@ def check_transposed_convolution(config: specs.TransposedConvolutionConfig) -> I
 
 
 def max_pool(config: specs.MaxPoolConfig, x: Tensor, scope: Scope) -> Tensor:
-    windows = _windows(config, x, _LOWEST, scope)
-    return windows.max(range(2, windows.ndim - 1, 2))
+    windows, scope.lengths = _windows(config, x, _LOWEST, scope)
+    # A window of nothing but padding would overflow the next layer.
+    return filled(windows.max(range(2, windows.ndim - 1, 2)), scope.lengths)
 
 
 def average_pool(config: specs.AveragePoolConfig, x: Tensor, scope: Scope) -> Tensor:
-    windows = _windows(config, x, 0, scope)
+    windows, lengths = _windows(config, x, 0, scope)
     within = range(2, windows.ndim - 1, 2)
+    if lengths is not None:
+        present, scope.lengths = _windows(config, graph.full((*x.shape[:-1], 1), 1), 0, scope)
+        return windows.sum(within) * (1 / graph.maximum(present.sum(within), 1))
     if config.padding.kind != "same" and not any(config.padding.options or ()):
         return windows.mean(within)
-    present = _windows(config, graph.full((1, *x.shape[1:-1], 1), 1), 0, scope)
+    present, _ = _windows(config, graph.full((1, *x.shape[1:-1], 1), 1), 0, scope)
     return windows.sum(within) * (1 / present.sum(within))
 
 
 def global_pool(config: specs.GlobalPoolConfig, x: Tensor, scope: Scope) -> Tensor:
     if x.ndim < 3:
         raise scope.needs("an axis to reduce before the channels", "Remove it, or add a reshape.")
-    reduce = {"average": x.mean, "max": x.max, "sum": x.sum, "min": x.min}[config.mode]
-    return reduce(range(1, x.ndim - 1))
+    places, lengths, scope.lengths = range(1, x.ndim - 1), scope.lengths, None
+    x = filled(x, lengths, {"max": _LOWEST, "min": -_LOWEST}.get(config.mode, 0))
+    if lengths is not None and config.mode == "average":
+        return x.sum(places) * (1 / graph.maximum(row_counts(x, lengths).reshape(BATCH, 1), 1))
+    y = {"average": x.mean, "max": x.max, "sum": x.sum, "min": x.min}[config.mode](places)
+    return y if lengths is None else hidden(y, lengths > 0)
 
 
 def upsample(config: specs.UpsampleConfig, x: Tensor, scope: Scope) -> Tensor:
     for axis, factor in enumerate(_per_axis(config, "factor", x, scope), start=1):
+        if axis == 1 and (lengths := scope.lengths) is not None:
+            scope.lengths = lengths * factor
+            if config.mode == "linear":
+                # Past a row's end, its last step is its own neighbour.
+                x = filled(x, lengths, shifted(x, lengths - 1, 1))
         before, size, after = x.shape[:axis], x.size(axis), x.shape[axis + 1 :]
         spread = (*before, size, 1, *after)
         y = x.reshape(spread).broadcast((*before, size, factor, *after))
@@ -126,6 +147,8 @@ def pixel_shuffle(config: specs.PixelShuffleConfig, x: Tensor, scope: Scope) -> 
     if x.ndim != 4 or x.size(3) % factor**2:
         raise scope.needs(f"(height, width, channels) with a multiple of {factor**2} channels")
     height, width = x.size(1), x.size(2)
+    if scope.lengths is not None:
+        scope.lengths *= factor
     squares = x.reshape(BATCH, height, width, -1, factor, factor).permute(0, 1, 4, 2, 5, 3)
     return squares.reshape(BATCH, height * factor, width * factor, -1)
 
@@ -182,15 +205,44 @@ def _margins(
     return margins
 
 
-def _windows(config: _Pool, x: Tensor, fill: float, scope: Scope) -> Tensor:
-    """A view in which each spatial axis has become two: the window, and the place within it."""
+def _window_counts(
+    config: _Convolution | _Pool, lengths: Tensor, reach: int, stride: int, margin: tuple[int, int]
+) -> Tensor:
+    """How many windows each row has on its own. One that is shorter than a window still gets one."""
+    if config.padding.kind == "same":
+        return lengths if stride == 1 else (lengths + (stride - 1)) // stride
+    return graph.where(lengths > 0, graph.maximum(lengths + (sum(margin) - reach), 0) // stride + 1, 0)
+
+
+def _without_padding(
+    config: _Convolution | _Pool,
+    x: Tensor,
+    lengths: Tensor,
+    reach: int,
+    stride: int,
+    margin: tuple[int, int],
+    fill: float,
+) -> tuple[Tensor, tuple[int, int]]:
+    """`x` with `fill` round each row's real steps, and the margin that its steps still need."""
+    x = filled(x, lengths, fill)
+    if config.padding.kind != "same" or stride == 1:
+        return x, margin
+    # With a stride, what `same` puts before a row depends on that row's length.
+    before = graph.maximum(reach - 1 - (lengths + (stride - 1)) % stride, 0) // 2
+    return shifted(x.pad(1, 1, 1, fill), 1 - before, x.size(1) + sum(margin)), (0, 0)
+
+
+def _windows(config: _Pool, x: Tensor, fill: float, scope: Scope) -> tuple[Tensor, Tensor | None]:
+    """A view in which each spatial axis has become two, the window and the place in it, and its lengths."""
     kernel = _per_axis(config, "kernel", x, scope)
     stride = _per_axis(config, "stride", x, scope) if config.stride else kernel
     margins = _margins(config, x, kernel, stride, scope)
+    if any(max(margin) >= size for margin, size in zip(margins, kernel, strict=True)):
+        raise config.error("padding must be smaller than the kernel, or a window would be empty.", "padding")
+    counts = None
+    if scope.lengths is not None:
+        counts = _window_counts(config, scope.lengths, kernel[0], stride[0], margins[0])
+        x, margins[0] = _without_padding(config, x, scope.lengths, kernel[0], stride[0], margins[0], fill)
     for axis in reversed(range(len(kernel))):
-        if max(margins[axis]) >= kernel[axis]:
-            raise config.error(
-                "padding must be smaller than the kernel, or a window would be empty.", "padding"
-            )
         x = x.pad(axis + 1, *margins[axis], fill).window(axis + 1, kernel[axis], stride[axis])
-    return x
+    return x, counts

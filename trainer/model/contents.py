@@ -48,6 +48,7 @@ class Description(TypedDict, total=False):
     columns: list[ColumnDescription]
     target: TargetDescription
     input_shape: tuple[int, ...]
+    padding_token: int | None
     named_inputs: dict[str, InputDescription]
     layers: list[LayerDescription]
     parameters: int
@@ -88,6 +89,7 @@ def describe(definition: Definition) -> Description:
         ],
         "target": {"kind": target.kind, "names": target.names, "classes": target.classes},
         "input_shape": features.shape,
+        "padding_token": preprocessing.padding_token,
         "named_inputs": {
             each.name: {"type": each.column_type, "shape": each.shape, "parameters": each.parameter_count}
             for each in features.named.values()

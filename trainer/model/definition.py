@@ -11,7 +11,7 @@ from trainer.config import specs
 from trainer.data.preprocessing import Preprocessing, RawInput
 from trainer.features import features_of
 from trainer.graph import BATCH, DType, Tensor
-from trainer.layers import Network
+from trainer.layers import Masked, Network
 from trainer.model.file import pack_tensor, unpack_tensor
 from trainer.tasks import Task, task_of
 
@@ -60,7 +60,7 @@ def batch_placeholder(raw: RawInput) -> Tensor:
 
 def network_input(
     preprocessing: Preprocessing, network: Network
-) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+) -> tuple[dict[str, Tensor], dict[str, Tensor | Masked]]:
     """Placeholders for a batch of raw inputs, and what the layers get from them."""
     features = features_of(preprocessing)
     raw = {each.name: batch_placeholder(each) for each in features.raw_inputs}

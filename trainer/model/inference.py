@@ -11,15 +11,19 @@ import numpy as np
 from trainer import graph
 from trainer.backends import Backend, Program
 from trainer.backends.interface import Array
+from trainer.data.preprocessing import Shape
 from trainer.datasets.examples import Examples
 from trainer.graph import BATCH, Computation
 from trainer.graph.ops import VIEWS
 from trainer.layers import Network, row_losses
+from trainer.layers.masks import hidden, with_steps
 from trainer.model.definition import Definition, batch_placeholder, network_input
+from trainer.model.lengths import at_length, check_lengths
 
 # Each value of a layer becomes a named column, which takes as much memory as this many rows of it.
 _LEAST_PIECE_ROWS = 64
 _MAX_CAPACITY = 1024
+_MAX_KEPT_LENGTHS = 64
 # The largest tensor of a batch, unless one row alone is larger: 16 MiB of float32.
 _MAX_BATCH_VALUES = 2**22
 
@@ -39,19 +43,24 @@ class Inference:
     """Runs a network, whose weights are in `backend`, over any number of rows and from any thread.
 
     The capacity follows from the network alone, so validation, evaluation and prediction share their
-    kernels and give the same bits, and no length of input causes a compilation.
+    kernels and give the same bits, and no number of rows causes a compilation. Sequences that are padded
+    to another length get programs of their own, in which the layers see `steps` steps.
     """
 
-    def __init__(self, definition: Definition, network: Network, backend: Backend) -> None:
+    def __init__(
+        self, definition: Definition, network: Network, backend: Backend, steps: int | None = None
+    ) -> None:
         preprocessing = definition.preprocessing
         self.backend = backend
         self.target = preprocessing.target
         raw, encoded = network_input(preprocessing, network)
-        output = network.build(encoded).output
-        results = definition.task.outputs(definition.loss, raw, output)
+        encoded = with_steps(encoded, steps)
+        forward = network.build(encoded)
+        output, mask = forward.output, forward.mask
+        results = [hidden(each, mask) for each in definition.task.outputs(definition.loss, raw, output)]
         self.predicting = Computation(list(raw.values()), results)
         raw = raw | {"targets": batch_placeholder(preprocessing.raw_target)}
-        losses = row_losses(definition.loss, output, definition.task.encode(raw))
+        losses = row_losses(definition.loss, output, definition.task.encode(raw), mask=mask)
         weights = graph.full((BATCH,), 1) if losses.weights is None else losses.weights
         self.scoring = Computation(list(raw.values()), [*results, losses.values, weights])
         self.capacity = _capacity(self.predicting)
@@ -59,6 +68,24 @@ class Inference:
         self._layer_output = functools.partial(network.layer_output, encoded)
         self._layer_programs: dict[str, tuple[Computation, Program]] = {}
         self._lock = threading.Lock()
+        self._at_length = functools.partial(at_length, definition, network)
+        self._shape = preprocessing.array_shape
+        self._other_lengths: dict[Shape, tuple[Inference, int]] = {}
+
+    def _at_length_of(self, examples: Examples) -> "Inference":
+        """For sequences that are padded to another length than in training."""
+        shape = examples.preprocessing.array_shape
+        with self._lock:
+            if shape not in self._other_lengths:
+                if len(self._other_lengths) == _MAX_KEPT_LENGTHS:
+                    del self._other_lengths[next(iter(self._other_lengths))]
+                definition, network, steps = self._at_length(examples.preprocessing)
+                other = Inference(definition, network, self.backend, steps)
+                other._lock = self._lock
+                self._other_lengths[shape] = other, steps
+            other, steps = self._other_lengths[shape]
+        check_lengths(examples, steps)
+        return other
 
     def program(self, scoring: bool, capacity: int) -> Program:
         if (scoring, capacity) not in self._programs:
@@ -68,6 +95,8 @@ class Inference:
 
     def predict(self, examples: Examples) -> tuple[Array, Array]:
         """The last layer's output, and the probabilities or values in the user's units."""
+        if examples.preprocessing.array_shape != self._shape:
+            return self._at_length_of(examples).predict(examples)
         if len(examples) == 1:
             with self._lock:
                 results = self.program(False, 1).run(*examples.inputs())
@@ -89,6 +118,9 @@ class Inference:
 
     def layer_outputs(self, name: str, examples: Examples) -> Iterator[tuple[int, Array]]:
         """Each piece's first example, and what the layer gives. All at once could fill the memory."""
+        if examples.preprocessing.array_shape != self._shape:
+            yield from self._at_length_of(examples).layer_outputs(name, examples)
+            return
         computation, program = self.layer_program(name)
         if not len(examples):
             yield 0, np.empty(graph.concrete(computation.outputs[0].shape, 0), np.float32)
@@ -97,6 +129,9 @@ class Inference:
             yield piece[0][0], np.concatenate([output for _, _, (output,) in piece])
 
     def score(self, examples: Examples) -> Iterator[ScoredBatch]:
+        if examples.preprocessing.array_shape != self._shape:
+            yield from self._at_length_of(examples).score(examples)
+            return
         for start, stop, (*results, losses, weights) in self._batches(
             self.scoring, self._batch_program(True), examples
         ):

@@ -24,6 +24,7 @@ from trainer.model.scoring import Tally, baseline_scores
 from trainer.model.tensors import Values, copy_values, held_by
 from trainer.model.writers import write_predictions
 from trainer.observer import WarningsObserver
+from trainer.tasks import Task
 from trainer.tasks.scores import Scores
 
 FilePath = str | os.PathLike[str]
@@ -89,7 +90,7 @@ class Model:
             if layer is None:
                 output, estimates = self.inference.predict(examples)
                 _check_finite(estimates, done)
-                yield Predictions.decoded(self._task, examples.passthrough, output, estimates)
+                yield Predictions.decoded(self._task_for(examples), examples.passthrough, output, estimates)
             else:
                 yield from self._layer_outputs(layer, examples, done)
             done += len(examples)
@@ -135,6 +136,10 @@ class Model:
         """The scores of the best constant guess or, for a series, of repeating the last value."""
         return baseline_scores(self.definition, examples)
 
+    def _task_for(self, examples: Examples) -> Task:
+        """Sequences of another length have another number of outputs."""
+        return examples.task if self._task.target.per_step else self._task
+
     def _layer_outputs(self, layer: str, examples: Examples, rows_before: int) -> Iterator[Predictions]:
         # A window of a series has a row of cells for each step ahead, and takes the first.
         steps = self.definition.preprocessing.series.horizon or 1
@@ -148,7 +153,7 @@ class Model:
         steps = self.definition.preprocessing.series.horizon or 1
         rows = slice(batch.start * steps, batch.stop * steps)
         kept = {name: column[rows] for name, column in examples.passthrough.items()}
-        predictions = Predictions.decoded(self._task, kept, batch.output, batch.estimates)
+        predictions = Predictions.decoded(self._task_for(examples), kept, batch.output, batch.estimates)
         predictions["loss"] = batch.losses.repeat(steps)
         return predictions
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from trainer.backends.interface import Array
 from trainer.datasets import Examples
+from trainer.errors import DataError
 from trainer.model.definition import Definition
 from trainer.model.inference import ScoredBatch
+from trainer.tasks.metrics import Scorer
 from trainer.tasks.scores import Scores
 
 _BASELINE_BATCH_VALUES = 2**20
@@ -19,11 +21,13 @@ class Tally:
 
     def __init__(self, definition: Definition, examples: Examples) -> None:
         self._examples = examples
-        self._scorer = definition.task.scorer(len(examples), definition.positive)
+        self._scorer = _scorer(definition, examples)
         self._loss = self._weight = 0.0
 
     def add(self, batch: ScoredBatch) -> None:
-        self._scorer.add(batch.estimates, self._examples.targets(batch.start, batch.stop))
+        steps = self._examples.counted_steps(batch.start, batch.stop)
+        if len(truth := self._examples.scored_targets(batch.start, batch.stop)):
+            self._scorer.add(batch.estimates if steps is None else batch.estimates[steps], truth)
         self._loss += float(np.sum(batch.losses * batch.weights, dtype=np.float64))
         self._weight += float(np.sum(batch.weights, dtype=np.float64))
 
@@ -38,12 +42,12 @@ class Tally:
 
 
 def baseline_scores(definition: Definition, examples: Examples) -> Scores:
-    task = definition.task
-    scorer = task.scorer(len(examples), definition.positive)
+    task, scorer = examples.task, _scorer(definition, examples)
     step = max(_BASELINE_BATCH_VALUES // math.prod(task.target.output_shape), 1)
     last_values = examples.last_values() if definition.preprocessing.kind == "series" else None
     for start in range(0, len(examples), step):
-        truth = examples.targets(start, start + step)
+        if not len(truth := examples.scored_targets(start, start + step)):
+            continue
         if last_values is None:
             guesses = np.broadcast_to(definition.baseline, (len(truth), *definition.baseline.shape))
         else:
@@ -53,10 +57,22 @@ def baseline_scores(definition: Definition, examples: Examples) -> Scores:
     return cast(Scores, {name: scores[name] for name in task.metric_names})
 
 
+def _scorer(definition: Definition, examples: Examples) -> Scorer:
+    steps = examples.counted_steps()
+    if steps is not None and not steps.any():
+        raise DataError("Every step of the rows to score is padding, so none of their targets counts.")
+    return examples.scored_task.scorer(
+        len(examples) if steps is None else int(steps.sum()), definition.positive
+    )
+
+
 def _groups(examples: Examples) -> Array | None:
-    """A number for each example, shared by those whose errors go together."""
+    """A number for each example or scored step, shared by those whose errors go together."""
     if examples.preprocessing.kind == "series":
         # Neighbouring windows overlap, but long stretches are nearly independent (the method of batch means).
         length = max(math.isqrt(len(examples)), examples.preprocessing.series.horizon)
         return np.arange(len(examples)) // length
-    return None if examples.groups is None else examples.groups[examples.rows]
+    groups = None if examples.groups is None else examples.groups[examples.rows]
+    if (steps := examples.counted_steps()) is None:
+        return groups
+    return np.repeat(np.arange(len(examples)) if groups is None else groups, steps.sum(axis=1))

@@ -17,6 +17,7 @@ _MAX_FORECASTS = 300
 
 
 def comparisons(outcomes: Outcomes) -> list[Element]:
+    outcomes = outcomes.without_padding()
     if outcomes.classes:
         return [_matrix(outcomes) if len(outcomes.classes) <= _MAX_CLASSES else _confusions(outcomes)]
     preprocessing = outcomes.examples.preprocessing

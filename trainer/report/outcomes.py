@@ -1,6 +1,6 @@
 """A model's predictions for held-out examples, beside the truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,16 @@ class Outcomes:
     classes: tuple[str, ...] = ()
     confidence: Array | None = None
     """The probability given to each predicted class."""
+    counted: Array | None = None
+    """Which outputs are of real steps, if some are of padding."""
+
+    def without_padding(self) -> "Outcomes":
+        """With all outputs that count as one example's."""
+        if self.counted is None:
+            return self
+        return replace(
+            self, actual=self.actual[self.counted][None], predicted=self.predicted[self.counted][None]
+        )
 
 
 def find_outcomes(model: Model, split: str, examples: Examples) -> Outcomes:
@@ -29,4 +39,8 @@ def find_outcomes(model: Model, split: str, examples: Examples) -> Outcomes:
         columns = task.compare(examples.targets(batch.start, batch.stop), batch.estimates)
         batches.append([batch.losses, *(each.reshape(len(each), -1) for each in columns)])
     losses, actual, predicted, *confidence = map(np.concatenate, zip(*batches, strict=True))
-    return Outcomes(split, examples, losses, actual, predicted, task.outcome_classes, *confidence)
+    outcomes = Outcomes(split, examples, losses, actual, predicted, task.outcome_classes, *confidence)
+    if (steps := examples.counted_steps()) is None:
+        return outcomes
+    counted = steps.repeat(actual.shape[1] // steps.shape[1], axis=1)
+    return replace(outcomes, predicted=np.where(counted, predicted, actual), counted=counted)

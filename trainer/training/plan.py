@@ -22,6 +22,7 @@ from trainer.layers import (
     ending_faults,
     ends_in_activation,
     input_embedding,
+    keeps_steps,
     passes_input,
 )
 from trainer.layers.augmentation import coordinates_advice, is_augmented
@@ -29,6 +30,7 @@ from trainer.layers.channels import channels_first_advice
 from trainer.layers.wiring import INPUT
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
+from trainer.model.lengths import at_length, check_lengths
 from trainer.model.tensors import Values
 from trainer.observer import Observer
 from trainer.parallel import Ranks
@@ -198,13 +200,16 @@ def make_plan(
     if config.loss is None:
         observer.status(f"No loss is given, so it is {loss.kind}.")
 
-    task, truth = dataset.train.task, dataset.train.targets()
+    task, truth = dataset.train.scored_task, dataset.train.scored_targets()
     loss = task.complete_loss(loss, truth)
     config = config.replace(layers=network.layers, loss=loss)
     step = build_step(config, network, dataset.train)
     baseline = task.baseline(truth)
     positive = resumed.positive if resumed else positive_class(config, task.target, baseline)
     definition = Definition(config.layers, loss, dataset.preprocessing, baseline, positive=positive)
+    if dataset.test.preprocessing.array_shape != dataset.preprocessing.array_shape:
+        with checks.collecting("data"):
+            check_lengths(dataset.test, at_length(definition, network, dataset.test.preprocessing)[2])
     if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
         message = f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}."
         checks.faults.append(config.training.fault(message, "epochs"))
@@ -252,6 +257,7 @@ def _load(
         earlier_columns=columns,
         resumed=resumed.preprocessing if resumed else None,
         passes_input=passes_input(layers),
+        keeps_steps=keeps_steps(layers),
         keep_mapped=ranks.count_on_host > 1,
     )
     dataset, notes = load_for_layers(config, needs, layers, observer.progress)

@@ -97,7 +97,9 @@ def build_step(config: specs.Config, network: Network, examples: Examples) -> St
     )
     warm_up = {next_momentum: least_momentum / (1 + least_momentum)} if forward.updates else {}
     with graph.labelled("loss"):
-        losses = row_losses(config.loss, forward.output, examples.task.encode(raw), raw.get("weights"))
+        losses = row_losses(
+            config.loss, forward.output, examples.task.encode(raw), raw.get("weights"), forward.mask
+        )
         loss = losses.mean()
     with graph.labelled("optimizer"):
         epochs = config.training.epochs

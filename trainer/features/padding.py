@@ -1,0 +1,91 @@
+"""Telling the padding of rows of tokens from a symbol."""
+
+import numpy as np
+
+from trainer.config import specs
+from trainer.data.needs import Needs
+from trainer.data.notes import Notes
+from trainer.data.preprocessing import Array
+from trainer.data.readers.array_files import stretches
+
+# Rows with several places of padding. In fewer, a rare symbol could keep to the ends by chance.
+_LEAST_PADDED_ROWS = 5
+
+
+def real_steps(tokens: Array, padding_token: int) -> Array:
+    """True from the first other token of each row to its last."""
+    is_other = tokens != padding_token
+    since_first = np.logical_or.accumulate(is_other, axis=1)
+    real: Array = since_first & np.logical_or.accumulate(is_other[:, ::-1], axis=1)[:, ::-1]
+    return real
+
+
+def padding_token(
+    tokens: Array, name: str, options: specs.ArraysConfig, needs: Needs, notes: Notes
+) -> int | None:
+    """That of the run that is resumed, of the config, or of the data."""
+    asked = options.padding_token
+    if needs.resumed:
+        return needs.resumed.padding_token
+    if asked.kind == "token":
+        if tokens.ndim != 2:
+            message = f"padding_token needs a row of tokens for each example, but {name} is {tokens.shape}."
+            raise options.error(message, "padding_token")
+        return asked.options
+    if asked.kind == "none" or tokens.ndim != 2 or tokens.shape[1] < 2:
+        return None
+    candidates = _candidates(tokens)
+    for token in candidates:
+        if _only_pads(tokens, token):
+            notes.add(
+                f"Token {token} only fills the ends of rows, so it is masked as padding. If it is a symbol,"
+                " set `padding_token: none`."
+            )
+            return token
+    for token in candidates:
+        if _also_pads(tokens[next(stretches(tokens))], token):
+            notes.warn(
+                f"Rows of {name} start or end with long runs of token {token}, but it seems to be a symbol"
+                f" too, so it is not masked. Set `padding_token: {token}` if the runs are padding, or `none`."
+            )
+    return None
+
+
+def _candidates(tokens: Array) -> list[int]:
+    """For each end, the token that most often takes its two outer places."""
+    found = set()
+    for outer, inner in ((tokens[:, 0], tokens[:, 1]), (tokens[:, -1], tokens[:, -2])):
+        doubled = outer[(outer == inner) & (outer >= 0) & (outer < 2**31)]
+        values, counts = np.unique(doubled, return_counts=True)
+        if len(values):
+            found.add(int(values[counts.argmax()]))
+    return sorted(found)
+
+
+def _also_pads(tokens: Array, token: int) -> bool:
+    """Whether a token between others takes more room at the ends than chance gives it: a run at each."""
+    real = real_steps(tokens, token)
+    inside = (tokens == token) & real
+    runs = np.count_nonzero(inside[:, 1:] & ~inside[:, :-1])
+    return bool(runs and (~real).sum(axis=1).mean() > 3 * inside.sum() / runs)
+
+
+def _only_pads(tokens: Array, token: int) -> bool:
+    lengths: set[int] = set()
+    rises = falls = repeats = False
+    padded_rows = 0
+    for part in stretches(tokens):
+        rows = tokens[part]
+        real = real_steps(rows, token)
+        if (rows[real] == token).any():
+            return False
+        counts = real.sum(axis=1)
+        lengths.update(np.unique(counts).tolist())
+        padded_rows += int(np.count_nonzero((counts > 1) & (counts < rows.shape[1] - 1)))
+        before, after = rows[:, :-1], rows[:, 1:]
+        rises, falls = rises or bool((before < after).any()), falls or bool((before > after).any())
+        repeats = repeats or bool(((before == after) & real[:, 1:]).any())
+    # In sorted rows the least token comes first, and runs on as the others do.
+    is_sorted = repeats and not (rises and falls)
+    # A marker of the start or the end takes the same room in every row.
+    return len(lengths) > 1 and padded_rows >= _LEAST_PADDED_ROWS and not is_sorted
