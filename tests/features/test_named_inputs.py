@@ -35,7 +35,7 @@ def write_rows(path, rows):
 def listings(count=24):
     """Writes data/t.csv. `answer` counts a red photo, the word "garden" and a positive size."""
     random, rows = np.random.default_rng(0), []
-    Path("data/photos").mkdir(parents=True)
+    Path("data/photos").mkdir(parents=True, exist_ok=True)
     for row in range(count):
         is_red, has_garden, is_large = random.integers(2, size=3).tolist()
         pixels = random.integers(100, size=(6, 8, 3), dtype=np.uint8)
@@ -105,6 +105,8 @@ def test_a_text_gives_the_tf_idf_weighted_sum_of_its_vectors(workspace):
     expected = bag / np.linalg.norm(bag) @ model.weights["input.note.ngrams"][1:]
     found = model.predict({"note": rows[0]["note"].upper()}, layer="note").output[0]
     assert_allclose(found, expected, atol=1e-6)
+    Path("new.csv").write_text('note\nold mill\n""\nnote\nTotal\n')
+    assert len(model.predict("new.csv").predicted) == 4
 
 
 def test_the_ngrams_of_a_text_never_change():

@@ -99,12 +99,21 @@ def _image_paths(preprocessing: Preprocessing, source: Any) -> list[Path]:
     return paths if all(path.is_dir() or path.suffix.lower() in SUFFIXES for path in paths) else []
 
 
+class _AnyText:
+    def __contains__(self, text: object) -> bool:
+        return True
+
+
 def _table_batches(
     preprocessing: Preprocessing, source: Any, keep: Sequence[str], notes: Notes
 ) -> Iterator[Examples]:
     request = tables.request_for(preprocessing, [column.name for column in preprocessing.columns], keep)
     blocks = read_blocks(source, request, notes)
-    for table in blocks_without_filler(blocks, notes, tables.known_labels(preprocessing)):
+    known = dict(tables.known_labels(preprocessing))
+    if not preprocessing.numbers:
+        # With no numbers to add up, a text that reads "Total" is a record like any other.
+        known |= {each.name: _AnyText() for each in features_of(preprocessing).named.values()}
+    for table in blocks_without_filler(blocks, notes, known):
         require_columns(table, list(request.known))
         for part in _parts(preprocessing, settle_doubts(table, preprocessing, notes)):
             yield tables.table_examples(preprocessing, part, keep, notes)

@@ -13,7 +13,7 @@ from trainer.datasets import Dataset
 from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.draft import Draft
 from trainer.drafting.images import stages
-from trainer.drafting.recipe import epochs_for, set_training
+from trainer.drafting.recipe import epochs_for, set_training, warm_up
 from trainer.features import features_of
 from trainer.features.image_column import ImageColumn, image_path
 from trainer.layers.wiring import INPUT
@@ -91,6 +91,8 @@ def draft_network(draft: Draft, dataset: Dataset, loss: str) -> None:
         # With few classes, a bag of n-grams learns its training rows by heart within an epoch.
         learning_rate = 6e-3 if len(dataset.preprocessing.target.classes) >= _MANY_CLASSES else 1e-3
     set_training(draft, learning_rate, 0.1, epochs, batch_size)
+    if has_images:
+        warm_up(draft, epochs)
 
 
 def _joined(branches: dict[str, list[Any]]) -> list[Any]:

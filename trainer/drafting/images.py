@@ -9,7 +9,7 @@ from trainer.data.notes import listed
 from trainer.data.readers.image_folders import Folder, are_split_names, find_pair, find_splits
 from trainer.datasets.targets import class_target
 from trainer.drafting.draft import Draft
-from trainer.drafting.recipe import epochs_for, set_training
+from trainer.drafting.recipe import epochs_for, set_training, warm_up
 from trainer.errors import InputError
 from trainer.tasks import target_need
 
@@ -51,7 +51,7 @@ def draft_images(draft: Draft) -> None:
     head = ["flatten", {"dropout": {"probability": 0.2}}, {"linear": {"output_size": 128}}, "relu"]
     draft.set_network([*stages(height, width), *head], loss)
     set_training(draft, 3e-3, 0.1, epochs, batch_size)
-    draft.sections["optimizer"]["schedule"] = {"cosine": {}, "warmup_epochs": epochs / 20}
+    warm_up(draft, epochs)
 
 
 def _choose_folders(draft: Draft) -> None:

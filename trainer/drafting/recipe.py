@@ -28,6 +28,11 @@ def set_training(
     draft.comments["training"] = "The weights are averaged over recent epochs, and the best average is kept."
 
 
+def warm_up(draft: Draft, epochs: int) -> None:
+    """A wide layer after convolutions overshoots in its first steps at the full rate."""
+    draft.sections["optimizer"]["schedule"] = {"cosine": {}, "warmup_epochs": epochs / 20}
+
+
 def _rounded(value: float) -> float:
     rounded = float(f"{value:.2g}")
     return int(rounded) if rounded.is_integer() else rounded

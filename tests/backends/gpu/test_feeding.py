@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from numpy.testing import assert_array_equal
 
 import trainer
 from tests.backends.gpu.devices_under_test import open_device
+from tests.features.test_named_inputs import config as named_config
+from tests.features.test_named_inputs import listings
 from trainer.backends import gpu
 from trainer.errors import Interrupted
 from trainer.training import feeding
@@ -36,10 +39,16 @@ def series():
     }
 
 
+def text_and_images():
+    listings()
+    return yaml.safe_load(Path(named_config()).read_text()) | {"training": {"batch_size": 3}}
+
+
 @pytest.mark.parametrize(
     "runtime, config",
     [
         ("wgpu", augmented_bytes),
+        pytest.param("wgpu", text_and_images, marks=pytest.mark.slow_on_gpu),
         ("cuda", series),
         pytest.param("cuda", lambda: CONFIGS / "penguins.yaml", marks=pytest.mark.slow_on_gpu),
     ],

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from trainer.data.preprocessing import Array
 from trainer.data.readers.cells import Cells, Table
 
 # The categories that a model knows, by column. Such a cell is a value, whatever it looks like.
-Known = Mapping[str, Collection[str]]
+Known = Mapping[str, Container[str]]
 
 # How many of the last rows may be a footer, and how many before them show the size of a record.
 FOOTER_ROWS, USUAL_ROWS = 5, 20
