@@ -73,4 +73,7 @@ enum Metric {
   mae @7;
   r2 @8;
   averagePrecision @9;
+  iou @10;
+  dice @11;
+  psnr @12;
 }

@@ -19,7 +19,7 @@ struct DataConfig $doc("The data to train on.") {
   union {
     table @0 :TableConfig $doc("A table with one row an example.");
     arrays @1 :ArraysConfig $doc("Arrays of inputs and targets.");
-    images @2 :ImagesConfig $doc("Image files, in one folder a class.");
+    images @2 :ImagesConfig $doc("Image files: in one folder a class, or paired by name with masks or other images.");
     series @3 :SeriesConfig $doc("A table with one row a time step.");
   }
 }
@@ -110,7 +110,7 @@ struct PaddingToken $doc("Which token is padding.") {
 
 struct ImagesConfig $doc("Image files, in one folder a class.") {
   path @0 :Text $file
-    $doc("The folder that holds the class folders.");
+    $doc("The folder that holds the class folders or, with `targets`, the input images.");
   testPath @1 :Text $file $optional
     $doc("A like folder of test images. It replaces `split.test`.");
   size @2 :List(UInt32) $optional $minLength(1) $maxLength(2) $min(1) $max(4096)
@@ -119,6 +119,22 @@ struct ImagesConfig $doc("Image files, in one folder a class.") {
     $doc("1 for grey or 3 for colour. Left out, 1 if every training image is grey.");
   augment @4 :AugmentConfig $default("{}")
     $doc("Random changes to training images.");
+  targets @5 :Text $file $optional
+    $doc("A folder with a mask or a picture for each image.");
+  testTargets @6 :Text $file $optional
+    $doc("The targets of the images in `test_path`.");
+  validationPath @7 :Text $file $optional
+    $doc("A like folder of validation images. It replaces `split.validation`.");
+  validationTargets @8 :Text $file $optional
+    $doc("The targets of the images in `validation_path`.");
+  fit @9 :ImageFit $default("auto")
+    $doc("How paired images are brought to `size`. `auto` resizes those with masks, and tiles the others.");
+}
+
+enum ImageFit {
+  auto @0;
+  resize @1;
+  tile @2;
 }
 
 struct AugmentConfig $doc("Random changes to each training image, drawn anew at every step.") {

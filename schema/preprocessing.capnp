@@ -25,6 +25,7 @@ struct Preprocessing {
   alignsTargets @10 :Bool
     $doc("Whether augmentation moves an image target of any size, and blanks what a shift uncovers.");
   paddingToken @11 :OptionalInt $optional $doc("The token that is masked at either end of a row, if any is.");
+  isTiled @12 :Bool $default("false") $doc("Whether paired images keep their own scale, and are not resized.");
 }
 
 enum DataKind {
@@ -49,6 +50,8 @@ struct Target {
     $doc("Where not 0, the signed log(1 + |stored| / logUnit) takes the place of the stored value.");
   floors @11 :List(Float64) $default("[]") $doc("The lowest predictions, in stored units.");
   perStep @12 :Bool $doc("Whether the first axis is the steps of a padded input. Only real steps then count.");
+  isImage @13 :Bool $default("false") $doc("Whether it is a mask or a picture that an image file holds.");
+  isBlurred @14 :Bool $default("false") $doc("Whether a mask's pixel has the class of the nearest colour.");
 }
 
 enum TargetKind {

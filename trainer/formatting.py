@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat
 
 # As in Python's repr: past this size, even a double has no digits left to write out.
 EXPONENT_FROM = 1e16
-_ABOUT_POSITIVE = ("precision", "recall", "f1", "average_precision")
+_ABOUT_POSITIVE = ("precision", "recall", "f1", "average_precision", "iou", "dice")
 
 
 def number(value: float | None) -> str:

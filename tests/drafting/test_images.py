@@ -33,14 +33,15 @@ def test_the_network_fits_any_size(workspace, size):
 
 
 def test_train_and_test_folders_are_splits(workspace):
-    for name in ("Train", "test", "val"):
+    for name in ("Train", "test", "val", "samples"):
         write_images(workspace / "photos" / name, 3)
-    assert "left out: val" in trainer.init("photos", output="c.yaml")
+    assert "left out: samples" in trainer.init("photos", output="c.yaml")
     options = load_config("c.yaml").data.options
     assert (options.path, options.test_path) == (
         str(workspace / "photos/Train"),
         str(workspace / "photos/test"),
     )
+    assert options.validation_path == str(workspace / "photos/val")
 
 
 def test_a_folder_with_no_classes_is_refused(command, workspace):
@@ -124,23 +125,54 @@ def test_folders_that_may_be_splits_or_classes_are_asked_about(command, workspac
 
 
 @pytest.mark.parametrize(
-    ("folders", "name"),
+    ("folders", "chosen"),
     [
-        (["images", "masks"], "{index}.png"),
-        (["JPEGImages", "SegmentationClass", "SegmentationObject"], "{index}.png"),
-        (["train/images", "train/labels", "test/images", "test/labels"], "{index}.png"),
-        (["images/train", "images/val", "annotations/train", "annotations/val"], "{index}.png"),
-        (["train_images", "train_masks", "test_images", "test_masks"], "{index}.png"),
-        ([f"case{case}/{side}" for case in range(5) for side in ("images", "masks")], "{index}.png"),
-        (["img", "ann"], "{index}.png"),
-        (["images", "outlines"], "{index}.png"),
-        (["noisy", "clean"], "scan_{code}.png"),
+        (["images", "masks"], 2),
+        (["JPEGImages", "SegmentationClass", "SegmentationObject"], 2),
+        (["train/images", "train/labels", "test/images", "test/labels"], 4),
+        (["images/train", "annotations/train", "images/val", "annotations/val"], 4),
+        (["train_images", "train_masks", "test_images", "test_masks", "val_images", "val_masks"], 6),
+        (["train/images", "train/masks", "test/images"], 2),
+        ([f"case{case}/{side}" for case in range(5) for side in ("images", "masks")], 0),
+        (["img", "ann"], 2),
+        (["images", "outlines"], 2),
+        (["LR", "HR"], 2),
+        (["noisy", "clean"], 2),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
-def test_pairs_are_not_drafted_as_classes(command, workspace, folders, name):
-    write_tree(workspace / "im", dict.fromkeys(folders, 8), name)
-    assert "paired with their targets" in command("init", "im", status=2).stderr
+def test_pairs_are_drafted_as_pairs(workspace, folders, chosen):
+    """The first `chosen` folders are those of the options, in order. With none, the whole is both sides."""
+    write_tree(
+        workspace / "im",
+        dict.fromkeys(folders, 8),
+        "scan_{code}.png" if "noisy" in folders else "{index}.png",
+    )
+    trainer.init("im", output="c.yaml")
+    options = load_config("c.yaml").data.options
+    keys = [f"{split}{side}" for split in ("", "test_", "validation_") for side in ("path", "targets")]
+    paths = [str(Path(path).relative_to(workspace / "im")) for key in keys if (path := getattr(options, key))]
+    assert paths == (folders[:chosen] or [".", "."])
+    assert trainer.validate("c.yaml")["target"]["names"] == ("image",)
+
+
+def test_pairs_whose_names_tell_no_direction_are_asked_about(command, workspace):
+    write_tree(workspace / "im", {"day": 8, "night": 8}, "scan_{code}.png")
+    message = command("init", "im", status=2).stderr
+    assert "paired with their targets" in message
+    command("init", "im", "-o", "c.yaml", *re.search("Pass (.*) or the reverse", message)[1].split())
+    assert load_config("c.yaml").data.options.targets == str(workspace / "im/night")
+
+
+@pytest.mark.parametrize("size", [(3, 5), (50, 70), (300, 200)])
+def test_masks_beside_their_images_get_a_u_net_that_fits(workspace, size):
+    (workspace / "im").mkdir()
+    for index in range(3):
+        pixels = np.random.default_rng(index).integers(256, size=size, dtype=np.uint8)
+        Image.fromarray(pixels).save(f"im/{index}.jpg")
+        Image.fromarray(pixels > 127).save(f"im/{index}_mask.png")
+    trainer.init("im", output="c.yaml")
+    assert trainer.validate("c.yaml")["target"]["classes"] == ("0", "255")
 
 
 def test_training_on_a_folder_of_splits_names_the_one_to_give(workspace):

@@ -17,6 +17,7 @@ from trainer.cli.options import (
     overwrite_option,
     threads_option,
 )
+from trainer.errors import InputError
 
 _FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
 
@@ -24,7 +25,12 @@ _FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
 @click.command(cls=Command)
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH)
-@click.option("--targets", type=PATH, metavar="FILE", help="The targets, where DATA is an array.")
+@click.option(
+    "--targets",
+    type=PATH,
+    metavar="FILE",
+    help="The targets, where DATA is an array or a folder of paired images.",
+)
 @json_option
 @click.option(
     "-o", "--output", type=PATH, metavar="FILE", help=f"Write each row's prediction and loss. {_FORMATS}"
@@ -59,7 +65,11 @@ def evaluate(
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH)
 @click.option(
-    "-o", "--output", type=PATH, metavar="FILE", help=f"Default: CSV on standard output. {_FORMATS}"
+    "-o",
+    "--output",
+    type=PATH,
+    metavar="FILE",
+    help=f"Default: CSV on standard output. {_FORMATS} Predicted images go to a folder, or one .png.",
 )
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column of DATA into the predictions.")
 @click.option("--layer", metavar="NAME", help="Write this layer's output instead, such as an embedding.")
@@ -80,13 +90,23 @@ def predict(
 ) -> None:
     """Predict from raw data."""
     from trainer.cli.progress import console_observer
-    from trainer.model.writers import write_csv, write_predictions
+    from trainer.model.writers import SUFFIXES, write_csv, write_predictions
 
-    check_output(output, [model, data], overwrite=overwrite)
+    is_one_file = output is not None and output.suffix.lower() in SUFFIXES
+    if is_one_file:
+        check_output(output, [model, data], overwrite=overwrite)
     loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
+    gives_images = loaded.definition.preprocessing.target.is_image and layer is None and not keep
+    if gives_images and (output is None or (is_one_file and output.suffix.lower() != ".npy")):
+        raise InputError("This model predicts images. Give -o a folder for PNG files, a .png or a .npy.")
+    if not (is_one_file or gives_images):
+        check_output(output, [model, data], overwrite=overwrite)
     # A bar would be drawn across predictions that go to the same terminal.
     bars = output is not None or not sys.stdout.isatty()
     with console_observer(bars) as observer, observer.notes() as notes:
+        if output and gives_images and not is_one_file:
+            loaded.write_images(data, output, overwrite=overwrite, notes=notes)
+            return
         batches = loaded.predict_batches(data, keep=keep, layer=layer, notes=notes)
         if output:
             write_predictions(batches, output)

@@ -21,11 +21,13 @@ DateOrder: TypeAlias = Literal["auto", "day_first", "month_first", "year_first"]
 NumberEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear"]
 CategoryEncoding: TypeAlias = Literal["one_hot", "embedding"]
 ColumnEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear", "one_hot", "embedding"]
+ImageFit: TypeAlias = Literal["auto", "resize", "tile"]
 PoolMode: TypeAlias = Literal["average", "max", "sum", "min"]
 RnnActivation: TypeAlias = Literal["tanh", "relu"]
 UpsampleMode: TypeAlias = Literal["nearest", "linear"]
 Metric: TypeAlias = Literal[
-    "loss", "accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "mae", "r2", "average_precision"
+    "loss", "accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "mae", "r2", "average_precision",
+    "iou", "dice", "psnr"
 ]
 DataKind: TypeAlias = Literal["table", "arrays", "images", "series"]
 TargetKind: TypeAlias = Literal["classes", "soft_labels", "yes_no", "values"]
@@ -161,6 +163,11 @@ class ImagesConfig(Spec):
     size: tuple[int, ...] | None
     channels: int | None
     augment: AugmentConfig
+    targets: str | None
+    test_targets: str | None
+    validation_path: str | None
+    validation_targets: str | None
+    fit: ImageFit
 
 
 class SplitConfig(Spec):
@@ -1071,6 +1078,7 @@ class Preprocessing(Spec):
     array_bounds: tuple[float, ...]
     aligns_targets: bool
     padding_token: int | None
+    is_tiled: bool
 
 
 class Target(Spec):
@@ -1087,6 +1095,8 @@ class Target(Spec):
     log_units: tuple[float, ...]
     floors: tuple[float, ...]
     per_step: bool
+    is_image: bool
+    is_blurred: bool
 
 
 class Column(Spec):

@@ -82,6 +82,7 @@ class Target:
     With `log_units`, the network learns the signed log(1 + |stored| / log unit) of each name whose entry is
     not 0. No prediction lies below `floors`, which are in stored units. A target that is `per_step` has the
     steps of a padded input as its first axis, and counts only at the real ones.
+    One that `is_image` comes from files. A mask that `is_blurred` gives a pixel the nearest colour's class.
     """
 
     kind: TargetKind
@@ -97,6 +98,8 @@ class Target:
     log_units: tuple[float, ...] = ()
     floors: tuple[float, ...] = ()
     per_step: bool = False
+    is_image: bool = False
+    is_blurred: bool = False
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -205,6 +208,7 @@ class Preprocessing:
     each column of a float array, or one pair in all. With `aligns_targets`, augmentation moves an image
     target of any size and blanks what it uncovers. Without, it only moves one of the input's size.
     `padding_token` is masked at either end of a row of tokens.
+    With `is_tiled`, paired images keep their own scale and are cut into tiles of `array_shape`.
     """
 
     kind: Literal["table", "arrays", "images", "series"]
@@ -219,6 +223,7 @@ class Preprocessing:
     array_bounds: tuple[float, ...] = ()
     aligns_targets: bool = False
     padding_token: int | None = None
+    is_tiled: bool = False
 
     @property
     def has_deep_pixels(self) -> bool:

@@ -102,7 +102,7 @@ def window_steps(preprocessing: Preprocessing, name: str) -> Array | None:
 
 @dataclass(frozen=True)
 class Dataset:
-    """The three splits. Training and validation share arrays, as does `test` without a file of its own."""
+    """The three splits. They share arrays, except for one that has files of its own."""
 
     preprocessing: Preprocessing
     train: Examples
@@ -134,8 +134,8 @@ class Dataset:
         return mapped_files(map(as_on_disk, arrays)), self._checksum(arrays)
 
     def _stored_arrays(self) -> list[Array]:
-        own_test = self.test.arrays.values() if self.test.arrays is not self.train.arrays else ()
-        return [*self.train.arrays.values(), *own_test]
+        apart = [part for part in (self.test, self.validation) if part.arrays is not self.train.arrays]
+        return [array for part in (self.train, *apart) for array in part.arrays.values()]
 
     def _checksum(self, stored: Iterable[Array]) -> str:
         arrays = [self.train.rows, self.validation.rows, self.test.rows, *stored]

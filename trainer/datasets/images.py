@@ -72,7 +72,7 @@ def _as_text(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _file_labels(files: Sequence[str]) -> Array:
+def file_labels(files: Sequence[str]) -> Array:
     return np.array(list(map(_as_text, files)), object)
 
 
@@ -82,7 +82,7 @@ def survey_images(options: specs.ImagesConfig, notes: Notes) -> tuple[Counter[st
     return Counter(labels), (options.size[0], options.size[-1]) if options.size else usual_size(files)
 
 
-def _are_grey(pixels: Array, rows: Array) -> bool:
+def are_grey(pixels: Array, rows: Array) -> bool:
     step = STRETCH_BYTES // pixels[0].size + 1
     batches = (pixels[rows[start : start + step]] for start in range(0, len(rows), step))
     return all(
@@ -109,6 +109,16 @@ def _refuse_splits(options: specs.ImagesConfig, root: Folder) -> None:
         raise options.error(message, "path")
 
 
+def with_validation(dataset: Dataset, validation: Examples | None) -> Dataset:
+    return dataset if validation is None else dataclasses.replace(dataset, validation=validation)
+
+
+def image_fractions(options: specs.ImagesConfig, split: specs.SplitConfig) -> splits.Fractions:
+    """A part that has its own folder takes nothing from `path`."""
+    fractions = fractions_of(split, options.test_path is not None)
+    return fractions if options.validation_path is None else fractions._replace(validation=0.0)
+
+
 def load_images(
     options: specs.ImagesConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
 ) -> Dataset:
@@ -123,7 +133,7 @@ def load_images(
         _refuse_splits(options, Folder.holding(folder, files))
     target = targets.class_target(str(folder), targets.LABEL, classes, needs)
     stored = _store_labels(target, labels, folder)
-    fractions = fractions_of(split, options.test_path is not None)
+    fractions = image_fractions(options, split)
     strata = task_of(target).strata(stored) if split.stratify else None
     parts = splits.split_randomly(len(files), fractions, seed, strata)
     preprocessing = _fit(options, target, files, parts, needs)
@@ -134,7 +144,7 @@ def load_images(
         if (refitted := _fit(options, target, files, parts, needs)) != preprocessing:
             preprocessing, pixels = refitted, ImageFeature(refitted).store_files(files, notes)
     (*size, channels), dtype = preprocessing.array_shape, preprocessing.array_dtype
-    if options.channels is None and channels == 3 and _are_grey(pixels, splits.rows_of(parts, splits.TRAIN)):
+    if options.channels is None and channels == 3 and are_grey(pixels, splits.rows_of(parts, splits.TRAIN)):
         # Held-out images may have colour, and must become grey as they would in prediction.
         preprocessing = dataclasses.replace(preprocessing, array_shape=(*size, 1))
         grey = allocate((len(files), *size, 1), dtype)
@@ -145,14 +155,14 @@ def load_images(
                 Image.fromarray(colour).convert("L") if dtype == "uint8" else image_depth.to_grey(colour)
             )
         pixels = grey
-    test = (
-        None
-        if options.test_path is None
-        else read_labelled_images(preprocessing, Path(options.test_path), notes)
+    validation, test = (
+        None if path is None else read_labelled_images(preprocessing, Path(path), notes)
+        for path in (options.validation_path, options.test_path)
     )
-    return divide(
-        preprocessing, {"input": pixels, "targets": stored}, parts, test, copies, file=_file_labels(files)
+    dataset = divide(
+        preprocessing, {"input": pixels, "targets": stored}, parts, test, copies, file=file_labels(files)
     )
+    return with_validation(dataset, validation)
 
 
 def _fit(
@@ -171,7 +181,7 @@ def _examples(
     **arrays: Array,
 ) -> Examples:
     arrays = {"input": ImageFeature(preprocessing).store_files(files, notes, show_progress), **arrays}
-    labels = {"file": _file_labels(files)}
+    labels = {"file": file_labels(files)}
     return Examples(preprocessing, arrays, np.arange(len(files), dtype=np.int32), labels, origins=labels)
 
 

@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from trainer.config import specs
@@ -15,7 +16,16 @@ from trainer.datasets.examples import Dataset
 from trainer.errors import ConfigError, Fault, suggestion
 from trainer.features import features_of, named_columns
 
-_PATH_KEYS = ("path", "test_path", "inputs", "targets", "test_inputs", "test_targets")
+_PATH_KEYS = (
+    "path",
+    "test_path",
+    "inputs",
+    "targets",
+    "test_inputs",
+    "test_targets",
+    "validation_path",
+    "validation_targets",
+)
 
 
 def load_dataset(
@@ -40,6 +50,10 @@ def load_dataset(
         from trainer.datasets.arrays import load_arrays
 
         dataset = load_arrays(data.options, split, seed, needs, notes)
+    elif data.options.targets is not None:
+        from trainer.datasets.pairs import load_pairs
+
+        dataset = load_pairs(data.options, split, seed, needs, notes)
     else:
         from trainer.datasets.images import load_images
 
@@ -63,7 +77,8 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
     """The faults that show without opening a file."""
     options, faults = data.options, []
     has_test_file = any(getattr(options, key, None) is not None for key in ("test_path", "test_inputs"))
-    if sum(tables.fractions_of(split, has_test_file)) >= 1:
+    validation, test = tables.fractions_of(split, has_test_file)
+    if test + (0 if getattr(options, "validation_path", None) else validation) >= 1:
         faults.append(
             split.fault("validation and test must add up to less than 1, to leave rows for training.")
         )
@@ -75,8 +90,8 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
             faults.append(split.fault(f"Only a table can be split by {key}.{hint}", key))
     if data.kind == "arrays" and (data.options.test_inputs is None) != (data.options.test_targets is None):
         faults.append(options.fault("test_inputs and test_targets go together."))
-    if data.kind == "images" and data.options.channels == 2:
-        faults.append(options.fault("channels is 1 for grey or 3 for colour.", "channels"))
+    if data.kind == "images":
+        faults += _check_images(data.options)
     if data.kind == "series":
         for name in named_columns(data.options):
             message = (
@@ -86,6 +101,19 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
                 options.fault(f"{message} Use a table, or list '{name}' under `ignore`.", "types", name)
             )
     return faults + (_check_table(data.options, split) if data.kind in ("table", "series") else [])
+
+
+def _check_images(options: specs.ImagesConfig) -> Iterator[Fault]:
+    if options.channels == 2:
+        yield options.fault("channels is 1 for grey or 3 for colour.", "channels")
+    if options.targets is None and options.fit != "auto":
+        yield options.fault("fit is for images that are paired with `targets`.", "fit")
+    for part in ("validation", "test"):
+        path, targets = f"{part}_path", f"{part}_targets"
+        if options.targets is None and getattr(options, targets) is not None:
+            yield options.fault(f"{targets} is for images that are paired with `targets`.", targets)
+        elif options.targets and (getattr(options, path) is None) != (getattr(options, targets) is None):
+            yield options.fault(f"{path} and {targets} go together.")
 
 
 def _check_table(options: specs.TableConfig, split: specs.SplitConfig) -> list[Fault]:

@@ -27,13 +27,22 @@ _VALUES_A_PART = 1 << 25
 def read_labelled(
     preprocessing: Preprocessing, source: Any, targets: Any = None, notes: Notes | None = None
 ) -> Examples:
-    """The examples of `source` that have a target. Only arrays have their `targets` apart."""
+    """The examples of `source` that have a target. Arrays and paired images have `targets` apart."""
     notes = notes or Notes()
-    paths = _image_paths(preprocessing, source)
+    paths = image_paths(preprocessing, source)
     if preprocessing.kind in ("arrays", "images") and not paths:
         from trainer.datasets.arrays import read_labelled_arrays
 
         return read_labelled_arrays(preprocessing, source, targets, notes)
+    if preprocessing.target.is_image:
+        from trainer.datasets.pairs import read_labelled_pairs
+
+        folders = [*paths, *image_paths(preprocessing, targets)]
+        if len(folders) != 2 or not all(folder.is_dir() for folder in folders):
+            raise DataError(
+                "Scoring needs a folder of images, and that of their targets as --targets or `targets`."
+            )
+        return read_labelled_pairs(preprocessing, folders[0], folders[1], notes)
     if targets is not None:
         raise DataError(
             "Only arrays have their targets apart. A table holds them as a column, and images as folders."
@@ -67,7 +76,7 @@ def read_batches(
         return (read_series(preprocessing, source, notes, labelled=False, keep=keep),)
     if keep:
         raise DataError(f"Only tables have columns to keep, and this model takes {preprocessing.kind}.")
-    if paths := _image_paths(preprocessing, source):
+    if paths := image_paths(preprocessing, source):
         from trainer.datasets.images import read_image_batches
 
         return read_image_batches(preprocessing, paths, notes)
@@ -86,7 +95,7 @@ def _every_row(count: int) -> Array:
     return _FIRST_ROW if count == 1 else np.arange(count, dtype=np.int32)
 
 
-def _image_paths(preprocessing: Preprocessing, source: Any) -> list[Path]:
+def image_paths(preprocessing: Preprocessing, source: Any) -> list[Path]:
     """The image files and folders that `source` names, if it does and the model takes pictures."""
     if not features_of(preprocessing).picture:
         return []

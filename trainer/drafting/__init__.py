@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainer.config.overrides import Overrides, read_settings
-from trainer.drafting.draft import Draft
+from trainer.drafting.draft import PATH_OPTIONS, Draft
 from trainer.drafting.images import draft_images
 from trainer.drafting.series import draft_series
 from trainer.drafting.tables import draft_table
@@ -51,7 +51,7 @@ def init(
     complete(draft)
     drafted = draft.read().data
     assert drafted.kind != "arrays"
-    for source in filter(None, (drafted.options.path, drafted.options.test_path)):
+    for source in filter(None, (getattr(drafted.options, key, None) for key in PATH_OPTIONS)):
         if output is not None and Path(output).resolve() == Path(source).resolve():
             raise InputError(f"{output}: is an input of this command. Choose another -o.")
     text = draft.to_yaml(Path(output or "config.yaml").parent)

@@ -19,7 +19,8 @@ from trainer.training.plan import check_without_data
 
 # Settings of these sections decide how the data is read. The others change what is drafted from it.
 _READING_SECTIONS = ("seed", "data", "split", "loss", "positive")
-_FIRST_OPTIONS = ("path", "test_path", "columns", "target", "time", "group", "ignore", "types")
+PATH_OPTIONS = ("path", "targets", "validation_path", "validation_targets", "test_path", "test_targets")
+_FIRST_OPTIONS = (*PATH_OPTIONS, "columns", "target", "time", "group", "ignore", "types")
 _ENDINGS = {"negative_log_likelihood": "log_softmax", "binary_cross_entropy": "sigmoid"}
 _Options = TypeVar("_Options", bound=Spec)
 
@@ -81,11 +82,8 @@ class Draft:
         check_without_data(reading)
         config = reading.spec
         assert config.data.kind != "arrays", "Arrays are never drafted."
-        paths = {
-            "data.path": config.data.options.path,
-            "data.test_path": config.data.options.test_path,
-            "training.start_from": config.training.start_from,
-        }
+        paths = {f"data.{key}": getattr(config.data.options, key, None) for key in PATH_OPTIONS}
+        paths["training.start_from"] = config.training.start_from
         self.amendments |= {key: _from_folder(path, folder) for key, path in paths.items() if path}
         plain, drafted = self._plain(self.settings), self._plain(())
         # A comment explains our choice, and would be wrong beside the user's.

@@ -1,12 +1,21 @@
 """The draft for a folder of images."""
 
 import shlex
+from collections import Counter
 from pathlib import Path
 
 from trainer.config import specs
 from trainer.data import Needs, Notes
 from trainer.data.notes import listed
-from trainer.data.readers.image_folders import Folder, are_split_names, find_pair, find_splits
+from trainer.data.readers.image_folders import (
+    Folder,
+    are_split_names,
+    find_pair,
+    find_splits,
+    is_ordered,
+    paired_folders,
+    target_word,
+)
 from trainer.datasets.targets import class_target
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
@@ -22,11 +31,16 @@ _LAST_SIDE = 8
 
 
 def draft_images(draft: Draft) -> None:
-    from trainer.datasets.images import survey_images
+    from trainer.datasets.images import image_fractions, survey_images
 
     _choose_folders(draft)
     config = draft.read()
     options = draft.read_options(specs.ImagesConfig)
+    if options.targets is not None:
+        from trainer.drafting.pairs import draft_pairs
+
+        draft_pairs(draft)
+        return
     loss = config.loss.kind if config.loss else "cross_entropy"
     with draft.observer.notes() as notes:
         counts, (height, width) = survey_images(options, notes)
@@ -38,7 +52,7 @@ def draft_images(draft: Draft) -> None:
     draft.describe(f"Sorts images into {len(counts):,} classes, from {counts.total():,} examples.")
     draft.options["size"] = [height, width]
 
-    held_out = config.split.validation + (0 if options.test_path else config.split.test)
+    held_out = sum(image_fractions(options, config.split))
     rows = max(round(counts.total() * (1 - held_out)), 1)
     batch_size = 16 if rows < 256 else 32 if rows < 512 else 64
     epochs = max(
@@ -58,18 +72,18 @@ def _choose_folders(draft: Draft) -> None:
     """Find the folder of classes, and the test folder if there is one, unless the user has set the path."""
     from trainer.datasets.images import find_images
 
-    if any(setting.keys[0] == "data" and setting.keys[-1] == "path" for setting in draft.settings):
+    if any(
+        setting.keys[0] == "data" and setting.keys[-1] in ("path", "targets") for setting in draft.settings
+    ):
         return
     given = Path(draft.options["path"])
     root = Folder.holding(given, find_images(given, Notes())).unwrapped
     splits = find_splits(root)
     if_classes = f"If they are classes, pass --set data.path={shlex.quote(str(root.path))}"
-    if pair := find_pair(splits.train if splits and splits.is_named else root):
-        raise InputError(
-            f"{root.path}: {listed(pair)} look like images paired with their targets, and not like classes. "
-            "init does not draft pairs: save each side as a .npy file, and name those as `inputs` and "
-            f"`targets` under `data: arrays`. {if_classes}"
-        )
+    if folders := _paired_folders(root, splits.train if splits and splits.is_named else root, if_classes):
+        draft.options |= {key: str(path) for key, path in folders.items()}
+        draft.note(f"The files are taken for images paired with their targets. {if_classes}")
+        return
     draft.options["path"] = str(splits.train.path if splits else root.path)
     if splits is None:
         if are_split_names(root.children):
@@ -86,8 +100,29 @@ def _choose_folders(draft: Draft) -> None:
         draft.note(f"{alike}, and are taken for splits. {if_classes}")
     if splits.test:
         draft.options["test_path"] = str(splits.test.path)
+    if splits.validation:
+        draft.options["validation_path"] = str(splits.validation.path)
     if splits.unused:
         draft.note(f"Folders left out: {', '.join(splits.unused)}.")
+
+
+def _paired_folders(root: Folder, train: Folder, if_classes: str) -> dict[str, Path]:
+    """The options that name folders, if these hold pairs."""
+    pair = find_pair(train)
+    if pair is None:
+        # As 7.png lies beside 7_mask.png.
+        marked = Counter(tuple(steps[:-1]) for steps in root.images if target_word(steps[-1]))
+        counts = Counter(tuple(steps[:-1]) for steps in root.images)
+        is_mixed = all(2 * marked[folder] == count for folder, count in counts.items())
+        return {"path": root.path, "targets": root.path} if is_mixed else {}
+    for ordered in (pair, pair[::-1]):
+        if is_ordered(ordered):
+            return paired_folders(root, ordered)
+    first, second = (shlex.quote(str(train.path / name)) for name in pair)
+    raise InputError(
+        f"{root.path}: {listed(pair)} look like images paired with their targets, but which is which? Pass "
+        f"--set data.path={first} --set data.targets={second} or the reverse.\n{if_classes}"
+    )
 
 
 def stages(height: int, width: int) -> list[object]:

@@ -98,9 +98,10 @@ class ImageFeature(ArrayFeature):
         if not image.is_picture:
             return []
         (height, width, channels), preprocessing = image.shape, image.preprocessing
+        fitting = "cut it into tiles of" if preprocessing.is_tiled else "resize it bilinearly to"
         steps = [
             f"Turn each image upright, lay it on white, convert it to {'grey' if channels == 1 else 'RGB'}, "
-            f"and resize it bilinearly to {height} high by {width} wide."
+            f"and {fitting} {height} high by {width} wide."
         ]
         if preprocessing.has_deep_pixels or preprocessing.pixel_range not in ((), BYTE_RANGE):
             steps.append(_depth_step(preprocessing))

@@ -67,7 +67,7 @@ class Inference:
         self._programs: dict[tuple[bool, int], Program] = {}
         self._layer_output = functools.partial(network.layer_output, encoded)
         self._layer_programs: dict[str, tuple[Computation, Program]] = {}
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._at_length = functools.partial(at_length, definition, network)
         self._shape = preprocessing.array_shape
         self._other_lengths: dict[Shape, tuple[Inference, int]] = {}
@@ -75,13 +75,13 @@ class Inference:
     def _at_length_of(self, examples: Examples) -> "Inference":
         """For sequences that are padded to another length than in training."""
         shape = examples.preprocessing.array_shape
-        with self._lock:
+        with self.lock:
             if shape not in self._other_lengths:
                 if len(self._other_lengths) == _MAX_KEPT_LENGTHS:
                     del self._other_lengths[next(iter(self._other_lengths))]
                 definition, network, steps = self._at_length(examples.preprocessing)
                 other = Inference(definition, network, self.backend, steps)
-                other._lock = self._lock
+                other.lock = self.lock
                 self._other_lengths[shape] = other, steps
             other, steps = self._other_lengths[shape]
         check_lengths(examples, steps)
@@ -98,7 +98,7 @@ class Inference:
         if examples.preprocessing.array_shape != self._shape:
             return self._at_length_of(examples).predict(examples)
         if len(examples) == 1:
-            with self._lock:
+            with self.lock:
                 results = self.program(False, 1).run(*examples.inputs())
         else:
             shapes = (graph.concrete(each.shape, len(examples)) for each in self.predicting.outputs)
@@ -110,7 +110,7 @@ class Inference:
 
     def layer_program(self, name: str) -> tuple[Computation, Program]:
         """The network as far as one layer. Raises InputError if none has that name."""
-        with self._lock:
+        with self.lock:
             if name not in self._layer_programs:
                 computation = Computation(self.predicting.inputs, [self._layer_output(name)])
                 self._layer_programs[name] = computation, self.backend.compile(computation, self.capacity)
@@ -140,7 +140,7 @@ class Inference:
             )
 
     def _batch_program(self, scoring: bool) -> Program:
-        with self._lock:
+        with self.lock:
             return self.program(scoring, self.capacity)
 
     def _batches(
@@ -149,7 +149,7 @@ class Inference:
         for start in range(0, len(examples), self.capacity):
             stop = min(start + self.capacity, len(examples))
             inputs = [examples.take(each.name, start, stop) for each in computation.inputs]
-            with self._lock:
+            with self.lock:
                 parts = program.run(*inputs, rows=stop - start)
             yield start, stop, parts
 

@@ -3,9 +3,9 @@
 import functools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from trainer.backends import Backend, open_backend
 from trainer.backends.interface import Array
 from trainer.data import Notes
 from trainer.datasets import Examples, read_batches, read_labelled
+from trainer.datasets.prediction import image_paths
 from trainer.errors import DataError, ModelFileError
 from trainer.files import refuse_input_as_output
 from trainer.layers import Network
@@ -25,7 +26,11 @@ from trainer.model.tensors import Values, copy_values, held_by
 from trainer.model.writers import write_predictions
 from trainer.observer import WarningsObserver
 from trainer.tasks import Task
+from trainer.tasks.images import ImageTask
 from trainer.tasks.scores import Scores
+
+if TYPE_CHECKING:
+    from trainer.model.any_size import AnySize
 
 FilePath = str | os.PathLike[str]
 
@@ -86,7 +91,14 @@ class Model:
         if layer is not None:
             # A wrong name is refused before any data is read.
             self.inference.layer_program(layer)
-        for examples in read_batches(self.definition.preprocessing, data, keep, collected):
+        if self._task.target.is_image and layer is None and not keep:
+            batches: Iterable[Examples] = ()
+            for index, (kept, output, estimates) in enumerate(self._any_size.predict(data, collected)):
+                _check_finite(estimates, index)
+                yield Predictions.decoded(self._task, kept, output, estimates)
+        else:
+            batches = read_batches(self.definition.preprocessing, data, keep, collected)
+        for examples in batches:
             if layer is None:
                 output, estimates = self.inference.predict(examples)
                 _check_finite(estimates, done)
@@ -97,10 +109,38 @@ class Model:
         if notes is None and not collected.is_empty():
             _WARNINGS.pass_on(collected)
 
+    def write_images(
+        self,
+        data: FilePath | Sequence[FilePath],
+        output: FilePath,
+        *,
+        overwrite: bool = False,
+        notes: Notes | None = None,
+    ) -> list[Path]:
+        """Predict a PNG file for each image. `output` is a folder or, for one image, a .png."""
+        from trainer.model.image_writer import png_paths, write_pngs
+
+        task, sources = self._task, image_paths(self.definition.preprocessing, data)
+        if not isinstance(task, ImageTask) or not sources:
+            raise DataError(
+                "Writing images needs a model of paired image folders, and image files to predict."
+            )
+        paths = png_paths(sources, Path(output), overwrite)
+        batches = self.predict_batches(data, notes=notes)
+        estimates = (each.output if each.probabilities is None else each.probabilities for each in batches)
+        write_pngs((task.pixels(each[0]) for each in estimates), paths)
+        return paths
+
+    @functools.cached_property
+    def _any_size(self) -> "AnySize":
+        from trainer.model.any_size import AnySize
+
+        return AnySize(self.definition, self.network, self.inference)
+
     def evaluate(
         self, data: Any, targets: Any = None, *, output: FilePath | None = None, notes: Notes | None = None
     ) -> Scores:
-        """Score the model. `targets` goes with an array. `output` gets each row's prediction and loss."""
+        """Score the model. `targets` is an array or folder. `output` gets each row's prediction and loss."""
         if notes is None:
             with _WARNINGS.notes() as collected:
                 return self.evaluate(data, targets, output=output, notes=collected)

@@ -28,7 +28,7 @@ class Predictions(dict[str, Array]):
         names = task.predicted_names
         if task.is_single:
             result.predicted = result[names[0]] = result.predicted[:, 0]
-        else:
+        elif names:
             result.update(zip(names, result.predicted.reshape(-1, len(names)).T, strict=True))
         if shown := task.probability_names:
             result.update(zip(shown, task.probability_columns(estimates).T, strict=True))
@@ -54,6 +54,10 @@ class Predictions(dict[str, Array]):
         whole = Predictions({name: np.concatenate([part[name] for part in parts]) for name in first})
         for attribute, value in vars(first).items():
             arrays = [getattr(part, attribute) for part in parts]
+            if value is not None and len({array.shape[1:] for array in arrays}) > 1:
+                raise DataError(
+                    "Images of several sizes make no one array. Use predict_batches or write_images."
+                )
             setattr(whole, attribute, None if value is None else np.concatenate(arrays))
         return whole
 

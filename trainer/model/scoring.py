@@ -8,8 +8,10 @@ import numpy as np
 from trainer.backends.interface import Array
 from trainer.datasets import Examples
 from trainer.errors import DataError
+from trainer.features.image import ImageFeature
 from trainer.model.definition import Definition
 from trainer.model.inference import ScoredBatch
+from trainer.tasks.images import Picture
 from trainer.tasks.metrics import Scorer
 from trainer.tasks.scores import Scores
 
@@ -48,7 +50,10 @@ def baseline_scores(definition: Definition, examples: Examples) -> Scores:
     for start in range(0, len(examples), step):
         if not len(truth := examples.scored_targets(start, start + step)):
             continue
-        if last_values is None:
+        if isinstance(task, Picture):
+            inputs = examples.take("input", start, start + step)
+            guesses = task.resized(ImageFeature(definition.preprocessing).pictures(inputs))
+        elif last_values is None:
             guesses = np.broadcast_to(definition.baseline, (len(truth), *definition.baseline.shape))
         else:
             guesses = task.as_estimates(last_values[start : start + step])

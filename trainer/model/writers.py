@@ -118,9 +118,12 @@ def _write_parquet(batches: Batches, path: Path) -> None:
 
 
 def _write_npy(batches: Batches, path: Path) -> None:
-    rows = 0
+    rows, shapes = 0, set()
     with path.open("wb") as stream:
         for batch in batches:
+            shapes.add(batch.output.shape[1:])
+            if len(shapes) > 1:
+                raise InputError("Images of several sizes make no one array. Write them to a folder instead.")
             rows += len(batch.output)
             header = {"descr": batch.output.dtype.str, "fortran_order": False}
             # NumPy pads the header so that the first axis can grow in place.
@@ -136,3 +139,4 @@ _WRITERS: dict[str, Callable[[Batches, Path], None]] = {
     ".parquet": _write_parquet,
     ".npy": _write_npy,
 }
+SUFFIXES = frozenset(_WRITERS)

@@ -31,6 +31,9 @@ _METRICS = {
     "mae": "MAE",
     "r2": "R²",
     "f1": "F1",
+    "iou": "IoU",
+    "dice": "Dice",
+    "psnr": "PSNR",
     "roc_auc": "ROC AUC",
     "average_precision": "average precision",
 }
@@ -59,8 +62,14 @@ def report_page(run: FinishedRun) -> bytes:
     cards.append(_scores(run, scored))
     if scored:
         split = list(scored)[-1]
-        outcomes = find_outcomes(run.model, split, getattr(run.dataset, split))
-        cards += [*comparisons(outcomes), worst_mistakes(outcomes)]
+        examples = getattr(run.dataset, split)
+        if run.dataset.preprocessing.target.is_image:
+            from trainer.report.pairs import image_cards
+
+            cards += image_cards(run.model, split, examples, scored[split])
+        else:
+            outcomes = find_outcomes(run.model, split, examples)
+            cards += [*comparisons(outcomes), worst_mistakes(outcomes)]
     cards += [_layers(contents), _data(run, contents), _config(run.config)]
 
     head = tag(
@@ -87,6 +96,8 @@ def _task(run: FinishedRun) -> str:
     preprocessing = run.dataset.preprocessing
     target, series = preprocessing.target, preprocessing.series
     subject = shortened(", ".join(target.names))
+    if target.is_image:
+        subject = f"{subject}s of shape {shape_text(target.shape)}"
     if target.classes:
         subject += f" ({len(target.classes):,} classes)"
     if preprocessing.kind == "series":
@@ -107,7 +118,9 @@ def _tiles(
     tiles = []
     for split, scores in list(scored.items())[-1:]:
         note = f"baseline {shown(scores['baseline'][metric])}"
-        if interval := scores.get("accuracy_interval") or scores.get("rmse_interval"):
+        if interval := {"accuracy": scores.get("accuracy_interval"), "rmse": scores.get("rmse_interval")}.get(
+            metric
+        ):
             note = f"95% interval {shown(interval[0])} to {shown(interval[1])}, {note}"
         tiles.append((f"{split} {_METRICS.get(metric, metric)}", shown(scores[metric]), note))
     seconds = sum(record["seconds"] or 0 for record in run.history)
@@ -158,7 +171,8 @@ def _scores(run: FinishedRun, scored: Mapping[str, Scores]) -> Element:
     guess = run.model.definition.task.baseline_in_words
     baseline = "repeats the last value" if preprocessing.kind == "series" else f"always guesses {guess}"
     hint = f"At the best epoch. The baseline {baseline}."
-    hint += " The interval shows how far the score could move on other examples like these."
+    if any(key.endswith("_interval") for scores in scored.values() for key in scores):
+        hint += " The interval shows how far the score could move on other examples like these."
     return card("Scores", hint, tag("div.scores", table(headings, rows, 1)))
 
 

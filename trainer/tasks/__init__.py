@@ -8,6 +8,7 @@ from trainer.data.preprocessing import Target, TargetKind
 from trainer.layers import ending
 from trainer.tasks.binary import Binary
 from trainer.tasks.classes import Classes
+from trainer.tasks.images import image_task
 from trainer.tasks.regression import Regression
 from trainer.tasks.soft_labels import SoftLabels
 from trainer.tasks.task import Task
@@ -19,6 +20,8 @@ _TASKS: dict[TargetKind, type[Task]] = {task.kind: task for task in (Classes, So
 
 def task_of(target: Target, horizon: int = 0) -> Task:
     """The task of a target. `horizon` is that of a series."""
+    if target.is_image:
+        return image_task(target)
     return _TASKS[target.kind](target, horizon or 1)
 
 

@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,7 +24,14 @@ ClassificationLoss = specs.NegativeLogLikelihoodLoss | specs.CrossEntropyLoss | 
 class Classification(Task):
     """The estimates are probabilities, from which a subclass chooses labels."""
 
-    metric_names = ("accuracy", "precision", "recall", "f1", "roc_auc", "average_precision")
+    metric_names: ClassVar[tuple[specs.Metric, ...]] = (
+        "accuracy",
+        "precision",
+        "recall",
+        "f1",
+        "roc_auc",
+        "average_precision",
+    )
     baseline_in_words = "the commonest class"
     is_classification = True
 

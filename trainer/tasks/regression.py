@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Regression(Task):
     """`Target` gives the formulas of the scale. Every loss that implies no other task implies this one."""
 
     kind = "values"
-    metric_names = ("rmse", "mae", "r2")
+    metric_names: ClassVar[tuple[specs.Metric, ...]] = ("rmse", "mae", "r2")
     baseline_in_words = "the training mean"
     has_scale = True
 

@@ -26,3 +26,7 @@ class Scores(TypedDict, total=False):
     rmse_interval: list[float] | None
     mae: float | None
     r2: float | None
+
+    iou: float | None
+    dice: float | None
+    psnr: float | None

@@ -1,5 +1,6 @@
 """held_out.csv: the examples that a run did not train on, named so that they can be found in the data."""
 
+import dataclasses
 from pathlib import Path
 
 from trainer.data.preprocessing import Array
@@ -10,9 +11,10 @@ from trainer.model.writers import csv_lines
 
 
 def write_held_out(dataset: Dataset, path: Path) -> None:
-    """The rows of a separate test file are not listed, since all of them are held out."""
+    """The rows of a separate file or folder are not listed, since all of them are held out."""
+    no_rows = dataclasses.replace(dataset.train, rows=dataset.train.rows[:0])
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-        stream.write(",".join(["split", *_origins(dataset.validation)]) + "\n")
+        stream.write(",".join(["split", *_origins(no_rows)]) + "\n")
         for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
             if examples.arrays is dataset.train.arrays and len(examples):
                 # A name that leads every line is joined in, which takes a fraction of a column's time.

@@ -132,7 +132,10 @@ class _Checks:
         asked = self.config.training.early_stopping
         if asked is None or not self.reading.is_sound("training", "split"):
             return
-        if not (len(dataset.validation) if dataset else self.config.split.validation):
+        is_asked = self.config.split.validation or (
+            self.reading.is_sound("data") and getattr(self.config.data.options, "validation_path", None)
+        )
+        if not (len(dataset.validation) if dataset else is_asked):
             self.faults.append(asked.fault("early_stopping needs validation rows. Raise split.validation."))
         if dataset is None:
             return

@@ -16,10 +16,17 @@ _HELD_OUT_WORDS = (
 )
 _TRAIN_WORDS = ("train", "training")
 _SPLIT_WORDS = frozenset(_TRAIN_WORDS + _HELD_OUT_WORDS)
-_INPUT_NAME = re.compile(r"\b(image|img|input|original|frame|photo|raw|rgb|source)s?\b|^jpegimages$")
+_VALIDATION_WORDS = ("val", "valid", "validation", "dev")
+_INPUT_NAME = re.compile(
+    r"\b(image|img|input|original|frame|photo|raw|rgb|source|lr|low ?res(olution)?)s?\b|^jpegimages$"
+)
+# These name classes as well, so they only tell which side of a known pair is the input.
+_DEGRADED_WORDS = frozenset(
+    ("noisy", "noise", "blur", "blurry", "blurred", "low", "small", "hazy", "grey", "gray")
+)
 _TARGET_NAME = re.compile(
     r"\b(mask|msk|label|lbl|annotation|annot?|ann|target|output|gt|ground ?truth|seg|segmentation|trimap"
-    r"|depth|matte)s?\b"
+    r"|depth|matte|hr|high ?res(?:olution)?)s?\b"
 )
 # So few equal names can be chance.
 _FEWEST_PAIRS = 8
@@ -64,6 +71,7 @@ class Splits:
 
     train: Folder
     test: Folder | None
+    validation: Folder | None
     unused: list[str]
     is_named: bool
 
@@ -97,12 +105,49 @@ def find_splits(root: Folder) -> Splits | None:
         if not (scored and scored == others and are_alike):
             return None
     test = folders[scored[0]] if scored else None
-    return Splits(folders[train], test, [name for name in others if name not in scored[:1]], is_named)
+    checked = [name for name in scored[1:] if is_named and _split_of(_words(name)) == "validation_"][:1]
+    unused = [name for name in others if name not in scored[:1] + checked]
+    return Splits(folders[train], test, folders[checked[0]] if checked else None, unused, is_named)
+
+
+def _split_of(words: Collection[str]) -> str:
+    """What the options for a folder with these words in its name start with."""
+    if set(words) & set(_VALIDATION_WORDS):
+        return "validation_"
+    return "test_" if set(words) & set(_HELD_OUT_WORDS) else ""
+
+
+def is_ordered(pair: tuple[str, str]) -> bool:
+    """Whether the names tell that the first holds the inputs."""
+    first, second = pair
+    return is_input_name(first) or bool(target_word(second) or _DEGRADED_WORDS.intersection(_words(first)))
+
+
+def paired_folders(root: Folder, pair: tuple[str, str]) -> dict[str, Path]:
+    """The folder for each of the options `path`, `targets`, `test_path` and so on.
+
+    The split may be named above the pair, below it, or beside it, as in train_images.
+    """
+    roles = [set(_words(name)) - _SPLIT_WORDS for name in pair]
+    inner = [each for child in root.children.values() for each in child.children.values()]
+    found: dict[str, dict[str, Path]] = defaultdict(dict)
+    for folder in [*root.children.values(), *inner]:
+        words = set(_words(str(folder.path.relative_to(root.path))))
+        for key, role in zip(("path", "targets"), roles, strict=True):
+            if words - _SPLIT_WORDS - {"set", "data"} == role - {"set", "data"}:
+                found[_split_of(words)][key] = folder.path
+    whole = {split: folders for split, folders in found.items() if len(folders) == 2}
+    if "" not in whole:
+        # Each case has both folders to itself.
+        return {"path": root.path, "targets": root.path}
+    if "validation_" in whole and "test_" not in whole:
+        whole["test_"] = whole.pop("validation_")
+    return {split + key: path for split, folders in whole.items() for key, path in folders.items()}
 
 
 def find_pair(root: Folder) -> tuple[str, str] | None:
     """Two folders, in `root` or in each of its folders, that hold inputs and their targets."""
-    if len(root.children) <= 4:
+    if len(root.children) <= 6:
         for (first, one), (second, other) in itertools.permutations(root.children.items(), 2):
             if _are_paired(first, one, second, other):
                 return first, second
@@ -110,23 +155,23 @@ def find_pair(root: Folder) -> tuple[str, str] | None:
         set.intersection(*(set(child.children) for child in root.children.values())) if root.children else ()
     )
     pairs = itertools.permutations(sorted(inner) if len(inner) <= 4 else (), 2)
-    return next((pair for pair in pairs if _is_input(pair[0]) and _target_word(pair[1])), None)
+    return next((pair for pair in pairs if is_input_name(pair[0]) and target_word(pair[1])), None)
 
 
-def _is_input(name: str) -> bool:
-    return bool(_INPUT_NAME.search(" ".join(_words(name)))) and not _target_word(name)
+def is_input_name(name: str) -> bool:
+    return bool(_INPUT_NAME.search(" ".join(_words(name)))) and not target_word(name)
 
 
-def _target_word(name: str) -> str:
+def target_word(name: str) -> str:
     match = _TARGET_NAME.search(" ".join(_words(name)))
     return match[1] if match else ""
 
 
 def _are_paired(input_name: str, inputs: Folder, target_name: str, targets: Folder) -> bool:
     # with_mask and without_mask are classes.
-    if (word := _target_word(target_name)) and word in input_name.lower():
+    if (word := target_word(target_name)) and word in input_name.lower():
         return False
-    if word and _is_input(input_name):
+    if word and is_input_name(input_name):
         return True
     stems = _stems(inputs)
     if 10 * len(stems & _stems(targets)) < 9 * max(len(inputs.images), len(targets.images)):
