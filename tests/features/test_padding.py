@@ -65,10 +65,21 @@ def tagger(tmp_path_factory):
         (SYMBOLS - 1, None),
         (SYMBOLS % 2, None),
         (np.sort(SYMBOLS - 1), None),
-        (np.pad(SYMBOLS, ((0, 0), (2, 0))), None),
+        (np.pad(SYMBOLS, ((0, 0), (1, 0))), None),
+        (np.pad(SYMBOLS, ((0, 0), (0, 9))), 0),
         (SYMBOLS[:, :2] - 1, None),
     ],
-    ids=["right", "left", "largest token", "symbol", "bits", "sorted", "start markers", "pairs"],
+    ids=[
+        "right",
+        "left",
+        "largest token",
+        "symbol",
+        "bits",
+        "sorted",
+        "start marker",
+        "equal lengths",
+        "pairs",
+    ],
 )
 def test_padding_is_told_from_a_symbol(tokens, expected):
     options, notes = make_spec("data.ArraysConfig", {"inputs": "x", "targets": "y"}), Notes()
@@ -145,6 +156,17 @@ def test_padding_changes_nothing_that_is_learned_of_each_step(tmp_path, scale, e
         model = train(tmp_path / name, tokens, targets, layers, epochs=1, split={"group_duplicates": False})
         results.append(model.predict(RIGHT[:, :8]).output)
     assert_allclose(*results, atol=1e-4 * scale)
+
+
+def test_targets_that_may_matter_at_blank_steps_are_not_dropped_in_silence(tmp_path, command):
+    def check(tokens, **options):
+        config = config_in(tmp_path, tokens, SYMBOLS % 3, TAGGER, **options)
+        return " ".join(command("validate", config).output.split())
+
+    assert "vary at padded steps" in check(RIGHT)
+    assert "padding token 0" in (settled := check(RIGHT, padding=0)) and "vary" not in settled
+    assert "padd" not in check(RIGHT, padding="none")
+    assert "padd" not in check(SYMBOLS * (np.arange(STEPS) < 9))
 
 
 def test_a_resumed_run_keeps_its_choice(tmp_path, monkeypatch):

@@ -79,6 +79,8 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
     ]
     if "rows" in contents:
         facts.append(["rows", ", ".join(f"{count:,} {name}" for name, count in contents["rows"].items())])
+    if (token := contents.get("padding_token")) is not None:
+        facts.append(["padding token", str(token)])
     if target := contents.get("target"):
         facts.append(["target", ", ".join(target["names"])])
         if classes := target["classes"]:

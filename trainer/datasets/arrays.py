@@ -55,6 +55,11 @@ def load_arrays(
     real = None
     if padding is not None and needs.keeps_steps and labels.shape[1:2] == inputs.shape[1:]:
         real = real_steps(inputs, padding)
+        if options.padding_token.kind == "auto" and _vary_at_padding(labels, real):
+            notes.warn(
+                f"The targets in {labels_name} vary at padded steps, which are neither learned nor scored."
+                f" Set `padding_token: none` if they matter, or `{padding}` if not."
+            )
         labels = _without_padded_targets(labels, labels_name, real, notes)
     target = _choose_target(labels, labels_name, needs)
     # Soft labels with no other axis choose among the steps.
@@ -99,6 +104,13 @@ def _require_pairs(inputs: Array, name: str, others: Array, other_name: str) -> 
         raise DataError(f"{name} has {len(inputs):,} examples, but {other_name} has {len(others):,}.")
 
 
+def _vary_at_padding(labels: Array, real: Array) -> bool:
+    rows = next(stretches(labels))
+    # Just before a row's first step, a padded one may hold the next token.
+    ignored = labels[rows, :-1][~real[rows, :-1] & ~real[rows, 1:]]
+    return len(ignored) > 0 and len(np.unique(ignored.reshape(len(ignored), -1)[:, 0])) > 1
+
+
 def _without_padded_targets(labels: Array, name: str, real: Array, notes: Notes) -> Array:
     """With a real step's target at each padded step, so that a filler such as -100 or NaN is never read."""
     if not real.any():
@@ -107,13 +119,6 @@ def _without_padded_targets(labels: Array, name: str, real: Array, notes: Notes)
 
     def replace(rows: Array, first: int) -> Array:
         is_real = real[first : first + len(rows)]
-        # Beside a row's first step, a padded one may hold the next token.
-        ignored = rows[:, :-1][~is_real[:, :-1] & ~is_real[:, 1:]]
-        if len(np.unique(ignored.reshape(len(ignored), -1)[:, 0] if len(ignored) else ignored)) > 1:
-            notes.warn(
-                f"The targets in {name} vary at padded steps, which are neither learned nor scored. If they"
-                " matter, train with `padding_token: none`."
-            )
         return np.where(is_real.reshape(*is_real.shape, *[1] * (rows.ndim - 2)), rows, stand_in)
 
     return convert(labels, labels.dtype.str, replace, notes, in_place=False)

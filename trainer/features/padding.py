@@ -36,7 +36,7 @@ def padding_token(
         return None
     candidates = _candidates(tokens)
     for token in candidates:
-        if _only_pads(tokens, token):
+        if _only_pads(tokens, token, must_vary=needs.keeps_steps):
             notes.add(
                 f"Token {token} only fills the ends of rows, so it is masked as padding. If it is a symbol,"
                 " set `padding_token: none`."
@@ -70,7 +70,7 @@ def _also_pads(tokens: Array, token: int) -> bool:
     return bool(runs and (~real).sum(axis=1).mean() > 3 * inside.sum() / runs)
 
 
-def _only_pads(tokens: Array, token: int) -> bool:
+def _only_pads(tokens: Array, token: int, must_vary: bool) -> bool:
     lengths: set[int] = set()
     rises = falls = repeats = False
     padded_rows = 0
@@ -87,5 +87,5 @@ def _only_pads(tokens: Array, token: int) -> bool:
         repeats = repeats or bool(((before == after) & real[:, 1:]).any())
     # In sorted rows the least token comes first, and runs on as the others do.
     is_sorted = repeats and not (rises and falls)
-    # A marker of the start or the end takes the same room in every row.
-    return len(lengths) > 1 and padded_rows >= _LEAST_PADDED_ROWS and not is_sorted
+    # The same blank steps in every row may be where a network with an output at each step is to answer.
+    return (len(lengths) > 1 or not must_vary) and padded_rows >= _LEAST_PADDED_ROWS and not is_sorted
