@@ -164,15 +164,17 @@ struct FeaturesConfig $doc("How a table's columns become the network's input.") 
   embeddingSize @4 :UInt32 $default("16") $min(1) $max(4096)
     $doc("The width of an embedded column.");
   minCount @5 :UInt32 $default("2") $min(1)
-    $doc("Categories in fewer training rows than this are pooled, and such n-grams left out.");
+    $doc("Categories in fewer training rows than this are pooled, and such n-grams and words unknown.");
   maxCategories @6 :UInt32 $default("256") $min(1) $max(100000)
     $doc("A one-hot column keeps this many of its commonest categories and pools the rest.");
-  maxNgrams @7 :OptionalInt $optional $min(1) $max(1000000)
-    $doc("A text column keeps this many of its commonest n-grams. Left out, 50,000.");
+  maxVocabulary @7 :OptionalInt $optional $min(1) $max(1000000)
+    $doc("A text column keeps this many of its commonest n-grams, words or characters. Left out, 50,000.");
   textSize @8 :OptionalInt $optional $min(1) $max(4096)
-    $doc("The width of the vector that a text column gives the network. Left out, 128.");
+    $doc("The width of the vector that a text column gives the network, whole or at each step. Left out, 128.");
   imageSize @9 :List(UInt32) $optional $minLength(1) $maxLength(2) $min(1) $max(4096)
     $doc("Height and width of image columns, or one number for both. Left out, the usual size, up to 128.");
+  textLength @10 :OptionalInt $optional $min(1) $max(20000)
+    $doc("How many words or characters of a text are read. Left out, enough for 99% of the texts, up to 1,024.");
 }
 
 struct TypeEntry {
@@ -218,6 +220,9 @@ enum ColumnEncoding {
   piecewiseLinear @3;
   oneHot @4;
   embedding @5;
+  ngrams @6;
+  words @7;
+  characters @8;
 }
 
 enum DecimalMark {

@@ -66,12 +66,13 @@ struct Column {
   type @1 :Text $doc("number, category, boolean, date, text or image.");
   dateOrder @2 :Text $doc("day_first, month_first, year_first, or empty where no date needed one.");
   numbers @3 :List(Number) $doc("One for a number or boolean, and one for each calendar feature of a date.");
-  categories @4 :List(Text) $doc("The known categories or n-grams, whose indexes count from 1.");
+  categories @4 :List(Text) $doc("The known categories, or a text's vocabulary, whose indexes count from 1.");
   embeddingSize @5 :UInt32 $doc("The width of the embedding; 0 for one-hot.");
   shape @6 :List(UInt32) $default("[]") $doc("One stored row of a text or an image.");
   ngramWeights @7 :List(Float64) $default("[]") $doc("What each n-gram counts for in a bag.");
   dtype @8 :Text $default("''") $doc("For an image: uint8, or float32 for more than 8 bits.");
   pixelRange @9 :List(Float64) $default("[]") $doc("For an image, as that of Preprocessing.");
+  tokenizer @10 :Text $default("''") $doc("For a text: words, characters, or empty for a bag of n-grams.");
 }
 
 struct Number {

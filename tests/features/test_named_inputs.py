@@ -13,7 +13,7 @@ import trainer
 from trainer.config.loader import load_config, read_config
 from trainer.datasets import prediction
 from trainer.errors import ConfigError, DataError, InputError
-from trainer.features.ngrams import ngrams
+from trainer.features.tokenizers import ngrams
 from trainer.observer import Observer
 from trainer.training.plan import make_plan
 
@@ -107,6 +107,60 @@ def test_a_text_gives_the_tf_idf_weighted_sum_of_its_vectors(workspace):
     assert_allclose(found, expected, atol=1e-6)
     Path("new.csv").write_text('note\nold mill\n""\nnote\nTotal\n')
     assert len(model.predict("new.csv").predicted) == 4
+
+
+@pytest.mark.parametrize("tokenizer", ["words", "characters"])
+def test_a_sequence_tells_the_order_that_a_bag_of_words_cannot(command, tokenizer):
+    random = np.random.default_rng(0)
+    notes = [
+        random.permutation(["X", "Z", *random.choice(list("abcde"), 1 + row % 3)]).tolist()
+        for row in range(200)
+    ]
+    Path("data").mkdir()
+    write_rows(
+        "data/t.csv",
+        [{"note": " ".join(each), "answer": each.index("X") < each.index("Z")} for each in notes],
+    )
+    features = f"features: {{columns: {{note: {tokenizer}}}, text_size: 8}}"
+    source = config(" [gru: {hidden_size: 16}, linear]", features, types="{note: text}")
+    run = trainer.train(
+        source, overrides={"training.epochs": 40, "optimizer": {"adam": {"learning_rate": 0.01}}}
+    )
+    assert run.metrics["test"]["accuracy"] == 1
+    model = trainer.load(run.model_path)
+    steps = model.predict({"note": ["X q y", "", "a " * 100]}, layer="note").output
+    assert steps.any(axis=2).sum(axis=1).tolist() == [3 if tokenizer == "words" else 5, 0, 16]
+    # Both q and y are unknown.
+    assert_array_equal(*steps[0, [1, 2] if tokenizer == "words" else [2, 4]])
+    assert np.isfinite(model.predict({"note": ""}).probabilities).all()
+
+
+def test_a_sequence_is_drafted_and_gives_the_same_under_any_padding(command):
+    listings()
+    command(
+        "init",
+        "data/t.csv",
+        "--target",
+        "answer",
+        "--set",
+        "data.features.columns.note=words",
+        "-o",
+        "c.yaml",
+    )
+    predictions = []
+    for length in (5, 12):
+        settings = {"training.epochs": 2, "data.features.text_length": length}
+        model = trainer.load(trainer.train("c.yaml", out=f"run{length}", overrides=settings).model_path)
+        predictions.append(model.predict("data/t.csv").probabilities)
+    assert_allclose(*predictions, atol=1e-4)
+    with pytest.raises(InputError, match="'note' into words"):
+        trainer.export(model, "m.onnx")
+
+
+def test_words_of_a_column_that_is_no_text_are_refused(workspace):
+    listings()
+    with pytest.raises(ConfigError, match="Give 'note' the type text"):
+        trainer.validate(config(" [linear]", "features: {columns: {note: words}}", types="{}"))
 
 
 def test_the_ngrams_of_a_text_never_change():

@@ -20,7 +20,9 @@ DecimalMark: TypeAlias = Literal["auto", "point", "comma"]
 DateOrder: TypeAlias = Literal["auto", "day_first", "month_first", "year_first"]
 NumberEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear"]
 CategoryEncoding: TypeAlias = Literal["one_hot", "embedding"]
-ColumnEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear", "one_hot", "embedding"]
+ColumnEncoding: TypeAlias = Literal[
+    "standard", "quantile", "log", "piecewise_linear", "one_hot", "embedding", "ngrams", "words", "characters"
+]
 ImageFit: TypeAlias = Literal["auto", "resize", "tile"]
 PoolMode: TypeAlias = Literal["average", "max", "sum", "min"]
 RnnActivation: TypeAlias = Literal["tanh", "relu"]
@@ -105,9 +107,10 @@ class FeaturesConfig(Spec):
     embedding_size: int
     min_count: int
     max_categories: int
-    max_ngrams: int | None
+    max_vocabulary: int | None
     text_size: int | None
     image_size: tuple[int, ...] | None
+    text_length: int | None
 
 
 class ArraysConfig(Spec):
@@ -1110,6 +1113,7 @@ class Column(Spec):
     ngram_weights: tuple[float, ...]
     dtype: str
     pixel_range: tuple[float, ...]
+    tokenizer: str
 
 
 class Number(Spec):

@@ -67,6 +67,7 @@ class Column:
     ngram_weights: tuple[float, ...] = ()
     dtype: str = ""
     pixel_range: tuple[float, ...] = ()
+    tokenizer: str = ""
 
     @cached_property
     def category_indexes(self) -> dict[str, int]:

@@ -37,6 +37,8 @@ def load_dataset(
     notes, options = notes or Notes(), data.options
     if needs.tokens and data.kind != "arrays":
         hint = " To embed columns, set `features: {categories: embedding}`." if data.kind != "images" else ""
+        if data.kind == "table" and "text" in data.options.types.values():
+            hint = " A text column is embedded already: remove the layer, and set `features.text_size`."
         raise data.error(f"An embedding layer takes tokens, which only `arrays` can hold.{hint}")
     if data.kind == "arrays" and data.options.padding_token.kind == "token" and not needs.tokens:
         raise options.error("padding_token is for tokens. Start with an embedding layer.", "padding_token")

@@ -16,6 +16,7 @@ from trainer.drafting.images import stages
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
 from trainer.features import features_of
 from trainer.features.image_column import ImageColumn, image_path
+from trainer.features.text import TextFeature
 from trainer.layers.wiring import INPUT
 
 _SAMPLED_CELLS = 200
@@ -31,7 +32,8 @@ def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
     split, options = draft.read().split, draft.read_options(specs.TableConfig)
     taken = {*options.target, *options.ignore, options.weights, split.group}
     inputs = [column for column in columns if column.name not in taken]
-    spoken_of = {*options.types, *options.features.columns, split.time}
+    encoded = (name for name, each in options.features.columns.items() if each not in TextFeature.encodings)
+    spoken_of = {*options.types, *encoded, split.time}
     has_others = any(not column.flaw for column in inputs)
     found = {}
     for column in inputs:
@@ -46,7 +48,7 @@ def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
                 found[column.name] = "image"
             else:
                 draft.note(f"{column.name!r} names images that are not in {folder}, where paths start.")
-        elif _is_text(column, cells, has_others):
+        elif column.name in options.features.columns or _is_text(column, cells, has_others):
             found[column.name] = "text"
     for column_type, words in (("text", "free text"), ("image", "paths of images")):
         if names := [name for name in found if found[name] == column_type]:
@@ -78,6 +80,18 @@ def draft_network(draft: Draft, dataset: Dataset, loss: str) -> None:
             branches[name] = [_linear(64), "relu", _dropout(0.1)]
         elif isinstance(named[name], ImageColumn):
             branches[name] = [*stages(*named[name].shape[:2]), "flatten", _dropout(0.2), _linear(64), "relu"]
+        elif len(named[name].shape) > 1:
+            convolution = {
+                "channels": 128,
+                "kernel": 3 if named[name].column.tokenizer == "words" else 5,
+                "padding": "same",
+            }
+            branches[name] = [
+                {"convolution": convolution},
+                "relu",
+                {"global_pool": {"mode": "max"}},
+                _dropout(0.2),
+            ]
         else:
             branches[name] = [_dropout(0.5)]
     draft.set_network(_joined(branches), loss)

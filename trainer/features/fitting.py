@@ -57,7 +57,10 @@ def _fit_column(
         # A series reads its time and its group in its own way, whatever their types.
         feature = column_class(parsed.type)
     if (chosen := options.features.columns.get(name)) and chosen not in feature.encodings:
-        raise options.features.error(feature.encoding_fault(name, chosen), "columns", name)
+        message = feature.encoding_fault(name, chosen)
+        if chosen in column_class("text").encodings:
+            message = f"{chosen} is for text. Give '{name}' the type text under `types`."
+        raise options.features.error(message, "columns", name)
     return feature.fit(name, parsed, options.features, trend)
 
 
@@ -69,7 +72,11 @@ def _keep_encodings(
     def form(columns: tuple[Column, ...]) -> object:
         encodings = {number.encoding for column in columns for number in column.numbers} - {"standard"}
         sizes = {(column.name, column.shape) for column in columns if column.type == "image"}
-        return encodings, sizes, {(column.name, column.type, column.embedding_size) for column in columns}
+        return (
+            encodings,
+            sizes,
+            {(column.name, column.type, column.embedding_size, column.tokenizer) for column in columns},
+        )
 
     if form(fitted) != form(earlier):
         return fitted

@@ -1,12 +1,12 @@
-"""A column of free text, as a sparse bag of n-grams.
+"""A column of free text, as a sparse bag of n-grams or a padded sequence of words or characters.
 
-A row stores only the indexes of the n-grams that it has. The network gets the sum of their learned vectors,
+A bag stores only the indexes of the n-grams that it has. The network gets the sum of their learned vectors,
 weighted by TF-IDF. That equals a linear layer on the whole bag, at the cost of the n-grams that are present.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NoReturn, Self
 
 import numpy as np
@@ -15,20 +15,27 @@ from trainer import graph
 from trainer.config import specs
 from trainer.data.notes import Notes
 from trainer.data.parsing.columns import Parsed
-from trainer.data.preprocessing import Array, Column, Shape
+from trainer.data.preprocessing import Array, Column, Preprocessing, Shape
 from trainer.errors import InputError
 from trainer.features.feature import Parameter
 from trainer.features.named import NamedColumn
-from trainer.features.ngrams import is_of_words, ngrams
+from trainer.features.tokenizers import characters, is_of_words, ngrams, words
 from trainer.graph import Tensor
 from trainer.layers.initializers import normal
 from trainer.ports import NodeWriter
 
-_DEFAULT_NGRAMS, _DEFAULT_SIZE = 50_000, 128
+_BAG = "ngrams"
+_TOKENIZERS: dict[str, Callable[[str], Collection[str]]] = {
+    _BAG: ngrams,
+    "words": words,
+    "characters": characters,
+}
+_DEFAULT_VOCABULARY, _DEFAULT_SIZE = 50_000, 128
 _MOST_FITTED_TEXTS = 50_000
 _MEASURED_TEXTS = 2000
-# Every row pays for the width of the bag, so the longest few texts do not set it.
-_WHOLE_FRACTION, _NARROWEST_BAG, _WIDEST_BAG = 0.99, 64, 2048
+# Every row pays for the full width, so the longest few texts do not set it.
+_WHOLE_FRACTION = 0.99
+_BAG_WIDTHS, _SEQUENCE_LENGTHS = (64, 2048), (16, 1024)
 # A word has several runs of characters, which would otherwise drown it.
 _WORD_WEIGHT = 2.0
 # A rare n-gram is seldom updated, so whatever it starts with stays as noise.
@@ -38,28 +45,34 @@ _INITIAL_STD = 0.01
 class TextFeature(NamedColumn):
     column_type = "text"
     dtype = "int32"
+    encodings = tuple(_TOKENIZERS)
     meaning = "a text"
+
+    def __init__(self, column: Column, preprocessing: Preprocessing) -> None:
+        super().__init__(column, preprocessing)
+        self._tokenizer = column.tokenizer or _BAG
+        self._is_bag = self._tokenizer == _BAG
+        self._noun = "n-grams" if self._is_bag else self._tokenizer
 
     @classmethod
     def fit(cls, name: str, parsed: Parsed, options: specs.FeaturesConfig, trend: bool) -> Column | None:
+        tokenizer = options.columns.get(name, _BAG)
+        tokenize = _TOKENIZERS[tokenizer]
         texts = sorted(parsed.texts[code] for code in parsed.distinct().tolist())
         texts = texts[:: len(texts) // _MOST_FITTED_TEXTS + 1]
         counts: Counter[str] = Counter()
         for text in texts:
-            counts.update(ngrams(text))
+            counts.update(set(tokenize(text)))
         least = min(options.min_count, len(texts))
-        common = sorted((-count, ngram) for ngram, count in counts.items() if count >= least)
-        vocabulary = tuple(ngram for _, ngram in common[: options.max_ngrams or _DEFAULT_NGRAMS])
-        weights = tuple(
-            (1 + math.log((1 + len(texts)) / (1 + counts[ngram])))
-            * (_WORD_WEIGHT if is_of_words(ngram) else 1)
-            for ngram in vocabulary
-        )
-        known = set(vocabulary)
-        sizes = [len(ngrams(text) & known) for text in texts[:: len(texts) // _MEASURED_TEXTS + 1]]
-        width = min(
-            max(int(np.quantile(sizes, _WHOLE_FRACTION, method="higher")), _NARROWEST_BAG), _WIDEST_BAG
-        )
+        common = sorted((-count, token) for token, count in counts.items() if count >= least)
+        vocabulary = tuple(token for _, token in common[: options.max_vocabulary or _DEFAULT_VOCABULARY])
+        measured = map(tokenize, texts[:: len(texts) // _MEASURED_TEXTS + 1])
+        weights: tuple[float, ...] = ()
+        if tokenizer == _BAG:
+            weights = tuple(_weight(ngram, counts[ngram], len(texts)) for ngram in vocabulary)
+            width = _width(map(set(vocabulary).intersection, measured), *_BAG_WIDTHS)
+        else:
+            width = options.text_length or _width(measured, *_SEQUENCE_LENGTHS)
         return Column(
             name,
             cls.column_type,
@@ -67,45 +80,64 @@ class TextFeature(NamedColumn):
             embedding_size=options.text_size or _DEFAULT_SIZE,
             shape=(width,),
             ngram_weights=weights,
+            tokenizer="" if tokenizer == _BAG else tokenizer,
         )
 
+    def _indexes(self, text: str) -> list[int]:
+        """From 1. A bag has its rarest first, and a sequence has one more index for all unknown tokens."""
+        known = self.column.category_indexes
+        if self._is_bag:
+            return sorted(filter(None, map(known.get, ngrams(text))), reverse=True)
+        return [known.get(token, len(known) + 1) for token in _TOKENIZERS[self._tokenizer](text)]
+
     def store(self, parsed: Parsed, notes: Notes) -> list[Array]:
-        """Indexes from 1, rarest first, then zeros."""
-        (width,), indexes = self.column.shape, self.column.category_indexes
-        bags, is_cut = np.zeros((len(parsed.texts), width), np.int32), np.zeros(len(parsed.texts), bool)
+        (width,) = self.column.shape
+        rows, is_cut = np.zeros((len(parsed.texts), width), np.int32), np.zeros(len(parsed.texts), bool)
         for code, text in enumerate(parsed.texts):
-            found = sorted(filter(None, map(indexes.get, ngrams(text))), reverse=True)
-            bags[code, : len(found)] = found[:width]
+            found = self._indexes(text)
+            rows[code, : len(found)] = found[:width]
             is_cut[code] = len(found) > width
-        what = "Long texts of {}, whose commonest n-grams are left out"
-        notes.count(what, np.count_nonzero(is_cut[parsed.values]), self.name)
-        return [bags[parsed.values]]
+        lost = (
+            "whose commonest n-grams are left out" if self._is_bag else f"cut to {width:,} {self._tokenizer}"
+        )
+        notes.count(f"Long texts of {{}}, {lost}", np.count_nonzero(is_cut[parsed.values]), self.name)
+        return [rows[parsed.values]]
 
     @classmethod
     def encode(cls, group: Sequence[Self], stored: Tensor, parameter: Parameter) -> list[Tensor]:
-        column = group[0].column
-        weights = graph.take(graph.constant(np.array([0, *column.ngram_weights], np.float32)), stored)
+        (text,) = group
+        name = f"{text.name}.{text._tokenizer}"
+        if not text._is_bag:
+            return [graph.take(parameter(name, text._table_shape), stored)]
+        weights = graph.take(graph.constant(np.array([0, *text.column.ngram_weights], np.float32)), stored)
         # No weight is below 1, so the bound only keeps an empty bag from dividing by zero.
         length = graph.sqrt(graph.maximum((weights * weights).sum(-1, keepdims=True), 1))
-        shape = (len(column.categories) + 1, column.embedding_size)
-        table = parameter(f"{column.name}.ngrams", shape, normal(_INITIAL_STD))
+        table = parameter(name, text._table_shape, normal(_INITIAL_STD))
         return [(graph.take(table, stored) * (weights / length)[:, :, None]).sum(1)]
+
+    def mask(self, stored: Tensor) -> Tensor | None:
+        return None if self._is_bag else stored > 0
 
     @property
     def shape(self) -> Shape:
-        return (self.column.embedding_size,)
+        return (*(() if self._is_bag else self.column.shape), self.column.embedding_size)
+
+    @property
+    def _table_shape(self) -> Shape:
+        return len(self.column.categories) + (1 if self._is_bag else 2), self.column.embedding_size
 
     @property
     def parameter_count(self) -> int:
-        return (len(self.column.categories) + 1) * self.column.embedding_size
+        return math.prod(self._table_shape)
 
     def describe(self) -> tuple[str, str]:
-        return f"text ({len(self.column.categories):,} n-grams)", f"embedding of {self.column.embedding_size}"
+        column = self.column
+        return f"text ({len(column.categories):,} {self._noun})", f"embedding of {column.embedding_size}"
 
     def _refuse_export(self) -> NoReturn:
         raise InputError(
             f"This model cannot be exported: ONNX has no operator that cuts the text column '{self.name}' "
-            "into n-grams as training did. Predict with `trainer predict` or `trainer.load`."
+            f"into {self._noun} as training did. Predict with `trainer predict` or `trainer.load`."
         )
 
     @property
@@ -117,3 +149,13 @@ class TextFeature(NamedColumn):
 
     def made_up(self, random: np.random.Generator, rows: Array) -> tuple[Array, Parsed]:
         self._refuse_export()
+
+
+def _weight(ngram: str, count: int, texts: int) -> float:
+    """The smoothed inverse document frequency."""
+    return (1 + math.log((1 + texts) / (1 + count))) * (_WORD_WEIGHT if is_of_words(ngram) else 1)
+
+
+def _width(rows: Iterable[Collection[str]], least: int, most: int) -> int:
+    usual = int(np.quantile([len(row) for row in rows], _WHOLE_FRACTION, method="higher"))
+    return min(max(usual, least), most)

@@ -30,6 +30,7 @@ def embedding(config: specs.EmbeddingConfig, x: Tensor, scope: Scope) -> Tensor:
     if x.dtype != "int":
         raise scope.error(
             "embedding needs whole-number tokens straight from the data. Make it the first layer."
+            " A table's text column is embedded already."
         )
     assert config.vocabulary_size, "The network has filled this in."
     return graph.take(scope.parameter("weight", (config.vocabulary_size, config.output_size), unit_rows), x)

@@ -40,7 +40,7 @@ def series():
 
 
 def text_and_images():
-    listings()
+    listings(48)
     return yaml.safe_load(Path(named_config()).read_text()) | {"training": {"batch_size": 3}}
 
 

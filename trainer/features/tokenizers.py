@@ -1,4 +1,4 @@
-"""Cutting a text into n-grams. Saved models hold these strings, so the rules must not change."""
+"""Cutting a text into n-grams, words or characters. Saved models hold these, so no rule may change."""
 
 import functools
 import itertools
@@ -12,18 +12,31 @@ _WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
 _WORD = "\t"
 
 
+def words(text: str) -> list[str]:
+    """Its words and marks in order, without regard to case."""
+    return _WORD_OR_MARK.findall(_folded(text))
+
+
+def characters(text: str) -> list[str]:
+    return list(unicodedata.normalize("NFC", text[:_MAX_CHARACTERS]))
+
+
 def ngrams(text: str) -> set[str]:
     """Its words, its pairs of words, and the runs of characters within each word, without regard to case."""
-    text = unicodedata.normalize("NFKC", text[:_MAX_CHARACTERS]).casefold()
-    words = _WORD_OR_MARK.findall(text)
-    found = {_WORD + word for word in words}
-    found.update(f"{_WORD}{first} {second}" for first, second in itertools.pairwise(words))
+    text = _folded(text)
+    in_order = _WORD_OR_MARK.findall(text)
+    found = {_WORD + word for word in in_order}
+    found.update(f"{_WORD}{first} {second}" for first, second in itertools.pairwise(in_order))
     found.update(*map(_runs, text.split()))
     return found
 
 
 def is_of_words(ngram: str) -> bool:
     return ngram.startswith(_WORD)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text[:_MAX_CHARACTERS]).casefold()
 
 
 @functools.lru_cache(maxsize=1 << 13)
