@@ -111,6 +111,33 @@ def test_noise_and_smooth_edges_make_no_classes(workspace, name, colours):
     assert (train.targets() == labels[4::8, 4::8].clip(0, count - 1)).mean() > 0.99
 
 
+@pytest.mark.parametrize(("greys", "quality"), [([0, 255], 100), ([0, 85, 170, 255], 75)])
+def test_jpeg_masks_of_any_quality_keep_their_greys(workspace, greys, quality):
+    labels = (np.arange(120) * len(greys) // 120)[:, None].repeat(120, 1)
+    labels = np.asarray(Image.fromarray(labels.astype(np.uint8)).rotate(10))
+    save("x/0.png", noise(120, 120))
+    save("y/0.jpg", np.array(greys, np.uint8)[labels], quality=quality)
+    train = load().train
+    assert train.preprocessing.target.classes == tuple(map(str, greys))
+    assert (train.targets() == labels).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("suffix", "white", "message"),
+    [("jpg", 1, "again as PNG"), ("png", 255, r"0\.png marks its subject with 1")],
+)
+def test_masks_whose_classes_are_in_doubt_are_refused(workspace, suffix, white, message):
+    for index, level in enumerate((1, white)):
+        save(f"x/{index}.png", noise(16, 16, seed=index))
+        save(f"y/{index}.{suffix}", np.sign(LABELS) * level)
+    with pytest.raises(trainer.DataError, match=message):
+        load()
+    for index in range(2):
+        Path(f"y/{index}.{suffix}").unlink()
+        save(f"y/{index}.png", np.sign(LABELS))
+    assert load().preprocessing.target.classes == ("0", "1")
+
+
 def test_pictures_are_tiled_and_a_file_stays_on_one_side(workspace):
     for index in range(4):
         small = noise(10, 20, 3, seed=index)

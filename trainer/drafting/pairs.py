@@ -39,6 +39,9 @@ def draft_pairs(draft: Draft) -> None:
             levels = min(levels, *((side & -side).bit_length() - 1 for side in size))
         size = tuple(round(side / 2**levels) * 2**levels for side in size)
         draft.set_network(_u_net(levels), loss)
+        if shift := min(size) // 8:
+            draft.options["augment"] = {"shift": shift}
+            draft.comments["augment"] = "Add `flip: true` if a mirrored image keeps its classes."
         draft.comments["size"] = "To train on full-size pieces of larger images, add `fit: tile`."
         draft.comments["loss"] = (
             "If the targets are pictures and not masks, pass --set loss=mean_squared_error."

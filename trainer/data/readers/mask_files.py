@@ -24,8 +24,7 @@ _FEWEST_BLURRED_VALUES = 8
 # In a blurred mask, values within this many levels are one class, and most pixels are that near to one.
 _NEAR = 32
 _NEAR_FRACTION = 0.85
-# More grey classes than this would leave every level of a photo near to one.
-_MOST_BLURRED_GREYS = 3
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
 _FILES_A_PASS = 32
 
 
@@ -71,38 +70,59 @@ def find_classes(files: Sequence[str]) -> MaskClasses | None:
     """None if the files have too many colours to be masks."""
     pixels: Counter[int] = Counter()
     solid: Counter[int] = Counter()
+    file_with: dict[frozenset[int], str] = {}
+    are_lossy = all(file.lower().endswith(_JPEG_SUFFIXES) for file in files)
     with decoding(), ThreadPoolExecutor(allowed_cores()) as pool:
         for start in range(0, len(files), _FILES_A_PASS):
-            for of_file, solid_of_file in pool.map(_census, files[start : start + _FILES_A_PASS]):
+            some = files[start : start + _FILES_A_PASS]
+            for file, (of_file, solid_of_file) in zip(some, pool.map(_census, some), strict=True):
                 pixels.update(of_file)
                 solid.update(solid_of_file)
+                file_with.setdefault(frozenset(of_file.keys() & {1, 255}), file)
             # Photos show at once, and counting all their colours would take long.
-            if len(pixels) > MOST_CLASSES**2 and _classes(pixels, solid) is None:
+            if len(pixels) > MOST_CLASSES**2 and _classes(pixels, solid, are_lossy) is None:
                 return None
-    return _classes(pixels, solid)
+    if pixels.keys() == {0, 1, 255} and frozenset({1, 255}) not in file_with:
+        raise DataError(
+            f"{file_with[frozenset({1})]} marks its subject with 1, but {file_with[frozenset({255})]} with "
+            "255. Save all masks alike or, if these are two classes, number them 1 and 2."
+        )
+    if are_lossy and 0 < max(pixels) <= _NEAR:
+        raise DataError(
+            f"{files[0]} and the other masks hold class numbers as JPEG, whose noise turns one class into "
+            "another. Make them again as PNG."
+        )
+    return _classes(pixels, solid, are_lossy)
 
 
-def _classes(pixels: Counter[int], solid: Counter[int]) -> MaskClasses | None:
+def _classes(pixels: Counter[int], solid: Counter[int], are_lossy: bool) -> MaskClasses | None:
     solids = [code for code, count in solid.most_common() if count >= _SOLID_FRACTION * pixels[code]]
-    codes = np.array(list(pixels), np.int32)
     # Class numbers, with perhaps 255 for the unlabelled, may well be thin. Blur spans the levels between.
-    is_spread = ((codes >= 128) & (codes != 255)).any()
-    if is_spread and len(pixels) - len(solids) >= _FEWEST_BLURRED_VALUES:
-        is_grey = codes.max() < 256
-        kept: list[int] = []
-        # Thin white lines are nowhere solid.
-        for code in [*(end for end in (0, 255) if is_grey and end in pixels), *solids[:MOST_CLASSES]]:
-            if not kept or _nearest(np.array([code]), np.array(kept))[1][0] > _NEAR:
-                kept.append(code)
-        if 1 < len(kept) <= (_MOST_BLURRED_GREYS if is_grey else _FEW_VALUES):
-            is_near = _nearest(codes, np.array(kept))[1] <= _NEAR
-            if np.average(is_near, weights=list(pixels.values())) >= _NEAR_FRACTION:
-                return MaskClasses(tuple(map(class_name, sorted(kept))), True, True)
+    is_spread = any(code >= 128 and code != 255 for code in pixels)
+    may_be_blurred = are_lossy or (is_spread and len(pixels) - len(solids) >= _FEWEST_BLURRED_VALUES)
+    if may_be_blurred and (kept := _under_blur(pixels, solids)):
+        return MaskClasses(tuple(map(class_name, sorted(kept))), True, True)
     is_solid = 2 * solid.total() > pixels.total()
-    if len(pixels) > MOST_CLASSES or (len(pixels) > _FEW_VALUES and is_spread and not is_solid):
+    if are_lossy or len(pixels) > MOST_CLASSES or (len(pixels) > _FEW_VALUES and is_spread and not is_solid):
         return None
     is_evident = len(pixels) <= _FEW_VALUES or is_solid
     return MaskClasses(tuple(map(class_name, sorted(pixels))), False, is_evident)
+
+
+def _under_blur(pixels: Counter[int], solids: Sequence[int]) -> list[int]:
+    """The few codes that most pixels are near to, if there are such."""
+    is_grey = max(pixels) < 256
+    kept: list[int] = []
+    # Thin white lines are nowhere solid.
+    for code in [*(end for end in (0, 255) if is_grey and end in pixels), *solids[:MOST_CLASSES]]:
+        if not kept or _nearest(np.array([code]), np.array(kept))[1][0] > _NEAR:
+            kept.append(code)
+    if not 1 < len(kept) <= _FEW_VALUES:
+        return []
+    # Each further grey class would bring more of a photo's levels near to one.
+    reach = _NEAR // (len(kept) - 1) if is_grey else _NEAR
+    is_near = _nearest(np.array(list(pixels), np.int32), np.array(kept))[1] <= reach
+    return kept if np.average(is_near, weights=list(pixels.values())) >= _NEAR_FRACTION else []
 
 
 def _nearest(codes: Array, classes: Array) -> tuple[Array, Array]:
