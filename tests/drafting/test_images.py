@@ -156,6 +156,15 @@ def test_pairs_are_drafted_as_pairs(workspace, folders, chosen):
     assert trainer.validate("c.yaml")["target"]["names"] == ("image",)
 
 
+@pytest.mark.parametrize("above", ["", "train/"])
+@pytest.mark.parametrize("classes", [("high_res", "low_res"), ("hr", "photos", "sales")])
+def test_resolutions_whose_files_do_not_pair_are_classes(workspace, classes, above):
+    for number, name in enumerate(classes):
+        write_tree(workspace / "im", {above + name: 4}, f"{{index}}{number}.png")
+    trainer.init("im", output="c.yaml")
+    assert trainer.validate("c.yaml")["target"]["classes"] == classes
+
+
 def test_pairs_whose_names_tell_no_direction_are_asked_about(command, workspace):
     write_tree(workspace / "im", {"day": 8, "night": 8}, "scan_{code}.png")
     message = command("init", "im", status=2).stderr

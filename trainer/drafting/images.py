@@ -13,6 +13,7 @@ from trainer.data.readers.image_folders import (
     find_pair,
     find_splits,
     is_ordered,
+    is_resolution_name,
     paired_folders,
     target_word,
 )
@@ -115,6 +116,9 @@ def _paired_folders(root: Folder, train: Folder, if_classes: str) -> dict[str, P
         counts = Counter(tuple(steps[:-1]) for steps in root.images)
         is_mixed = all(2 * marked[folder] == count for folder, count in counts.items())
         return {"path": root.path, "targets": root.path} if is_mixed else {}
+    if any(map(is_resolution_name, pair)) and not _have_partners(train, pair):
+        # low_res and high_res may well be classes, and hr a department.
+        return {}
     for ordered in (pair, pair[::-1]):
         if is_ordered(ordered):
             return paired_folders(root, ordered)
@@ -123,6 +127,15 @@ def _paired_folders(root: Folder, train: Folder, if_classes: str) -> dict[str, P
         f"{root.path}: {listed(pair)} look like images paired with their targets, but which is which? Pass "
         f"--set data.path={first} --set data.targets={second} or the reverse.\n{if_classes}"
     )
+
+
+def _have_partners(root: Folder, pair: tuple[str, str]) -> bool:
+    """Whether most files of the two folders pair by name, in `root` or in one of its folders."""
+    from trainer.data.readers.image_pairs import count_partners
+
+    holder = root if set(pair) <= set(root.children) else next(iter(root.children.values()))
+    names = [["/".join(steps) for steps in holder.children[name].images] for name in pair]
+    return 2 * count_partners(*names) > min(map(len, names))
 
 
 def stages(height: int, width: int) -> list[object]:

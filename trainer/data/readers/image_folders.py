@@ -28,6 +28,7 @@ _TARGET_NAME = re.compile(
     r"\b(mask|msk|label|lbl|annotation|annot?|ann|target|output|gt|ground ?truth|seg|segmentation|trimap"
     r"|depth|matte|hr|high ?res(?:olution)?)s?\b"
 )
+_RESOLUTION_NAME = re.compile(r"\b(lr|hr|(low|high) ?res(olution)?)s?\b")
 # So few equal names can be chance.
 _FEWEST_PAIRS = 8
 
@@ -160,6 +161,10 @@ def find_pair(root: Folder) -> tuple[str, str] | None:
 
 def is_input_name(name: str) -> bool:
     return bool(_INPUT_NAME.search(" ".join(_words(name)))) and not target_word(name)
+
+
+def is_resolution_name(name: str) -> bool:
+    return bool(_RESOLUTION_NAME.search(" ".join(_words(name))))
 
 
 def target_word(name: str) -> str:

@@ -32,11 +32,7 @@ def pair_files(
         images = _outside(images, target_folder, folder)
         targets = _outside(targets, folder, target_folder)
     names = [_name(folder, file) for file in images], [_name(target_folder, file) for file in targets]
-    # The strictest reading of the names wins a tie.
-    keys, target_keys = max(
-        ((reading(names[0]), reading(names[1])) for reading in _READINGS),
-        key=lambda sides: len(_unique(sides[0]) & _unique(sides[1])),
-    )
+    keys, target_keys = _best_keys(*names)
     for files, of_files in ((images, keys), (targets, target_keys)):
         first: dict[Key, str] = {}
         for file, key in zip(files, of_files, strict=True):
@@ -54,6 +50,19 @@ def pair_files(
     if faults := [f"{what}: {_some(lone)}." for what, lone in unpaired.items() if lone]:
         raise DataError(" ".join([*faults, "Files pair by name. Add their partners, or move them away."]))
     return list(images), [by_key[key] for key in keys]
+
+
+def count_partners(names: Sequence[str], target_names: Sequence[str]) -> int:
+    return _count_shared(_best_keys(names, target_names))
+
+
+def _best_keys(names: Sequence[str], target_names: Sequence[str]) -> tuple[list[Key], list[Key]]:
+    # The strictest reading of the names wins a tie.
+    return max(((reading(names), reading(target_names)) for reading in _READINGS), key=_count_shared)
+
+
+def _count_shared(sides: tuple[list[Key], list[Key]]) -> int:
+    return len(_unique(sides[0]) & _unique(sides[1]))
 
 
 def _name(folder: Path, file: str) -> str:
