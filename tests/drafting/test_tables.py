@@ -76,6 +76,15 @@ def test_free_text_is_drafted_as_text(command, pattern):
     assert list(trainer.validate("c.yaml")["named_inputs"]) == ["remark"]
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    ["+44 20 7946 {:04}", "Anna Maria Smith{}", "Berg Mr. Jan van{} Dirk", "{} Mill Road Ely CB7 4AB"],
+)
+def test_names_addresses_and_telephone_numbers_stay_out_of_the_model(command, pattern):
+    columns = table_columns() | {"who": list(map(pattern.format, range(120)))}
+    assert drafted(command, columns, "--target", "kind")[0].data.options.ignore == ("who",)
+
+
 def test_a_column_that_the_user_typed_is_kept(command):
     columns = table_columns() | {"id": range(120)}
     config, _ = drafted(command, columns, "--target", "kind", "--set", "data.types.id=number")

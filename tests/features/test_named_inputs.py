@@ -218,6 +218,28 @@ def test_copies_stay_on_one_side_of_the_split(workspace, column):
     assert len(set(groups)) == 55
 
 
+def test_a_shared_text_or_image_makes_copies_whatever_stands_beside_it(workspace):
+    rows = listings(60)
+    for row, (one, other) in enumerate([("note", "photo"), ("photo", "note")] * 3):
+        rows[row + 1] |= {one: rows[row][one], "answer": rows[row]["answer"]}
+        assert rows[row + 1][other] != rows[row][other]
+    write_rows("data/t.csv", rows)
+    groups = make_plan(read_config(config(LAYERS, "")), Observer()).dataset.train.groups
+    assert groups.tolist() == [0] * 7 + list(range(1, 54))
+
+
+@pytest.mark.parametrize("settings", [{}, {"split.group": "photo", "data.types.photo": "image"}])
+def test_texts_and_images_that_repeat_are_inputs_and_stay_on_one_side(workspace, settings):
+    rows = listings(60)
+    write_rows("data/t.csv", [row | {"size": row["size"] + step} for step in range(5) for row in rows])
+    trainer.init(
+        "data/t.csv", target="answer", overrides=settings | {"data.types.note": "text"}, output="c.yaml"
+    )
+    assert list(trainer.validate("c.yaml")["named_inputs"]) == ["note", "photo"]
+    dataset = make_plan(read_config("c.yaml"), Observer()).dataset
+    assert len(dataset.test) and set(dataset.train.rows % 60).isdisjoint(dataset.test.rows % 60)
+
+
 @pytest.mark.parametrize(
     ("layers", "options", "line", "message"),
     [

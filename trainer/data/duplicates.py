@@ -31,15 +31,46 @@ def find_duplicates(
     inputs: Sequence[Array],
     targets: Array | None,
     notes: Notes,
-    are_long: bool = False,
+    long_columns: Sequence[Array] = (),
 ) -> Array | None:
     """A number for each row, counting up from 0, which its copies share. None if there are no copies.
 
     `inputs` are columns, or arrays with a row along their first axis. Without `targets`, as for images, equal
-    inputs are copies whatever their labels say. With `are_long`, some codes stand for texts or images.
+    inputs are copies whatever their labels say. `long_columns` are those of `inputs` whose codes stand for
+    texts or images. A network can learn one of them by heart, so it makes copies whatever stands beside it.
     """
     if not split.group_duplicates or not inputs:
         return None
+    parts = [inputs, *([column] for column in long_columns if len(inputs) > 1)]
+    found = [each for part in parts if (each := _originals(part, targets, bool(long_columns))) is not None]
+    if not found:
+        return None
+    originals = _joined(found)
+    is_original = originals == np.arange(len(originals))
+    if is_original.all():
+        return None
+    notes.count(
+        "Copies of another example, kept on the same side of the split", np.count_nonzero(~is_original)
+    )
+    groups: Array = (np.cumsum(is_original) - 1)[originals]
+    return groups
+
+
+def _joined(found: Sequence[Array]) -> Array:
+    """For each row, the first that a chain of copies leads to, by any of several lists of originals."""
+    if len(found) == 1:
+        return found[0]
+    roots = np.arange(len(found[0]))
+    while unsettled := [each for each in found if (roots[each] != roots).any()]:
+        ends = roots, roots[unsettled[0]]
+        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    return roots
+
+
+def _originals(inputs: Sequence[Array], targets: Array | None, are_long: bool) -> Array | None:
+    """For each row, the first of its copies. None if no inputs are equal."""
     hashes = _hash_rows(inputs)
     if (same_inputs := _first_equal(hashes)) is None:
         return None
@@ -57,11 +88,7 @@ def find_duplicates(
     if is_copy.mean() >= _WHOLESALE_FRACTION or _repeat_evenly(sizes):
         # Rows were copied wholesale, so those that chance could have repeated are suspect too.
         originals = np.where(is_copy | _are_common(sizes, len(rows))[same_rows], originals, same_rows)
-    if not (count := np.count_nonzero(originals != rows)):
-        return None
-    notes.count("Copies of another example, kept on the same side of the split", count)
-    groups: Array = (np.cumsum(originals == rows) - 1)[originals]
-    return groups
+    return originals
 
 
 def _first_equal(hashes: Array) -> Array | None:

@@ -152,7 +152,9 @@ def load_table(
     )
     table, values = _with_targets(table, task_of(target).read(table, table_format), notes)
 
-    left_out = {*options.target, *options.ignore, options.weights, split.group}
+    # A text or an image tells something even where it is new, as no other group does.
+    unread_group = None if split.group in named_columns(options) else split.group
+    left_out = {*options.target, *options.ignore, options.weights, unread_group}
     names = [name for name in table.columns if name not in left_out]
     parsed = {name: parse_new_column(table, name, options, table_format, needs, notes) for name in names}
     named = [name for name in named_columns(options) if name in parsed]
@@ -160,7 +162,7 @@ def load_table(
         parsed[name] = column_class(options.types[name]).resolve(table, name, parsed[name])
     fractions, groups = fractions_of(split, options.test_path is not None), None
     if split.group:
-        column = parse_column(table, split.group, "category", table_format)
+        column = parsed.get(split.group) or parse_column(table, split.group, "category", table_format)
         groups = splits.own_groups(split.group, column.values, column.is_missing(), notes)
         parts = splits.split_by_group(groups, fractions, seed)
     elif split.time:
@@ -171,7 +173,7 @@ def load_table(
         inputs = [
             column.values for name, column in parsed.items() if name in named or not _is_row_id(name, column)
         ]
-        groups = find_duplicates(split, inputs, values, notes, are_long=bool(named))
+        groups = find_duplicates(split, inputs, values, notes, [parsed[name].values for name in named])
         parts = splits.split_randomly(len(table), fractions, seed, classes, groups)
     train = splits.rows_of(parts, splits.TRAIN)
 

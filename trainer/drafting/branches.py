@@ -5,8 +5,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.datasets import Dataset
@@ -23,6 +21,8 @@ _SAMPLED_CELLS = 200
 _MANY_CLASSES = 10
 # A name or a town has fewer words than this. So many distinct sentences are text even if most recur.
 _FEWEST_WORDS, _SENTENCE_WORDS, _MANY_SENTENCES = 3, 5, 256
+# Shorter cells are names or addresses if this fraction of their words have capitals.
+_TITLE_WORDS, _CAPITALIZED_FRACTION = 7, 0.7
 # Chinese, Japanese and Thai have no spaces. About two of their characters make a word.
 _UNSPACED = (range(0x0E00, 0x0F00), range(0x3040, 0xA000))
 
@@ -65,7 +65,13 @@ def _are_image_names(cells: Sequence[str]) -> bool:
 
 def _is_text(column: ColumnSurvey, cells: Sequence[str], has_others: bool) -> bool:
     unspaced = sum(ord(each) in script for cell in cells for each in cell[:200] for script in _UNSPACED)
-    words = np.mean([len(cell.split()) for cell in cells]) + unspaced / 2 / len(cells)
+    # A telephone or account number has spaces too, but no words.
+    spelt = [word for cell in cells for word in cell.split()[:200] if any(map(str.isalpha, word))]
+    words = (len(spelt) + unspaced / 2) / len(cells)
+    # Names and addresses are ids of people, which the model's vocabulary would spell out.
+    capitalized = sum(word != word.lower() for word in spelt)
+    if has_others and words < _TITLE_WORDS and capitalized > _CAPITALIZED_FRACTION * words * len(cells):
+        return False
     if column.flaw in ("free text", "id"):
         return bool(words >= _FEWEST_WORDS) or (column.flaw == "free text" and not has_others)
     return bool(words >= _SENTENCE_WORDS) and column.distinct > _MANY_SENTENCES

@@ -31,8 +31,10 @@ def draft_table(draft: Draft) -> None:
     surveyed = columns.survey(draft, even_ignored=is_named_as_id)
     if not columns.has_target(draft):
         raise columns.no_target(draft, surveyed)
-    choose_split(draft, surveyed, is_class=_settle_task(draft, surveyed))
+    is_class = _settle_task(draft, surveyed)
+    # Typed first, so that texts and images that repeat are not taken for ids.
     branches.type_columns(draft, surveyed.values())
+    choose_split(draft, surveyed, is_class)
     inputs = columns.leave_out_flawed(draft, surveyed.values())
     named = named_columns(draft.read_options(specs.TableConfig))
     inputs = [column for column in inputs if column.name not in named]

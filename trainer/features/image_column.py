@@ -131,7 +131,10 @@ def _image_feature(shape: Shape, dtype: str, pixel_range: tuple[float, ...]) -> 
 def _digest(path: Path) -> bytes | None:
     try:
         # A pipe or a device would never end.
-        return hashlib.sha256(path.read_bytes()).digest() if path.is_file() else None
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
     except OSError:
         return None
 
