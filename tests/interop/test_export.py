@@ -81,6 +81,10 @@ def test_every_example_matches_predict(workspace, path):
         assert_arrays_match(
             trained(path), np.load(ROOT / "data/digits.npz")["images"][:50].reshape(-1, 8, 8, 1)
         )
+    elif path.stem in ("photos-espcn", "shapes-unet"):
+        model = trained(path, backend="reference")
+        shape = (3, *model.definition.preprocessing.array_shape)
+        assert_arrays_match(model, np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
     elif path.stem.startswith("sunspots"):
         frame = pandas.read_csv(ROOT / "data/sunspots.csv").head(40)
         frame.loc[[30, 31, 32, 39], "SUNACTIVITY"] = np.nan
