@@ -1,3 +1,4 @@
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,25 @@ def test_other_models_give_a_mask_of_the_size_of_the_image_too(workspace, layers
     (path,) = model.write_images("a.png", "b.png")
     assert opened(path).shape == (5, 19)
     np.testing.assert_array_equal(opened(path), model.predict("a.png").predicted[0])
+
+
+@pytest.mark.parametrize("fit", ["resize", "tile"])
+def test_a_mask_is_written_without_holding_every_class_of_every_pixel(workspace, monkeypatch, fit):
+    monkeypatch.setattr(any_size, "_LONGEST_WINDOW", 32)
+    monkeypatch.setattr(any_size, "_VALUES_A_BAND", 1 << 15)
+    run = train([{"linear": {"output_size": 32}}], lambda image: image // 128 * 31, fit=fit)
+    model = trainer.load(run.model_path)
+    save("a.png", noise(8, 8).repeat(32, 0).repeat(25, 1))
+    whole = model.predict("a.png")
+    tracemalloc.start()
+    try:
+        (path,) = model.write_images("a.png", "b.png")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < whole.probabilities.nbytes / 2
+    assert len(np.unique(opened(path))) > 1
+    np.testing.assert_array_equal(opened(path), whole.predicted[0].astype(int))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,12 @@ from trainer.datasets import Examples
 from trainer.datasets.images import file_labels, find_images
 from trainer.datasets.pairs import decode_at, file_size
 from trainer.datasets.prediction import image_paths
-from trainer.errors import ConfigError
+from trainer.errors import ConfigError, DataError
 from trainer.features.image import ImageFeature
 from trainer.layers import Network
 from trainer.model.definition import Definition, network_input
 from trainer.model.inference import Inference
+from trainer.tasks.images import ImageTask
 
 Size = tuple[int, ...]
 
@@ -31,6 +32,7 @@ _LONGEST_WINDOW = 1024
 _MARGIN = 1 / 8
 _STRIDES = (1, 2, 3, 4, 6, 8, 9, 12, 16, 32, 64, 128, 256)
 _PROGRAMS_KEPT = 4
+_VALUES_A_BAND = 1 << 22
 
 
 class AnySize:
@@ -50,10 +52,31 @@ class AnySize:
     def predict(self, data: Any, notes: Notes) -> Iterator[tuple[dict[str, Array], Array, Array]]:
         """For each image, as a batch of one: its pass-through columns, the output and the estimates."""
         for kept, size, pixels in self._read(data, notes):
-            results = self._at_own_size(pixels)
+            results = self._at_own_size(pixels, lambda output, estimates: [output, estimates])
             if pixels.shape[:2] != size:
                 results = [_resized(each, [side * self._scale for side in size]) for each in results]
             yield kept, results[0][None], results[1][None]
+
+    def draw(self, data: Any, task: ImageTask, notes: Notes) -> Iterator[Array]:
+        """The pixels of each image's file. A photo's estimates for many classes would not fit in memory."""
+        for kept, size, pixels in self._read(data, notes):
+            yield self._draw(task, str(kept["file"][0]), size, pixels)
+
+    def _draw(self, task: ImageTask, file: str, size: Size, pixels: Array) -> Array:
+        is_resized = pixels.shape[:2] != size
+
+        def keep(output: Array, estimates: Array) -> list[Array]:
+            if not np.isfinite(estimates).all():
+                raise DataError(f"The prediction for {file} overflows. Check it for an extreme value.")
+            return [estimates if is_resized else task.pixels(estimates)]
+
+        (result,) = self._at_own_size(pixels, keep)
+        if not is_resized:
+            return result
+        height, width = (side * self._scale for side in size)
+        step = _VALUES_A_BAND // (width * result.shape[-1]) + 1
+        bands = (range(top, min(top + step, height)) for top in range(0, height, step))
+        return np.concatenate([task.pixels(_resized(result, (height, width), band)) for band in bands])
 
     def _read(self, data: Any, notes: Notes) -> Iterator[tuple[dict[str, Array], Size, Array]]:
         preprocessing = self._preprocessing
@@ -77,7 +100,8 @@ class AnySize:
         for pixels in ImageFeature(preprocessing).store(array, name, notes):
             yield {}, pixels.shape[:2], pixels
 
-    def _at_own_size(self, pixels: Array) -> list[Array]:
+    def _at_own_size(self, pixels: Array, keep: Callable[[Array, Array], list[Array]]) -> list[Array]:
+        """What `keep` makes of each window's output and estimates, put together."""
         size, scale = pixels.shape[:2], self._scale
         window = self._size
         if size != window and self._stride:
@@ -88,17 +112,21 @@ class AnySize:
             window, inference = self._size, self._trained
         whole = tiles.padded(tiles.padded(pixels, size), window)
         windowed = self._at(window).preprocessing
-        channels = windowed.target.output_shape[-1]
-        results = [
-            np.empty((len(whole) * scale, whole.shape[1] * scale, channels), np.float32) for _ in range(2)
-        ]
+        results: list[Array] = []
         for (top, skipped_rows), (left, skipped_columns) in itertools.product(
             *map(self._windows, whole.shape[:2], window)
         ):
             stored = np.ascontiguousarray(whole[None, top : top + window[0], left : left + window[1]])
-            parts = inference.predict(Examples(windowed, {"input": stored}, np.zeros(1, np.int32)))
+            output, estimates = inference.predict(
+                Examples(windowed, {"input": stored}, np.zeros(1, np.int32))
+            )
+            parts = keep(output[0], estimates[0])
+            results = results or [
+                np.empty((len(whole) * scale, whole.shape[1] * scale, part.shape[-1]), part.dtype)
+                for part in parts
+            ]
             for result, part in zip(results, parts, strict=True):
-                kept = part[0, skipped_rows * scale :, skipped_columns * scale :]
+                kept = part[skipped_rows * scale :, skipped_columns * scale :]
                 rest = result[(top + skipped_rows) * scale :, (left + skipped_columns) * scale :]
                 rest[: len(kept), : kept.shape[1]] = kept
         return [result[: len(pixels) * scale, : pixels.shape[1] * scale] for result in results]
@@ -158,8 +186,12 @@ class AnySize:
         return inference
 
 
-def _resized(values: Array, size: Sequence[int]) -> Array:
+def _resized(values: Array, size: Sequence[int], rows: range | None = None) -> Array:
+    """Only `rows` of the result, if they are given."""
+    rows = rows or range(size[0])
+    top, bottom = (row * len(values) / size[0] for row in (rows.start, rows.stop))
+    box = (0, top, values.shape[1], bottom)
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(values, -1, 0))
     return np.dstack(
-        [np.asarray(each.resize((size[1], size[0]), Image.Resampling.BILINEAR)) for each in planes]
+        [np.asarray(each.resize((size[1], len(rows)), Image.Resampling.BILINEAR, box)) for each in planes]
     )

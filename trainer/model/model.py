@@ -1,5 +1,6 @@
 """A trained model: loading, predicting, scoring and saving."""
 
+import contextlib
 import functools
 import os
 from collections import deque
@@ -126,9 +127,8 @@ class Model:
                 "Writing images needs a model of paired image folders, and image files to predict."
             )
         paths = png_paths(sources, Path(output), overwrite)
-        batches = self.predict_batches(data, notes=notes)
-        estimates = (each.output if each.probabilities is None else each.probabilities for each in batches)
-        write_pngs((task.pixels(each[0]) for each in estimates), paths)
+        with _WARNINGS.notes() if notes is None else contextlib.nullcontext(notes) as collected:
+            write_pngs(self._any_size.draw(data, task, collected), paths)
         return paths
 
     @functools.cached_property
