@@ -85,6 +85,16 @@ def test_names_addresses_and_telephone_numbers_stay_out_of_the_model(command, pa
     assert drafted(command, columns, "--target", "kind")[0].data.options.ignore == ("who",)
 
 
+def test_titles_are_text_where_the_only_other_column_is_an_id(command):
+    columns = {
+        "customer_id": [f"C{row // 4:04}" for row in range(120)],
+        "title": [f"Red Chair Model{row}" for row in range(120)],
+        "kind": table_columns()["kind"],
+    }
+    config, _ = drafted(command, columns, "--target", "kind")
+    assert (config.split.group, config.data.options.types) == ("customer_id", {"title": "text"})
+
+
 def test_a_column_that_the_user_typed_is_kept(command):
     columns = table_columns() | {"id": range(120)}
     config, _ = drafted(command, columns, "--target", "kind", "--set", "data.types.id=number")

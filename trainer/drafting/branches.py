@@ -10,6 +10,7 @@ from trainer.data.notes import listed
 from trainer.datasets import Dataset
 from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.draft import Draft
+from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.images import stages
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
 from trainer.features import features_of
@@ -34,10 +35,12 @@ def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
     inputs = [column for column in columns if column.name not in taken]
     encoded = (name for name, each in options.features.columns.items() if each not in TextFeature.encodings)
     spoken_of = {*options.types, *encoded, split.time}
-    has_others = any(not column.flaw for column in inputs)
+    has_plain = any(not column.flaw for column in inputs)
+    # An id that repeats will become the group.
+    has_others = any(not (column.flaw or is_named_as_id(column.name)) for column in inputs)
     found = {}
     for column in inputs:
-        is_open = column.name not in spoken_of and not (column.name == INPUT and has_others)
+        is_open = column.name not in spoken_of and not (column.name == INPUT and has_plain)
         if not is_open or column.fault or column.parsed.type != "category" or column.distinct < 2:
             continue
         codes = column.parsed.distinct()
