@@ -223,6 +223,7 @@ def test_a_shared_text_or_image_makes_copies_whatever_stands_beside_it(workspace
     for row, (one, other) in enumerate([("note", "photo"), ("photo", "note")] * 3):
         rows[row + 1] |= {one: rows[row][one], "answer": rows[row]["answer"]}
         assert rows[row + 1][other] != rows[row][other]
+    rows[0]["note"] = rows[0]["note"].upper().replace(" ", "  ")
     write_rows("data/t.csv", rows)
     groups = make_plan(read_config(config(LAYERS, "")), Observer()).dataset.train.groups
     assert groups.tolist() == [0] * 7 + list(range(1, 54))

@@ -170,10 +170,13 @@ def load_table(
         parts, groups = splits.split_by_time(split.time, times, fractions, notes), splits.periods(times)
     else:
         classes = task_of(target).strata(values) if split.stratify else None
+        long = {name: column_class(options.types[name]).identities(parsed[name]) for name in named}
         inputs = [
-            column.values for name, column in parsed.items() if name in named or not _is_row_id(name, column)
+            long.get(name, column.values)
+            for name, column in parsed.items()
+            if name in named or not _is_row_id(name, column)
         ]
-        groups = find_duplicates(split, inputs, values, notes, [parsed[name].values for name in named])
+        groups = find_duplicates(split, inputs, values, notes, list(long.values()))
         parts = splits.split_randomly(len(table), fractions, seed, classes, groups)
     train = splits.rows_of(parts, splits.TRAIN)
 

@@ -76,6 +76,11 @@ class ColumnFeature(Feature):
         """What `fit` and `store` take, for cells that only point to their values."""
         return parsed
 
+    @classmethod
+    def identities(cls, parsed: Parsed) -> Array:
+        """A code for each row, which is the same for cells that a split must take for copies."""
+        return parsed.values
+
     @abstractmethod
     def store(self, parsed: Parsed, notes: Notes) -> list[Array]:
         """Its columns of the stored array."""

@@ -4,6 +4,7 @@ A bag stores only the indexes of the n-grams that it has. The network gets the s
 weighted by TF-IDF. That equals a linear layer on the whole bag, at the cost of the n-grams that are present.
 """
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -82,6 +83,15 @@ class TextFeature(NamedColumn):
             ngram_weights=weights,
             tokenizer="" if tokenizer == _BAG else tokenizer,
         )
+
+    @classmethod
+    def identities(cls, parsed: Parsed) -> Array:
+        first: dict[bytes, int] = {}
+        plain = (" ".join(text.casefold().split()).encode(errors="surrogatepass") for text in parsed.texts)
+        # Digests, so that the texts are not held twice.
+        codes = [first.setdefault(hashlib.sha256(text).digest(), len(first)) for text in plain]
+        identities: Array = np.array(codes, np.int32)[parsed.values]
+        return identities
 
     def _indexes(self, text: str) -> list[int]:
         """From 1. A bag has its rarest first, and a sequence has one more index for all unknown tokens."""
