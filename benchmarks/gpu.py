@@ -14,6 +14,8 @@ from benchmarks.workloads import workload
 from trainer.backends import gpu
 
 NAMES = ["tabular", "mlp", "lenet", "lstm", "vgg", "wide", "resnet-512", "minilm-sized"]
+# Five contestants and the check then end within eight minutes.
+CONTESTANT_SECONDS = 90
 
 
 def pytorch(job, precision, compiled=False):
@@ -53,11 +55,19 @@ PEERS = in_both_precisions("pytorch", pytorch) | in_both_precisions("torch.compi
 
 
 def measure(contestant, names):
-    """Seconds a step for each workload, or for the first few if it fails. All share one new process."""
+    """Seconds a step for each workload, from one new process. If it fails or runs late, for the first few."""
     command = [sys.executable, "-m", "benchmarks.gpu", "--only", contestant, *names]
-    output = subprocess.run(
+    with subprocess.Popen(
         command, cwd=Path(__file__).parent.parent, stdout=subprocess.PIPE, text=True
-    ).stdout
+    ) as child:
+        try:
+            output, _ = child.communicate(timeout=None if "compile" in contestant else CONTESTANT_SECONDS)
+        except subprocess.TimeoutExpired:
+            child.kill()
+            output, _ = child.communicate()
+    print(
+        f"{contestant}: {' '.join(f'{float(each) * 1e6:,.0f}' for each in output.split())}", file=sys.stderr
+    )
     return dict(zip(names, map(float, output.split()), strict=False))
 
 
@@ -67,7 +77,7 @@ def print_table(names, times):
     for name in names:
         row = {contestant: each[name] for contestant, each in times.items() if name in each}
         ours, peers = ([row[each] for each in side if each in row] for side in (OURS, PEERS))
-        cells = [f"{row[each] * 1e6:,.0f}" if each in row else "failed" for each in times]
+        cells = [f"{row[each] * 1e6:,.0f}" if each in row else "none" for each in times]
         ratio = f"{min(peers) / min(ours):.2f}" if ours and peers else "none"
         print(f"| {name} | {' | '.join(cells)} | {ratio} |")
 

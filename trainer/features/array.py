@@ -10,7 +10,7 @@ from trainer.config import specs
 from trainer.data.array_checks import check_finite, example_shape, is_image, require_numbers, sampled_rows
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes, note_out_of_range
-from trainer.data.preprocessing import Array, Preprocessing, RawInput, Shape
+from trainer.data.preprocessing import LARGEST, Array, Preprocessing, RawInput, Shape
 from trainer.data.readers.array_files import convert, stretches
 from trainer.data.statistics import fit_bounds
 from trainer.errors import DataError
@@ -20,6 +20,8 @@ from trainer.ports import Port
 
 # A longer row is a signal or a flattened image, whose values share one range.
 _MOST_COLUMNS = 256
+# This many values stay in the cache from one comparison to the next.
+_COMPARED_VALUES = 1 << 16
 
 
 class ArrayFeature(Feature):
@@ -94,10 +96,12 @@ class ArrayFeature(Feature):
             check_finite(name, rows, first)
             return
         lows, highs = self.preprocessing.expected_ranges
-        if np.count_nonzero((rows >= lows) & (rows <= highs)) == rows.size:
+        if not len(outside := _outside(rows.reshape(-1), lows, highs)):
             return
-        values = check_finite(name, rows, first).astype(np.float32, copy=False)
-        counts = ((values < lows) | (values > highs)).reshape(-1, len(lows)).sum(axis=0)
+        # What is not finite is outside too, so only these few values need another look.
+        if not (np.abs(rows.flat[outside], dtype=np.float64) < LARGEST).all():
+            check_finite(name, rows, first)
+        counts = np.bincount(outside % len(lows), minlength=len(lows))
         for index in np.flatnonzero(counts).tolist():
             note_out_of_range(f"{self.name}[{index}]" if len(lows) > 1 else self.name, counts[index], notes)
 
@@ -125,3 +129,16 @@ class ArrayFeature(Feature):
     def plausible_range(self) -> tuple[float, ...]:
         """The least and the greatest of the values on which to check an export."""
         return 0, 1
+
+
+def _outside(values: Array, lows: Array, highs: Array) -> Array:
+    """The places of the values that are not within their column's bounds, in rows laid end to end."""
+    if (repeats := min(len(values), _COMPARED_VALUES) // len(lows)) > 1:
+        lows, highs = np.tile(lows, repeats), np.tile(highs, repeats)
+    found = [np.zeros(0, np.intp)]
+    for start in range(0, len(values), len(lows)):
+        part = values[start : start + len(lows)]
+        inside = (part >= lows[: len(part)]) & (part <= highs[: len(part)])
+        if np.count_nonzero(inside) < len(part):
+            found.append(start + (~inside).nonzero()[0])
+    return np.concatenate(found) if len(found) > 1 else found[0]
