@@ -45,6 +45,10 @@ class Kernel:
     def loads(self) -> list[Load]:
         return [node for node in self.nodes if isinstance(node, Load)]
 
+    @property
+    def accesses(self) -> list[Load | Store]:
+        return [*self.loads, *self.stores]
+
     @cached_property
     def reductions(self) -> list[Reduce]:
         return [node for node in self.nodes if isinstance(node, Reduce)]

@@ -10,6 +10,9 @@ from trainer.compiler.expressions import Apply, Buffer, Constant, Load, Lookup, 
 from trainer.compiler.index import Axis, Guards, Index, IrNode, Quotient
 from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME, Store
 
+# The bfloat16 values in the 16 bytes that one asynchronous copy moves.
+COPIED_WIDTH = 8
+
 
 class Point:
     """Evaluates expressions, each at most once, where the axes and reductions have the `known` values.
@@ -144,7 +147,13 @@ def axis_width(axis: Axis, widest: int = 4) -> int:
 
 def vector_width(load: Load, axis: Axis) -> int:
     """How many neighbouring values along the axis one instruction can load."""
-    widths = (8,) if isinstance(load.buffer, RoundedBuffer) else (4, 2) if load.buffer.dtype != "byte" else ()
+    widths = (
+        (COPIED_WIDTH,)
+        if isinstance(load.buffer, RoundedBuffer)
+        else (4, 2)
+        if load.buffer.dtype != "byte"
+        else ()
+    )
     for width in widths:
         # A guard must hold for all of a vector or for none of it.
         guards = (guard for guard in load.guards if axis in guard.axes)

@@ -165,8 +165,7 @@ def _gather_lanes(
     code: Code, sharing: Sharing, lane: str, output: str, totals: dict[Reduce, list[str]]
 ) -> tuple[dict[Reduce, tuple[str, int]], int, int]:
     """Puts the totals in workgroup memory. Returns each reduction's place, the lanes and their pitch."""
-    # An odd pitch sends neighbouring lanes to different banks.
-    lanes, pitch = sharing.lanes, sharing.outputs | 1
+    lanes, pitch = sharing.lanes, sharing.pitch
     size = lanes * pitch
     partials = {
         part: (code.shared(part.dtype, (number + 1) * size), number * size)

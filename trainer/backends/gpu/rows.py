@@ -15,7 +15,7 @@ from trainer.backends.gpu.schedule import choose_sharing
 from trainer.backends.gpu.target import power_above
 from trainer.compiler.expressions import Buffer, Load, Lookup
 from trainer.compiler.index import ZERO, Axis, Index, IrNode, substitute, walk
-from trainer.compiler.kernels import TIME, Kernel, Repeat, Store, volume
+from trainer.compiler.kernels import TIME, Kernel, Repeat, volume
 from trainer.compiler.memory import ceiling, round_up
 
 # The registers that a thread can spare for weights.
@@ -93,7 +93,7 @@ def _start_mirrors(code: Code, row: str, loop: Repeat, time: Axis) -> None:
     """Give each buffer that the loop writes and reads a ring, filled with what its first step can reach."""
     # The rings follow the room in which reductions combine their lanes.
     start = max(
-        round_up(sharing.lanes * (sharing.outputs | 1) * len(kernel.reductions), 4)
+        round_up(sharing.lanes * sharing.pitch * len(kernel.reductions), 4)
         for kernel in loop.kernels
         for sharing in [choose_sharing(kernel, in_one_group=True)]
     )
@@ -117,9 +117,7 @@ def _start_mirrors(code: Code, row: str, loop: Repeat, time: Axis) -> None:
 
 def _window(buffer: Buffer, loop: Repeat, time: Axis) -> range | None:
     """The offsets in a row that the first step reaches, if those of every step move along together."""
-    accesses: list[Load | Store] = [each for kernel in loop.kernels for each in kernel.stores]
-    accesses += [each for kernel in loop.kernels for each in kernel.loads]
-    offsets = [each.offset for each in accesses if each.buffer is buffer]
+    offsets = [each.offset for kernel in loop.kernels for each in kernel.accesses if each.buffer is buffer]
     batch = loop.kernels[0].axes[0]
     strides = {(offset.stride(time), offset.stride(batch)) for offset in offsets}
     if (

@@ -45,6 +45,11 @@ class Sharing:
         return THREADS // self.lanes * (1 if self.along_terms else self.width)
 
     @property
+    def pitch(self) -> int:
+        """The words of a lane's totals in workgroup memory. It is odd, so neighbours use different banks."""
+        return self.outputs | 1
+
+    @property
     def terms_at_once(self) -> int:
         return self.lanes * (self.width if self.along_terms else 1)
 

@@ -15,9 +15,8 @@ from trainer.backends.gpu.code import Code
 from trainer.backends.gpu.reduction import Points, extent_of
 from trainer.backends.gpu.schedule import choose_sharing, is_serial, row_trips
 from trainer.backends.gpu.tiling import as_product
-from trainer.compiler.expressions import Load
 from trainer.compiler.index import flatten
-from trainer.compiler.kernels import BATCH_AXIS, Kernel, PlanStep, Repeat, Store, volume
+from trainer.compiler.kernels import BATCH_AXIS, Kernel, PlanStep, Repeat, volume
 from trainer.compiler.memory import ceiling
 
 _MOST_KERNELS = 8
@@ -85,8 +84,7 @@ def _stay_in_segments(kernels: Sequence[Kernel]) -> bool:
             return False
         outer = kernel.axes[: volumes.index(segments) + 1]
         segment = flatten(outer, [axis.extent for axis in outer])
-        accesses: list[Load | Store] = [*kernel.loads, *kernel.stores]
-        for access in (each for each in accesses if each.buffer in written):
+        for access in (each for each in kernel.accesses if each.buffer in written):
             length, rest = divmod(access.buffer.size * capacity, segments)
             within = access.offset - segment * length
             if rest or not access.buffer.batched or within.bounds[0] < 0 or within.bounds[1] >= length:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from trainer.backends.gpu.code import THREADS
-from trainer.backends.gpu.expressions import vector_width
+from trainer.backends.gpu.expressions import COPIED_WIDTH, vector_width
 from trainer.backends.gpu.microkernels import TensorCoreTile, ThreadTile, Tile
 from trainer.backends.gpu.target import PROCESSORS, GpuTarget, power_above
 from trainer.compiler.expressions import Load, load
@@ -20,12 +20,11 @@ from trainer.compiler.memory import ceiling
 _NARROWEST = 8
 # The operands' values that a thread holds in registers while it multiplies the terms before them.
 _MOST_FETCHED = 40
-_COPIED_WIDTH = 8
 
 # The estimate's constants, fitted to the times of 6,000 tiles on an H100. First, the values that a
 # multiprocessor handles in a cycle: from memory by the width of a load, from a panel, as products, and as
 # results.
-_LOADED, _REREAD = {1: 4.5, 2: 8, 4: 10.5, _COPIED_WIDTH: 22}, 130
+_LOADED, _REREAD = {1: 4.5, 2: 8, 4: 10.5, COPIED_WIDTH: 22}, 130
 _MULTIPLIED, _STORED, _EPILOGUE_WAITS, _COMBINED = {ThreadTile: 147, TensorCoreTile: 3600}, 12, 6, 6
 # Then the cycles of a turn, of its wait for memory, of a workgroup's start and of one more launch.
 _TURN, _FETCH_WAIT, _START, _LAUNCH = 40, 170, 90, 2800
@@ -47,7 +46,7 @@ class Operand:
     @property
     def is_copied(self) -> bool:
         """Whether it is bfloat16 already, and goes to its panel without passing through registers."""
-        return self.width == _COPIED_WIDTH
+        return self.width == COPIED_WIDTH
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Sizes:
     def fetched(self, tile: Tile) -> int:
         """The values that a thread holds in registers on their way to the panels."""
         sides = zip((tile.rows, tile.columns), self.widths, strict=True)
-        return sum(rows for rows, width in sides if width != _COPIED_WIDTH) * tile.depth // THREADS
+        return sum(rows for rows, width in sides if width != COPIED_WIDTH) * tile.depth // THREADS
 
     def stage_words(self, tile: Tile) -> int:
         return sum(map(tile.words, (tile.rows, tile.columns), self.along_terms))
