@@ -21,7 +21,7 @@ demo: install
 	head -n 4 runs/demo/predictions.csv
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
 """What the commands share: options, exit statuses, and the guard on output files."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -14,6 +16,7 @@ from trainer.errors import InputError, Interrupted, TrainerError
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 PATH = click.Path(path_type=Path, readable=False)
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 backend_option = click.option(
     "--backend",
@@ -37,6 +40,10 @@ class Command(click.Command):
     """A command that ends with a message and an exit status where the library raises."""
 
     def invoke(self, context: click.Context) -> Any:
+        # Loading the library makes many objects that last as long as the process. Searching them for garbage
+        # while they are made, and again at exit, would take a seventh of a short command's time.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(context)
         except (TrainerError, Interrupted) as error:

@@ -1,7 +1,6 @@
 """Time zones by their abbreviations, and the hour that local clocks repeat when summer time ends."""
 
 import datetime
-import zoneinfo
 from collections.abc import Collection
 
 import numpy as np
@@ -52,6 +51,7 @@ def are_repeated_by_clocks(seconds: Array) -> bool:
     hours = np.unique(seconds // HOUR * HOUR).astype(np.int64).astype("datetime64[s]").tolist()
     if any(3 < hour.hour < 23 for hour in hours):
         return False
+    import zoneinfo
 
     def repeats(hour: datetime.datetime, zone: zoneinfo.ZoneInfo) -> bool:
         return hour.replace(tzinfo=zone, fold=1).timestamp() > hour.replace(tzinfo=zone).timestamp()
