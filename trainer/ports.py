@@ -1,6 +1,7 @@
 """The little of ONNX that features and tasks need to export themselves. It does not import `onnx`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,8 @@ class Port:
     dtype: str
     shape: Shape
     meaning: str
+    tokenizer: Mapping[str, Any] | None = field(default=None, repr=False)
+    """For token ids: all that a caller needs to make them from a text, as JSON values."""
 
 
 class NodeWriter(Protocol):

@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import trainer
+from tests.test_docs import blocks
 from trainer.config.loader import load_config, read_config
 from trainer.datasets import prediction
-from trainer.errors import ConfigError, DataError, InputError
+from trainer.errors import ConfigError, DataError
 from trainer.features.tokenizers import ngrams
 from trainer.observer import Observer
 from trainer.training.plan import make_plan
@@ -90,8 +91,6 @@ def test_files_frames_and_dicts_predict_the_same(command, monkeypatch):
     report = (Path(run.model_path).parent / "report.html").read_text()
     assert "data:image/png" in report
     assert any(row["note"] in report for row in rows[3:-1])
-    with pytest.raises(InputError, match=r"cannot be exported.*'note'"):
-        trainer.export(model, "m.onnx")
     frame = pytest.importorskip("pandas").DataFrame(rows)
     assert_allclose(model.predict(frame).probabilities, expected, atol=1e-6)
 
@@ -153,8 +152,40 @@ def test_a_sequence_is_drafted_and_gives_the_same_under_any_padding(command):
         model = trainer.load(trainer.train("c.yaml", out=f"run{length}", overrides=settings).model_path)
         predictions.append(model.predict("data/t.csv").probabilities)
     assert_allclose(*predictions, atol=1e-4)
-    with pytest.raises(InputError, match="'note' into words"):
-        trainer.export(model, "m.onnx")
+
+
+AWKWARD = [
+    *("", " \t", " N/A ", "GARDEN, garage!", "  old\u00a0mill\r\n the ", "Straße STRASSE İı ǅ ΟΔΟΣ"),
+    *(
+        "cafe\u0301 café ﬁve \uff4dill ①",
+        "花园 旁边 👩‍👩‍👧",
+        "a_b 3.5 it's",
+        "the old garden on friday " * 300,
+    ),
+    "e\u0301" * 12_000 + " garden" + " " * 8000 + "mill",
+]
+
+
+@pytest.mark.parametrize("tokenizer", ["ngrams", "words", "characters"])
+def test_the_documented_recipe_feeds_an_export_what_predict_sees(workspace, tokenizer):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    rows = listings()
+    for row, text in zip(rows, AWKWARD[:9] * 2, strict=False):
+        row["note"] = text
+    write_rows("data/t.csv", rows)
+    ending = "tanh" if tokenizer == "ngrams" else "global_pool"
+    layers = f" [{ending}: {{inputs: note, name: a}}, concat: {{inputs: [input, a]}}, linear]"
+    features = f"features: {{columns: {{note: {tokenizer}}}, text_size: 4, min_count: 1}}"
+    source = config(layers, f"ignore: [photo], missing: [n/a], {features}", types="{note: text}")
+    model = trainer.load(trainer.train(source).model_path)
+    assert "ids" in trainer.export(model, "m.onnx").signature.inputs["note"].meaning
+    session, code, recipe = onnxruntime.InferenceSession("m.onnx"), blocks("docs/export.md", "python")[1], {}
+    assert "trainer" not in code
+    exec(code, recipe)
+    texts, sizes = [*AWKWARD, "unseen ☃ words"], np.ones(len(AWKWARD) + 1, np.float32)
+    found = session.run(None, {"note": recipe["token_ids"](session, "note", texts), "size": sizes})[1]
+    assert_allclose(found, model.predict({"note": texts, "size": sizes}).probabilities, atol=1e-6)
+    assert len(np.unique(found[:, 0])) >= len(texts) - 2
 
 
 def test_words_of_a_column_that_is_no_text_are_refused(workspace):

@@ -196,3 +196,24 @@ def test_an_export_masks_the_padding(lstm, tagger, tmp_path):
         trainer.export(model, tmp_path / "model.onnx")
         (output,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": tokens})
         assert_allclose(output, model.predict(tokens).output, atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [STEPS - 2, 2 * STEPS + 1])
+def test_an_export_takes_the_length_that_is_asked_for(lstm, tagger, tmp_path, length):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    tokens = np.tile(RIGHT[:4].clip(1), 3)[:, :length].astype(np.int32)
+    tokens[0, 2:] = tokens[1, :2] = 0
+    for model in (lstm, tagger):
+        trainer.export(model, tmp_path / "model.onnx", length=length)
+        (output,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": tokens})
+        assert_allclose(output, model.predict(tokens).output, atol=1e-5)
+
+
+def test_a_network_that_is_tied_to_its_length_exports_none_longer(tmp_path):
+    pytest.importorskip("onnxruntime")
+    model = train(
+        tmp_path, RIGHT, LAST_IS_HIGH, [{"embedding": {"output_size": 2}}, "flatten", "linear"], epochs=1
+    )
+    assert trainer.export(model, tmp_path / "m.onnx", length=3).signature.inputs["input"].shape[1:] == (3,)
+    with pytest.raises(trainer.InputError, match=f"at most {STEPS} tokens"):
+        trainer.export(model, tmp_path / "m.onnx", length=STEPS + 1)

@@ -181,6 +181,27 @@ def test_an_export_that_disagrees_is_not_written(workspace, monkeypatch):
     assert not (workspace / "m.onnx").exists()
 
 
+def test_an_error_in_a_small_column_is_not_hidden_by_a_large_one(workspace, monkeypatch):
+    from trainer.interop.onnx import check
+
+    inputs = np.random.default_rng(0).random((20, 2), np.float32)
+    model = trained(arrays_config(workspace, inputs, inputs * [1e6, 1], layers=["linear"]))
+    assert trainer.export(model, "m.onnx").difference < 1e-5
+    run = check._run
+    monkeypatch.setattr(check, "_run", lambda *arguments: [run(*arguments)[0] * [1, 1.01]])
+    with pytest.raises(trainer.TrainerError, match=r"difference 1\.0e-02"):
+        trainer.export(model, "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"size": 8}, "Leave size out"), ({"length": 8}, "Leave length out"), ({"size": [8, 0]}, "from 1 to")],
+)
+def test_a_size_or_length_that_a_model_cannot_take_is_refused(workspace, options, message):
+    with pytest.raises(trainer.InputError, match=message):
+        trainer.export(trained(table_config(workspace)), "m.onnx", **options)
+
+
 def test_a_missing_extra_is_named(workspace, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(trainer.TrainerError, match=r"\[onnx\]"):

@@ -63,6 +63,18 @@ def test_masks_are_predicted_at_any_size_in_their_own_colours(command, ending):
     assert Path("losses.csv").read_text().startswith("file,loss\n")
 
 
+def test_an_export_takes_the_size_that_is_asked_for(command):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    run = train(POOLED, two_colours, epochs=1)
+    export = ["export", run.model_path, "-o", "m.onnx", "--size"]
+    assert "Take 14x20" in command(*export, "13x20", status=2).stderr
+    assert "480x640" in command(*export, "large", status=2).stderr
+    assert "14 high by 20 wide" in command(*export, "14x20").stdout
+    images = noise(14, 20)[None, ..., None]
+    (output,) = onnxruntime.InferenceSession("m.onnx").run(None, {"input": images})
+    np.testing.assert_allclose(output, trainer.load(run.model_path).predict(images).output, atol=1e-5)
+
+
 def test_pictures_resume_export_and_agree_in_windows(command, monkeypatch):
     layers = [{"convolution": {"padding": "same"}}, "pixel_shuffle"]
 

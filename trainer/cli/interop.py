@@ -1,5 +1,6 @@
 """The commands that write and read other formats."""
 
+import re
 from pathlib import Path
 
 import click
@@ -8,16 +9,27 @@ import trainer
 from trainer.cli.options import PATH, Command, check_output, overwrite_option
 
 
+def _sides(text: str) -> list[int]:
+    try:
+        return [int(side) for side in re.split("[xX,]", text)]
+    except ValueError:
+        raise ValueError("Write the height and width as 480x640, or one number for both.") from None
+
+
 @click.command(cls=Command)
 @click.argument("model", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, metavar="FILE.onnx", help="The file to write.")
+@click.option(
+    "--size", type=_sides, metavar="HEIGHTxWIDTH", help="Of the images, for a network of convolutions."
+)
+@click.option("--length", type=int, metavar="N", help="Of the rows, for a model of padded tokens.")
 @overwrite_option
-def export(model: Path, output: Path, overwrite: bool) -> None:
+def export(model: Path, output: Path, size: list[int] | None, length: int | None, overwrite: bool) -> None:
     """Write a model as ONNX, preprocessing included."""
     from trainer.cli.tables import signature_tables
 
     _check_new_model(output, model, overwrite)
-    exported = trainer.export(trainer.load(model), output)
+    exported = trainer.export(trainer.load(model), output, size=size, length=length)
     click.echo(signature_tables(exported.signature))
     agreement = f"ONNX Runtime agrees with the model to a relative {exported.difference:.0e}"
     click.echo(f"\nWrote {output}. On made-up inputs, {agreement}.", err=True)

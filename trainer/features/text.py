@@ -8,7 +8,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import NoReturn, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,13 +17,12 @@ from trainer.config import specs
 from trainer.data.notes import Notes
 from trainer.data.parsing.columns import Parsed
 from trainer.data.preprocessing import Array, Column, Preprocessing, Shape
-from trainer.errors import InputError
 from trainer.features.feature import Parameter
 from trainer.features.named import NamedColumn
-from trainer.features.tokenizers import characters, is_of_words, ngrams, words
-from trainer.graph import Tensor
+from trainer.features.tokenizers import characters, is_of_words, ngrams, rules, words
+from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import normal
-from trainer.ports import NodeWriter
+from trainer.ports import NodeWriter, Port
 
 _BAG = "ngrams"
 _TOKENIZERS: dict[str, Callable[[str], Collection[str]]] = {
@@ -144,21 +143,40 @@ class TextFeature(NamedColumn):
         column = self.column
         return f"text ({len(column.categories):,} {self._noun})", f"embedding of {column.embedding_size}"
 
-    def _refuse_export(self) -> NoReturn:
-        raise InputError(
-            f"This model cannot be exported: ONNX has no operator that cuts the text column '{self.name}' "
-            f"into {self._noun} as training did. Predict with `trainer predict` or `trainer.load`."
-        )
-
     @property
     def port_dtype(self) -> str:
-        self._refuse_export()
+        return self.dtype
+
+    def port(self) -> Port:
+        """Ids, since ONNX has no operator for Unicode's normalization or case folding."""
+        (width,) = self.column.shape
+        markers = self.preprocessing.table_format.markers(self.name)
+        tokenizer = rules(self._tokenizer) | {
+            "length": width,
+            "missing": [marker.strip().lower() for marker in markers],
+            "vocabulary": self.column.categories,
+        }
+        meaning = f"the ids of a text's {self._noun}, padded at the end with 0"
+        return Port(self.name, self.port_dtype, (BATCH, width), meaning, tokenizer)
 
     def export_store(self, nodes: NodeWriter, values: str) -> list[str]:
-        self._refuse_export()
+        return [values]
+
+    @classmethod
+    def caller_steps(cls, features: Sequence[Self]) -> list[str]:
+        return [
+            f"{each.name}: Turn each text into ids, by the rules and vocabulary under `tokenizers` in the "
+            "file's metadata. docs/export.md has the code."
+            for each in features
+        ]
 
     def made_up(self, random: np.random.Generator, rows: Array) -> tuple[Array, Parsed]:
-        self._refuse_export()
+        """From an empty text to one that is too long, with some unknown tokens."""
+        tokens = [*self.column.categories, "\N{SNOWMAN}"]
+        lengths = np.linspace(0, 2 * self.column.shape[0], rows[-1] + 1).astype(int).tolist()
+        texts = [" ".join(tokens[each] for each in random.integers(len(tokens), size=n)) for n in lengths]
+        parsed = Parsed(self.cell_type, np.arange(len(texts)), texts)
+        return self.store(parsed, Notes())[0], parsed
 
 
 def _weight(ngram: str, count: int, texts: int) -> float:

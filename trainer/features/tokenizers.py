@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 import unicodedata
+from typing import Any
 
 _MAX_CHARACTERS = 20_000
 _CHARACTER_LENGTHS = (2, 3, 4, 5)
@@ -33,6 +34,15 @@ def ngrams(text: str) -> set[str]:
 
 def is_of_words(ngram: str) -> bool:
     return ngram.startswith(_WORD)
+
+
+def rules(kind: str) -> dict[str, Any]:
+    """The constants of a tokenizer, for the caller of an exported model."""
+    common = {"kind": kind, "max_characters": _MAX_CHARACTERS, "unicode": unicodedata.unidata_version}
+    if kind == "characters":
+        return common | {"normalization": "NFC", "casefold": False, "pattern": r"[\s\S]"}
+    common |= {"normalization": "NFKC", "casefold": True, "pattern": _WORD_OR_MARK.pattern}
+    return common if kind == "words" else common | {"word_prefix": _WORD, "run_lengths": _CHARACTER_LENGTHS}
 
 
 def _folded(text: str) -> str:

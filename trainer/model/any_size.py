@@ -17,7 +17,7 @@ from trainer.datasets import Examples
 from trainer.datasets.images import file_labels, find_images
 from trainer.datasets.pairs import decode_at, file_size
 from trainer.datasets.prediction import image_paths
-from trainer.errors import ConfigError, DataError
+from trainer.errors import ConfigError, DataError, InputError
 from trainer.features.image import ImageFeature
 from trainer.layers import Network
 from trainer.model.definition import Definition, network_input
@@ -77,6 +77,20 @@ class AnySize:
         step = _VALUES_A_BAND // (width * result.shape[-1]) + 1
         bands = (range(top, min(top + step, height)) for top in range(0, height, step))
         return np.concatenate([task.pixels(_resized(result, (height, width), band)) for band in bands])
+
+    def network_at(self, size: Size) -> tuple[Definition, Network]:
+        """Both for images of exactly this size, over the same weights. Raises if the layers take none."""
+        if not self._takes(size):
+            if not self._stride:
+                trained = "{}x{}".format(*self._size)
+                raise InputError(f"This network takes only images of {trained}, as one with flatten does.")
+            larger = self._rounded(size)
+            advice = " Take {}x{}, and pad the images.".format(*larger) if self._takes(larger) else ""
+            raise InputError("This network cannot take images of {}x{}.{}".format(*size, advice))
+        definition = self._at(size)
+        network = definition.network()
+        network.weights.update(self._network.weights)
+        return definition, network
 
     def _read(self, data: Any, notes: Notes) -> Iterator[tuple[dict[str, Array], Size, Array]]:
         preprocessing = self._preprocessing
@@ -178,10 +192,7 @@ class AnySize:
             return self._trained
         if not self._takes(size):
             return None
-        definition = self._at(size)
-        network = definition.network()
-        network.weights.update(self._network.weights)
-        inference = Inference(definition, network, self._trained.backend)
+        inference = Inference(*self.network_at(size), self._trained.backend)
         inference.lock = self._trained.lock
         return inference
 

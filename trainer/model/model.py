@@ -44,11 +44,13 @@ class Model:
     Data is a path, an array, a dict of columns or a data frame, as raw as the training data was.
     """
 
-    def __init__(self, definition: Definition, network: Network, backend: Backend) -> None:
+    def __init__(
+        self, definition: Definition, network: Network, backend: Backend, steps: int | None = None
+    ) -> None:
         """A model over the weights that `backend` holds for `network`. Users call `load` instead."""
         self.definition = definition
         self.network = network
-        self.inference = Inference(definition, network, backend)
+        self.inference = Inference(definition, network, backend, steps)
         self._backend = backend
         self._task = definition.task
 

@@ -1,5 +1,7 @@
 """Runs an exported model in ONNX Runtime on made-up inputs, and compares it with the model itself."""
 
+import math
+
 import numpy as np
 import onnxruntime
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,12 +17,16 @@ from trainer.model import Model, Predictions
 from trainer.tasks import task_of
 
 _ROWS = 8
-# Of the largest output. Made-up inputs can drive a network where its rounding grows more than on real ones.
+# Fewer rows of large inputs are tried, down to two.
+_MOST_VALUES = 1 << 20
+# Of a column's scale. Made-up inputs can drive a network where its rounding grows more than on real ones.
 _TOLERANCE = 1e-3
+# Columns in one unit, such as probabilities, carry the rounding of the largest. This bounds their scale.
+_LEAST_SHARED_SCALE = 1e-2
 
 
 def check(exported: bytes, signature: Signature, model: Model) -> float:
-    """The largest difference, as a fraction of the largest output. Raises if it is more than rounding."""
+    """The largest difference, as a fraction of its column's scale. Raises if it is more than rounding."""
     preprocessing = model.definition.preprocessing
     features, random = features_of(preprocessing), np.random.default_rng(0)
     feed, examples = (
@@ -32,7 +38,7 @@ def check(exported: bytes, signature: Signature, model: Model) -> float:
 
     compared = list(results)[-1]
     ours, theirs = getattr(expected, compared).astype(np.float64), results[compared]
-    difference = float(np.abs(theirs - ours).max() / max(np.abs(ours).max(), 1e-30))
+    difference = _difference(ours, theirs, share_unit=len(task.target.deviations) < 2)
     # A near tie may fall either way, so labels are held against the export's own probabilities.
     labels_agree = compared != "probabilities" or np.array_equal(
         results["predicted"], Predictions.decoded(task, {}, theirs, theirs).predicted
@@ -43,6 +49,14 @@ def check(exported: bytes, signature: Signature, model: Model) -> float:
             "so nothing was written."
         )
     return difference
+
+
+def _difference(ours: Array, theirs: Array, share_unit: bool) -> float:
+    """Each column, along the last axis, is held to its own largest value."""
+    columns = ours.shape[-1] if ours.ndim > 1 else 1
+    scales = np.abs(ours).reshape(-1, columns).max(0)
+    least = _LEAST_SHARED_SCALE * scales.max() if share_unit else 0
+    return float((np.abs(theirs - ours) / np.maximum(scales, max(least, 1e-30))).max())
 
 
 def _run(exported: bytes, feed: dict[str, Array]) -> list[Array]:
@@ -58,8 +72,9 @@ def _run(exported: bytes, feed: dict[str, Array]) -> list[Array]:
 
 def _made_up_array(feature: ArrayFeature, random: np.random.Generator) -> tuple[dict[str, Array], Examples]:
     low, high = feature.plausible_range
-    values = random.uniform(low, high, (_ROWS, *feature.shape)).astype(feature.dtype)
-    return {feature.name: values}, Examples(feature.preprocessing, {feature.array: values}, np.arange(_ROWS))
+    rows = min(max(_MOST_VALUES // math.prod(feature.shape), 2), _ROWS)
+    values = random.uniform(low, high, (rows, *feature.shape)).astype(feature.dtype)
+    return {feature.name: values}, Examples(feature.preprocessing, {feature.array: values}, np.arange(rows))
 
 
 def _made_up_columns(

@@ -1,6 +1,7 @@
 """`export`: a model to an ONNX file that ONNX Runtime has checked."""
 
 import importlib.util
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,15 +25,25 @@ class Export:
     difference: float
 
 
-def export(model: Model, path: FilePath) -> Export:
-    """Write `model` as ONNX, with its preprocessing inside. Needs the `onnx` extra."""
+def export(
+    model: Model, path: FilePath, *, size: int | Sequence[int] | None = None, length: int | None = None
+) -> Export:
+    """Write `model` as ONNX, with its preprocessing inside. Needs the `onnx` extra.
+
+    The file takes images of `size`, or tokens padded to `length`. Left out, each is that of training.
+    """
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise TrainerError("Exporting needs the onnx extra. In a clone, run: pip install '.[onnx]'")
     from trainer.interop.onnx.check import check
     from trainer.interop.onnx.model import to_onnx
+    from trainer.interop.onnx.sizes import with_length, with_size
 
     if sum(weight.nbytes for weight in model.weights.values()) > _MAX_WEIGHT_BYTES:
         raise InputError("This model has over 2 GB of weights, which one ONNX file cannot hold.")
+    if size is not None:
+        model = with_size(model, size)
+    if length is not None:
+        model = with_length(model, length)
     exported, signature = to_onnx(model)
     contents = exported.SerializeToString()
     difference = check(contents, signature, model)

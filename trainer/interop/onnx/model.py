@@ -53,6 +53,7 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, Signature]:
         "classes": signature.classes,
         "targets": preprocessing.target.names,
         "caller_steps": signature.caller_steps,
+        "tokenizers": {name: port.tokenizer for name, port in inputs.items() if port.tokenizer},
     }
     helper.set_model_props(exported, {key: json.dumps(texts) for key, texts in metadata.items()})
     return exported, signature
