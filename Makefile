@@ -31,3 +31,4 @@ lint: $(VENV)/installed-lint
 docs: install
 	$(BIN)/python -m trainer.config.generator
 	$(BIN)/trainer schema --format markdown > docs/config.md
+	$(BIN)/python -m tests.model.layout

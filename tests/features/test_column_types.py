@@ -12,27 +12,25 @@ from tests.data.helpers import load_text, rows_text
 from tests.samples import write_table
 from trainer.config.specs import ColumnType
 from trainer.errors import ConfigError, ModelFileError
-from trainer.features import features_of
+from trainer.features import column_class, features_of
 
 
 class Case(NamedTuple):
-    """Three cells, the same as an exported model takes them, and what users are shown."""
+    """Three cells, the same as an exported model takes them, and the column's description."""
 
     cells: list
     exported: list
     described: tuple[str, str]
-    shown: list[str]
 
 
 CASES = {
-    "number": Case([1.5, -2, 40], [1.5, -2, 40], ("number", "standard"), ["1.5", "-2", "40"]),
-    "category": Case(["b", "a", "7"], ["b", "a", "7"], ("category (4 values)", "one_hot"), ["b", "a", "7"]),
-    "boolean": Case(["yes", "no", "yes"], [1, 0, 1], ("boolean", "standard"), ["yes", "no", "yes"]),
+    "number": Case([1.5, -2, 40], [1.5, -2, 40], ("number", "standard")),
+    "category": Case(["b", "a", "7"], ["b", "a", "7"], ("category (4 values)", "one_hot")),
+    "boolean": Case(["yes", "no", "yes"], [1, 0, 1], ("boolean", "standard")),
     "date": Case(
         ["1970-01-02", "1970-01-04", "1970-01-11"],
         [86_400, 259_200, 864_000],
         ("date", "days, week, weekend"),
-        ["1970-01-02", "1970-01-04", "1970-01-11"],
     ),
 }
 
@@ -54,8 +52,7 @@ def test_a_column_is_described_and_shown_in_the_users_terms(tmp_path, column_typ
     dataset, case = load_column(tmp_path, column_type), CASES[column_type]
     features = features_of(dataset.preprocessing)
     assert features.describe()[-1] == ("x", *case.described)
-    shown = [list(features.cells(dataset.train.arrays, row))[-1] for row in range(4)]
-    assert shown == [*case.shown, "(missing)"]
+    assert [dataset.train.written["x"].text_at(row) for row in range(4)] == [*map(str, case.cells), ""]
 
 
 @pytest.mark.parametrize("column_type", CASES)
@@ -78,8 +75,8 @@ def test_a_file_one_row_and_the_export_predict_the_same(workspace, column_type):
 
 @pytest.mark.parametrize("column_type", CASES)
 def test_an_encoding_of_another_type_is_refused(tmp_path, column_type):
-    encoding = "log" if column_type == "category" else "one_hot"
-    with pytest.raises(ConfigError, match=f"'x' is a {column_type} column.*{encoding}"):
+    encoding = "log" if "one_hot" in column_class(column_type).encodings else "one_hot"
+    with pytest.raises(ConfigError, match=f"'x' is an? {column_type} column.*{encoding}"):
         load_column(tmp_path, column_type, features={"columns": {"x": encoding}})
 
 

@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import trainer
+from tests.model import layout
 from tests.samples import read_history, weight_bytes
-from trainer.config.schema import SCHEMA_FOLDER, message_type
+from trainer.config.schema import SCHEMA_FOLDER
 from trainer.model import file
 
 HERE = Path(__file__).parent
@@ -94,36 +95,10 @@ def test_a_checkpoint_of_the_first_format_still_resumes(workspace):
         assert {key: record[key] for key in wanted} == pytest.approx(wanted, rel=1e-4)
 
 
-def stored_layout(schema, lines):
-    """A line for each field and enumerant under a struct, with all that decides its bytes."""
-    name = schema.node.displayName.rpartition(":")[2]
-    if any(line.startswith(f"{name}.") for line in lines):
-        return lines
-    if schema.node.which() == "enum":
-        lines += [f"{name}.{word} @{number}" for word, number in schema.enumerants.items()]
-        return lines
-    for field in schema.fields_list:
-        slot = field.proto.slot
-        assert not slot.hadExplicitDefault, "A Cap'n Proto default is part of the format. Use $default."
-        described, kinds = slot.type, []
-        while described.which() == "list":
-            described, kinds = described.list.elementType, [*kinds, "list"]
-        kinds.append(str(described.which()))
-        union = f" union {field.proto.discriminantValue}" * (field.proto.name in schema.union_fields)
-        lines.append(f"{name}.{field.proto.name} @{field.proto.ordinal.explicit} {' '.join(kinds)}{union}")
-        if kinds[-1] in ("struct", "enum"):
-            inner = field.schema
-            for _ in kinds[1:]:
-                inner = inner.elementType
-            stored_layout(inner, lines)
-    return lines
-
-
 def test_stored_fields_keep_their_numbers_and_types():
-    current = stored_layout(message_type("model.ModelFile").schema, [])
-    pinned = (HERE / "layout.txt").read_text().splitlines()
-    assert [line for line in pinned if line not in current] == [], "Saved files depend on these fields."
-    assert [line for line in current if line not in pinned] == [], "Add these lines to layout.txt."
+    broken, unpinned = layout.differences()
+    assert broken == [], "Saved files depend on these fields."
+    assert unpinned == [], "Run `make docs`, which pins these."
 
 
 @pytest.mark.skipif(not shutil.which("capnp"), reason="needs the capnp tool")

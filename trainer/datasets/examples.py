@@ -10,6 +10,7 @@ import numpy as np
 
 from trainer import graph
 from trainer.data.preprocessing import Array, Preprocessing
+from trainer.data.readers.cells import Cells
 from trainer.data.readers.mapped_files import MappedFile, as_on_disk, mapped_files
 from trainer.data.splits import TEST, TRAIN, VALIDATION, rows_of
 from trainer.errors import DataError
@@ -35,8 +36,8 @@ class Examples:
     passthrough: Mapping[str, Array] = field(default_factory=dict)
     origins: Mapping[str, Array] = field(default_factory=dict)
     groups: Array | None = None
-    written: Mapping[str, Array] = field(default_factory=dict)
-    """The cells of text and image columns, for each stored row."""
+    written: Mapping[str, Cells] = field(default_factory=dict)
+    """The columns of a table that the report shows, with a cell for each stored row."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -158,7 +159,7 @@ def divide(
     parts: Array,
     test: Examples | None,
     groups: Array | None = None,
-    written: Mapping[str, Array] | None = None,
+    written: Mapping[str, Cells] | None = None,
     **origins: Array,
 ) -> Dataset:
     """The data set, with `test` in place of the test part where that has a file of its own."""

@@ -25,7 +25,7 @@ from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.parsing.notations import settle_format
 from trainer.data.parsing.numerals import ZERO_PADDED
 from trainer.data.preprocessing import Array, CellType, ColumnMarkers, Preprocessing, TableFormat
-from trainer.data.readers.cells import Table
+from trainer.data.readers.cells import Cells, Table
 from trainer.data.readers.filler import rows_of_format_1, without_filler
 from trainer.data.readers.header import Request, name_key
 from trainer.data.readers.sources import read_table, require_columns
@@ -36,6 +36,7 @@ from trainer.errors import ConfigError, DataError, suggestion
 from trainer.features import cell_types, column_class, features_of, fit_columns, named_columns
 from trainer.tasks import task_of
 
+_SHOWN_COLUMNS = 8
 # A column's name, the spec that names it, and the keys that lead to it there.
 Mention = tuple[str, Spec, tuple[str | int, ...]]
 
@@ -123,6 +124,14 @@ def parse_new_column(
     return merge_spellings(name, column, notes)
 
 
+def parse_input(
+    table: Table, name: str, options: specs.TableConfig, table_format: TableFormat, needs: Needs, notes: Notes
+) -> Parsed:
+    """A training column as its feature takes it."""
+    parsed = parse_new_column(table, name, options, table_format, needs, notes)
+    return column_class(options.types.get(name, parsed.type)).resolve(table, name, parsed)
+
+
 def read_weights(table: Table, name: str, table_format: TableFormat, used: Array) -> Array:
     """Row weights, scaled so that they average 1 over the training rows `used`."""
     weights = parse_column(table, name, "number", table_format, is_required=True).values
@@ -156,10 +165,8 @@ def load_table(
     unread_group = None if split.group in named_columns(options) else split.group
     left_out = {*options.target, *options.ignore, options.weights, unread_group}
     names = [name for name in table.columns if name not in left_out]
-    parsed = {name: parse_new_column(table, name, options, table_format, needs, notes) for name in names}
+    parsed = {name: parse_input(table, name, options, table_format, needs, notes) for name in names}
     named = [name for name in named_columns(options) if name in parsed]
-    for name in named:
-        parsed[name] = column_class(options.types[name]).resolve(table, name, parsed[name])
     fractions, groups = fractions_of(split, options.test_path is not None), None
     if split.group:
         column = parsed.get(split.group) or parse_column(table, split.group, "category", table_format)
@@ -170,7 +177,7 @@ def load_table(
         parts, groups = splits.split_by_time(split.time, times, fractions, notes), splits.periods(times)
     else:
         classes = task_of(target).strata(values) if split.stratify else None
-        long = {name: column_class(options.types[name]).identities(parsed[name]) for name in named}
+        long = {name: named_columns(options)[name].identities(parsed[name]) for name in named}
         inputs = [
             long.get(name, column.values)
             for name, column in parsed.items()
@@ -201,9 +208,11 @@ def load_table(
     )
 
 
-def _written(preprocessing: Preprocessing, table: Table) -> dict[str, Array]:
-    named = features_of(preprocessing).named.values()
-    return {feature.name: table.columns[feature.name].as_strings() for feature in named}
+def _written(preprocessing: Preprocessing, table: Table) -> dict[str, Cells]:
+    """Texts and images come first."""
+    features = features_of(preprocessing)
+    shown = sorted(features.columns, key=lambda feature: feature.array not in features.named)
+    return {feature.name: table.columns[feature.name] for feature in shown[:_SHOWN_COLUMNS]}
 
 
 def _is_row_id(name: str, column: Parsed) -> bool:

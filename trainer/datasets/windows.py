@@ -195,7 +195,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
     parsed = {_time_name(series): timeline.times} if moments.type == "date" else {}
     for name in table.columns:
         if name not in (*series.time, options.weights):
-            column = tables.parse_new_column(table, name, options, table_format, needs, notes)
+            column = tables.parse_input(table, name, options, table_format, needs, notes)
             if name == series.group:
                 column = parse_column(table, name, "category", table_format)
             parsed[name] = timeline.column(name, column, notes)

@@ -1,6 +1,5 @@
 """A column of yes and no."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from trainer.data.parsing.numerals import BOOLEANS
@@ -15,7 +14,6 @@ class BooleanFeature(NumericFeature):
     meaning = "1 for yes, 0 for no, or NaN if missing"
 
     def store_cells(self, cells: list[Any]) -> list[Any]:
+        if self.preprocessing.table_format.markers(self.name):
+            raise ValueError
         return [_CELLS[cell] for cell in cells]
-
-    def show(self, parts: Sequence[float]) -> str:
-        return "yes" if parts[0] else "no"

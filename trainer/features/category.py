@@ -80,9 +80,6 @@ class CategoryFeature(ColumnFeature):
             f"embedding of {size}" if size else "one_hot",
         )
 
-    def cell(self, stored: Array) -> str:
-        return str(("(rare)", *self.column.categories)[stored[0]]) or "(missing)"
-
     @property
     def port_dtype(self) -> str:
         return "object"

@@ -73,20 +73,15 @@ class ColumnFeature(Feature):
 
     @classmethod
     def resolve(cls, table: Table, name: str, parsed: Parsed) -> Parsed:
-        """What `fit` and `store` take, for cells that only point to their values."""
+        """What `fit` and `store` take in place of the cells as read: a path's file, or a part of a text."""
         return parsed
-
-    @classmethod
-    def identities(cls, parsed: Parsed) -> Array:
-        """A code for each row, which is the same for cells that a split must take for copies."""
-        return parsed.values
 
     @abstractmethod
     def store(self, parsed: Parsed, notes: Notes) -> list[Array]:
         """Its columns of the stored array."""
 
     def store_cell(self, cell: Any) -> float | None:
-        """A shortcut for one plain Python value. None passes the row on to `store_cells`."""
+        """A shortcut for one plain Python value, which subclasses do not inherit. None declines."""
         return None
 
     def store_cells(self, cells: list[Any]) -> list[Any]:
@@ -96,10 +91,6 @@ class ColumnFeature(Feature):
     @abstractmethod
     def describe(self) -> tuple[str, str]:
         """Its type and format, and its encoding, in words."""
-
-    @abstractmethod
-    def cell(self, stored: Array) -> str:
-        """Its part of one stored row, back in the user's terms."""
 
     @property
     @abstractmethod

@@ -53,10 +53,6 @@ class DateFeature(NumericFeature):
         cycles = dict.fromkeys(number.part.split("_")[0] for number in self.column.numbers)
         return f"date ({order})" if order else "date", ", ".join(cycles)
 
-    def show(self, parts: Sequence[float]) -> str:
-        has_days = self.column.numbers[0].part == "days"
-        return str(dates.date_texts(np.floor(parts[:1]) * DAY)[0]) if has_days else "-"
-
     @property
     def port_dtype(self) -> str:
         return "float64"

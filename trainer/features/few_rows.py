@@ -23,7 +23,9 @@ class FewRows:
     def __init__(self, preprocessing: Preprocessing, columns: Sequence[ColumnFeature]) -> None:
         self._preprocessing, table_format = preprocessing, preprocessing.table_format
         # A bare number in a column of times could be in any unit.
-        self._has_times = any(notation.unit in TIME_UNITS for notation in table_format.notations)
+        has_times = any(notation.unit in TIME_UNITS for notation in table_format.notations)
+        # A subclass may convert its cells in a way that its parent's shortcut knows nothing of.
+        self._applies = not has_times and all("store_cells" in vars(type(feature)) for feature in columns)
         self._is_verbatim = not (table_format.missing or table_format.missing_in or preprocessing.is_rescaled)
         self._are_numbers = all(type(feature) is NumberFeature for feature in columns)
         groups: dict[tuple[str, str], list[ColumnFeature]] = {}
@@ -33,7 +35,7 @@ class FewRows:
 
     def store(self, source: Any, notes: Notes) -> tuple[dict[str, Array], int] | None:
         """The stored arrays and their length. None calls for the full reader."""
-        if self._has_times:
+        if not self._applies:
             return None
         try:
             if self._is_verbatim and type(source) is dict and (row := self._one_row(source, notes)):

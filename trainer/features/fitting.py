@@ -38,6 +38,8 @@ def fit_columns(
     if INPUT in named and any(column.name not in named for column in columns):
         message = f"'{INPUT}' is the network's name for the other columns. Rename this one in the file."
         raise options.error(message, "types", INPUT)
+    if not needs.resumed and _asks_anew(options.features, columns, needs.earlier_columns):
+        return columns
     return _keep_encodings(columns, needs.earlier_columns, notes)
 
 
@@ -61,7 +63,24 @@ def _fit_column(
         if chosen in column_class("text").encodings:
             message = f"{chosen} is for text. Give '{name}' the type text under `types`."
         raise options.features.error(message, "columns", name)
-    return feature.fit(name, parsed, options.features, trend)
+    if (column := feature.fit(name, parsed, options.features, trend)) is None:
+        notes.add(
+            f"Column '{name}' varies too little in the training rows to give an input, and is left out."
+        )
+    return column
+
+
+def _asks_anew(
+    options: specs.FeaturesConfig, fitted: tuple[Column, ...], earlier: tuple[Column, ...]
+) -> bool:
+    """Whether the config gives a column another encoding than the earlier model did."""
+
+    def encodings(columns: tuple[Column, ...]) -> dict[str, str]:
+        # A constant is stored plainly, whatever was asked.
+        return {each.name: number.encoding for each in columns for number in each.numbers if number.deviation}
+
+    now, before = encodings(fitted), encodings(earlier)
+    return any(now[name] != before[name] for name in now.keys() & before.keys() & options.columns.keys())
 
 
 def _keep_encodings(

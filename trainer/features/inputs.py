@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,19 +88,6 @@ class Features:
     def describe(self) -> list[tuple[str, str, str]]:
         """Each column's name, its type and format, and its encoding, in words."""
         return [(feature.name, *feature.describe()) for feature in self.columns]
-
-    def cells(
-        self, arrays: Mapping[str, Array], row: int, written: Mapping[str, Array] | None = None
-    ) -> Iterator[str]:
-        """Each column of a stored row, back in the user's terms. Named columns need `written`."""
-        starts = dict.fromkeys(self.groups, 0)
-        for feature in self.columns:
-            if written and feature.name in written:
-                yield written[feature.name][row] or "(missing)"
-                continue
-            start = starts[feature.array]
-            starts[feature.array] += feature.stored_width
-            yield feature.cell(arrays[feature.array][row, start : start + feature.stored_width])
 
     def ports(self) -> dict[str, Port]:
         return {feature.name: feature.port() for feature in self.all}

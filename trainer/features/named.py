@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Self
 
 from trainer.config import specs
+from trainer.data.parsing.columns import Parsed
 from trainer.data.preprocessing import Array, Column, Preprocessing, RawInput
 from trainer.features.column import ColumnFeature, column_class
 
 
 class NamedColumn(ColumnFeature):
-    """Each has a stored array to itself, which `store` returns whole. Its cells are kept as written."""
+    """Each has a stored array to itself, which `store` returns whole."""
 
     cell_type = "category"
 
@@ -26,14 +27,17 @@ class NamedColumn(ColumnFeature):
     def parameter_count(self) -> int:
         return 0
 
-    def cell(self, stored: Array) -> str:
-        raise NotImplementedError("The stored array has lost the cell. `Examples.written` holds it.")
+    @classmethod
+    def identities(cls, parsed: Parsed) -> Array:
+        """A code for each row, which is the same for cells that a split must take for copies."""
+        return parsed.values
 
 
-def named_columns(options: specs.TableConfig) -> list[str]:
+def named_columns(options: specs.TableConfig) -> dict[str, type[NamedColumn]]:
     """The columns that a config makes inputs of their own."""
-    return [
-        name
-        for name, column_type in options.types.items()
-        if issubclass(column_class(column_type), NamedColumn) and name not in options.ignore
-    ]
+    classes = {name: column_class(column_type) for name, column_type in options.types.items()}
+    return {
+        name: each
+        for name, each in classes.items()
+        if issubclass(each, NamedColumn) and name not in options.ignore
+    }

@@ -1,14 +1,12 @@
 """A column of numbers."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from trainer.config import specs
 from trainer.data.parsing.columns import type_option
 from trainer.data.preprocessing import LARGEST, Column, Preprocessing
 from trainer.features.numeric import NumericFeature
-from trainer.formatting import in_full
 
 
 class NumberFeature(NumericFeature):
@@ -41,6 +39,3 @@ class NumberFeature(NumericFeature):
     def describe(self) -> tuple[str, str]:
         has_comma = self.preprocessing.table_format.decimal == "comma"
         return "number (decimal comma)" if has_comma else "number", self.column.numbers[0].encoding
-
-    def show(self, parts: Sequence[float]) -> str:
-        return in_full(float(f"{parts[0]:.12g}" if self.column.numbers[0].offset else f"{parts[0]:.7g}"))

@@ -1,6 +1,5 @@
 """What the columns that are stored as numbers have in common."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
@@ -9,6 +8,7 @@ import numpy as np
 from trainer.config import specs
 from trainer.data.notes import Notes, note_missing, note_out_of_range
 from trainer.data.parsing.columns import Parsed, missing_numbers
+from trainer.data.parsing.quantities import TIME_UNITS
 from trainer.data.preprocessing import LARGEST, Array, CellType, Column, Shape
 from trainer.data.statistics import to_stored
 from trainer.features.column import ColumnFeature
@@ -38,10 +38,6 @@ class NumericFeature(ColumnFeature):
     def export_derive(self, nodes: NodeWriter, values: str, part: str) -> str:
         """`derive` in ONNX, from float64 to float64."""
         return values
-
-    @abstractmethod
-    def show(self, parts: Sequence[float]) -> str:
-        """A value that is not missing, given its parts, as the report shows it."""
 
     @classmethod
     def chosen_encoding(cls, name: str, options: specs.FeaturesConfig) -> str:
@@ -86,11 +82,6 @@ class NumericFeature(ColumnFeature):
     def describe(self) -> tuple[str, str]:
         return self.column_type, ", ".join(number.part or number.encoding for number in self.column.numbers)
 
-    def cell(self, stored: Array) -> str:
-        pairs = zip(stored.tolist(), self.column.numbers, strict=True)
-        parts = [value * number.unit + number.offset for value, number in pairs]
-        return "(missing)" if np.isnan(parts[0]) else self.show(parts)
-
     @property
     def port_dtype(self) -> str:
         """float64 for values with more digits than float32 can hold."""
@@ -101,7 +92,10 @@ class NumericFeature(ColumnFeature):
 
     @property
     def _markers(self) -> list[float]:
-        return missing_numbers(self.preprocessing.table_format.markers(self.name))
+        """A time of day or a duration arrives as seconds, which no marker is about."""
+        table_format = self.preprocessing.table_format
+        is_time = table_format.notation(self.name).unit in TIME_UNITS
+        return [] if is_time else missing_numbers(table_format.markers(self.name))
 
     def export_parse(self, nodes: NodeWriter) -> str:
         """The port as float64, with NaN for the config's `missing` numbers and a window's gaps filled."""

@@ -17,7 +17,6 @@ from trainer.report.outcomes import Outcomes
 
 _MAX_ROWS = 10
 _MAX_PICTURES = 16
-_MAX_COLUMNS = 8
 _MAX_TEXT = 300
 _THUMBNAIL = (96, 96)
 
@@ -42,33 +41,26 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
     if image:
         pictures = map(_picture, image.pictures(examples.arrays[image.array][rows]), descriptions)
         return card("Worst mistakes", hint, tag("div.gallery", *pictures), wide=True)
-    # A window has many values in each column.
-    columns = features.columns if preprocessing.kind == "table" else ()
-    names = [each.name for each in sorted(columns, key=lambda each: each.array not in features.named)]
-    names = names[:_MAX_COLUMNS]
-    headings = [heading for heading, _ in descriptions[0]] + names
+    headings = [heading for heading, _ in descriptions[0]] + list(examples.written)
     lines = [
-        [text for _, text in description] + _cells(examples, row, names)
+        [text for _, text in description] + _cells(examples, row)
         for description, row in zip(descriptions, rows, strict=True)
     ]
     return card("Worst mistakes", hint, table(headings, lines, 1), wide=True)
 
 
-def _cells(examples: Examples, row: int, names: list[str]) -> list[Element | str]:
-    if not names:
-        return []
-    features = features_of(examples.preprocessing)
-    texts = features.cells(examples.arrays, row, examples.written)
-    cells: dict[str, Element | str] = {
-        each.name: text for each, text in zip(features.columns, texts, strict=True)
-    }
-    for array, feature in features.named.items():
-        text = str(cells[feature.name])
+def _cells(examples: Examples, row: int) -> list[Element | str]:
+    named = {feature.name: feature for feature in features_of(examples.preprocessing).named.values()}
+    shown: list[Element | str] = []
+    for name, cells in examples.written.items():
+        text, feature = cells.text_at(row) or "(missing)", named.get(name)
         if isinstance(feature, ImageColumn):
-            cells[feature.name] = _picture(feature.image.pictures(examples.arrays[array][row]), [("", text)])
+            shown.append(_picture(feature.image.pictures(examples.arrays[feature.array][row]), [("", text)]))
         else:
-            cells[feature.name] = tag("div.prose", text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT))
-    return [cells[name] for name in names]
+            shown.append(
+                tag("div.prose", text[:_MAX_TEXT] + "…" * (len(text) > _MAX_TEXT)) if feature else text
+            )
+    return shown
 
 
 def _describe(outcomes: Outcomes, example: int) -> list[tuple[str, str]]:

@@ -23,7 +23,7 @@ from trainer.data.parsing.numerals import (
     read_numbers,
 )
 from trainer.data.parsing.quantities import MAGNITUDES, TIME_UNITS, read_seconds, split_unit
-from trainer.data.preprocessing import Array, CellType, Notation, TableFormat
+from trainer.data.preprocessing import LARGEST, Array, CellType, Notation, TableFormat
 from trainer.data.readers.cells import Cells, Table, number_text, recode
 
 # How many of a column's distinct texts decide its type.
@@ -179,7 +179,11 @@ def type_option(name: str, kind: CellType = "category") -> str:
 
 
 def missing_numbers(markers: Sequence[str]) -> list[float]:
-    return [float(marker) for marker in markers if PLAIN.fullmatch(marker)]
+    """With what float32 makes of each that it prints alike: in such an array, -999.9 is -999.900024."""
+    numbers = [float(marker) for marker in markers if PLAIN.fullmatch(marker)]
+    rounded = {number: np.float32(number) for number in numbers if abs(number) < LARGEST}
+    twins = [float(twin) for number, twin in rounded.items() if float(twin) != number == float(str(twin))]
+    return numbers + twins
 
 
 def are_missing(texts: Sequence[str], markers: Sequence[str], standard: bool = True) -> Array:

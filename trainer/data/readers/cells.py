@@ -81,6 +81,9 @@ class Cells:
         strings: Array = np.array(texts, dtype=object)[codes]
         return strings
 
+    def text_at(self, row: int) -> str:
+        return str(self.select(np.array([row])).as_strings()[0])
+
     def is_empty(self) -> Array:
         empty: Array = np.isnan(self.with_values(np.array([0.0 if text else np.nan for text in self.texts])))
         return empty
