@@ -6,8 +6,9 @@ import tempfile
 
 from benchmarks.timing import config_of, measure
 from benchmarks.workloads import WORKLOADS, workload
-from trainer.backends.native.profile import arithmetic, peak_rates
+from trainer.backends.native.profile import peak_rates
 from trainer.backends.native.target import host_target
+from trainer.compiler.arithmetic import arithmetic
 from trainer.config.loader import read_config
 from trainer.cores import allowed_cores
 from trainer.observer import Observer

@@ -38,7 +38,7 @@ class NoisyReference(ReferenceBackend):
         self.error = _UNITS * float(np.finfo(precision).eps)
         self.random = np.random.default_rng(seed)
 
-    def compile(self, computation, capacity=1):
+    def compile(self, computation, capacity=1, scratch=None):
         program = super().compile(computation, capacity)
         exact = program._evaluate
         rewritten = computation.rewritten(Winograd(lambda sizes: True))

@@ -13,11 +13,12 @@ from trainer.backends.native.driver import emit_driver
 from trainer.backends.native.emission import emit
 from trainer.backends.native.jobs import make_jobs
 from trainer.backends.native.machine_code import module_of, target_machine
-from trainer.backends.native.profile import arithmetic, peak_rates
+from trainer.backends.native.profile import peak_rates
 from trainer.backends.native.rewrites import rewrite
 from trainer.backends.native.target import CpuTarget, host_target
 from trainer.backends.reference import ReferenceBackend
 from trainer.compiler import Layout, plan_kernels
+from trainer.compiler.arithmetic import arithmetic
 from trainer.graph import Geometry
 from trainer.graph.operations import all_reduce
 
@@ -36,7 +37,7 @@ class GuardedBackend(NativeBackend):
         block[:GUARD] = block[-GUARD:] = 0xFF
         return block[GUARD:-GUARD]
 
-    def reserve(self, sizes, spans):
+    def reserve(self, sizes, spans, scratch=None):
         buffers = {buffer: self.allocate(size) for buffer, size in sizes.items()}
         for memory in buffers.values():
             memory[:] = 0xFF

@@ -37,6 +37,19 @@ class Program(ABC):
         raise InputError("Only the native backend can be profiled.")
 
 
+class Scratch:
+    """Working memory for programs that never run at once. Compile the largest first, and all fit in its."""
+
+    def __init__(self) -> None:
+        self.size = -1
+        self._memory: Any = None
+
+    def at_least(self, size: int, allocate: Callable[[int], Any]) -> Any:
+        if size > self.size:
+            self._memory, self.size = allocate(size), size
+        return self._memory
+
+
 class Backend(ABC):
     """A device, and the memory of the variables that its programs share."""
 
@@ -46,7 +59,7 @@ class Backend(ABC):
     """What the user should know of this choice, if anything."""
 
     @abstractmethod
-    def compile(self, computation: Computation, capacity: int = 1) -> Program:
+    def compile(self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None) -> Program:
         """Build a program for batches of up to `capacity` rows."""
 
     @abstractmethod

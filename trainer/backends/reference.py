@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from trainer.backends.interface import Array, Backend, Program
+from trainer.backends.interface import Array, Backend, Program, Scratch
 from trainer.graph import NUMPY_TYPES, Computation, Geometry, Tensor, concrete
 from trainer.graph.loops import transitions
 from trainer.graph.ops import ElementwiseOp, Op
@@ -27,7 +27,7 @@ class ReferenceBackend(Backend):
         self.types = {**NUMPY_TYPES, "float": precision}
         self.variables: dict[Tensor, Array] = {}
 
-    def compile(self, computation: Computation, capacity: int = 1) -> Program:
+    def compile(self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None) -> Program:
         return _Interpreter(self, computation)
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:

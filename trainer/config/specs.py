@@ -1181,6 +1181,7 @@ class Checkpoint(Spec):
     best_weights: tuple[Tensor, ...]
     history: str
     epoch_seconds: float
+    lengths: tuple[int, ...]
 
 
 class SeriesConfig(TableConfig):

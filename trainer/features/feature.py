@@ -44,6 +44,10 @@ class Feature(ABC):
         """For a padded sequence that is an input by itself: (batch, steps), true from first to last."""
         return None
 
+    def occupied(self, stored: Tensor) -> Tensor | None:
+        """The places that are not padding, if `encode` can do without the others."""
+        return self.mask(stored)
+
     @property
     @abstractmethod
     def shape(self) -> Shape:

@@ -20,7 +20,7 @@ from trainer.features.named import NamedColumn
 from trainer.features.numeric import NumericFeature, export_to_stored
 from trainer.features.tokens import TokenFeature
 from trainer.graph import Tensor
-from trainer.layers.masks import Masked
+from trainer.layers.masks import Masked, at_front
 from trainer.layers.wiring import INPUT
 from trainer.ports import NodeWriter, Port
 
@@ -66,17 +66,39 @@ class Features:
             for name, columns in arrays.items()
         }
 
-    def encode(self, raw: Mapping[str, Tensor], parameter: Parameter) -> dict[str, Tensor | Masked]:
-        """The network's inputs. `input` has the parts of all but the named columns, along its last axis."""
+    def encode(
+        self, raw: Mapping[str, Tensor], parameter: Parameter, steps: int | None = None
+    ) -> dict[str, Tensor | Masked]:
+        """The network's inputs. `input` has the parts of all but the named columns, along its last axis.
+
+        Those of `padded` are cut to `steps`, which no row may exceed. An array is also lengthened to it.
+        """
+        cut = dict(raw)
+        if steps:
+            for array, occupied in self.padded(raw).items():
+                cut[array] = at_front(
+                    raw[array], occupied, steps if self.array else min(steps, occupied.size(1))
+                )
         parts: dict[str, list[Tensor]] = {name: [] for name in self.input_names}
         masks = {}
         for array, group in self.groups.items():
             name = group[0].name if array in self.named else INPUT
-            parts[name] += group[0].encode(group, raw[array], parameter)
+            parts[name] += group[0].encode(group, cut[array], parameter)
             if (mask := group[0].mask(raw[array])) is not None:
                 masks[name] = mask
         joined = {name: graph.concat(each, axis=-1) for name, each in parts.items()}
         return {name: Masked(x, masks[name]) if name in masks else x for name, x in joined.items()}
+
+    def padded(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The occupied places of each array that sets a batch's length.
+
+        A bag does so only where there is no sequence, beside which it is long and cheap.
+        """
+        firsts = {array: group[0] for array, group in self.groups.items()}
+        masks = {array: x for array, each in firsts.items() if (x := each.mask(raw[array])) is not None}
+        return masks or {
+            array: x for array, each in firsts.items() if (x := each.occupied(raw[array])) is not None
+        }
 
     @property
     def shape(self) -> Shape:

@@ -125,7 +125,10 @@ class TextFeature(NamedColumn):
         return [(graph.take(table, stored) * (weights / length)[:, :, None]).sum(1)]
 
     def mask(self, stored: Tensor) -> Tensor | None:
-        return None if self._is_bag else stored > 0
+        return None if self._is_bag else self.occupied(stored)
+
+    def occupied(self, stored: Tensor) -> Tensor:
+        return stored > 0
 
     @property
     def shape(self) -> Shape:

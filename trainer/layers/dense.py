@@ -38,7 +38,10 @@ def embedding(config: specs.EmbeddingConfig, x: Tensor, scope: Scope) -> Tensor:
 
 def positional_embedding(config: specs.PositionalEmbeddingConfig, x: Tensor, scope: Scope) -> Tensor:
     require_sequence(x, scope)
-    return x + scope.parameter("weight", (x.size(1), x.size(2)), unit_rows)
+    # A batch of short sequences takes the first rows of the table that was made for the full length.
+    table = scope.build.weights.get(f"{scope.node.owner}.weight") if scope.lengths is not None else None
+    places = max(x.size(1), table.variable.size(0) if table else 0)
+    return x + scope.parameter("weight", (places, x.size(2)), unit_rows)[: x.size(1)]
 
 
 def attention(config: specs.AttentionConfig, x: Tensor, scope: Scope) -> Tensor:

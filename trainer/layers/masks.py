@@ -6,8 +6,8 @@ finite and means nothing: a layer that mixes steps must keep it out.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from trainer import graph
 from trainer.graph import BATCH, Tensor
@@ -21,12 +21,11 @@ HIDDEN_SCORE = -1e30
 class Masked:
     """A network's input with padding. `mask` is (batch, steps), and true from a row's first step to its last.
 
-    The layers see `steps` steps where that is given, and no row may then have more real ones.
+    `values` may have another number of steps than `mask`, if `at_front` has moved the real ones already.
     """
 
     values: Tensor
     mask: Tensor
-    steps: int | None = None
 
 
 class Alignment:
@@ -34,15 +33,25 @@ class Alignment:
 
     def __init__(self, x: Masked) -> None:
         self.mask = x.mask
-        given = x.mask.size(1)
-        self.steps = x.steps or given
+        self.steps = x.values.size(1)
         self.lengths = x.mask.cast("float").sum(1).cast("int")
-        self._starts = graph.where(x.mask, graph.arange(given).cast("float"), given).min(1).cast("int")
-        self.values = shifted(x.values, self._starts, self.steps)
+        self._starts = _starts(x.mask)
+        self.values = (
+            shifted(x.values, self._starts, self.steps) if self.steps == x.mask.size(1) else x.values
+        )
 
     def restored(self, y: Tensor) -> Tensor:
         """`y`, which has a value for each of `steps`, in the places of the input."""
         return shifted(y, 0 - self._starts, self.mask.size(1))
+
+
+def _starts(mask: Tensor) -> Tensor:
+    return graph.where(mask, graph.arange(mask.size(1)).cast("float"), mask.size(1)).min(1).cast("int")
+
+
+def at_front(x: Tensor, mask: Tensor, steps: int) -> Tensor:
+    """`x` with `steps` steps, from each row's first real one. No row may have more real ones."""
+    return x if steps == x.size(1) else shifted(x, _starts(mask), steps)
 
 
 def real_steps(lengths: Tensor, steps: int) -> Tensor:
@@ -79,7 +88,3 @@ def joined_lengths(inputs: Sequence[Tensor], lengths: Sequence[Tensor | None], y
         each for x, each in zip(inputs, lengths, strict=True) if each is not None and x.shape[1] == y.shape[1]
     ]
     return functools.reduce(graph.minimum, dict.fromkeys(known)) if known else None
-
-
-def with_steps(inputs: Mapping[str, Tensor | Masked], steps: int | None) -> dict[str, Tensor | Masked]:
-    return {name: replace(x, steps=steps) if isinstance(x, Masked) else x for name, x in inputs.items()}

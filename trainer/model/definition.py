@@ -59,9 +59,9 @@ def batch_placeholder(raw: RawInput) -> Tensor:
 
 
 def network_input(
-    preprocessing: Preprocessing, network: Network
+    preprocessing: Preprocessing, network: Network, steps: int | None = None
 ) -> tuple[dict[str, Tensor], dict[str, Tensor | Masked]]:
     """Placeholders for a batch of raw inputs, and what the layers get from them."""
     features = features_of(preprocessing)
     raw = {each.name: batch_placeholder(each) for each in features.raw_inputs}
-    return raw, features.encode(raw, network.parameter)
+    return raw, features.encode(raw, network.parameter, steps)

@@ -106,6 +106,7 @@ class StoredCheckpoint(NamedTuple):
     best_weights: dict[str, Values]
     history: str
     epoch_seconds: float
+    lengths: tuple[int, ...]
 
 
 class StoredModel(NamedTuple):
@@ -142,7 +143,13 @@ def read_file(path: Path) -> StoredModel:
     if saved := stored.checkpoint:
         state, best = arrays(saved.state), arrays(saved.best_weights)
         checkpoint = StoredCheckpoint(
-            saved.config, saved.data_fingerprint, state, best, saved.history, saved.epoch_seconds
+            saved.config,
+            saved.data_fingerprint,
+            state,
+            best,
+            saved.history,
+            saved.epoch_seconds,
+            saved.lengths,
         )
     return StoredModel(stored.format_version, stored.definition, weights, checkpoint)
 

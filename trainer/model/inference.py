@@ -3,20 +3,21 @@
 import functools
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer import graph
 from trainer.backends import Backend, Program
-from trainer.backends.interface import Array
+from trainer.backends.interface import Array, Scratch
 from trainer.data.preprocessing import Shape
 from trainer.datasets.examples import Examples
 from trainer.graph import BATCH, Computation
 from trainer.graph.ops import VIEWS
 from trainer.layers import Network, row_losses
-from trainer.layers.masks import hidden, with_steps
+from trainer.layers.masks import hidden
+from trainer.model.buckets import Buckets, in_row_order
 from trainer.model.definition import Definition, batch_placeholder, network_input
 from trainer.model.lengths import at_length, check_lengths
 
@@ -26,6 +27,8 @@ _MAX_CAPACITY = 1024
 _MAX_KEPT_LENGTHS = 64
 # The largest tensor of a batch, unless one row alone is larger: 16 MiB of float32.
 _MAX_BATCH_VALUES = 2**22
+# Sequences are grouped by length among this many batches' rows at a time.
+_GROUPED_BATCHES = 16
 
 
 class ScoredBatch(NamedTuple):
@@ -44,7 +47,8 @@ class Inference:
 
     The capacity follows from the network alone, so validation, evaluation and prediction share their
     kernels and give the same bits, and no number of rows causes a compilation. Sequences that are padded
-    to another length get programs of their own, in which the layers see `steps` steps.
+    to another length get programs of their own, in which the layers see `steps` steps. So do short
+    sequences, where there are enough to repay the compilation, and their last bits may then differ.
     """
 
     def __init__(
@@ -53,8 +57,7 @@ class Inference:
         preprocessing = definition.preprocessing
         self.backend = backend
         self.target = preprocessing.target
-        raw, encoded = network_input(preprocessing, network)
-        encoded = with_steps(encoded, steps)
+        raw, encoded = network_input(preprocessing, network, steps)
         forward = network.build(encoded)
         output, mask = forward.output, forward.mask
         results = [hidden(each, mask) for each in definition.task.outputs(definition.loss, raw, output)]
@@ -71,6 +74,10 @@ class Inference:
         self._at_length = functools.partial(at_length, definition, network)
         self._shape = preprocessing.array_shape
         self._other_lengths: dict[Shape, tuple[Inference, int]] = {}
+        self._buckets = Buckets(preprocessing, network, steps)
+        self._scratch = Scratch() if self._buckets.width else None
+        self._with_steps = functools.partial(Inference, definition, network, backend)
+        self._shorter: dict[int, Inference] = {}
 
     def _at_length_of(self, examples: Examples) -> "Inference":
         """For sequences that are padded to another length than in training."""
@@ -87,10 +94,22 @@ class Inference:
         check_lengths(examples, steps)
         return other
 
+    def _cut_to(self, steps: int) -> "Inference":
+        """For rows with at most `steps` real steps."""
+        if steps == self._buckets.width:
+            return self
+        with self.lock:
+            if steps not in self._shorter:
+                shorter = self._shorter[steps] = self._with_steps(steps)
+                shorter.lock, shorter._scratch = self.lock, self._scratch
+                # No more steps in a batch than at the full length, so that it fits in the same memory.
+                shorter.capacity = min(shorter.capacity, self.capacity * self._buckets.width // steps)
+            return self._shorter[steps]
+
     def program(self, scoring: bool, capacity: int) -> Program:
         if (scoring, capacity) not in self._programs:
             computation = self.scoring if scoring else self.predicting
-            self._programs[scoring, capacity] = self.backend.compile(computation, capacity)
+            self._programs[scoring, capacity] = self.backend.compile(computation, capacity, self._scratch)
         return self._programs[scoring, capacity]
 
     def predict(self, examples: Examples) -> tuple[Array, Array]:
@@ -103,7 +122,7 @@ class Inference:
         else:
             shapes = (graph.concrete(each.shape, len(examples)) for each in self.predicting.outputs)
             results = [np.empty(shape, np.float32) for shape in shapes]
-            for start, stop, parts in self._batches(self.predicting, self._batch_program(False), examples):
+            for start, stop, parts in self._batches(lambda each: each._batch_program(False), examples):
                 for result, part in zip(results, parts, strict=True):
                     result[start:stop] = part
         return results[0], self.target.to_user_units(results[-1])
@@ -113,7 +132,8 @@ class Inference:
         with self.lock:
             if name not in self._layer_programs:
                 computation = Computation(self.predicting.inputs, [self._layer_output(name)])
-                self._layer_programs[name] = computation, self.backend.compile(computation, self.capacity)
+                program = self.backend.compile(computation, self.capacity, self._scratch)
+                self._layer_programs[name] = computation, program
             return self._layer_programs[name]
 
     def layer_outputs(self, name: str, examples: Examples) -> Iterator[tuple[int, Array]]:
@@ -121,10 +141,10 @@ class Inference:
         if examples.preprocessing.array_shape != self._shape:
             yield from self._at_length_of(examples).layer_outputs(name, examples)
             return
-        computation, program = self.layer_program(name)
+        computation, _ = self.layer_program(name)
         if not len(examples):
             yield 0, np.empty(graph.concrete(computation.outputs[0].shape, 0), np.float32)
-        batches = self._batches(computation, program, examples)
+        batches = self._batches(lambda each: each.layer_program(name), examples, name)
         while piece := list(itertools.islice(batches, max(_LEAST_PIECE_ROWS // self.capacity, 1))):
             yield piece[0][0], np.concatenate([output for _, _, (output,) in piece])
 
@@ -133,17 +153,38 @@ class Inference:
             yield from self._at_length_of(examples).score(examples)
             return
         for start, stop, (*results, losses, weights) in self._batches(
-            self.scoring, self._batch_program(True), examples
+            lambda each: each._batch_program(True), examples
         ):
             yield ScoredBatch(
                 start, stop, results[0], self.target.to_user_units(results[-1]), losses, weights
             )
 
-    def _batch_program(self, scoring: bool) -> Program:
+    def _batch_program(self, scoring: bool) -> tuple[Computation, Program]:
         with self.lock:
-            return self.program(scoring, self.capacity)
+            return self.scoring if scoring else self.predicting, self.program(scoring, self.capacity)
 
     def _batches(
+        self,
+        compiled: "Callable[[Inference], tuple[Computation, Program]]",
+        examples: Examples,
+        layer: str | None = None,
+    ) -> Iterator[tuple[int, int, list[Array]]]:
+        """The results of consecutive examples. `compiled` picks the program, for any length."""
+        lengths = self._buckets.for_inference(examples, layer)
+        if lengths is None:
+            yield from self._run(*compiled(self), examples)
+            return
+
+        def run(steps: int, rows: Examples) -> Iterator[tuple[int, int, list[Array]]]:
+            cut = self._cut_to(steps)
+            return cut._run(*compiled(cut), rows)
+
+        outputs = (self.layer_program(layer)[0] if layer else self.predicting).outputs
+        values = max(graph.fixed_size(each.shape) for each in outputs)
+        window = min(_GROUPED_BATCHES * self.capacity, max(_MAX_BATCH_VALUES // values, self.capacity))
+        yield from in_row_order(run, examples, lengths, window)
+
+    def _run(
         self, computation: Computation, program: Program, examples: Examples
     ) -> Iterator[tuple[int, int, list[Array]]]:
         for start in range(0, len(examples), self.capacity):

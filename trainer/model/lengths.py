@@ -7,7 +7,6 @@ from trainer.datasets import Examples
 from trainer.errors import ConfigError, DataError
 from trainer.features import features_of
 from trainer.layers import Network
-from trainer.layers.masks import with_steps
 from trainer.model.definition import Definition, network_input
 
 
@@ -21,7 +20,7 @@ def at_length(
     other = definition.network()
     other.weights = network.weights
     try:
-        other.summary(with_steps(network_input(preprocessing, other)[1], steps))
+        other.summary(network_input(preprocessing, other, steps)[1])
     except ConfigError:
         # Some weight or shape is tied to the number of steps.
         steps = trained

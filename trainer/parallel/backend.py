@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from trainer import graph
 from trainer.backends import Backend, Program
-from trainer.backends.interface import Array, Timing
+from trainer.backends.interface import Array, Scratch, Timing
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.parallel.rewriting import shared_computation
 
@@ -23,10 +23,10 @@ class SharedBackend(Backend):
         self.description = f"{local.description} on each of {count} ranks"
         self.advice = local.advice
 
-    def compile(self, computation: Computation, capacity: int = 1) -> Program:
+    def compile(self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None) -> Program:
         if not any(BATCH in tensor.shape for tensor in computation.tensors()):
-            return self.local.compile(computation, capacity)
-        return _SharedProgram(self, computation, capacity)
+            return self.local.compile(computation, capacity, scratch)
+        return _SharedProgram(self, computation, capacity, scratch)
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:
         self.local.write(variable, values)
@@ -54,13 +54,15 @@ class SharedBackend(Backend):
 class _SharedProgram(Program):
     """A program cannot run with no rows, so a rank left without any runs one and contributes zeros."""
 
-    def __init__(self, backend: SharedBackend, computation: Computation, capacity: int) -> None:
+    def __init__(
+        self, backend: SharedBackend, computation: Computation, capacity: int, scratch: Scratch | None
+    ) -> None:
         self.backend = backend
         self.computation = computation
         self.rows = 0
         self.all_rows = graph.variable("all_rows", (), "int")
         shared = shared_computation(computation, backend.rank, backend.count, self.all_rows, self._all_reduce)
-        self.local = backend.local.compile(shared, -(-capacity // backend.count))
+        self.local = backend.local.compile(shared, -(-capacity // backend.count), scratch)
 
     def run(self, *inputs: ArrayLike, rows: int = 1, steps: int = 1) -> list[Array]:
         if rows != self.rows:

@@ -36,6 +36,7 @@ class Checkpoint:
     best_weights: Mapping[str, Values] = field(default_factory=dict)
     history: str = ""
     epoch_seconds: float = 0.0
+    lengths: tuple[int, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For sending to other ranks. A Spec holds its schema, which cannot be pickled."""
@@ -62,6 +63,7 @@ class Checkpoint:
             saved.best_weights,
             saved.history,
             saved.epoch_seconds,
+            saved.lengths,
         )
 
     def check_continues(

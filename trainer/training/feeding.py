@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from trainer import graph
 from trainer.backends.interface import Array, Backend, Program
 from trainer.graph import BATCH, Tensor
+from trainer.training.bucketing import OnHost
 from trainer.training.step import Step
 
 # Large enough that a transfer runs at full speed, and small enough that an epoch's first is no long wait.
@@ -26,7 +27,7 @@ def compile_step(step: Step, backend: Backend) -> tuple[Program, Program]:
     if size <= 2 * _CHUNK_BYTES or size <= backend.room_beside(step.computation, step.batch_size):
         return step.compile(backend)
     feeder = Feeder(step, backend)
-    return _Shuffle(feeder), feeder
+    return OnHost(feeder.start_epoch), feeder
 
 
 class Feeder(Program):
@@ -60,8 +61,7 @@ class Feeder(Program):
             return graph.take(self.rings[names[tensor.inputs[0]]], slots) if is_gather else tensor
 
         backend.bind(step.rows, step.examples.rows)
-        self.shuffle = backend.compile(step.shuffle)
-        self.program = backend.compile(step.computation.rewritten(from_ring), step.batch_size)
+        self.shuffle, self.program = step.programs(backend, lambda each: each.rewritten(from_ring))
         self.shuffled = step.examples
         self.sender = ThreadPoolExecutor(1)
         self.sent: Mapping[int, Future[None]] = {}
@@ -95,12 +95,3 @@ class Feeder(Program):
         for name, ring in self.rings.items():
             values = self.shuffled.take(name, start, start + self.chunk_rows)
             self.backend.write_rows(ring, chunk % 2 * self.chunk_rows, values)
-
-
-class _Shuffle(Program):
-    def __init__(self, feeder: Feeder) -> None:
-        self.feeder = feeder
-
-    def run(self, *inputs: ArrayLike, rows: int = 1, steps: int = 1) -> list[Array]:
-        self.feeder.start_epoch()
-        return []

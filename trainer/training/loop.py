@@ -201,6 +201,7 @@ class Loop:
             best_weights=self.best_weights,
             history=self.history.text,
             epoch_seconds=time.monotonic() - self.epoch_started_at,
+            lengths=self.step.lengths,
         )
         # The checkpoint goes first: the other files follow from it, and every resumed run writes them again.
         checkpoint.write(

@@ -206,7 +206,7 @@ def make_plan(
     task, truth = dataset.train.scored_task, dataset.train.scored_targets()
     loss = task.complete_loss(loss, truth)
     config = config.replace(layers=network.layers, loss=loss)
-    step = build_step(config, network, dataset.train)
+    step = build_step(config, network, dataset.train, resumed.lengths if resumed else None)
     baseline = task.baseline(truth)
     positive = resumed.positive if resumed else positive_class(config, task.target, baseline)
     definition = Definition(config.layers, loss, dataset.preprocessing, baseline, positive=positive)
@@ -228,6 +228,7 @@ class _Choices(NamedTuple):
     group_duplicates: bool
     positive: str
     preprocessing: Preprocessing
+    lengths: tuple[int, ...]
 
 
 def _earlier_choices(checkpoint: Path | None) -> _Choices | None:
@@ -238,7 +239,10 @@ def _earlier_choices(checkpoint: Path | None) -> _Choices | None:
         return None
     definition = Definition.from_spec(stored.definition)
     return _Choices(
-        stored.checkpoint.config.split.group_duplicates, definition.positive, definition.preprocessing
+        stored.checkpoint.config.split.group_duplicates,
+        definition.positive,
+        definition.preprocessing,
+        stored.checkpoint.lengths,
     )
 
 

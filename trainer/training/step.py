@@ -1,9 +1,11 @@
 """One whole training step as a graph: gather, encode, forward, loss, gradients and update."""
 
+import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trainer import graph
-from trainer.backends.interface import Array, Backend, Program
+from trainer.backends.interface import Array, Backend, Program, Scratch
 from trainer.config import specs
 from trainer.datasets import Examples
 from trainer.datasets.examples import gather
@@ -11,8 +13,10 @@ from trainer.features import features_of
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.layers import Network, row_losses
 from trainer.layers.augmentation import augment
+from trainer.model.buckets import Buckets
 from trainer.model.definition import graph_dtype
 from trainer.training.averaging import WeightAverage
+from trainer.training.bucketing import ByLength, Grouping, SteadyMean
 from trainer.training.optimizers import Optimizer
 
 # The last part of a random key tells its uses apart. Layers count up from 1.
@@ -24,7 +28,8 @@ class Step:
     """The two programs of training. All that changes is in variables, so a backend runs many steps alone.
 
     After `compile`, in each epoch run `shuffle` once and `computation` `steps_per_epoch` times: on
-    `batch_size` rows, and the last time on `last_batch_size`.
+    `batch_size` rows, and the last time on `last_batch_size`. With a `grouping` of sequences by length,
+    `computation` is for the longest batches, and the compiled step turns to `shorter` for the others.
     """
 
     computation: Computation
@@ -45,6 +50,13 @@ class Step:
     statistics_state: tuple[Tensor, ...]
     optimizer: Optimizer
     average: WeightAverage
+    grouping: Grouping | None = None
+    shorter: tuple[Computation, ...] = ()
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        """Those that batches are cut to, longest first. Empty if they are left as stored."""
+        return self.grouping.lengths if self.grouping else ()
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -61,12 +73,55 @@ class Step:
         """Bind the data, and compile the shuffle and the step."""
         for variable, values in self.data.items():
             backend.bind(variable, values)
-        return backend.compile(self.shuffle), backend.compile(self.computation, self.batch_size)
+        return self.programs(backend)
+
+    def programs(
+        self, backend: Backend, adapt: Callable[[Computation], Computation] = lambda each: each
+    ) -> tuple[Program, Program]:
+        """The shuffle and the step, whose computations pass through `adapt`."""
+        shuffle, scratch = backend.compile(self.shuffle), Scratch()
+        programs = [
+            backend.compile(adapt(each), self.batch_size, scratch)
+            for each in (self.computation, *self.shorter)
+        ]
+        if self.grouping is None or not self.shorter:
+            return shuffle, programs[0]
+        step = ByLength(programs, self.grouping, backend, self.counter)
+        return step.regrouping(shuffle, self.order), step
+
+
+def build_step(
+    config: specs.Config, network: Network, examples: Examples, lengths: Sequence[int] | None = None
+) -> Step:
+    """The step of a config whose loss is complete. `lengths` are those of a run that is resumed."""
+    batch_size = min(config.training.batch_size, len(examples))
+    buckets = Buckets(examples.preprocessing, network)
+    if lengths is None:
+        lengths = buckets.for_training(examples, batch_size)
+    if not lengths:
+        return _step_at(config, network, examples, None, is_grouped=False)
+    longest, *others = (_step_at(config, network, examples, each, len(lengths) > 1) for each in lengths)
+    variables = {each.name: each for each in longest.computation.tensors() if each.op == "variable"}
+
+    def shared(tensor: Tensor) -> Tensor:
+        return variables[tensor.name] if tensor.op == "variable" and not tensor.is_weight else tensor
+
+    def over_shared(computation: Computation) -> Computation:
+        updates = computation.rewritten(shared).updates
+        return dataclasses.replace(computation, updates={shared(key): new for key, new in updates.items()})
+
+    return dataclasses.replace(
+        longest,
+        grouping=Grouping(lengths, examples.rows, buckets.row_lengths(examples), batch_size),
+        shorter=tuple(over_shared(each.computation) for each in others),
+    )
 
 
 @graph.labelled("input")
-def build_step(config: specs.Config, network: Network, examples: Examples) -> Step:
-    """The step of a config whose loss is complete. Allocates nothing."""
+def _step_at(
+    config: specs.Config, network: Network, examples: Examples, steps: int | None, is_grouped: bool
+) -> Step:
+    """For sequences that are cut to `steps`. Allocates nothing."""
     assert config.loss
     preprocessing, count = examples.preprocessing, len(examples)
     batch_size = min(config.training.batch_size, count)
@@ -93,14 +148,15 @@ def build_step(config: specs.Config, network: Network, examples: Examples) -> St
     next_momentum = graph.variable("least_momentum")
     least_momentum = graph.where(counter > 0, next_momentum, 1.0)
     forward = network.build(
-        features_of(preprocessing).encode(raw, network.parameter), counter, least_momentum
+        features_of(preprocessing).encode(raw, network.parameter, steps), counter, least_momentum
     )
     warm_up = {next_momentum: least_momentum / (1 + least_momentum)} if forward.updates else {}
     with graph.labelled("loss"):
         losses = row_losses(
             config.loss, forward.output, examples.task.encode(raw), raw.get("weights"), forward.mask
         )
-        loss = losses.mean()
+        steady = SteadyMean(counter, steps_per_epoch)
+        loss = steady.mean(losses) if is_grouped else losses.mean()
     with graph.labelled("optimizer"):
         epochs = config.training.epochs
         optimizer = Optimizer(
@@ -114,7 +170,7 @@ def build_step(config: specs.Config, network: Network, examples: Examples) -> St
         )
 
     loss_total, loss_weight = graph.variable("loss_total"), graph.variable("loss_weight")
-    updates = {counter: counter + 1, **forward.updates, **warm_up, **optimizer.updates}
+    updates = {counter: counter + 1, **forward.updates, **warm_up, **steady.updates, **optimizer.updates}
     average = WeightAverage(network, updates, counter, config.training.average_epochs * steps_per_epoch)
     updates |= average.updates
     for variable, added in ((loss_total, losses.total()), (loss_weight, losses.total_weight())):
@@ -132,7 +188,7 @@ def build_step(config: specs.Config, network: Network, examples: Examples) -> St
         counter=counter,
         loss_total=loss_total,
         loss_weight=loss_weight,
-        statistics_state=tuple(warm_up),
+        statistics_state=(*warm_up, *steady.updates),
         optimizer=optimizer,
         average=average,
     )

@@ -20,7 +20,7 @@ GUARD = 256
 class GuardedBackend(GpuBackend):
     """Gives every buffer memory of its own, full of NaN, between guard bytes."""
 
-    def reserve(self, sizes, spans):
+    def reserve(self, sizes, spans, scratch=None):
         offsets, total = {}, GUARD
         for buffer, size in sizes.items():
             offsets[buffer], total = total, total + size + -size % 16 + GUARD

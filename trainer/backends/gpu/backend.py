@@ -14,7 +14,7 @@ from trainer.backends.gpu.generator import Stage, generate
 from trainer.backends.gpu.rounding import with_rounded_operands
 from trainer.backends.gpu.target import GpuTarget
 from trainer.backends.host import HostView
-from trainer.backends.interface import Array, Backend, Program
+from trainer.backends.interface import Array, Backend, Program, Scratch
 from trainer.compiler import KernelPlan, Layout, memory_needed, plan_kernels
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange, kernels_of, volume
@@ -41,8 +41,10 @@ class GpuBackend(Backend):
         self.waiting: dict[Tensor, Array] = {}
         self.regions: dict[Tensor, Region] = {}
 
-    def compile(self, computation: Computation, capacity: int = 1) -> GpuProgram:
-        return GpuProgram(self, computation, plan_kernels(computation, capacity, Layout()), capacity)
+    def compile(
+        self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None
+    ) -> GpuProgram:
+        return GpuProgram(self, computation, plan_kernels(computation, capacity, Layout()), capacity, scratch)
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:
         array = _zeros(variable)
@@ -92,15 +94,22 @@ class GpuBackend(Backend):
                 self.bind(tensor, self.waiting.pop(tensor))
         return {buffer: self.regions[tensor] for buffer, tensor in given.items()}
 
-    def reserve(self, sizes: Mapping[Buffer, int], spans: Lifetimes) -> dict[Buffer, Region]:
+    def reserve(
+        self, sizes: Mapping[Buffer, int], spans: Lifetimes, scratch: Scratch | None = None
+    ) -> dict[Buffer, Region]:
         """One arena, shared among buffers as their lifetimes allow."""
         offsets, total = pack(sizes, spans, _ALIGNMENT)
-        return self.device.reserve(offsets, sizes, total)
+        return self.device.reserve(offsets, sizes, total, scratch)
 
 
 class GpuProgram(Program):
     def __init__(
-        self, backend: GpuBackend, computation: Computation, plan: KernelPlan, capacity: int
+        self,
+        backend: GpuBackend,
+        computation: Computation,
+        plan: KernelPlan,
+        capacity: int,
+        scratch: Scratch | None,
     ) -> None:
         self.device = backend.device
         self.capacity = capacity
@@ -111,7 +120,7 @@ class GpuProgram(Program):
         moments = [plan.lasting, *used, plan.lasting]
         spans = lifetimes(buffers.difference(plan.given) for buffers in moments)
         regions = backend.place(plan.given)
-        regions |= backend.reserve({buffer: buffer.bytes(capacity) for buffer in spans}, spans)
+        regions |= backend.reserve({buffer: buffer.bytes(capacity) for buffer in spans}, spans, scratch)
         self.replay = _record(self.device, parts, regions)
 
         def ports(views: Iterable[StridedView], tensors: Iterable[Tensor]) -> list[_Port]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from trainer.backends.gpu.code import Source
 from trainer.backends.gpu.dialects import Dialect
-from trainer.backends.interface import Array
+from trainer.backends.interface import Array, Scratch
 from trainer.errors import DeviceError
 
 Replay = Callable[[int, int], None]
@@ -65,10 +65,16 @@ class Device(ABC):
     def record(self, dispatches: Sequence[Dispatch]) -> Replay:
         """Compile the launches. The host may read and write memory between the replays of two records."""
 
-    def reserve(self, offsets: Mapping[Any, int], sizes: Mapping[Any, int], total: int) -> dict[Any, Region]:
-        """Regions at some offsets in `total` new bytes."""
+    def reserve(
+        self, offsets: Mapping[Any, int], sizes: Mapping[Any, int], total: int, scratch: Scratch | None = None
+    ) -> dict[Any, Region]:
+        """Regions at some offsets in `total` bytes, which are new unless `scratch` has them."""
         step = self.page_bytes
-        pages = tuple(self.allocate(min(step, total - start)) for start in range(0, total, step))
+
+        def allocate(size: int) -> tuple[Any, ...]:
+            return tuple(self.allocate(min(step, size - start)) for start in range(0, size, step))
+
+        pages = (scratch or Scratch()).at_least(total, allocate)
         return {
             key: Region(
                 pages[offset // step : (offset + sizes[key] - 1) // step + 1], offset % step, sizes[key]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trainer.backends.interface import Array, Backend
+from trainer.backends.interface import Array, Backend, Scratch
 from trainer.backends.native.program import NativeProgram, workspace_bytes
 from trainer.backends.native.rewrites import rewrite
 from trainer.backends.native.target import CpuTarget, host_target
@@ -36,8 +36,10 @@ class NativeBackend(Backend):
         self.variables: dict[Tensor, Array] = {}
 
     @collector_paused()
-    def compile(self, computation: Computation, capacity: int = 1) -> NativeProgram:
-        return NativeProgram(self, computation, self.plan(computation, capacity), capacity)
+    def compile(
+        self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None
+    ) -> NativeProgram:
+        return NativeProgram(self, computation, self.plan(computation, capacity), capacity, scratch)
 
     @collector_paused()
     def workspace_bytes(self, computation: Computation, capacity: int) -> int:
@@ -75,10 +77,12 @@ class NativeBackend(Backend):
             self.variables[tensor] = array
         return array
 
-    def reserve(self, sizes: Mapping[Buffer, int], spans: Lifetimes) -> dict[Buffer, Array]:
+    def reserve(
+        self, sizes: Mapping[Buffer, int], spans: Lifetimes, scratch: Scratch | None = None
+    ) -> dict[Buffer, Array]:
         """One arena, shared among buffers as their lifetimes allow."""
         offsets, total = pack(sizes, spans, _CACHE_LINE)
-        arena = self.allocate(total)
+        arena = (scratch or Scratch()).at_least(total, self.allocate)
         return {buffer: arena[offset : offset + sizes[buffer]] for buffer, offset in offsets.items()}
 
     def allocate(self, size: int) -> Array:

@@ -18,10 +18,7 @@ from trainer.backends.native.machine_code import load_functions
 from trainer.backends.native.target import CpuTarget
 from trainer.compiler.index import Axis
 from trainer.compiler.kernels import Kernel, volume
-from trainer.compiler.lowering import live_tensors
-from trainer.graph import Computation, concrete
 from trainer.graph.dtypes import FLOAT32
-from trainer.graph.ops import CONTRACTIONS
 
 
 @dataclass(frozen=True)
@@ -104,23 +101,3 @@ def _timing(kernel: Kernel, seconds: float, runs: float, rates: Rates) -> Timing
 
 def _sizes(axes: Sequence[Axis]) -> str:
     return "x".join(str(axis.extent) for axis in axes)
-
-
-def arithmetic(computation: Computation, rows: int) -> int:
-    """The multiplications and additions of a step's contractions, each done the direct way."""
-    total = 0
-    for tensor in live_tensors(computation):
-        if tensor.op in CONTRACTIONS:
-            shapes = [concrete(each.shape, rows) for each in (*tensor.inputs, tensor)]
-            if tensor.op == "contract":
-                labelled = zip(
-                    "".join(tensor.args), (size for shape in shapes for size in shape), strict=True
-                )
-                products = math.prod(dict(labelled).values())
-            else:
-                weight, output = {"convolution": (1, 2), "convolution_input_gradient": (1, 0)}.get(
-                    tensor.op, (2, 1)
-                )
-                products = math.prod(shapes[weight]) * math.prod(shapes[output][:3])
-            total += 2 * products * (tensor.loop.length if tensor.loop else 1)
-    return total

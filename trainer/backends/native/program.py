@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trainer.backends.host import HostView
-from trainer.backends.interface import Array, Program, Timing
+from trainer.backends.interface import Array, Program, Scratch, Timing
 from trainer.backends.native.autotuner import ThreadAutotuner
 from trainer.backends.native.driver import COUNTER_SPACING
 from trainer.backends.native.jobs import Call, make_jobs
@@ -37,12 +37,17 @@ _CLOCKS_WORD = 6
 
 class NativeProgram(Program):
     def __init__(
-        self, backend: NativeBackend, computation: Computation, plan: KernelPlan, capacity: int
+        self,
+        backend: NativeBackend,
+        computation: Computation,
+        plan: KernelPlan,
+        capacity: int,
+        scratch: Scratch | None,
     ) -> None:
         self.backend = backend
         self.capacity = capacity
         self.autotuner, self.threads, self.phases = schedule(backend, plan, capacity)
-        self.memory = self._allocate(plan)
+        self.memory = self._allocate(plan, scratch)
         self.inputs = [
             HostView(self.memory[0][view.buffer], view, x, capacity)
             for view, x in zip(plan.inputs, computation.inputs, strict=True)
@@ -94,10 +99,10 @@ class NativeProgram(Program):
     def _work(self, counters: ctypes.Array[ctypes.c_int64], thread: int, rows: int, steps: int) -> None:
         self.driver(self.tables, counters, thread, rows, steps)
 
-    def _allocate(self, plan: KernelPlan) -> list[dict[Buffer, Array]]:
+    def _allocate(self, plan: KernelPlan, scratch: Scratch | None) -> list[dict[Buffer, Array]]:
         """Each thread's memory for each buffer."""
         common, private = _arenas(self.phases, plan, self.capacity)
-        shared = self.backend.reserve(*common)
+        shared = self.backend.reserve(*common, scratch)
         shared.update({buffer: self.backend.storage(tensor) for buffer, tensor in plan.given.items()})
         return [shared | self.backend.reserve(*private) for _ in range(self.threads)]
 
