@@ -217,3 +217,29 @@ def test_a_network_that_is_tied_to_its_length_exports_none_longer(tmp_path):
     assert trainer.export(model, tmp_path / "m.onnx", length=3).signature.inputs["input"].shape[1:] == (3,)
     with pytest.raises(trainer.InputError, match=f"at most {STEPS} tokens"):
         trainer.export(model, tmp_path / "m.onnx", length=STEPS + 1)
+
+
+def test_lists_of_different_lengths_are_padded(lstm, tagger):
+    ragged = [row[:length].tolist() for row, length in zip(RIGHT[:20], LENGTHS, strict=False)]
+    expected = lstm.predict(RIGHT[:20]).probabilities
+    for rows in (ragged, tuple(map(np.array, ragged)), np.array(ragged, object)):
+        assert_array_equal(lstm.predict(rows).probabilities, expected)
+    assert_array_equal(lstm.predict([[], []]).probabilities, lstm.predict(RIGHT[:2] * 0).probabilities)
+    assert lstm.evaluate(ragged, LAST_IS_HIGH[:20]) == lstm.evaluate(RIGHT[:20], LAST_IS_HIGH[:20])
+    assert_array_equal(tagger.predict(ragged).probabilities, tagger.predict(RIGHT[:20, :8]).probabilities)
+
+
+def test_lists_of_different_lengths_need_a_model_with_padding(tmp_path):
+    model = train(tmp_path, SYMBOLS[:40, :3], LAST_IS_HIGH[:40], LSTM, epochs=1)
+    with pytest.raises(DataError, match="have 2 to 3 tokens, but this model was trained without padding"):
+        model.predict([[1, 2], [1, 2, 3]])
+
+
+def test_negative_padding_is_refused_with_a_fix_that_works(tmp_path, lstm):
+    tokens = RIGHT[:60] - 1
+    with pytest.raises(DataError, match=r"`np.maximum\(tokens \+ 1, 0\)` with `padding_token: 0`"):
+        train(tmp_path, tokens, LAST_IS_HIGH[:60], LSTM, epochs=1)
+    model = train(tmp_path, np.maximum(tokens + 1, 0), LAST_IS_HIGH[:60], LSTM, epochs=1, padding=0)
+    assert model.definition.preprocessing.padding_token == 0
+    with pytest.raises(DataError, match="If it is padding, write 0 in its place"):
+        lstm.predict([[3, 2, -1]])

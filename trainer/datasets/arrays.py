@@ -301,9 +301,9 @@ def read_labelled_arrays(
 ) -> Examples:
     if labels_source is None:
         raise DataError("Scoring arrays needs their targets. Give them with --targets, or as `targets`.")
-    inputs, name = open_array(source, "inputs")
-    labels, labels_name = open_array(labels_source, "targets")
     feature = array_feature(preprocessing)
+    inputs, name = feature.open(source)
+    labels, labels_name = open_array(labels_source, "targets")
     inputs = feature.store(inputs, name, notes)
     _require_pairs(inputs, name, labels, labels_name)
     preprocessing = feature.fitted_to(inputs)

@@ -11,7 +11,7 @@ import numpy as np
 from trainer.data.notes import Notes
 from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.preprocessing import Array, Preprocessing
-from trainer.data.readers.array_files import open_array, stretches
+from trainer.data.readers.array_files import stretches
 from trainer.data.readers.cells import Table
 from trainer.data.readers.filler import blocks_without_filler
 from trainer.data.readers.sources import read_blocks, require_columns
@@ -140,9 +140,9 @@ def _parts(preprocessing: Preprocessing, table: Table) -> Iterator[Table]:
 
 
 def _array_batches(preprocessing: Preprocessing, source: Any, notes: Notes) -> Iterator[Examples]:
-    array, name = open_array(source, "inputs")
     feature = features_of(preprocessing).array
     assert feature
+    array, name = feature.open(source)
     array = feature.as_batch(array, name)
     for rows in stretches(array):
         stored = feature.store(array[rows], name, notes, rows.start)

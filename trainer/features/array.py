@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from trainer.data.array_checks import check_finite, example_shape, is_image, req
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes, note_out_of_range
 from trainer.data.preprocessing import LARGEST, Array, Preprocessing, RawInput, Shape
-from trainer.data.readers.array_files import convert, stretches
+from trainer.data.readers.array_files import convert, open_array, stretches
 from trainer.data.statistics import fit_bounds
 from trainer.errors import DataError
 from trainer.features.feature import Feature, Parameter
@@ -59,6 +59,10 @@ class ArrayFeature(Feature):
     def real_steps(self, stored: Array) -> Array | None:
         """What `mask` gives in the graph."""
         return None
+
+    def open(self, source: Any) -> tuple[Array, str]:
+        """A trained model's inputs, from a file or memory, and what to call them in messages."""
+        return open_array(source, "inputs")
 
     def as_batch(self, array: Array, name: str) -> Array:
         """The array in the model's shape. One example may come without its batch axis."""

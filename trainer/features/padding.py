@@ -1,5 +1,7 @@
 """Telling the padding of rows of tokens from a symbol."""
 
+from typing import Any
+
 import numpy as np
 
 from trainer.config import specs
@@ -7,6 +9,7 @@ from trainer.data.needs import Needs
 from trainer.data.notes import Notes
 from trainer.data.preprocessing import Array
 from trainer.data.readers.array_files import stretches
+from trainer.errors import DataError
 
 # Rows with several places of padding. In fewer, a rare symbol could keep to the ends by chance.
 _LEAST_PADDED_ROWS = 5
@@ -18,6 +21,23 @@ def real_steps(tokens: Array, padding_token: int) -> Array:
     since_first = np.logical_or.accumulate(is_other, axis=1)
     real: Array = since_first & np.logical_or.accumulate(is_other[:, ::-1], axis=1)[:, ::-1]
     return real
+
+
+def padded_rows(source: Any, token: int | None) -> Any:
+    """Lists of tokens, filled at their ends to one length. Anything else is returned as it is."""
+    if getattr(source, "dtype", None) != np.dtype(object) and not isinstance(source, list | tuple):
+        return source
+    rows = list(source) if getattr(source, "ndim", 1) == 1 else []
+    if not rows or not all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1 for row in rows):
+        return source
+    shortest, longest = min(map(len, rows)), max(map(len, rows))
+    if token is None and shortest < longest:
+        raise DataError(
+            f"The sequences have {shortest:,} to {longest:,} tokens, but this model was trained without"
+            " padding. Give rows of its own length, or train on padded rows with a `padding_token`."
+        )
+    length = longest if token is None else max(longest, 1)
+    return [[*row, *[token] * (length - len(row))] for row in rows]
 
 
 def padding_token(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from trainer.data.notes import Notes
 from trainer.data.preprocessing import Array, Preprocessing
 from trainer.data.readers.array_files import open_array, stretches
 from trainer.features.array import ArrayFeature
-from trainer.features.padding import real_steps
+from trainer.features.padding import padded_rows, real_steps
 from trainer.graph import Tensor
 
 MAX_VOCABULARY = 2**31 - 1
@@ -48,6 +49,9 @@ class TokenFeature(ArrayFeature):
         token = self.preprocessing.padding_token
         return None if token is None else real_steps(stored, token)
 
+    def open(self, source: Any) -> tuple[Array, str]:
+        return super().open(padded_rows(source, self.preprocessing.padding_token))
+
     def as_batch(self, array: Array, name: str) -> Array:
         if self.preprocessing.padding_token is not None and array.ndim in (1, 2) and array.shape[-1]:
             return np.atleast_2d(array)
@@ -73,8 +77,15 @@ class TokenFeature(ArrayFeature):
     def check_values(self, rows: Array, name: str, first: int, notes: Notes) -> None:
         check_finite(name, rows, first)
         size = self.preprocessing.vocabulary_size
-        faulty = (rows < 0) | (rows >= size) | (rows % 1 != 0)
-        refuse(name, rows, first, faulty, f"is no token. Tokens are whole numbers below {size:,}.")
+        problem = f"is no token. Tokens are whole numbers below {size:,}."
+        token = self.preprocessing.padding_token
+        fix = (
+            f"If it is padding, write {token} in its place, which is the padding_token."
+            if token is not None
+            else "If it is padding, train on `np.maximum(tokens + 1, 0)` with `padding_token: 0`."
+        )
+        refuse(name, rows, first, rows < 0, f"{problem} {fix}")
+        refuse(name, rows, first, (rows >= size) | (rows % 1 != 0), problem)
 
     @property
     def meaning(self) -> str:
