@@ -48,5 +48,5 @@ struct Checkpoint $doc("What resuming needs beyond the latest weights.") {
   bestWeights @3 :List(Tensor) $doc("Empty until an epoch has been validated.");
   history @4 :Text $doc("The lines of history.jsonl.");
   epochSeconds @5 :Float64 $doc("Time spent so far on the unfinished epoch.");
-  lengths @6 :List(UInt32) $doc("The lengths that batches of sequences are cut to, longest first. Empty if they are not cut.");
+  lengths @6 :List(UInt32) $default("[]") $doc("What batches of sequences are cut to, longest first, if they are.");
 }

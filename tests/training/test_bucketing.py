@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import trainer
-from tests.backends.gpu.devices_under_test import RUNTIMES, open_device
+from tests.backends.gpu.devices_under_test import RUNTIMES
 from tests.backends_under_test import open_for_test
 from tests.parallel.test_backend import on_ranks, one_epoch
 from tests.samples import arrays_config
@@ -174,6 +174,7 @@ def test_ranks_agree_with_one_process(workspace, quick_compiler):
             assert_allclose(values, expected[name], rtol=1e-9, atol=1e-12, err_msg=name)
 
 
+@pytest.mark.slow_on_gpu
 @pytest.mark.parametrize("name", ["native", *RUNTIMES])
 def test_the_programs_share_the_memory_of_the_longest(workspace, quick_compiler, monkeypatch, name):
     plan, backend, scratches = plan_of(tokens(POOLED)), open_for_test(name), []
@@ -191,11 +192,10 @@ def test_the_programs_share_the_memory_of_the_longest(workspace, quick_compiler,
         assert_allclose(found[weight], expected[weight], atol=1e-5)
 
 
-def test_chunks_give_the_same_weights(workspace, quick_compiler, monkeypatch):
-    plan, device = plan_of(tokens(POOLED)), open_device("wgpu")
+def test_chunks_on_wgpu_give_the_same_weights(workspace, quick_compiler, monkeypatch):
+    plan = plan_of(tokens(POOLED))
     whole = one_epoch(plan, open_for_test("wgpu"))
     monkeypatch.setattr(feeding, "_CHUNK_BYTES", 1000)
-    monkeypatch.setattr(device, "room", lambda taken: 0)
 
     def fed(step, backend):
         feeder = feeding.Feeder(step, backend)
@@ -245,7 +245,7 @@ def test_answers_come_in_the_order_of_the_rows_for_less_work(workspace, quick_co
         with monkeypatch.context() as patch:
             patch.setattr(type(model.inference), "_run", counting)
             layer = model.network.summary(None)[-2].name
-            found = model.predict(data[0]).probabilities, model.predict(data[0], layer=layer).outputs
+            found = model.predict(data[0]).probabilities, model.predict(data[0], layer=layer).output
             return *found, model.evaluate(*data)["loss"], sum(work)
 
     *short, short_work = answers()

@@ -1,7 +1,7 @@
 """Bucketing: the few lengths that padded batches are cut to, with a program for each.
 
 The choice is counted from the graph and the rows' lengths, and never timed, so it is the same on every
-machine and backend. Work is in floating-point operations, of which one core does about 1e11 a second.
+machine and backend. Work is in floating-point operations, of which one core does about 2e11 a second.
 """
 
 import dataclasses
@@ -26,7 +26,7 @@ from trainer.model.definition import batch_placeholder, network_input
 # What a value costs outside a contraction, and what updating a parameter does.
 _VALUE_WORK, _UPDATE_WORK = 8, 80
 # Compiling a program that predicts: a fixed part, and one for each tensor of its graph.
-_PROGRAM_WORK, _TENSOR_WORK = 5e9, 5e7
+_PROGRAM_WORK, _TENSOR_WORK = 1e10, 2e8
 # A training step beside a prediction, both to run and to compile.
 _TRAINING_FACTOR = 3
 # How often the rows are taken to be run. A config's epochs would not do, since a resumed run may raise them.
