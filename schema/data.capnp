@@ -44,6 +44,8 @@ struct TableConfig $doc("A table with one row an example.") {
     $doc("Delimited text such as CSV, JSON, JSON Lines, Parquet or a workbook. It may be compressed.");
   testPath @1 :Text $file $optional
     $doc("A file of test rows. It replaces `split.test`.");
+  validationPath @14 :Text $file $optional
+    $doc("A file of validation rows. It replaces `split.validation`.");
   target @2 :List(Text) $minLength(1)
     $doc("The column to predict, or several.");
   ignore @3 :List(Text) $default("[]")
@@ -68,6 +70,8 @@ struct TableConfig $doc("A table with one row an example.") {
     $doc("A column that says how much each row counts in training.");
   features @12 :FeaturesConfig $default("{}")
     $doc("How columns become the network's input.");
+  augment @15 :AugmentConfig $default("{}")
+    $doc("Random changes to the training images of image columns.");
 }
 
 struct SeriesConfig $doc("A table with one row a time step.") {
@@ -92,6 +96,10 @@ struct ArraysConfig $doc("Arrays from IDX (gzipped or not), `.npy` or `file.npz:
     $doc("Test inputs. They replace `split.test`.");
   testTargets @3 :Text $file $optional
     $doc("The targets of the test inputs.");
+  validationInputs @7 :Text $file $optional
+    $doc("Validation inputs. They replace `split.validation`.");
+  validationTargets @8 :Text $file $optional
+    $doc("The targets of the validation inputs.");
   weights @4 :Text $file $optional
     $doc("How much each example counts in training.");
   augment @5 :AugmentConfig $default("{}")
@@ -129,6 +137,8 @@ struct ImagesConfig $doc("Image files, in one folder a class.") {
     $doc("The targets of the images in `validation_path`.");
   fit @9 :ImageFit $default("auto")
     $doc("How paired images are brought to `size`. `auto` resizes those with masks, and tiles the others.");
+  ignoreLabel @10 :Text $optional
+    $doc("The value or colour of a mask's unlabelled pixels, or `none`. Left out, 255 among class numbers, or Pascal VOC's.");
 }
 
 enum ImageFit {
@@ -150,6 +160,8 @@ struct AugmentConfig $doc("Random changes to each training image, drawn anew at 
     $doc("Cuts up to this fraction off the height and width, at a random place, and enlarges the rest to fit.");
   rotation @5 :Float64 $default("0") $min(0) $max(180)
     $doc("Turns an image by up to this many degrees either way, filling with black.");
+  invariantTargets @6 :Bool $default("false")
+    $doc("Says that several numbers as targets hold no points, boxes or angles, so the images may be moved.");
 }
 
 struct FeaturesConfig $doc("How a table's columns become the network's input.") {

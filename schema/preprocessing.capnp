@@ -52,6 +52,7 @@ struct Target {
   perStep @12 :Bool $doc("Whether the first axis is the steps of a padded input. Only real steps then count.");
   isImage @13 :Bool $default("false") $doc("Whether it is a mask or a picture that an image file holds.");
   isBlurred @14 :Bool $default("false") $doc("Whether a mask's pixel has the class of the nearest colour.");
+  ignoredLabel @15 :Text $default("") $doc("What a mask's unlabelled pixels hold. They are stored as class -1.");
 }
 
 enum TargetKind {

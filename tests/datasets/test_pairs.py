@@ -186,3 +186,26 @@ def test_a_validation_folder_replaces_the_split_and_is_checked_on_resuming(works
     save("v/b/0.png", noise(4, 4, seed=99))
     with pytest.raises(trainer.TrainerError, match="data"):
         trainer.train(config, out="run", resume=True, overrides={"training.epochs": 2})
+
+
+VOC = np.array([[0, 0, 0], [128, 0, 0], [224, 224, 192]], np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "classes"),
+    [
+        ([0, 1, 255], {}, ("0", "1")),
+        (VOC, {}, ("0", "#800000")),
+        ([0, 128, 255], {}, ("0", "128", "255")),
+        ([0, 1, 255], {"ignore_label": "none"}, ("0", "1", "255")),
+        ([0, 1, 7], {"ignore_label": 7}, ("0", "1")),
+        (COLOURS, {"ignore_label": "#FF0000"}, ("0", "#0000ff")),
+    ],
+)
+def test_unlabelled_pixels_are_no_class(workspace, values, options, classes):
+    save("x/0.png", noise(16, 16))
+    save("y/0.png", np.array(values, np.uint8)[LABELS])
+    dataset = load(**options)
+    assert dataset.preprocessing.target.classes == classes
+    expected = np.where(len(classes) > LABELS, LABELS.astype(int), -1)
+    np.testing.assert_array_equal(dataset.train.arrays["targets"][0], expected)

@@ -85,6 +85,19 @@ def test_names_addresses_and_telephone_numbers_stay_out_of_the_model(command, pa
     assert drafted(command, columns, "--target", "kind")[0].data.options.ignore == ("who",)
 
 
+@pytest.mark.parametrize(
+    ("heading", "tells", "is_text"),
+    [("who", False, False), ("Full name", True, False), ("owner", True, False), ("what", True, True)],
+)
+def test_short_lower_case_cells_are_text_only_if_they_are_no_names(command, heading, tells, is_text):
+    random, columns = np.random.default_rng(0), table_columns()
+    names = ["ana", "maria", "john", "wei", "silva", "smith", "khan", "berg", "lopez", "okafor"]
+    firsts = np.array(["liam", "noor", "ivan"])[np.arange(120) % 3 if tells else random.integers(3, size=120)]
+    columns[heading] = [" ".join([first, *random.choice(names, 3)]) for first in firsts]
+    options = drafted(command, columns, "--target", "kind")[0].data.options
+    assert (options.types, options.ignore) == (({heading: "text"}, ()) if is_text else ({}, (heading,)))
+
+
 def test_titles_are_text_where_the_only_other_column_is_an_id(command):
     columns = {
         "customer_id": [f"C{row // 4:04}" for row in range(120)],

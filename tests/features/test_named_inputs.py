@@ -10,11 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import trainer
+from tests.layers.test_augmentation import run as run_graph
 from tests.test_docs import blocks
+from trainer import graph
 from trainer.config.loader import load_config, read_config
 from trainer.datasets import prediction
 from trainer.errors import ConfigError, DataError
 from trainer.features.tokenizers import ngrams
+from trainer.layers.augmentation import augment
 from trainer.observer import Observer
 from trainer.training.plan import make_plan
 
@@ -296,3 +299,36 @@ def test_the_config_alone_is_checked_without_the_data(workspace):
         trainer.validate(config(kind="series"), data=False)
     with pytest.raises(ConfigError, match="only an input can have the type text"):
         trainer.validate(config(" [linear]", types="{answer: text}"), data=False)
+
+
+def test_image_columns_are_augmented_alike_and_only_in_training(workspace):
+    rows = [row | {"twin": row["photo"]} for row in listings()]
+    write_rows("data/t.csv", rows)
+    layers = " [subtract: {inputs: [photo, twin]}, flatten, linear]"
+    types, ignore = "{photo: image, twin: image}", "ignore: [size, note]"
+    moved = f"{ignore}, augment: {{flip: true, shift: 1, crop: 0.2, rotation: 10}}"
+    plan = make_plan(read_config(config(layers, moved, types=types)), Observer())
+
+    def build(raw):
+        changed = augment(raw, plan.config.data, graph.random_key(0), plan.dataset.preprocessing)
+        return [changed[name].cast("float") for name in ("image.photo", "image.twin", "targets")]
+
+    stored = plan.dataset.train.arrays
+    photo, twin, targets = run_graph(stored, build)
+    assert_array_equal(photo, twin)
+    assert_array_equal(targets, stored["targets"])
+    assert (photo != stored["image.photo"]).any(axis=(1, 2, 3)).all()
+    # Every photo is plainly red or blue, and stays so.
+    assert_array_equal(*(each.sum((1, 2)).argmax(-1) for each in (photo, stored["image.photo"])))
+
+
+def test_augment_is_drafted_for_classes_of_images_and_refused_without_images(workspace):
+    listings()
+    settings = {"data.features.image_size": 16}
+    assert "augment" not in trainer.init("data/t.csv", target="size", overrides=settings)
+    assert "augment: {shift: 1" in trainer.init(
+        "data/t.csv", target="answer", overrides=settings, output="d.yaml"
+    )
+    assert len(trainer.train("d.yaml", overrides={"training.epochs": 1, "backend": "reference"}).history) == 1
+    with pytest.raises(ConfigError, match="no input column has the type image"):
+        trainer.validate(config(" [linear]", "ignore: [size, photo], augment: {flip: true}"))

@@ -242,10 +242,12 @@ def test_a_sequence_of_one_hot_labels_is_not_moved_as_pixels(workspace):
     ("shape", "is_suspect"),
     [((2,), True), ((17, 2), True), ((4, 4), True), ((5, 4, 2), True), ((1,), False), ((8, 8, 2), False)],
 )
-def test_moving_images_whose_targets_could_be_coordinates_gets_a_warning(workspace, shape, is_suspect):
+def test_moving_images_whose_targets_could_be_coordinates_is_refused(workspace, shape, is_suspect):
     targets = np.random.default_rng(0).random((20, *shape), np.float32)
     layers = ["flatten", "linear", {"reshape": list(shape)}]
-    said = functools.partial(planned, workspace, targets, layers, "mean_squared_error", brightness=0.1)
-    warnings = said(crop=0.2, flip=True)[2]
-    assert [each.endswith("remove crop, flip.") for each in warnings] == [True] * is_suspect
-    assert said()[2] == []
+    plan = functools.partial(planned, workspace, targets, layers, "mean_squared_error", brightness=0.1)
+    if is_suspect:
+        with pytest.raises(ConfigError, match=r"remove crop, flip\..*`invariant_targets: true`"):
+            plan(crop=0.2, flip=True)
+    assert plan(crop=0.2, flip=True, invariant_targets=is_suspect)[2] == []
+    assert plan()[2] == []

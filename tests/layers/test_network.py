@@ -215,6 +215,12 @@ FAULTS = [
     ("- linear\n- linear", None, "3:3: linear needs 'output_size'"),
     ("- linear: 1e9", FLAT, "3:3: linear needs more memory"),
     ("- relu: {initializer: he_normal}", FLAT, "3:3: relu has no weights to initialize"),
+    ("- residual: {learning_rate_factor: 2, layers: [relu]}", FLAT, "3:14: residual has no weights to learn"),
+    (
+        "- sequential: {learning_rate_factor: 2, repeat: 2, layers: [relu]}\n- linear: 6",
+        FLAT,
+        "3:16: sequential has no weights to learn",
+    ),
     ("- relu: {learning_rate_factor: 2}", FLAT, "3:10: relu has no weights to learn"),
     (
         "- linear: {output_size: 6, name: a, learning_rate_factor: 2}\n"

@@ -63,6 +63,26 @@ def test_masks_are_predicted_at_any_size_in_their_own_colours(command, ending):
     assert Path("losses.csv").read_text().startswith("file,loss\n")
 
 
+def test_unlabelled_pixels_count_in_neither_the_loss_nor_the_scores(workspace):
+    def mask(image):
+        # The label hides bright pixels, so it would pull them from their class if it were learned.
+        return np.where(image > 208, 255, image > 100).astype(np.uint8)
+
+    run = train(["linear"], mask, augment={"flip": True})
+    assert run.classes == ("0", "1")
+    model = trainer.load(run.model_path)
+    scores, found = model.evaluate("x", "y"), model.predict("x").probabilities
+    masks = np.stack([opened(f"y/{index}.png") for index in range(10)])
+    labelled = masks != 255
+    assert scores["iou"] == scores["accuracy"] == 1 and found[~labelled][:, 1].min() > 0.9
+    assert np.sum(scores["confusion_matrix"]) == labelled.sum() < 0.9 * masks.size
+    losses = -np.log(found[labelled][np.arange(labelled.sum()), masks[labelled]])
+    assert scores["loss"] == pytest.approx(losses.mean(), rel=1e-3)
+    assert scores["baseline"]["accuracy"] == pytest.approx((masks[labelled] == 0).mean())
+    with pytest.raises(trainer.ConfigError, match="Use cross_entropy"):
+        train(["linear", "sigmoid"], mask, out="binary")
+
+
 def test_an_export_takes_the_size_that_is_asked_for(command):
     onnxruntime = pytest.importorskip("onnxruntime")
     run = train(POOLED, two_colours, epochs=1)

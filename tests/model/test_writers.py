@@ -63,3 +63,11 @@ def test_large_numbers_are_written_out(tmp_path):
     write_predictions([Predictions(y=values)], tmp_path / "p.csv")
     expected = ["y", "1528483.5", "-2500000000.0", "999999.9", "0.1", "3e+20", "1e-09"]
     assert (tmp_path / "p.csv").read_text().split() == expected
+
+
+def test_kept_columns_are_not_dropped_from_a_npy_file_in_silence(command, classifier_path, workspace):
+    arguments = ["predict", classifier_path, classifier_path.parents[1] / "table.csv", "--keep", "shop"]
+    assert ".csv" in command(*arguments, "-o", "p.npy", status=2).stderr
+    assert not (workspace / "p.npy").exists()
+    command(*arguments, "-o", "p.csv")
+    assert (workspace / "p.csv").read_text().startswith("shop,")

@@ -92,6 +92,10 @@ def predict(
     from trainer.cli.progress import console_observer
     from trainer.model.writers import SUFFIXES, write_csv, write_predictions
 
+    if keep and output is not None and output.suffix.lower() == ".npy":
+        raise InputError(
+            "A .npy file has no place for the columns of --keep. Write .csv, .jsonl or .parquet."
+        )
     is_one_file = output is not None and output.suffix.lower() in SUFFIXES
     if is_one_file:
         check_output(output, [model, data], overwrite=overwrite)

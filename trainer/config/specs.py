@@ -83,6 +83,7 @@ class TableConfig(Spec):
 
     path: str
     test_path: str | None
+    validation_path: str | None
     target: tuple[str, ...]
     ignore: tuple[str, ...]
     columns: tuple[str, ...]
@@ -95,6 +96,7 @@ class TableConfig(Spec):
     date_order: DateOrder
     weights: str | None
     features: FeaturesConfig
+    augment: AugmentConfig
 
 
 class FeaturesConfig(Spec):
@@ -113,18 +115,6 @@ class FeaturesConfig(Spec):
     text_length: int | None
 
 
-class ArraysConfig(Spec):
-    """Arrays from IDX (gzipped or not), `.npy` or `file.npz:key`."""
-
-    inputs: str
-    targets: str
-    test_inputs: str | None
-    test_targets: str | None
-    weights: str | None
-    augment: AugmentConfig
-    padding_token: PaddingToken
-
-
 class AugmentConfig(Spec):
     """Random changes to each training image, drawn anew at every step."""
 
@@ -134,6 +124,21 @@ class AugmentConfig(Spec):
     cutout: int
     crop: float
     rotation: float
+    invariant_targets: bool
+
+
+class ArraysConfig(Spec):
+    """Arrays from IDX (gzipped or not), `.npy` or `file.npz:key`."""
+
+    inputs: str
+    targets: str
+    test_inputs: str | None
+    test_targets: str | None
+    validation_inputs: str | None
+    validation_targets: str | None
+    weights: str | None
+    augment: AugmentConfig
+    padding_token: PaddingToken
 
 
 class _PaddingToken(Spec):
@@ -171,6 +176,7 @@ class ImagesConfig(Spec):
     validation_path: str | None
     validation_targets: str | None
     fit: ImageFit
+    ignore_label: str | None
 
 
 class SplitConfig(Spec):
@@ -1100,6 +1106,7 @@ class Target(Spec):
     per_step: bool
     is_image: bool
     is_blurred: bool
+    ignored_label: str
 
 
 class Column(Spec):

@@ -11,6 +11,10 @@ from trainer.data.preprocessing import Array
 
 COLOUR = 1 << 24
 TRANSPARENT = -1
+# Pascal VOC's colour for the borders of objects. Those of its classes have channels in steps of 64.
+_VOC_VOID, _VOC_STEP = "#e0e0c0", 64
+# Class numbers may have gaps, where some classes of a larger set do not occur.
+_LOW_NUMBERS = 40
 
 
 def class_name(code: int) -> str:
@@ -28,6 +32,23 @@ def class_codes(classes: Sequence[str]) -> Array:
         )
 
     return np.array(list(map(code, classes)), np.int32)
+
+
+def usual_void(classes: Sequence[str]) -> str:
+    """The class that marks unlabelled pixels by custom, or "": 255 among class numbers, or Pascal VOC's."""
+    others = class_codes([name for name in classes if name not in ("255", _VOC_VOID)])
+    if len(others) < 2 or len(others) != len(classes) - 1 or TRANSPARENT in others:
+        return ""
+    if "255" in classes:
+        return "255" if others.max() < min(max(_LOW_NUMBERS, 2 * len(others)), 255) else ""
+    return "" if (to_rgba(others)[:, :3] % _VOC_STEP).any() else _VOC_VOID
+
+
+def plain_name(label: str) -> str:
+    """A class as a user wrote it, by the name that its files give it. A grey colour is a number."""
+    codes = class_codes([label])
+    red, green, blue, _ = to_rgba(codes)[0].tolist()
+    return class_name(red if codes[0] >= COLOUR and red == green == blue else int(codes[0]))
 
 
 def to_rgba(codes: Array) -> Array:

@@ -69,6 +69,11 @@ class Column:
     pixel_range: tuple[float, ...] = ()
     tokenizer: str = ""
 
+    @property
+    def own_array(self) -> str:
+        """The name of its stored array, for a column that has one to itself."""
+        return f"{self.type}.{self.name}"
+
     @cached_property
     def category_indexes(self) -> dict[str, int]:
         return {category: index for index, category in enumerate(self.categories, start=UNKNOWN + 1)}
@@ -101,6 +106,7 @@ class Target:
     per_step: bool = False
     is_image: bool = False
     is_blurred: bool = False
+    ignored_label: str = ""
 
     @property
     def columns(self) -> tuple[str, ...]:

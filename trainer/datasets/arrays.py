@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ from trainer.data.readers.cells import number_text
 from trainer.data.readers.mapped_files import in_memory_if_small
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
-from trainer.datasets.tables import fractions_of, scale_weights
+from trainer.datasets.own_files import fractions_of, with_validation
+from trainer.datasets.tables import scale_weights
 from trainer.errors import DataError
 from trainer.features.array import ArrayFeature
 from trainer.features.image import ImageFeature
@@ -69,9 +71,7 @@ def load_arrays(
     stored = None if task_of(target).has_scale else _store_targets(target, labels, labels_name, notes)
     classes = task_of(target).strata(stored) if split.stratify and stored is not None else None
     copies = find_duplicates(split, [inputs], None if is_image(inputs) else labels, notes)
-    parts = splits.split_randomly(
-        len(inputs), fractions_of(split, options.test_inputs is not None), seed, classes, copies
-    )
+    parts = splits.split_randomly(len(inputs), fractions_of(options, split), seed, classes, copies)
     train = splits.rows_of(parts, splits.TRAIN)
     if stored is None:
         target = _fit_scale(target, labels, inputs, train, needs, real)
@@ -85,16 +85,22 @@ def load_arrays(
     preprocessing = feature.fit_stored(arrays[feature.array], train)
     if options.weights is not None:
         arrays["weights"] = _read_weights(options.weights, inputs, name, train)
-    test = None
-    if options.test_inputs is not None:
-        test = read_labelled_arrays(preprocessing, options.test_inputs, options.test_targets, notes)
-    if not needs.keep_mapped:
-        arrays = {key: in_memory_if_small(array) for key, array in arrays.items()}
-        if test is not None:
-            test = dataclasses.replace(
-                test, arrays={key: in_memory_if_small(each) for key, each in test.arrays.items()}
-            )
-    return divide(preprocessing, arrays, parts, test, copies)
+
+    def held(stored: Mapping[str, Array]) -> Mapping[str, Array]:
+        return (
+            stored if needs.keep_mapped else {key: in_memory_if_small(each) for key, each in stored.items()}
+        )
+
+    def own(source: str | None, labels_source: str | None) -> Examples | None:
+        if source is None:
+            return None
+        examples = read_labelled_arrays(preprocessing, source, labels_source, notes)
+        return dataclasses.replace(examples, arrays=held(examples.arrays))
+
+    dataset = divide(
+        preprocessing, held(arrays), parts, own(options.test_inputs, options.test_targets), copies
+    )
+    return with_validation(dataset, own(options.validation_inputs, options.validation_targets))
 
 
 def _require_pairs(inputs: Array, name: str, others: Array, other_name: str) -> None:

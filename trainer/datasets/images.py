@@ -26,7 +26,7 @@ from trainer.data.readers.image_pixels import usual_size
 from trainer.data.readers.sources import unreadable
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
-from trainer.datasets.tables import fractions_of
+from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.errors import DataError
 from trainer.features.image import ImageFeature
 from trainer.tasks import task_of
@@ -109,16 +109,6 @@ def _refuse_splits(options: specs.ImagesConfig, root: Folder) -> None:
         raise options.error(message, "path")
 
 
-def with_validation(dataset: Dataset, validation: Examples | None) -> Dataset:
-    return dataset if validation is None else dataclasses.replace(dataset, validation=validation)
-
-
-def image_fractions(options: specs.ImagesConfig, split: specs.SplitConfig) -> splits.Fractions:
-    """A part that has its own folder takes nothing from `path`."""
-    fractions = fractions_of(split, options.test_path is not None)
-    return fractions if options.validation_path is None else fractions._replace(validation=0.0)
-
-
 def load_images(
     options: specs.ImagesConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
 ) -> Dataset:
@@ -133,7 +123,7 @@ def load_images(
         _refuse_splits(options, Folder.holding(folder, files))
     target = targets.class_target(str(folder), targets.LABEL, classes, needs)
     stored = _store_labels(target, labels, folder)
-    fractions = image_fractions(options, split)
+    fractions = fractions_of(options, split)
     strata = task_of(target).strata(stored) if split.stratify else None
     parts = splits.split_randomly(len(files), fractions, seed, strata)
     preprocessing = _fit(options, target, files, parts, needs)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,12 +10,14 @@ from pathlib import Path
 from trainer.config import specs
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
-from trainer.data.preprocessing import Shape
+from trainer.data.preprocessing import Preprocessing, Shape
 from trainer.data.readers.array_files import split_key
 from trainer.datasets import tables
 from trainer.datasets.examples import Dataset
+from trainer.datasets.own_files import fractions_of
 from trainer.errors import ConfigError, Fault, suggestion
 from trainer.features import features_of, named_columns
+from trainer.layers.augmentation import coordinates_fault, is_augmented
 
 _PATH_KEYS = (
     "path",
@@ -24,8 +27,10 @@ _PATH_KEYS = (
     "test_inputs",
     "test_targets",
     "validation_path",
+    "validation_inputs",
     "validation_targets",
 )
+_LABEL = re.compile(r"none|transparent|[0-9]{1,5}|#[0-9a-fA-F]{6}")
 
 
 def load_dataset(
@@ -60,27 +65,31 @@ def load_dataset(
         from trainer.datasets.images import load_images
 
         dataset = load_images(data.options, split, seed, needs, notes)
-    augment = getattr(options, "augment", None)
-    if (
-        augment is not None
-        and any(augment.plain().values())
-        and len(shape := features_of(dataset.preprocessing).shape) != 3
-    ):
-        raise options.error(
-            f"augment needs (height, width, channels), but the inputs have {shape}.", "augment"
-        )
+    _check_augmented(data, dataset.preprocessing, needs)
     for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
         if getattr(split, name) and not len(examples):
             notes.add(f"There is too little data to hold out any {name} rows.")
     return dataset
 
 
+def _check_augmented(data: specs.DataConfig, preprocessing: Preprocessing, needs: Needs) -> None:
+    if not is_augmented(data):
+        return
+    shapes = [column.shape for column in preprocessing.columns if column.type == "image"]
+    if data.kind in ("table", "series") and not shapes:
+        raise data.options.error("augment changes images, but no input column has the type image.", "augment")
+    if len(shape := shapes[0] if shapes else features_of(preprocessing).shape) != 3:
+        message = f"augment needs (height, width, channels), but the inputs have {shape}."
+        raise data.options.error(message, "augment")
+    # A run that has begun goes on as it began.
+    if not needs.resumed and (fault := coordinates_fault(data, shape, preprocessing.target)):
+        raise data.options.error(fault, "augment")
+
+
 def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Fault]:
     """The faults that show without opening a file."""
     options, faults = data.options, []
-    has_test_file = any(getattr(options, key, None) is not None for key in ("test_path", "test_inputs"))
-    validation, test = tables.fractions_of(split, has_test_file)
-    if test + (0 if getattr(options, "validation_path", None) else validation) >= 1:
+    if sum(fractions_of(options, split)) >= 1:
         faults.append(
             split.fault("validation and test must add up to less than 1, to leave rows for training.")
         )
@@ -90,8 +99,9 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
         if getattr(split, key) and data.kind != "table":
             hint = f" A series has its own `{key}`." if data.kind == "series" else ""
             faults.append(split.fault(f"Only a table can be split by {key}.{hint}", key))
-    if data.kind == "arrays" and (data.options.test_inputs is None) != (data.options.test_targets is None):
-        faults.append(options.fault("test_inputs and test_targets go together."))
+    for part in ("validation", "test") if data.kind == "arrays" else ():
+        if (getattr(options, f"{part}_inputs") is None) != (getattr(options, f"{part}_targets") is None):
+            faults.append(options.fault(f"{part}_inputs and {part}_targets go together."))
     if data.kind == "images":
         faults += _check_images(data.options)
     if data.kind == "series":
@@ -110,6 +120,12 @@ def _check_images(options: specs.ImagesConfig) -> Iterator[Fault]:
         yield options.fault("channels is 1 for grey or 3 for colour.", "channels")
     if options.targets is None and options.fit != "auto":
         yield options.fault("fit is for images that are paired with `targets`.", "fit")
+    if options.ignore_label is not None:
+        if options.targets is None:
+            yield options.fault("ignore_label is for masks, which `targets` names.", "ignore_label")
+        elif not _LABEL.fullmatch(options.ignore_label):
+            message = "ignore_label is a number such as 255, a colour such as '#e0e0c0', transparent or none."
+            yield options.fault(message, "ignore_label")
     for part in ("validation", "test"):
         path, targets = f"{part}_path", f"{part}_targets"
         if options.targets is None and getattr(options, targets) is not None:

@@ -12,6 +12,7 @@ import numpy as np
 from trainer.config import specs
 from trainer.data import splits, tiles
 from trainer.data.duplicates import find_duplicates
+from trainer.data.mask_colours import plain_name, usual_void
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes, listed
 from trainer.data.preprocessing import BYTE_RANGE, Array, Preprocessing, Shape, Target
@@ -22,7 +23,8 @@ from trainer.data.readers.image_pixels import LONGEST_DEFAULT_SIDE
 from trainer.data.readers.mask_files import find_classes, read_mask
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
-from trainer.datasets.images import are_grey, file_labels, find_images, image_fractions, with_validation
+from trainer.datasets.images import are_grey, file_labels, find_images
+from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.errors import DataError
 from trainer.features.image import ImageFeature
 from trainer.tasks.images import WHITE
@@ -84,6 +86,11 @@ def survey_pairs(options: specs.ImagesConfig, needs: Needs, notes: Notes) -> Pai
     scale = max(round(float(np.median([pair.target_size[0] / pair.size[0] for pair in pairs]))), 1)
     found = None if needs.target == "values" else find_classes([pair.target for pair in pairs])
     if needs.target == "values" or (needs.target == "infer" and not (found and found.is_evident)):
+        if options.ignore_label not in (None, "none"):
+            message = (
+                "ignore_label is for masks, and these targets are pictures. For masks, use cross_entropy."
+            )
+            raise options.error(message, "ignore_label")
         picture = Target("values", ("image",), (), "uint8", deviations=(float(WHITE),), is_image=True)
         return PairSurvey(pairs, picture, scale)
     if found is None:
@@ -91,7 +98,8 @@ def survey_pairs(options: specs.ImagesConfig, needs: Needs, notes: Notes) -> Pai
             f"The loss needs masks, but the images of {options.targets} have too many shades to be classes. "
             "To predict them as pictures, use mean_squared_error."
         )
-    classes = found.names
+    ignored = _ignored_label(options, found.names, needs, notes)
+    classes = tuple(name for name in found.names if name != ignored)
     if set(classes) <= set(numbers := tuple(map(str, range(needs.class_count)))):
         classes = numbers
     if found.is_blurred:
@@ -100,9 +108,31 @@ def survey_pairs(options: specs.ImagesConfig, needs: Needs, notes: Notes) -> Pai
         )
     target = targets.class_target(options.targets, "mask", classes, needs)
     dtype = target.dtype if target.holds_indexes else "uint8"
-    return PairSurvey(
-        pairs, dataclasses.replace(target, dtype=dtype, is_image=True, is_blurred=found.is_blurred), 1
-    )
+    if ignored and not target.holds_indexes:
+        raise options.error(
+            f"Only a loss over classes can leave out the pixels of {ignored}. Use cross_entropy, with no "
+            "sigmoid at the end.",
+            "targets",
+        )
+    mask = dataclasses.replace(target, dtype=dtype, is_image=True, is_blurred=found.is_blurred)
+    return PairSurvey(pairs, dataclasses.replace(mask, ignored_label=ignored), 1)
+
+
+def _ignored_label(options: specs.ImagesConfig, found: Sequence[str], needs: Needs, notes: Notes) -> str:
+    if needs.resumed:
+        return needs.resumed.target.ignored_label
+    if options.ignore_label is None:
+        if label := usual_void(found):
+            notes.add(
+                f"Pixels of {label} are taken for unlabelled, and are neither learned nor scored. If they "
+                "are a class, set `ignore_label: none`."
+            )
+        return label
+    if options.ignore_label == "none":
+        return ""
+    if (label := plain_name(options.ignore_label)) not in found:
+        notes.warn(f"No mask of {options.targets} holds the ignore_label {label}, only {listed(found)}.")
+    return label
 
 
 def _pictures(shape: Shape, target: Target) -> Preprocessing:
@@ -116,7 +146,7 @@ def load_pairs(
     pairs, small = survey.pairs, ImageFeature(_pictures(_THUMBNAIL, survey.target))
     thumbnails = small.store_files([pair.image for pair in pairs], Notes())
     copies = find_duplicates(split, [thumbnails], None, notes)
-    parts = splits.split_randomly(len(pairs), image_fractions(options, split), seed, None, copies)
+    parts = splits.split_randomly(len(pairs), fractions_of(options, split), seed, None, copies)
     train = splits.rows_of(parts, splits.TRAIN)
     preprocessing = _fit(options, survey, [pairs[row] for row in train], needs, are_grey(thumbnails, train))
     whole, sources = _examples(preprocessing, pairs, notes)

@@ -32,6 +32,7 @@ from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.readers.totals import Known
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
+from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.errors import ConfigError, DataError, suggestion
 from trainer.features import cell_types, column_class, features_of, fit_columns, named_columns
 from trainer.tasks import task_of
@@ -148,10 +149,6 @@ def scale_weights(weights: Array, used: Array, subject: str) -> Array:
     return scaled
 
 
-def fractions_of(split: specs.SplitConfig, has_test_file: bool) -> splits.Fractions:
-    return splits.Fractions(split.validation, 0.0 if has_test_file else split.test)
-
-
 def load_table(
     options: specs.TableConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
 ) -> Dataset:
@@ -167,7 +164,7 @@ def load_table(
     names = [name for name in table.columns if name not in left_out]
     parsed = {name: parse_input(table, name, options, table_format, needs, notes) for name in names}
     named = [name for name in named_columns(options) if name in parsed]
-    fractions, groups = fractions_of(split, options.test_path is not None), None
+    fractions, groups = fractions_of(options, split), None
     if split.group:
         column = parsed.get(split.group) or parse_column(table, split.group, "category", table_format)
         groups = splits.own_groups(split.group, column.values, column.is_missing(), notes)
@@ -196,8 +193,11 @@ def load_table(
     arrays["targets"] = task_of(target).store(values).reshape(len(table), *target.shape)
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
-    test = None if options.test_path is None else read_labelled_table(preprocessing, options.test_path, notes)
-    return divide(
+    validation, test = (
+        None if path is None else read_labelled_table(preprocessing, path, notes)
+        for path in (options.validation_path, options.test_path)
+    )
+    dataset = divide(
         preprocessing,
         arrays,
         parts,
@@ -206,6 +206,7 @@ def load_table(
         _written(preprocessing, table),
         **{table.line_word: table.lines},
     )
+    return with_validation(dataset, validation)
 
 
 def _written(preprocessing: Preprocessing, table: Table) -> dict[str, Cells]:

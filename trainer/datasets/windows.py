@@ -21,6 +21,7 @@ from trainer.data.series import frequency
 from trainer.data.series.timestamps import order_repeated_hours, read_times, with_zones
 from trainer.datasets import tables, targets
 from trainer.datasets.examples import Dataset, Examples, divide
+from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.errors import DataError
 from trainer.features import cell_types, features_of, fit_columns
 from trainer.tasks import task_of
@@ -174,7 +175,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
     ends = _scored_windows(timeline, series, values, table.source, notes)
 
     # A window belongs where its first target lies, and is dropped if its last lies in a later part.
-    fractions = tables.fractions_of(split, options.test_path is not None)
+    fractions = fractions_of(options, split)
     starts, finishes = timeline.times.values[ends + 1], timeline.times.values[ends + series.horizon]
     window_parts = splits.split_in_order(starts, fractions)
     limits = [starts[window_parts > part].min(initial=np.inf) for part in (splits.TRAIN, splits.VALIDATION)]
@@ -215,8 +216,12 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         # A window weighs what the row of its first target does.
         weights = tables.read_weights(table, options.weights, table_format, timeline.order[train + 1])
         arrays["weights"] = np.roll(weights[timeline.order], -1)
-    test = None if options.test_path is None else read_series(preprocessing, options.test_path, notes, True)
-    return divide(preprocessing, arrays, parts, test, written=None, **timeline.origins())
+    validation, test = (
+        None if path is None else read_series(preprocessing, path, notes, True)
+        for path in (options.validation_path, options.test_path)
+    )
+    dataset = divide(preprocessing, arrays, parts, test, written=None, **timeline.origins())
+    return with_validation(dataset, validation)
 
 
 def _store_targets(target: Target, timeline: _Timeline, values: Array) -> dict[str, Array]:

@@ -11,7 +11,8 @@ from trainer.datasets import Dataset
 from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.draft import Draft
 from trainer.drafting.ids import is_named_as_id
-from trainer.drafting.images import stages
+from trainer.drafting.images import set_augment, stages
+from trainer.drafting.names import could_be_names
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
 from trainer.features import features_of
 from trainer.features.image_column import ImageColumn, image_path
@@ -38,6 +39,7 @@ def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
     has_plain = any(not column.flaw for column in inputs)
     # An id that repeats will become the group.
     has_others = any(not (column.flaw or is_named_as_id(column.name)) for column in inputs)
+    targets = [column for column in columns if column.name in options.target]
     found = {}
     for column in inputs:
         is_open = column.name not in spoken_of and not (column.name == INPUT and has_plain)
@@ -51,7 +53,7 @@ def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
                 found[column.name] = "image"
             else:
                 draft.note(f"{column.name!r} names images that are not in {folder}, where paths start.")
-        elif column.name in options.features.columns or _is_text(column, cells, has_others):
+        elif column.name in options.features.columns or _is_text(column, cells, has_others, targets):
             found[column.name] = "text"
     for column_type, words in (("text", "free text"), ("image", "paths of images")):
         if names := [name for name in found if found[name] == column_type]:
@@ -66,18 +68,22 @@ def _are_image_names(cells: Sequence[str]) -> bool:
     return 2 * sum(cell.lower().endswith(tuple(SUFFIXES)) for cell in cells) > len(cells)
 
 
-def _is_text(column: ColumnSurvey, cells: Sequence[str], has_others: bool) -> bool:
+def _is_text(
+    column: ColumnSurvey, cells: Sequence[str], has_others: bool, targets: Sequence[ColumnSurvey]
+) -> bool:
     unspaced = sum(ord(each) in script for cell in cells for each in cell[:200] for script in _UNSPACED)
     # A telephone or account number has spaces too, but no words.
     spelt = [word for cell in cells for word in cell.split()[:200] if any(map(str.isalpha, word))]
     words = (len(spelt) + unspaced / 2) / len(cells)
+    if column.flaw in ("free text", "id"):
+        is_text = words >= _FEWEST_WORDS or (column.flaw == "free text" and not has_others)
+    else:
+        is_text = words >= _SENTENCE_WORDS and column.distinct > _MANY_SENTENCES
+    if not (is_text and has_others and words < _TITLE_WORDS):
+        return is_text
     # Names and addresses are ids of people, which the model's vocabulary would spell out.
     capitalized = sum(word != word.lower() for word in spelt)
-    if has_others and words < _TITLE_WORDS and capitalized > _CAPITALIZED_FRACTION * words * len(cells):
-        return False
-    if column.flaw in ("free text", "id"):
-        return bool(words >= _FEWEST_WORDS) or (column.flaw == "free text" and not has_others)
-    return bool(words >= _SENTENCE_WORDS) and column.distinct > _MANY_SENTENCES
+    return capitalized <= _CAPITALIZED_FRACTION * words * len(cells) and not could_be_names(column, targets)
 
 
 def draft_network(draft: Draft, dataset: Dataset, loss: str) -> None:
@@ -104,9 +110,9 @@ def draft_network(draft: Draft, dataset: Dataset, loss: str) -> None:
         else:
             branches[name] = [_dropout(0.5)]
     draft.set_network(_joined(branches), loss)
-    has_images = any(isinstance(feature, ImageColumn) for feature in named.values())
+    sides = [min(each.shape[:2]) for each in named.values() if isinstance(each, ImageColumn)]
     batch_size = 32 if rows < 2000 else 64
-    if has_images:
+    if sides:
         epochs = max(epochs_for(rows, batch_size, 4000, 5, 40), epochs_for(rows, batch_size, 300, 1, 150))
         learning_rate = 3e-3
     else:
@@ -114,8 +120,11 @@ def draft_network(draft: Draft, dataset: Dataset, loss: str) -> None:
         # With few classes, a bag of n-grams learns its training rows by heart within an epoch.
         learning_rate = 6e-3 if len(dataset.preprocessing.target.classes) >= _MANY_CLASSES else 1e-3
     set_training(draft, learning_rate, 0.1, epochs, batch_size)
-    if has_images:
+    if sides:
         warm_up(draft, epochs)
+        # A number may be a place or a size in the image, which would not move with it.
+        if dataset.train.task.is_classification:
+            set_augment(draft, min(sides), epochs)
 
 
 def _joined(branches: dict[str, list[Any]]) -> list[Any]:

@@ -17,6 +17,7 @@ from trainer.data.readers.image_folders import (
     paired_folders,
     target_word,
 )
+from trainer.datasets.own_files import fractions_of
 from trainer.datasets.targets import class_target
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
@@ -32,7 +33,7 @@ _LAST_SIDE = 8
 
 
 def draft_images(draft: Draft) -> None:
-    from trainer.datasets.images import image_fractions, survey_images
+    from trainer.datasets.images import survey_images
 
     _choose_folders(draft)
     config = draft.read()
@@ -53,20 +54,25 @@ def draft_images(draft: Draft) -> None:
     draft.describe(f"Sorts images into {len(counts):,} classes, from {counts.total():,} examples.")
     draft.options["size"] = [height, width]
 
-    held_out = sum(image_fractions(options, config.split))
+    held_out = sum(fractions_of(options, config.split))
     rows = max(round(counts.total() * (1 - held_out)), 1)
     batch_size = 16 if rows < 256 else 32 if rows < 512 else 64
     epochs = max(
         epochs_for(rows, batch_size, 4000, 5, 40), epochs_for(rows, batch_size, _FEWEST_STEPS, 1, 150)
     )
-    # Shifts pay only where each image is seen many times.
-    if epochs >= 10 and (shift := min(height, width) // 14):
-        draft.options["augment"] = {"shift": shift}
-        draft.comments["augment"] = "Add `flip: true` if a mirrored image keeps its class."
+    set_augment(draft, min(height, width), epochs)
     head = ["flatten", {"dropout": {"probability": 0.2}}, {"linear": {"output_size": 128}}, "relu"]
     draft.set_network([*stages(height, width), *head], loss)
     set_training(draft, 3e-3, 0.1, epochs, batch_size)
     warm_up(draft, epochs)
+
+
+def set_augment(draft: Draft, side: int, epochs: int) -> None:
+    """For images that are to be classified, whose shorter side is `side`."""
+    # Shifts pay only where each image is seen many times.
+    if epochs >= 10 and (shift := side // 14):
+        draft.options["augment"] = {"shift": shift}
+        draft.comments["augment"] = "Add `flip: true` if a mirrored image keeps its class."
 
 
 def _choose_folders(draft: Draft) -> None:

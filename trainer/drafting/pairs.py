@@ -9,7 +9,7 @@ from trainer.config import specs
 from trainer.data import Needs, tiles
 from trainer.data.notes import listed
 from trainer.data.readers.image_pixels import usual_size
-from trainer.datasets.images import image_fractions
+from trainer.datasets.own_files import fractions_of
 from trainer.datasets.pairs import survey_pairs
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training
@@ -55,7 +55,7 @@ def draft_pairs(draft: Draft) -> None:
     draft.options["size"] = list(size)
     is_tiled = options.fit == "tile" or (options.fit == "auto" and not classes)
     count = sum(len(tiles.corners(pair.size, size)) for pair in pairs) if is_tiled else len(pairs)
-    rows = max(round(count * (1 - sum(image_fractions(options, config.split)))), 1)
+    rows = max(round(count * (1 - sum(fractions_of(options, config.split)))), 1)
     epochs = epochs_for(rows, _BATCH_SIZE, _STEPS if classes else 4 * _STEPS, 3, _MOST_EPOCHS)
     set_training(draft, 3e-3, 0.01 if classes else 0, epochs, _BATCH_SIZE)
 

@@ -16,7 +16,7 @@ class NamedColumn(ColumnFeature):
 
     def __init__(self, column: Column, preprocessing: Preprocessing) -> None:
         super().__init__(column, preprocessing)
-        self.array = f"{self.column_type}.{self.name}"
+        self.array = column.own_array
 
     @classmethod
     def raw_input(cls, group: Sequence[Self]) -> RawInput:

@@ -25,7 +25,7 @@ class TokenFeature(ArrayFeature):
     def fit(
         cls, unfitted: Preprocessing, inputs: Array, name: str, options: specs.ArraysConfig, needs: Needs
     ) -> Preprocessing:
-        size = needs.vocabulary_size or _vocabulary_size(inputs, name, options.test_inputs)
+        size = needs.vocabulary_size or _vocabulary_size(inputs, name, options)
         token = unfitted.padding_token
         if token is not None and token >= size:
             if needs.vocabulary_size:
@@ -97,8 +97,9 @@ class TokenFeature(ArrayFeature):
         return 0, self.preprocessing.vocabulary_size
 
 
-def _vocabulary_size(inputs: Array, name: str, test_source: str | None) -> int:
-    sources = [(inputs, name)] + ([open_array(test_source, "inputs")] if test_source else [])
+def _vocabulary_size(inputs: Array, name: str, options: specs.ArraysConfig) -> int:
+    held_out = filter(None, (options.validation_inputs, options.test_inputs))
+    sources = [(inputs, name), *(open_array(source, "inputs") for source in held_out)]
     largest = 0.0
     for array, array_name in sources:
         require_numbers(array, array_name)

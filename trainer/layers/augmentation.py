@@ -21,23 +21,25 @@ _ANGLES = 1001
 
 
 def is_augmented(data: specs.DataConfig) -> bool:
-    options = getattr(data.options, "augment", None)
-    return options is not None and any(options.plain().values())
+    return any(getattr(data.options.augment, name) for name in (*_MOVES, "brightness", "cutout"))
 
 
-def coordinates_advice(data: specs.DataConfig, image: Sequence[int], target: Target) -> str | None:
+def coordinates_fault(data: specs.DataConfig, image: Sequence[int], target: Target) -> str | None:
     """What to tell a user whose images are moved, while their targets could be points or boxes.
 
     A shape cannot prove it: two numbers could as well be an age and a weight.
     """
-    if data.kind != "arrays" or target.kind != "values" or not _could_be_coordinates(target.shape, image):
-        return None
-    moves = [name for name in _MOVES if getattr(data.options.augment, name)]
-    if not moves:
+    options = data.options.augment
+    moves = [name for name in _MOVES if getattr(options, name)]
+    is_suspect = (
+        target.kind == "values" and not target.is_image and _could_be_coordinates(target.shape, image)
+    )
+    if not (moves and is_suspect) or options.invariant_targets:
         return None
     return (
         f"augment moves the images, and cannot move points or boxes with them. If the targets of"
         f" {shown(target.shape)} hold places, sizes or angles in the image, remove {', '.join(moves)}."
+        " If they do not, add `invariant_targets: true` under augment."
     )
 
 
@@ -58,8 +60,28 @@ def augment(
     """
     if not is_augmented(data):
         return dict(raw)
-    assert data.kind in ("arrays", "images")
-    options, images = data.options.augment, raw["input"]
+    options = data.options.augment
+    if preprocessing is None or not preprocessing.columns:
+        black = preprocessing.pixel_range[0] if preprocessing and preprocessing.has_deep_pixels else 0
+        return _augmented(raw, options, key, black, preprocessing)
+    result = dict(raw)
+    # One key for all columns, so that two views of a scene stay aligned.
+    for column in preprocessing.columns:
+        if column.type == "image":
+            black = column.pixel_range[0] if column.dtype == "float32" else 0
+            changed = _augmented({"input": raw[column.own_array]}, options, key, black, None)
+            result[column.own_array] = changed["input"]
+    return result
+
+
+def _augmented(
+    raw: Mapping[str, Tensor],
+    options: specs.AugmentConfig,
+    key: Tensor,
+    black: float,
+    preprocessing: Preprocessing | None,
+) -> dict[str, Tensor]:
+    images = raw["input"]
     size = height, width = images.size(1), images.size(2)
     draws = graph.uniform(key, (BATCH, 6))
     flip, down, right, gain, top, left = (draws[:, index : index + 1] for index in range(6))
@@ -96,7 +118,6 @@ def augment(
         return pixels, _box(rows, columns, high, wide)
 
     result = dict(raw)
-    black = preprocessing.pixel_range[0] if preprocessing and preprocessing.has_deep_pixels else 0
     if options.crop or options.rotation:
         # A key of its own, so that the other changes draw the same numbers with or without these.
         view = _random_view(options, size, graph.random_key(key, 1))

@@ -9,7 +9,7 @@ from trainer import graph
 from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.activations import exponentials, softmax_of
-from trainer.layers.masks import hidden
+from trainer.layers.masks import Masked, hidden
 
 # Keeps the logarithm of a probability, and a quotient by a total weight, finite.
 _TINY = 1e-30
@@ -49,7 +49,7 @@ class _Terms:
 def row_losses(
     loss: specs.Loss,
     output: Tensor,
-    target: Tensor,
+    target: Tensor | Masked,
     weights: Tensor | None = None,
     mask: Tensor | None = None,
 ) -> RowLosses:
@@ -57,7 +57,10 @@ def row_losses(
 
     The target is floats in the shape of the output, or int32 class indexes that lack its last axis.
     With a `mask` of (batch, steps), a row's loss is the mean over its real steps, and weighs as they do.
+    A `Masked` target brings its own mask, such as that of an image's labelled pixels.
     """
+    if isinstance(target, Masked):
+        mask, target = target.mask, target.values
     if target.dtype == "int" and target.shape == (*output.shape[:-1], 1):
         target = target.reshape(output.shape[:-1])
     if target.shape != (output.shape[:-1] if target.dtype == "int" else output.shape):

@@ -150,6 +150,7 @@ class Network:
             outputs[name] = given
         lines = []
         reported: set[int] = set()
+        weightless: set[str] = set()
         for node in self._wiring.nodes:
             shape = count = None
             found = list(self._option_faults(node))
@@ -159,6 +160,8 @@ class Network:
                 try:
                     if (y := self._apply(node, scope)) is not None:
                         scope.record(y)
+                        if not scope.used:
+                            weightless.add(node.name)
                         shape, count = graph.concrete(y.shape[1:], 0), _parameter_count(scope)
                 except ConfigError as error:
                     found += error.faults
@@ -167,6 +170,11 @@ class Network:
                 reported.add(id(node.spec))
                 faults += found
             lines.append(LayerSummary(node.name, node.kind, shape, count, node.frozen))
+        for block, nodes in self._wiring.blocks:
+            has_no_weights = all(node.name in weightless for node in nodes)
+            if block.learning_rate_factor is not None and has_no_weights and id(block) not in reported:
+                reported.add(id(block))
+                faults.append(block.fault(f"{block.kind} has no weights to learn.", "learning_rate_factor"))
         output = outputs.get(lines[-1].name if lines else self._wiring.inputs[0])
         if output is not None and lines:
             alignment = build.alignments.get(lines[-1].name)

@@ -61,6 +61,8 @@ class Wiring:
         self.inputs = tuple(inputs)
         self._listed_inputs = ", ".join(map(repr, inputs))
         self.nodes: list[Node] = []
+        self.blocks: list[tuple[specs.Layer, list[Node]]] = []
+        """Each use of a block, with its nodes."""
         self.faults: list[Fault] = []
         self._written = self._declared_names(layers)
         # What each name so far stands for: one node, or all those of a block, ending in its output.
@@ -113,6 +115,7 @@ class Wiring:
             original = [] if spec.share is None else self._find(spec, spec.share, "share")
             if isinstance(spec, Block):
                 self._block(spec, inputs[0], blocks, copy)
+                self.blocks.append((spec, self.nodes[first:]))
             else:
                 self._add(spec, inputs, blocks, copy)
             added = self.nodes[first:]

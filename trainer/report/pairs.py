@@ -47,6 +47,8 @@ def image_cards(model: Model, split: str, examples: Examples, scores: Scores) ->
         figures.append(tag("figure", caption, tag("div.sides", *panels)))
     hint = f"Some {split} examples, evenly spaced from the highest loss to the lowest."
     legend = _legend(task) if isinstance(task, Mask) else None
+    if label := task.target.ignored_label:
+        hint += f" Grey in a target is {label}, which is not scored."
     return [*cards, card("Input, target and output", hint, legend, tag("div.pairs", *figures), wide=True)]
 
 
@@ -69,7 +71,11 @@ def _legend(task: Mask) -> Element:
 
 def _classes(classes: tuple[str, ...], matrix: Array, split: str) -> Element:
     rows = [
-        [name, f"{pixels / matrix.sum():.1%}", *(number(None if np.isnan(each) else each) for each in scores)]
+        [
+            name,
+            f"{pixels / max(matrix.sum(), 1):.1%}",
+            *(number(None if np.isnan(each) else each) for each in scores),
+        ]
         for name, pixels, *scores in zip(classes, matrix.sum(1), *overlaps(matrix), strict=True)
     ]
     hint = f"Over the pixels of all {split} examples."

@@ -15,6 +15,7 @@ from trainer.data.preprocessing import Array, TableFormat, Target
 from trainer.data.readers.cells import Table
 from trainer.graph import BATCH, Shape, Tensor
 from trainer.layers import probabilities
+from trainer.layers.masks import Masked
 from trainer.ports import NodeWriter, Port
 from trainer.tasks.task import Exported, Raw, Task, Verdict
 
@@ -63,7 +64,7 @@ class Classification(Task):
         has_one = self.target.classes and stored.size == len(stored)
         return stored.reshape(-1).astype(np.int32) if has_one else None
 
-    def encode(self, raw: Raw) -> Tensor:
+    def encode(self, raw: Raw) -> Tensor | Masked:
         return raw["targets"]
 
     def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:

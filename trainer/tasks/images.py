@@ -10,7 +10,9 @@ from trainer import graph
 from trainer.config import specs
 from trainer.data.mask_colours import COLOUR, class_codes, file_pixels, to_rgba
 from trainer.data.preprocessing import Array, Target
+from trainer.errors import DataError
 from trainer.graph import Tensor
+from trainer.layers.masks import Masked
 from trainer.tasks.binary import Binary
 from trainer.tasks.classes import Classes
 from trainer.tasks.classification import Classification
@@ -20,6 +22,7 @@ from trainer.tasks.scores import Scores
 from trainer.tasks.task import Raw, Task
 
 WHITE = 255
+_UNLABELLED = np.uint8(96)
 # Successive hues this far apart never come close to repeating.
 _GOLDEN_TURN = 0.381966
 
@@ -84,6 +87,17 @@ class ClassMask(Mask, Classes):
     def true_indexes(self, truth: Array) -> Array:
         return truth
 
+    def encode(self, raw: Raw) -> Tensor | Masked:
+        indexes = raw["targets"]
+        return Masked(indexes, indexes >= 0) if self.target.ignored_label else indexes
+
+    def class_counts(self, truth: Array) -> Array:
+        return super().class_counts(truth[truth >= 0] if self.target.ignored_label else truth)
+
+    def shown(self, estimates: Array) -> Array:
+        # The truth of an unlabelled pixel gives no class any probability.
+        return np.where(estimates.any(-1, keepdims=True), super().shown(estimates), _UNLABELLED)
+
 
 class BinaryMask(Mask, Binary):
     def indexes(self, estimates: Array) -> Array:
@@ -130,7 +144,7 @@ class Picture(ImageTask, Regression):
 
 
 class MaskScorer(Scorer):
-    """Over all pixels: of the `positive` of two classes, or else a mean over the classes that occur."""
+    """Over labelled pixels: of the `positive` of two classes, or else a mean over the classes that occur."""
 
     def __init__(self, task: Mask, positive: str) -> None:
         super().__init__()
@@ -141,18 +155,20 @@ class MaskScorer(Scorer):
     def _add(self, predictions: Array, truth: Array) -> Array:
         actual, chosen = self.task.true_indexes(truth), self.task.indexes(predictions)
         pairs = actual.astype(np.int64) * len(self.classes) + chosen
-        self.matrix += np.bincount(pairs.ravel(), minlength=self.matrix.size).reshape(self.matrix.shape)
+        self.matrix += np.bincount(pairs[actual >= 0], minlength=self.matrix.size).reshape(self.matrix.shape)
         is_right: Array = actual == chosen
         return is_right
 
     def _scores(self, row_means: Array, groups: Array | None) -> Scores:
+        if not self.matrix.any():
+            raise DataError("Every pixel of the masks to score is unlabelled, so none of them counts.")
         iou, dice = overlaps(self.matrix)
         is_binary = len(self.classes) == 2
         counted = np.array(self.classes) == self.positive if is_binary else ~np.isnan(iou)
         scores: Scores = {
             "iou": _defined(iou[counted].mean()),
             "dice": _defined(dice[counted].mean()),
-            "accuracy": float(row_means.mean()),
+            "accuracy": float(self.matrix.trace() / self.matrix.sum()),
         }
         if is_binary:
             scores["positive"] = self.positive

@@ -18,6 +18,7 @@ from trainer.data.readers.cells import Table
 from trainer.data.statistics import to_stored
 from trainer.errors import Fault
 from trainer.graph import Tensor
+from trainer.layers.masks import Masked
 from trainer.ports import NodeWriter, Port
 from trainer.tasks.metrics import Scorer
 
@@ -102,7 +103,7 @@ class Task(ABC):
     # The graph and the loss
 
     @abstractmethod
-    def encode(self, raw: Raw) -> Tensor:
+    def encode(self, raw: Raw) -> Tensor | Masked:
         """What the loss compares the network's output with."""
 
     @abstractmethod

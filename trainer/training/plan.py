@@ -14,6 +14,7 @@ from trainer.config.loader import Reading
 from trainer.data import Needs
 from trainer.data.preprocessing import Column, Preprocessing
 from trainer.datasets import Dataset, check_options, declared_input_shape
+from trainer.datasets.own_files import has_own_file
 from trainer.errors import ConfigError, InputError
 from trainer.features import features_of, named_columns
 from trainer.layers import (
@@ -25,7 +26,7 @@ from trainer.layers import (
     keeps_steps,
     passes_input,
 )
-from trainer.layers.augmentation import coordinates_advice, is_augmented
+from trainer.layers.augmentation import is_augmented
 from trainer.layers.channels import channels_first_advice
 from trainer.layers.wiring import INPUT
 from trainer.model.definition import Definition, network_input
@@ -133,7 +134,7 @@ class _Checks:
         if asked is None or not self.reading.is_sound("training", "split"):
             return
         is_asked = self.config.split.validation or (
-            self.reading.is_sound("data") and getattr(self.config.data.options, "validation_path", None)
+            self.reading.is_sound("data") and has_own_file(self.config.data.options, "validation")
         )
         if not (len(dataset.validation) if dataset else is_asked):
             self.faults.append(asked.fault("early_stopping needs validation rows. Raise split.validation."))
@@ -181,8 +182,6 @@ def make_plan(
     network, summary = checks.network(loss, dataset)
     if dataset and config.data.kind == "arrays" and reading.is_sound("layers"):
         shape, target = features_of(dataset.preprocessing).shape, dataset.preprocessing.target
-        if advice := coordinates_advice(config.data, shape, target):
-            observer.warn(advice)
         advice = channels_first_advice(shape, config.layers, is_augmented(config.data), target.shape)
         if advice and summary:
             observer.warn(advice)
@@ -210,9 +209,10 @@ def make_plan(
     baseline = task.baseline(truth)
     positive = resumed.positive if resumed else positive_class(config, task.target, baseline)
     definition = Definition(config.layers, loss, dataset.preprocessing, baseline, positive=positive)
-    if dataset.test.preprocessing.array_shape != dataset.preprocessing.array_shape:
-        with checks.collecting("data"):
-            check_lengths(dataset.test, at_length(definition, network, dataset.test.preprocessing)[2])
+    for part in (dataset.validation, dataset.test):
+        if part.preprocessing.array_shape != dataset.preprocessing.array_shape:
+            with checks.collecting("data"):
+                check_lengths(part, at_length(definition, network, part.preprocessing)[2])
     if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
         message = f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}."
         checks.faults.append(config.training.fault(message, "epochs"))

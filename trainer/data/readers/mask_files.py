@@ -133,10 +133,12 @@ def _nearest(codes: Array, classes: Array) -> tuple[Array, Array]:
 
 
 def read_mask(file: str, target: Target, size: Sequence[int]) -> Array:
-    """Class indexes, resized by the nearest pixel."""
+    """Class indexes, resized by the nearest pixel, with -1 for the ignored label."""
     codes = read_codes(file)
     values = np.unique(codes)
-    indexes, distances = _nearest(values, class_codes(target.classes))
+    labels = [*target.classes, *filter(None, [target.ignored_label])]
+    indexes, distances = _nearest(values, class_codes(labels))
+    indexes[indexes == len(target.classes)] = -1
     if not target.is_blurred and distances.any():
         unknown = listed([class_name(code) for code in values[distances > 0].tolist()])
         raise DataError(f"{file} holds {unknown}, but the model's classes are {listed(target.classes)}.")
