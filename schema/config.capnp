@@ -4,6 +4,7 @@
 using import "annotations.capnp".above;
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
+using import "annotations.capnp".map;
 using import "annotations.capnp".max;
 using import "annotations.capnp".min;
 using import "annotations.capnp".minLength;
@@ -29,6 +30,21 @@ struct Config $doc("The top level of a config file.") {
     $doc("Of two classes, the one that scores are about. Left out, the yes of yes/no labels, or the rarer.");
   precision @9 :Precision $default("float32")
     $doc("`bfloat16` lets training multiply on the tensor cores of an NVIDIA GPU. Elsewhere it changes nothing.");
+  heads @10 :List(HeadEntry) $map $optional
+    $doc("A head for each of a table's targets, by the column's name. `layers` is then what they share.");
+}
+
+struct HeadEntry {
+  target @0 :Text $doc("A target column.");
+  head @1 :Head $doc("How it is predicted.");
+}
+
+struct Head $doc("The end of the network for one target.") {
+  layers @0 :List(Layer) $optional $minLength(1)
+    $doc("They follow the shared layers. Left out, a linear layer and any activation that the loss needs.");
+  loss @1 :Loss $optional $doc("Left out, it follows from the target and the head's last layer.");
+  weight @2 :Float64 $default("1") $min(0) $max(1e6) $doc("What this head's loss counts for in the total.");
+  positive @3 :Text $optional $doc("Of two classes, the one that scores are about.");
 }
 
 enum Precision {
@@ -60,6 +76,7 @@ struct EarlyStoppingConfig $doc("Stops a run that no longer improves on the vali
   patience @0 :Int32 $default("10") $min(1) $shorthand $doc("Stop after this many epochs with no improvement.");
   metric @1 :Metric $default("loss") $doc("What must improve. It also picks the best weights.");
   minDelta @2 :Float64 $default("0") $min(0) $doc("A change of this much or less is no improvement.");
+  head @3 :Text $optional $doc("The head whose metric it is. Left out, the loss is the total of all heads.");
 }
 
 enum Metric {

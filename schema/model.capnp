@@ -3,8 +3,10 @@
 
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
+using import "annotations.capnp".map;
 using import "annotations.capnp".optional;
 using import "config.capnp".Config;
+using import "config.capnp".HeadEntry;
 using import "layers.capnp".Layer;
 using import "losses.capnp".Loss;
 using import "preprocessing.capnp".Preprocessing;
@@ -21,11 +23,12 @@ struct ModelFile {
 
 struct Definition $doc("All that prediction needs, apart from the weights.") {
   layers @0 :List(Layer);
-  loss @1 :Loss;
+  loss @1 :Loss $optional $doc("Absent where there are heads.");
   preprocessing @2 :Preprocessing;
   baseline @3 :Tensor $doc("The best constant prediction for the training rows.");
   epoch @4 :UInt32 $default("0") $doc("How many whole epochs the weights were trained for.");
   positive @5 :Text $default("''") $doc("Of two classes, the one that scores are about. Empty for the second.");
+  heads @6 :List(HeadEntry) $map $default("{}") $doc("Their baselines lie side by side in `baseline`.");
 }
 
 struct Tensor {

@@ -53,6 +53,7 @@ struct Target {
   isImage @13 :Bool $default("false") $doc("Whether it is a mask or a picture that an image file holds.");
   isBlurred @14 :Bool $default("false") $doc("Whether a mask's pixel has the class of the nearest colour.");
   ignoredLabel @15 :Text $default("") $doc("What a mask's unlabelled pixels hold. They are stored as class -1.");
+  heads @16 :List(Target) $default("[]") $doc("For the kind `heads`, the target of each.");
 }
 
 enum TargetKind {
@@ -60,6 +61,7 @@ enum TargetKind {
   softLabels @1;
   yesNo @2;
   values @3;
+  heads @4;
 }
 
 struct Column {

@@ -47,6 +47,10 @@ def test_the_readmes_config_trains(clone):
     assert trainer.train(yaml.safe_load(blocks("README.md", "yaml")[0])).metrics["test"]["accuracy"] > 0.9
 
 
+def test_the_config_with_heads_is_valid(clone):
+    assert len(trainer.validate(yaml.safe_load(blocks("docs/heads.md", "yaml")[0]))["heads"]) == 2
+
+
 def test_the_python_example_runs(clone, capsys):
     exec(blocks("docs/python.md", "python")[0], {})
     assert "'Adelie'" in capsys.readouterr().out

@@ -19,6 +19,11 @@ def test_the_shipped_classifiers_learn(workspace, name, accuracy):
     assert trainer.train(CONFIGS / f"{name}.yaml").metrics["test"]["accuracy"] >= accuracy
 
 
+def test_each_of_the_shipped_heads_learns(workspace):
+    species, sex, mass = trainer.train(CONFIGS / "penguins-heads.yaml").metrics["test"]["heads"].values()
+    assert species["accuracy"] >= 0.95 and sex["roc_auc"] > 0.8 and mass["r2"] > 0.8
+
+
 def test_the_shipped_forecast_beats_the_last_value(workspace):
     scores = trainer.train(CONFIGS / "sunspots-lstm.yaml").metrics["test"]
     assert scores["rmse"] < scores["baseline"]["rmse"]

@@ -28,6 +28,12 @@ def shape_text(shape: Sequence[object] | None) -> str:
 def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str]) -> list[list[str]]:
     """Headings, then a row for each score, with every split beside its baseline."""
     last = list(splits.values())[-1]
+    if "heads" in last:
+        totals = (("rows", "rows"), ("total loss", "loss"))
+        return [
+            ["", *splits],
+            *([title, *(number(each[key]) for each in splits.values())] for title, key in totals),
+        ]
     rows = [["", *(heading for split in splits for heading in (split, "baseline"))]]
     for name in ("rows", "loss", *last["baseline"]):
         about = f" of {last['positive']!r}" if "positive" in last and name in _ABOUT_POSITIVE else ""

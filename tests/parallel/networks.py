@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.samples import arrays_config, table_config
+from tests.samples import arrays_config, table_columns, table_config, write_table
 
 DROPOUT = {"dropout": {"probability": 0.2}}
 # 57 rows in all leave 33 for training, in four batches of eight and one of one.
@@ -77,4 +77,13 @@ def enlarging(folder):
     return config
 
 
-NETWORKS = [dense, convolutional, recurrent, padded, enlarging]
+def headed(folder):
+    """Some batches, and more of a rank's shares, have no row with a kind."""
+    columns = table_columns(ROWS)
+    columns["kind"][np.arange(ROWS) % 4 > 0] = ""
+    table = {"path": str(write_table(folder / "table.csv", columns)), "target": ["kind", "y"]}
+    heads = {"kind": {}, "y": {"weight": 0.5}}
+    return {"data": {"table": table}, "layers": [{"linear": {"output_size": 4}}], "heads": heads, **SECTIONS}
+
+
+NETWORKS = [dense, convolutional, recurrent, padded, enlarging, headed]

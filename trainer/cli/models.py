@@ -58,7 +58,11 @@ def evaluate(
     loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
     with console_observer() as observer, observer.notes() as notes:
         scores = loaded.evaluate(data, targets, output=output, notes=notes)
-    click.echo(json.dumps(scores, indent=2) if as_json else scores_table({"model": scores}, loaded.classes))
+    click.echo(
+        json.dumps(scores, indent=2)
+        if as_json
+        else scores_table({"model": scores}, loaded.classes, loaded.heads)
+    )
 
 
 @click.command(cls=Command)

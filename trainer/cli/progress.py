@@ -49,9 +49,9 @@ class _Lines(Observer):
     def epoch_ended(self, record: Mapping[str, float | None], epochs: int) -> None:
         """Short epochs share about ten lines, or they would scroll the notes out of sight."""
         epoch, seconds = int(record["epoch"] or 0), record["seconds"] or 0
-        scores = "  ".join(
-            f"{name} {number(record[name])}" for name in _SHOWN if record.get(name) is not None
-        )
+        # A head's metrics follow its name and a dot.
+        shown = [name for name in record if name.rpartition(".")[2] in _SHOWN and record[name] is not None]
+        scores = "  ".join(f"{name} {number(record[name])}" for name in shown)
         line = f"epoch {epoch:>{len(str(epochs))}}/{epochs}  {scores}  {seconds:.2f} s"
         self.epochs_are_short = seconds < _SHORT_EPOCH_SECONDS
         if self.epochs_are_short and 1 < epoch < epochs and epoch % math.ceil(epochs / 10):

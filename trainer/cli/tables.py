@@ -26,14 +26,21 @@ def _aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
     return "\n".join(lines)
 
 
-def scores_table(splits: Mapping[str, Mapping[str, Any] | None], classes: Sequence[str]) -> str:
-    """Each split's scores beside its baseline, then the last split's confusion matrix."""
+def scores_table(
+    splits: Mapping[str, Mapping[str, Any] | None],
+    classes: Sequence[str],
+    heads: Mapping[str, Sequence[str]] | None = None,
+) -> str:
+    """Each split's scores beside its baseline, then the last split's confusion matrix, for each head."""
     present = {name: scores for name, scores in splits.items() if scores}
     parts = [f"There are no {name} rows." for name in splits if name not in present]
     if not present:
         return "\n".join(parts)
     last = list(present.values())[-1]
     parts.append(_aligned(score_rows(present, {}), 1))
+    for head, own_classes in (heads or {}).items():
+        own = {name: scores["heads"][head] for name, scores in present.items()}
+        parts.append(f"Head {head}:\n{scores_table(own, own_classes)}")
     matrix = last.get("confusion_matrix")
     if matrix and len(matrix) == len(classes) <= _MAX_CLASSES_SHOWN:
         rows = [[name, *map(number, counts)] for name, counts in zip(classes, matrix, strict=True)]
@@ -85,6 +92,7 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
         facts.append(["target", ", ".join(target["names"])])
         if classes := target["classes"]:
             facts.append(["classes", _class_list(classes)])
+    if "loss" in contents:
         facts.append(["loss", next(iter(contents["loss"]))])
     return facts
 
@@ -92,6 +100,12 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
 def contents_tables(contents: Mapping[str, Any]) -> str:
     """What `trainer.validate` or `describe_file` returned."""
     parts = [_aligned(_facts(contents), 2)]
+    if heads := contents.get("heads"):
+        rows = [
+            [name, next(iter(head["loss"])), f"{head['weight']:g}", _class_list(head["classes"])]
+            for name, head in heads.items()
+        ]
+        parts.append(_aligned([["head", "loss", "weight", "classes"], *rows], 4))
     if columns := contents.get("columns"):
         parts.append(
             _aligned([["column", "type", "encoding"], *(list(each.values()) for each in columns)], 3)
@@ -110,6 +124,9 @@ def signature_tables(signature: "Signature") -> str:
         parts.append(_aligned([[heading, "type", "shape", "holds"], *rows], 4))
     if signature.classes:
         parts.append(f"Classes, in order: {_class_list(signature.classes)}")
+    for head, classes in signature.heads.items():
+        if classes:
+            parts.append(f"Classes of {head}, in order: {_class_list(classes)}")
     if signature.caller_steps:
         parts.append("\n- ".join(["Left to the caller:", *signature.caller_steps]))
     return "\n\n".join(parts)

@@ -32,7 +32,7 @@ Metric: TypeAlias = Literal[
     "iou", "dice", "psnr"
 ]
 DataKind: TypeAlias = Literal["table", "arrays", "images", "series"]
-TargetKind: TypeAlias = Literal["classes", "soft_labels", "yes_no", "values"]
+TargetKind: TypeAlias = Literal["classes", "soft_labels", "yes_no", "values", "heads"]
 ElementType: TypeAlias = Literal["float32", "int32", "float64"]
 
 
@@ -49,6 +49,7 @@ class Config(Spec):
     training: TrainingConfig
     positive: str | None
     precision: Precision
+    heads: Mapping[str, Head] | None
 
 
 class _DataConfig(Spec):
@@ -1051,6 +1052,16 @@ class EarlyStoppingConfig(Spec):
     patience: int
     metric: Metric
     min_delta: float
+    head: str | None
+
+
+class Head(Spec):
+    """The end of the network for one target."""
+
+    layers: tuple[Layer, ...] | None
+    loss: Loss | None
+    weight: float
+    positive: str | None
 
 
 class ModelFile(Spec):
@@ -1067,11 +1078,12 @@ class Definition(Spec):
     """All that prediction needs, apart from the weights."""
 
     layers: tuple[Layer, ...]
-    loss: Loss
+    loss: Loss | None
     preprocessing: Preprocessing
     baseline: Tensor
     epoch: int
     positive: str
+    heads: Mapping[str, Head]
 
 
 class Preprocessing(Spec):
@@ -1107,6 +1119,7 @@ class Target(Spec):
     is_image: bool
     is_blurred: bool
     ignored_label: str
+    heads: tuple[Target, ...]
 
 
 class Column(Spec):

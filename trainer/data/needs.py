@@ -1,6 +1,7 @@
 """What a run asks of its data."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from trainer.data.preprocessing import Column, Preprocessing, TargetKind
@@ -17,6 +18,7 @@ class Needs:
     `passes_input` is for a network that adds its input to its output, and `class_count` for one whose
     output has a score for each of the labels 0, 1, 2 and so on. `keep_mapped` is for ranks that share a
     host, which then holds a mapped file once. `keeps_steps` is for a network with an output at each step.
+    `heads` has the needs of each head, by its target column.
     """
 
     target: TargetKind | Literal["infer"] = "infer"
@@ -29,3 +31,12 @@ class Needs:
     class_count: int = 0
     keep_mapped: bool = False
     keeps_steps: bool = False
+    heads: Mapping[str, "Needs"] = field(default_factory=dict)
+
+    def of(self, column: str) -> "Needs":
+        """The needs of one target column."""
+        if column not in self.heads:
+            return self
+        earlier = self.resumed.by_head if self.resumed else ()
+        resumed = next((each for each in earlier if each.target.names == (column,)), None)
+        return replace(self.heads[column], resumed=resumed)

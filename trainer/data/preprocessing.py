@@ -1,16 +1,20 @@
 """What a model remembers of its training data. Mirrors schema/preprocessing.capnp field for field."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from trainer.config import specs
+
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
-TargetKind = Literal["classes", "soft_labels", "yes_no", "values"]
+TargetKind = specs.TargetKind
 # What the cells of a column are read as. Each column type is built on one of these.
 CellType = Literal["number", "category", "boolean", "date"]
 
@@ -89,6 +93,7 @@ class Target:
     not 0. No prediction lies below `floors`, which are in stored units. A target that is `per_step` has the
     steps of a padded input as its first axis, and counts only at the real ones.
     One that `is_image` comes from files. A mask that `is_blurred` gives a pixel the nearest colour's class.
+    `heads` each have one column, and are stored side by side as float32, with NaN where a row lacks one.
     """
 
     kind: TargetKind
@@ -107,6 +112,38 @@ class Target:
     is_image: bool = False
     is_blurred: bool = False
     ignored_label: str = ""
+    heads: tuple["Target", ...] = ()
+
+    @staticmethod
+    def of_heads(heads: Sequence["Target"]) -> "Target":
+        width = sum(math.prod(head.shape) for head in heads)
+        return Target("heads", tuple(head.names[0] for head in heads), (width,), heads=tuple(heads))
+
+    @property
+    def parts(self) -> tuple["Target", ...]:
+        """Those that have a task: the heads, or else this one."""
+        return self.heads or (self,)
+
+    @property
+    def classes_by_name(self) -> dict[str, tuple[str, ...]]:
+        return {name: part.classes for part in self.parts for name in part.names}
+
+    @cached_property
+    def stored_spans(self) -> list[slice]:
+        """Each head's columns of the stored targets."""
+        return _spans(math.prod(head.shape) for head in self.heads)
+
+    @cached_property
+    def output_spans(self) -> list[slice]:
+        """Each head's columns of the network's output, and of the estimates."""
+        return _spans(head.output_shape[-1] for head in self.heads)
+
+    def split(self, outputs: Array) -> list[Array]:
+        """Each head's part of an output or of estimates, in the type that it would have alone."""
+        return [
+            outputs[:, span] if head.is_rescaled else outputs[:, span].astype(np.float32, copy=False)
+            for head, span in zip(self.heads, self.output_spans, strict=True)
+        ]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -121,6 +158,8 @@ class Target:
     @property
     def output_shape(self) -> Shape:
         """The shape that the network's last layer must give."""
+        if self.heads:
+            return (self.output_spans[-1].stop,)
         return (*self.shape, len(self.classes)) if self.holds_indexes else self.shape
 
     @property
@@ -131,15 +170,17 @@ class Target:
         shape = self.shape[1:] or (() if self.holds_indexes else (1,))
         return dataclasses.replace(self, shape=shape, per_step=False)
 
-    @property
+    @cached_property
     def is_rescaled(self) -> bool:
         """Whether values are stored as other than themselves."""
-        return any(self.offsets) or any(unit != 1 for unit in self.units)
+        return any(any(part.offsets) or any(unit != 1 for unit in part.units) for part in self.parts)
 
     def to_user_units(self, stored: Array) -> Array:
         """Stored values in the user's units: float64 where float32 could not hold them."""
         if not self.is_rescaled:
             return stored
+        if self.heads:
+            return np.concatenate(list(map(Target.to_user_units, self.heads, self.split(stored))), axis=1)
         by_name = stored.reshape(-1, len(self.offsets)).astype(np.float64)
         values: Array = by_name * np.array(self.units) + np.array(self.offsets)
         return values.reshape(stored.shape)
@@ -258,6 +299,11 @@ class Preprocessing:
         """The columns of the `categories` array, in order."""
         return tuple(column for column in self.columns if column.type == "category")
 
+    @cached_property
+    def by_head(self) -> tuple["Preprocessing", ...]:
+        """For each head, that of a model with its target alone."""
+        return tuple(dataclasses.replace(self, target=head) for head in self.target.heads)
+
     @property
     def raw_target(self) -> RawInput:
         return RawInput("targets", self.target.shape, self.target.dtype)
@@ -279,11 +325,19 @@ class Preprocessing:
         }
         parts = {
             "columns": columns,
-            "target": Target(**_frozen(plain["target"])),
+            "target": _target_from(plain["target"]),
             "table_format": TableFormat(**_frozen({**table_format, **by_column})),
             "series": Series(**_frozen(plain["series"])),
         }
         return Preprocessing(**_frozen({**plain, **parts}))
+
+
+def _target_from(plain: Mapping[str, Any]) -> Target:
+    return Target(**_frozen({**plain, "heads": [_target_from(head) for head in plain["heads"]]}))
+
+
+def _spans(widths: Iterable[int]) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(widths, initial=0))))
 
 
 def _frozen(plain: Mapping[str, Any]) -> dict[str, Any]:

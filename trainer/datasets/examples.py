@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -45,6 +45,27 @@ class Examples:
     @property
     def task(self) -> Task:
         return task_of(self.preprocessing.target, self.preprocessing.series.horizon)
+
+    @cached_property
+    def with_target(self) -> list[Array]:
+        """For each head, the positions of the examples that have its target."""
+        spans = self.preprocessing.target.stored_spans
+        return [np.flatnonzero(~np.isnan(self.arrays["targets"][self.rows, span.start])) for span in spans]
+
+    @property
+    def parts(self) -> tuple["Examples", ...]:
+        """For each head, the examples that have its target, with that alone. With no heads, just these."""
+        return self._by_head or (self,)
+
+    @cached_property
+    def _by_head(self) -> tuple["Examples", ...]:
+        parts = []
+        for index, own in enumerate(self.preprocessing.by_head):
+            stored = self.arrays["targets"][:, self.preprocessing.target.stored_spans[index]]
+            stored = np.nan_to_num(stored).astype(own.target.dtype, copy=False).reshape(-1, *own.target.shape)
+            arrays, rows = {**self.arrays, "targets": stored}, self.rows[self.with_target[index]]
+            parts.append(replace(self, preprocessing=own, arrays=arrays, rows=rows, passthrough={}))
+        return tuple(parts)
 
     def take(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """One array's values for examples `start` to `stop`, as the graph takes them. May be a view."""
@@ -146,6 +167,7 @@ class Dataset:
             (target.names, target.classes, target.offsets, target.units, self.preprocessing.array_shape),
             [(column.name, column.categories) for column in self.preprocessing.columns],
             [(number.offset, number.unit) for number in self.preprocessing.numbers],
+            *((head.classes, head.offsets, head.units) for head in target.heads),
         ]
         checksum = zlib.crc32(json.dumps(meanings).encode())
         for array in arrays:

@@ -30,12 +30,11 @@ from trainer.data.readers.filler import rows_of_format_1, without_filler
 from trainer.data.readers.header import Request, name_key
 from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.readers.totals import Known
-from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
+from trainer.datasets.heads import choose_targets, fit_target, read_targets, store_targets, strata_of
 from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.errors import ConfigError, DataError, suggestion
 from trainer.features import cell_types, column_class, features_of, fit_columns, named_columns
-from trainer.tasks import task_of
 
 _SHOWN_COLUMNS = 8
 # A column's name, the spec that names it, and the keys that lead to it there.
@@ -153,10 +152,8 @@ def load_table(
     options: specs.TableConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
 ) -> Dataset:
     table, table_format = read_configured(options, split, needs, notes)
-    target = targets.choose_target(
-        table, options.target, cell_types(options.types), table_format, needs, notes
-    )
-    table, values = _with_targets(table, task_of(target).read(table, table_format), notes)
+    target = choose_targets(table, options, cell_types(options.types), table_format, needs, notes)
+    table, values = read_targets(target, table, table_format, notes)
 
     # A text or an image tells something even where it is new, as no other group does.
     unread_group = None if split.group in named_columns(options) else split.group
@@ -173,7 +170,7 @@ def load_table(
         times = _parse_times(table, split.time, options, table_format).values
         parts, groups = splits.split_by_time(split.time, times, fractions, notes), splits.periods(times)
     else:
-        classes = task_of(target).strata(values) if split.stratify else None
+        classes = strata_of(target, values) if split.stratify else None
         long = {name: named_columns(options)[name].identities(parsed[name]) for name in named}
         inputs = [
             long.get(name, column.values)
@@ -184,13 +181,12 @@ def load_table(
         parts = splits.split_randomly(len(table), fractions, seed, classes, groups)
     train = splits.rows_of(parts, splits.TRAIN)
 
-    encodings = targets.chosen_encodings(target, options.features, needs)
-    target = task_of(target).fit(values[train], needs, encodings)
+    target = fit_target(target, values[train], options.features, needs)
     # Held-out and future dates lie beyond all training dates, where a trend is pure extrapolation.
     columns = fit_columns(parsed, train, options, needs, notes, trend=not split.time)
     preprocessing = Preprocessing("table", target, columns, table_format)
     arrays = features_of(preprocessing).store(parsed, notes)
-    arrays["targets"] = task_of(target).store(values).reshape(len(table), *target.shape)
+    arrays["targets"] = store_targets(target, values)
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
     validation, test = (
@@ -239,16 +235,6 @@ def _parse_times(table: Table, name: str, options: specs.TableConfig, table_form
     return column
 
 
-def _with_targets(table: Table, values: Array, notes: Notes) -> tuple[Table, Array]:
-    if not (is_missing := np.isnan(values)).any():
-        return table, values
-    known = np.asarray(~is_missing.any(axis=1))
-    if not known.any():
-        raise DataError(f"{table.source} has no row with a target.")
-    notes.count(f"Rows of {table.source} with no target, left out", len(known) - np.count_nonzero(known))
-    return table.select(known), values[known]
-
-
 def request_for(preprocessing: Preprocessing, names: Sequence[str], keep: Collection[str] = ()) -> Request:
     """A request for the columns `names` of a table that is written like the model's training table."""
     texts = [
@@ -266,11 +252,10 @@ def request_for(preprocessing: Preprocessing, names: Sequence[str], keep: Collec
 
 def known_labels(preprocessing: Preprocessing) -> Known:
     """The categories and classes of a model, by column."""
-    target = preprocessing.target
     known: dict[str, Collection[str]] = {
         column.name: column.category_indexes for column in preprocessing.category_columns
     }
-    return known | dict.fromkeys(target.names, target.classes)
+    return known | preprocessing.target.classes_by_name
 
 
 def table_examples(preprocessing: Preprocessing, table: Table, keep: Sequence[str], notes: Notes) -> Examples:
@@ -288,9 +273,9 @@ def read_labelled_table(preprocessing: Preprocessing, source: Any, notes: Notes)
     table = read_table(source, request_for(preprocessing, names), notes)
     require_columns(table, names)
     table = settle_doubts(without_filler(table, notes, known_labels(preprocessing)), preprocessing, notes)
-    table, values = _with_targets(table, task_of(target).read(table, preprocessing.table_format), notes)
+    table, values = read_targets(target, table, preprocessing.table_format, notes)
     examples = table_examples(preprocessing, table, (), notes)
-    stored = task_of(target).store(values).reshape(len(table), *target.shape)
+    stored = store_targets(target, values)
     labels = {table.line_word: table.lines}
     return dataclasses.replace(
         examples,

@@ -135,7 +135,7 @@ def _several_targets(table: Table, names: tuple[str, ...], columns: Sequence[Par
         if column.type == "category":
             raise DataError(
                 f"{table.source}: several targets must each be numbers or yes/no, but '{name}' holds "
-                f"{listed(column.texts, 4)}."
+                f"{listed(column.texts, 4)}. To predict each in its own way, give a table `heads`."
             )
     if needs.target == "classes":
         raise DataError(

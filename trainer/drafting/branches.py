@@ -9,7 +9,7 @@ from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.datasets import Dataset
 from trainer.datasets.survey import ColumnSurvey
-from trainer.drafting.draft import Draft
+from trainer.drafting.draft import Draft, LossKinds
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.images import set_augment, stages
 from trainer.drafting.names import could_be_names
@@ -86,7 +86,7 @@ def _is_text(
     return capitalized <= _CAPITALIZED_FRACTION * words * len(cells) and not could_be_names(column, targets)
 
 
-def draft_network(draft: Draft, dataset: Dataset, loss: str) -> None:
+def draft_network(draft: Draft, dataset: Dataset, loss: LossKinds) -> None:
     features, rows = features_of(dataset.preprocessing), len(dataset.train)
     named = {feature.name: feature for feature in features.named.values()}
     branches: dict[str, list[Any]] = {}
@@ -117,8 +117,9 @@ def draft_network(draft: Draft, dataset: Dataset, loss: str) -> None:
         learning_rate = 3e-3
     else:
         epochs = epochs_for(rows, batch_size, 1200, 3, 60)
+        classes = max(len(part.classes) for part in dataset.preprocessing.target.parts)
         # With few classes, a bag of n-grams learns its training rows by heart within an epoch.
-        learning_rate = 6e-3 if len(dataset.preprocessing.target.classes) >= _MANY_CLASSES else 1e-3
+        learning_rate = 6e-3 if classes >= _MANY_CLASSES else 1e-3
     set_training(draft, learning_rate, 0.1, epochs, batch_size)
     if sides:
         warm_up(draft, epochs)

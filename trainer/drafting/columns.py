@@ -6,16 +6,17 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from trainer.config import specs
-from trainer.data import Needs, Notes
+from trainer.data import Needs, Notes, Target
 from trainer.data.notes import listed
 from trainer.data.parsing.numerals import read_numbers
 from trainer.datasets import Dataset, check_options, load_dataset
 from trainer.datasets.survey import ColumnSurvey, survey_table
-from trainer.drafting.draft import Draft
+from trainer.drafting.draft import Draft, LossKinds
 from trainer.drafting.markers import list_markers
 from trainer.errors import ConfigError, DataError
-from trainer.tasks import target_need
+from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import check_positive
+from trainer.training.heads import ends_of, head_faults, head_needs
 
 _REASONS = {
     "id": "Left out as ids",
@@ -99,20 +100,27 @@ def _flaw(column: ColumnSurvey) -> str:
     return column.flaw if is_mixed else ""
 
 
-def load(draft: Draft) -> tuple[Dataset, str]:
+def load(draft: Draft) -> tuple[Dataset, LossKinds]:
     """The data as training will read it, and the kind of its loss."""
     config = draft.read()
+    if faults := list(head_faults(config)):
+        raise ConfigError(*faults)
     with draft.observer.notes() as notes:
-        needs = Needs(target_need(config.loss, ()))
+        needs = Needs(target_need(config.loss, ()), heads=head_needs(config.heads))
         dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
-    check_positive(config, dataset.preprocessing.target)
-    loss: specs.Loss = config.loss or dataset.train.task.default_loss(())
-    return dataset, loss.kind
+    kinds = []
+    for end, target in zip(ends_of(config), dataset.preprocessing.target.parts, strict=True):
+        check_positive(end, target)
+        kinds.append((end.loss or task_of(target).default_loss(())).kind)
+    return dataset, dict(zip(config.heads, kinds, strict=True)) if config.heads else kinds[0]
 
 
 def task_in_words(dataset: Dataset) -> str:
-    target = dataset.preprocessing.target
+    return ", and ".join(map(_in_words, dataset.preprocessing.target.parts))
+
+
+def _in_words(target: Target) -> str:
     names: Sequence[str] = target.columns
     if target.classes and len(names) == 1:
         return f"{listed(names)}, one of {len(target.classes):,} classes"
-    return f"{listed(names)}, as {'a probability' if dataset.train.task.is_classification else 'a number'}"
+    return f"{listed(names)}, as {'a probability' if task_of(target).is_classification else 'a number'}"

@@ -14,15 +14,17 @@ from trainer.config.walker import match_name
 from trainer.data.notes import WARNING_PREFIX
 from trainer.drafting.writing import commented_yaml, to_plain
 from trainer.errors import ConfigError, InputError, Place
+from trainer.layers.ends import last_layers
 from trainer.observer import Observer
 from trainer.training.plan import check_without_data
 
 # Settings of these sections decide how the data is read. The others change what is drafted from it.
-_READING_SECTIONS = ("seed", "data", "split", "loss", "positive")
+_READING_SECTIONS = ("seed", "data", "split", "loss", "positive", "heads")
 PATH_OPTIONS = ("path", "targets", "validation_path", "validation_targets", "test_path", "test_targets")
 _FIRST_OPTIONS = (*PATH_OPTIONS, "columns", "target", "time", "group", "ignore", "types")
-_ENDINGS = {"negative_log_likelihood": "log_softmax", "binary_cross_entropy": "sigmoid"}
 _Options = TypeVar("_Options", bound=Spec)
+LossKinds = str | dict[str, str]
+"""The kind of the loss, or that of each head."""
 
 
 class Draft:
@@ -71,10 +73,12 @@ class Draft:
         assert isinstance(options, kind)
         return options
 
-    def set_network(self, hidden_layers: list[Any], loss: str) -> None:
-        """The layers, ending as the loss needs."""
-        ending = [_ENDINGS[loss]] if loss in _ENDINGS else []
-        self.sections |= {"layers": [*hidden_layers, "linear", *ending], "loss": loss}
+    def set_network(self, hidden_layers: list[Any], loss: LossKinds) -> None:
+        """The layers, ending as the loss needs. Heads have their own ends."""
+        if isinstance(loss, str):
+            self.sections |= {"layers": [*hidden_layers, *last_layers(loss)], "loss": loss}
+        else:
+            self.sections |= {"layers": hidden_layers, "heads": {name: {"loss": loss[name]} for name in loss}}
 
     def to_yaml(self, folder: Path) -> str:
         """The finished config, for a file in `folder`. Raises the faults that the user's settings cause."""

@@ -8,16 +8,15 @@ from trainer.config import specs
 from trainer.data import Target
 from trainer.data.notes import listed
 from trainer.datasets.survey import ColumnSurvey
-from trainer.datasets.targets import FEW_CLASSES
 from trainer.drafting import branches, columns
-from trainer.drafting.counts import are_counts
 from trainer.drafting.draft import Draft
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.leaks import gives_away, marks_one_class
 from trainer.drafting.recipe import epochs_for, set_training
 from trainer.drafting.splitting import choose_split
+from trainer.drafting.targets import settle_tasks
 from trainer.features import features_of, named_columns
-from trainer.tasks import target_need, task_of
+from trainer.tasks import task_of
 
 # All number columns together get about this many bins at most, which bounds the cost of a step.
 _MOST_BINS_IN_ALL = 2048
@@ -31,7 +30,7 @@ def draft_table(draft: Draft) -> None:
     surveyed = columns.survey(draft, even_ignored=is_named_as_id)
     if not columns.has_target(draft):
         raise columns.no_target(draft, surveyed)
-    is_class = _settle_task(draft, surveyed)
+    is_class = settle_tasks(draft, surveyed)
     # Typed first, so that texts and images that repeat are not taken for ids.
     branches.type_columns(draft, surveyed.values())
     choose_split(draft, surveyed, is_class)
@@ -41,9 +40,11 @@ def draft_table(draft: Draft) -> None:
     dataset, loss = columns.load(draft)
     target, rows = dataset.preprocessing.target, len(dataset.train)
     draft.describe(f"Predicts {columns.task_in_words(dataset)}, from {rows:,} training rows.")
-    if target.holds_indexes:
-        _comment_on_classes(draft, surveyed[target.names[0]], target)
-    _warn_of_leaks(draft, surveyed, target, inputs)
+    for part in target.parts:
+        if part.holds_indexes:
+            _comment_on_classes(draft, surveyed[part.names[0]], part)
+        _warn_of_leaks(draft, surveyed, part, inputs)
+    is_classifier = all(task_of(part).is_classification for part in target.parts)
 
     if bins := _bins(inputs, rows):
         draft.options["features"] = {
@@ -54,32 +55,17 @@ def draft_table(draft: Draft) -> None:
     if features_of(dataset.preprocessing).named:
         branches.draft_network(draft, dataset, loss)
         return
-    dropout = {"dropout": {"probability": 0.2 if task_of(target).is_classification else 0.1}}
+    dropout = {"dropout": {"probability": 0.2 if is_classifier else 0.1}}
     draft.set_network([{"linear": {"output_size": 128}}, "relu", dropout] * 2, loss)
     batch_size = 64 if rows < _LARGE else 128 if rows < 200_000 else 256
     # A large table needs few passes, and a small one enough steps.
     fewest_epochs = min(max(1_000_000 // rows, 5), 25)
     epochs = epochs_for(rows, batch_size, _FEWEST_STEPS, fewest_epochs, 400)
     learning_rate, weight_decay = 3e-3, min(2000 / rows, 8)
-    if bins == _FINE_BINS and task_of(target).is_classification:
+    if bins == _FINE_BINS and is_classifier:
         # With bins this fine, a classifier learns its training rows by heart before it has settled.
         learning_rate, weight_decay = 1e-3, min(45_000 / rows, 1.5)
     set_training(draft, learning_rate, weight_decay, epochs, batch_size)
-
-
-def _settle_task(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
-    """Draft counts as amounts, however few they are. Returns whether the first target holds classes."""
-    config, options = draft.read(), draft.read_options(specs.TableConfig)
-    column = surveyed[options.target[0]]
-    if config.loss or column.parsed.type != "number":
-        return target_need(config.loss, ()) != "values"
-    if column.name in options.types or column.distinct > FEW_CLASSES or (column.parsed.values % 1 > 0).any():
-        return False
-    if len(options.target) > 1 or not are_counts(column):
-        return True
-    draft.sections["loss"] = "mean_squared_error"
-    draft.note("The target looks like counts, so it is an amount. For classes, use the loss cross_entropy.")
-    return False
 
 
 def _warn_of_leaks(
@@ -106,9 +92,12 @@ def _warn_of_leaks(
 
 def _comment_on_classes(draft: Draft, column: ColumnSurvey, target: Target) -> None:
     if column.parsed.type == "number" and len(target.classes) > 2:
-        draft.note(
-            "The target's few whole numbers are classes. For amounts, use the loss mean_squared_error."
+        subject = (
+            f"The few whole numbers of {column.name!r}"
+            if draft.read().heads
+            else "The target's few whole numbers"
         )
+        draft.note(f"{subject} are classes. For amounts, use the loss mean_squared_error.")
     if column.parsed.type == "category":
         counts = np.bincount(column.parsed.values, minlength=len(column.parsed.texts))
         if lone := [

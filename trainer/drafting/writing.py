@@ -12,7 +12,7 @@ from trainer.config.nodes import ConfigNode, Entries, Items
 
 _WIDTH = 110
 # Sections by how many levels of them are written a line a key.
-_BLOCK_LEVELS = {"data": 2, "layers": 1, "optimizer": 1}
+_BLOCK_LEVELS = {"data": 2, "layers": 1, "heads": 1, "optimizer": 1}
 _BARE = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 

@@ -36,6 +36,12 @@ _CARRYING = (
     "relu",
     "clipped_relu",
 )
+_NEEDED_ENDINGS = {"negative_log_likelihood": "log_softmax", "binary_cross_entropy": "sigmoid"}
+
+
+def last_layers(loss_kind: str) -> list[str]:
+    """The fewest layers that give what a loss takes."""
+    return ["linear", _NEEDED_ENDINGS[loss_kind]] if loss_kind in _NEEDED_ENDINGS else ["linear"]
 
 
 def input_embedding(layers: Sequence[specs.Layer]) -> specs.EmbeddingConfig | None:
@@ -98,7 +104,7 @@ def ending_faults(loss: specs.Loss, layers: Sequence[specs.Layer]) -> Iterator[F
     if loss.kind == "cross_entropy" and last.kind in ("softmax", "sigmoid"):
         message = f"cross_entropy takes logits and applies softmax itself. Remove this {last.kind};"
         yield last.fault(f"{message} predictions will still give probabilities.")
-    for kind, needed in (("negative_log_likelihood", "log_softmax"), ("binary_cross_entropy", "sigmoid")):
+    for kind, needed in _NEEDED_ENDINGS.items():
         if loss.kind == kind and last.kind != needed:
             is_rival = last.kind in ("softmax", "log_softmax", "sigmoid")
             fix = f"Replace this {last.kind} with it" if is_rival else f"Add it after this {last.kind}"

@@ -1,6 +1,6 @@
 """Losses, each with its gradient in closed form, so that one function can scale, clamp and weight them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,9 @@ class RowLosses:
     def mean(self) -> Tensor:
         """What a training step minimizes."""
         return self.total() * (1 / graph.maximum(self.total_weight(), _TINY))
+
+    def mean_by(self, mean: "Callable[[RowLosses], Tensor]") -> Tensor:
+        return mean(self)
 
 
 @dataclass(frozen=True)

@@ -45,11 +45,23 @@ class LayerSummary:
     frozen: bool
 
 
+@dataclass(frozen=True)
+class _End:
+    """The nodes that lead to one output: those of a head, or of a whole network that has none."""
+
+    nodes: Sequence[Node]
+    target: Target | None
+
+    @property
+    def last_sized(self) -> Node | None:
+        return next((node for node in reversed(self.nodes) if node.kind in OUTPUT_SIZES), None)
+
+
 class Network:
     """Builds any number of graphs over one set of weights, and allocates none of them.
 
     `target` and `vocabulary_size` set the sizes that the specs leave out, and the output must fit `target`.
-    `inputs` and `has_data` are as for `Wiring`.
+    `inputs` and `has_data` are as for `Wiring`. The outputs of `heads` lie side by side in the network's.
     """
 
     def __init__(
@@ -61,16 +73,21 @@ class Network:
         batch_size: int | None = None,
         inputs: Sequence[str] = (INPUT,),
         has_data: bool = True,
+        heads: Mapping[str, specs.Head] | None = None,
     ) -> None:
+        self._heads = heads or {}
         self.weights: dict[str, Weight] = {}
         self._layers = tuple(layers)
         self._seed = seed
         self._target = target
         self._vocabulary_size = vocabulary_size
         self._batch_size = batch_size
-        self._wiring = Wiring(layers, inputs, has_data)
-        sized = [node for node in self._wiring.nodes if node.kind in OUTPUT_SIZES]
-        self._last_sized = sized[-1] if sized else None
+        own_layers = {name: head.layers or () for name, head in self._heads.items()}
+        self._wiring = Wiring(layers, inputs, has_data, own_layers)
+        targets = target.parts if target else [None] * len(self._wiring.ends)
+        self._ends = list(map(_End, self._wiring.ends, targets))
+        # By the name of the node whose size the end's target sets.
+        self._sized_by = {node.name: end for end in self._ends if (node := end.last_sized)}
         # By the identity of each spec, because equal specs at two places may be completed differently.
         self._completed: dict[int, Spec] = {}
 
@@ -89,6 +106,14 @@ class Network:
     def layers(self) -> tuple[specs.Layer, ...]:
         """The specs, with the sizes that have been inferred so far filled in."""
         return tuple(map(self._filled, self._layers))
+
+    @property
+    def heads(self) -> dict[str, specs.Head]:
+        """Filled in as `layers` are."""
+        return {
+            name: head.replace(layers=tuple(map(self._filled, head.layers or ())))
+            for name, head in self._heads.items()
+        }
 
     def parameter(self, name: str, shape: Sequence[int], initializer: Initializer = unit_rows) -> Tensor:
         """A learned table of vectors that is used before the first layer."""
@@ -175,21 +200,30 @@ class Network:
             if block.learning_rate_factor is not None and has_no_weights and id(block) not in reported:
                 reported.add(id(block))
                 faults.append(block.fault(f"{block.kind} has no weights to learn.", "learning_rate_factor"))
-        output = outputs.get(lines[-1].name if lines else self._wiring.inputs[0])
-        if output is not None and lines:
-            alignment = build.alignments.get(lines[-1].name)
-            has_steps = alignment is not None and output.shape[1] == alignment.steps
-            if alignment:
-                output = (
-                    alignment.restored(output) if has_steps else filled(output, build.lengths[lines[-1].name])
-                )
-            if must_fit:
-                faults += list(self._output_faults(output)) or self._padding_faults(
-                    output, alignment, has_steps
-                )
+        ends = [self._end_output(end, build, faults if must_fit else []) for end in self._ends]
         if faults:
             raise ConfigError(*faults)
-        return output, lines
+        known = [output for output in ends if output is not None]
+        # Only their targets make sure that heads can be joined.
+        if len(known) < len(ends) or (self._heads and not self._target):
+            return None, lines
+        return graph.concat(known, -1) if self._heads else known[0], lines
+
+    def _end_output(self, end: _End, build: Build, faults: list[Fault]) -> Tensor | None:
+        """Adds to `faults` where it does not fit the target."""
+        if not end.nodes:
+            return build.outputs.get(self._wiring.inputs[0])
+        name = end.nodes[-1].name
+        if (output := build.outputs.get(name)) is None:
+            return None
+        alignment = build.alignments.get(name)
+        has_steps = alignment is not None and output.shape[1] == alignment.steps
+        if alignment:
+            output = alignment.restored(output) if has_steps else filled(output, build.lengths[name])
+        faults += list(self._output_faults(end, output)) or self._padding_faults(
+            end, output, alignment, has_steps
+        )
+        return output
 
     def _apply(self, node: Node, scope: Scope) -> Tensor | None:
         options = self._complete(node, scope.inputs[0])
@@ -223,13 +257,19 @@ class Network:
         if node.kind in CHECKS:
             yield from CHECKS[node.kind](options)
         key = OUTPUT_SIZES.get(node.kind)
-        if key and getattr(options, key) is None and node is not self._last_sized and node.owner == node.name:
+        if (
+            key
+            and getattr(options, key) is None
+            and node.name not in self._sized_by
+            and node.owner == node.name
+        ):
             yield node.spec.fault(
                 f"{node.kind} needs '{key}'. Only the last size is inferred from the target."
             )
 
     def _initializer_faults(self) -> Iterator[Fault]:
-        for spec in written_layers(self._layers):
+        of_heads = (spec for head in self._heads.values() for spec in head.layers or ())
+        for spec in written_layers([*self._layers, *of_heads]):
             for asked in (spec.initializer, spec.bias_initializer):
                 if asked and asked.kind == "uniform" and asked.options.low > asked.options.high:
                     yield asked.options.fault(f"low is {asked.options.low:g}, which is above high.", "low")
@@ -255,19 +295,20 @@ class Network:
 
     def _last_size(self, node: Node, x: Tensor) -> int:
         """The size that, after the layers that follow, gives the target's shape."""
-        if self._target is None:
+        end = self._sized_by[node.name]
+        if end.target is None:
             return 0
-        shape = self._target.output_shape
-        later = self._wiring.nodes[self._wiring.nodes.index(node) + 1 :]
+        shape = end.target.output_shape
+        later = end.nodes[end.nodes.index(node) + 1 :]
         if node.kind == "linear" and any(each.kind in ("reshape", "flatten") for each in later):
             return max(math.prod(shape) // graph.fixed_size(x.shape[:-1]), 1)
         factors = [each.spec.options.factor for each in later if each.spec.kind == "pixel_shuffle"]
         return int(math.prod(shape[-1:]) * math.prod(factors) ** 2)
 
-    def _output_faults(self, output: Tensor) -> Iterator[Fault]:
-        if self._target is None or output.shape[1:] == (wanted := self._target.output_shape):
+    def _output_faults(self, end: _End, output: Tensor) -> Iterator[Fault]:
+        if end.target is None or output.shape[1:] == (wanted := end.target.output_shape):
             return
-        target, culprit, fix = self._target, self._wiring.nodes[-1].spec, ""
+        target, culprit, fix = end.target, end.nodes[-1].spec, ""
         if not target.holds_indexes and output.shape[1:-1] == wanted and math.prod(wanted) > 1:
             fix = (
                 " For a class at each place, give whole numbers and set loss: cross_entropy."
@@ -279,20 +320,22 @@ class Network:
             fix = " Add a reshape, or set return_sequence on a recurrent layer."
         elif output.shape[1:-1] == wanted[:-1]:
             fix = " End with a linear layer, whose size is then inferred."
-            if self._last_sized and id(self._last_sized.spec) not in self._completed:
-                key, spec = OUTPUT_SIZES[self._last_sized.kind], self._last_sized.spec
+            if (sized := end.last_sized) and id(sized.spec) not in self._completed:
+                key, spec = OUTPUT_SIZES[sized.kind], sized.spec
                 if getattr(spec.options, key) == output.shape[-1]:
                     culprit, fix = spec, f" Leave out {key} to have it inferred."
         if target.holds_indexes and output.shape[1:] == (1,):
             fix += " To predict a number instead, set loss: mean_squared_error."
         reason = f"has {len(target.classes)} classes and " if target.holds_indexes else ""
-        gives = f"The network gives {shown(output.shape)}"
+        gives = f"The {'head' if self._heads else 'network'} gives {shown(output.shape)}"
         yield culprit.fault(f"{gives}, but the target {reason}needs {shown(wanted)}.{fix}")
 
-    def _padding_faults(self, output: Tensor, alignment: Alignment | None, has_steps: bool) -> list[Fault]:
+    def _padding_faults(
+        self, end: _End, output: Tensor, alignment: Alignment | None, has_steps: bool
+    ) -> list[Fault]:
         """Where it is not known which values of the target belong to padding."""
-        if self._target is None or (
-            has_steps if self._target.per_step else not alignment or output.shape[1] == 1
+        if end.target is None or (
+            has_steps if end.target.per_step else not alignment or output.shape[1] == 1
         ):
             return []
         message = (
@@ -300,7 +343,7 @@ class Network:
             " keep them, or else follow a layer that ends the sequence, such as global_pool. To take padding"
             " for a symbol, set `padding_token: none`."
         )
-        return [self._wiring.nodes[-1].spec.fault(message)]
+        return [end.nodes[-1].spec.fault(message)]
 
     def _filled(self, spec: specs.Layer) -> specs.Layer:
         if isinstance(spec, Block):

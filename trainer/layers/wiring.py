@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trainer.config import specs
@@ -53,22 +53,36 @@ class Wiring:
     """The nodes of a network in running order, and what is wrong with their names and connections.
 
     `inputs` names what the data gives. Unless it `has_data`, some of those may turn out not to exist.
+    Each of `heads` follows the last of `layers`.
     """
 
     def __init__(
-        self, layers: Sequence[specs.Layer], inputs: Sequence[str] = (INPUT,), has_data: bool = True
+        self,
+        layers: Sequence[specs.Layer],
+        inputs: Sequence[str] = (INPUT,),
+        has_data: bool = True,
+        heads: Mapping[str, Sequence[specs.Layer]] | None = None,
     ) -> None:
+        heads = heads or {}
         self.inputs = tuple(inputs)
         self._listed_inputs = ", ".join(map(repr, inputs))
         self.nodes: list[Node] = []
         self.blocks: list[tuple[specs.Layer, list[Node]]] = []
         """Each use of a block, with its nodes."""
         self.faults: list[Fault] = []
-        self._written = self._declared_names(layers)
+        self._written = self._declared_names([*layers, *itertools.chain(*heads.values())])
         # What each name so far stands for: one node, or all those of a block, ending in its output.
         self._named: dict[str, list[Node]] = {}
         self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
-        self._chain(layers, _UNCHOSEN if has_data and len(inputs) > 1 else inputs[0], (), "")
+        self._prefix = ""
+        shared = self._chain(layers, _UNCHOSEN if has_data and len(inputs) > 1 else inputs[0], (), "")
+        self.ends: list[list[Node]] = [] if heads else [self.nodes]
+        """The nodes of each head, or all nodes. The last of each list gives an output."""
+        for name, own in heads.items():
+            # Numbered within its head, a layer keeps its name when another head comes or goes.
+            first, self._prefix = len(self.nodes), f"{name}."
+            self._chain(own, shared, (), "")
+            self.ends.append(self.nodes[first:])
         if not self.faults:
             self._report_unused()
             if has_data and layers:
@@ -147,7 +161,8 @@ class Wiring:
         if _UNCHOSEN in inputs:
             message = f"{spec.kind} reads no input. The data has several: {self._listed_inputs}."
             self._fault(spec, f"{message} Name one, as in `inputs: {self.inputs[0]}`.")
-        numbered = (f"{spec.kind}_{number}" for number in self._numbers[spec.kind])
+        stem = self._prefix + spec.kind
+        numbered = (f"{stem}_{number}" for number in self._numbers[stem])
         if spec.name is not None and self._written.get(spec.name) is spec:
             name = spec.name + copy
         else:
@@ -225,7 +240,8 @@ class Wiring:
 
     def _report_unused(self) -> None:
         read = {name for node in self.nodes for name in node.inputs}
-        for node in self.nodes[:-1]:
+        read.update(nodes[-1].name for nodes in self.ends if nodes)
+        for node in self.nodes:
             if node.name not in read:
                 message = (
                     f"Nothing reads '{node.spec.name or node.kind}'. Name it in some inputs, or remove it."

@@ -31,6 +31,12 @@ class TargetDescription(TypedDict):
     classes: tuple[str, ...]
 
 
+class HeadDescription(TargetDescription):
+    loss: Any
+    weight: float
+    layer_specs: list[Any]
+
+
 class LayerDescription(TypedDict):
     """The shape and the count are None where they depend on data that was not read."""
 
@@ -53,6 +59,8 @@ class Description(TypedDict, total=False):
     layers: list[LayerDescription]
     parameters: int
     loss: Any
+    heads: dict[str, HeadDescription]
+    """If there are any, they take the place of `loss`."""
 
     # Of a config that was validated.
     rows: dict[str, int]
@@ -82,7 +90,7 @@ def describe(definition: Definition) -> Description:
     layers = network.summary(network_input(preprocessing, network)[1])
     parameters = [weight.variable for weight in network.weights.values() if not weight.is_statistic]
     features, target = features_of(preprocessing), preprocessing.target
-    return {
+    contents: Description = {
         "data": preprocessing.kind,
         "columns": [
             {"name": name, "type": type, "encoding": encoding} for name, type, encoding in features.describe()
@@ -96,8 +104,21 @@ def describe(definition: Definition) -> Description:
         },
         "layers": describe_layers(layers),
         "parameters": sum(fixed_size(variable.shape) for variable in parameters),
-        "loss": definition.loss.plain(),
     }
+    if definition.loss:
+        contents["loss"] = definition.loss.plain()
+    contents["heads"] = {
+        name: {
+            "kind": own.kind,
+            "names": own.names,
+            "classes": own.classes,
+            "loss": head.plain()["loss"],
+            "weight": head.weight,
+            "layer_specs": head.plain()["layers"],
+        }
+        for (name, head), own in zip(definition.heads.items(), target.heads, strict=True)
+    }
+    return contents
 
 
 def describe_file(path: Path) -> Description:

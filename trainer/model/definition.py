@@ -1,6 +1,7 @@
 """Everything about a model but its weights."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from trainer import graph
 from trainer.backends.interface import Array
 from trainer.config import specs
 from trainer.data.preprocessing import Preprocessing, RawInput
+from trainer.errors import ModelFileError
 from trainer.features import features_of
 from trainer.graph import BATCH, DType, Tensor
 from trainer.layers import Masked, Network
 from trainer.model.file import pack_tensor, unpack_tensor
-from trainer.tasks import Task, task_of
+from trainer.tasks import Objective, Task, task_of
 
 _DTYPES = {np.dtype(numpy_type): dtype for dtype, numpy_type in graph.NUMPY_TYPES.items()}
 
@@ -23,14 +25,32 @@ class Definition:
     """Mirrors the schema's Definition. The layers and loss have every inferred size filled in."""
 
     layers: tuple[specs.Layer, ...]
-    loss: specs.Loss
+    loss: specs.Loss | None
     preprocessing: Preprocessing
     baseline: Array
     epoch: int = 0
     positive: str = ""
+    heads: Mapping[str, specs.Head] = field(default_factory=dict)
+    """If there are any, they have the losses and positive classes."""
+
+    @property
+    def parts(self) -> tuple["Definition", ...]:
+        """For scoring each head as if it were a model of its own. With no heads, just this."""
+        spans = self.preprocessing.target.output_spans
+        return tuple(
+            Definition(
+                head.layers or (), head.loss, own, self.baseline[span], self.epoch, head.positive or ""
+            )
+            for head, own, span in zip(self.heads.values(), self.preprocessing.by_head, spans, strict=True)
+        ) or (self,)
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.preprocessing, self.loss, self.heads)
 
     @property
     def task(self) -> Task:
+        """Of a definition with no heads, as each of `parts` is."""
         return task_of(self.preprocessing.target, self.preprocessing.series.horizon)
 
     def to_plain(self) -> dict[str, Any]:
@@ -41,13 +61,17 @@ class Definition:
     def from_spec(stored: specs.Definition) -> "Definition":
         preprocessing = Preprocessing.from_plain(stored.preprocessing.plain())
         baseline = unpack_tensor(stored.baseline)
-        return Definition(stored.layers, stored.loss, preprocessing, baseline, stored.epoch, stored.positive)
+        losses = [stored.loss, *(head.loss for head in stored.heads.values())]
+        if sum(map(bool, losses)) != len(preprocessing.target.parts):
+            raise ModelFileError("The model does not have one loss for each of its targets.")
+        return Definition(
+            stored.layers, stored.loss, preprocessing, baseline, stored.epoch, stored.positive, stored.heads
+        )
 
     def network(self) -> Network:
         fitted = self.preprocessing
-        return Network(
-            self.layers, 0, fitted.target, fitted.vocabulary_size, inputs=features_of(fitted).input_names
-        )
+        inputs = features_of(fitted).input_names
+        return Network(self.layers, 0, fitted.target, fitted.vocabulary_size, inputs=inputs, heads=self.heads)
 
 
 def graph_dtype(numpy_type: Any) -> DType:

@@ -15,7 +15,7 @@ from trainer.data.preprocessing import Shape
 from trainer.datasets.examples import Examples
 from trainer.graph import BATCH, Computation
 from trainer.graph.ops import VIEWS
-from trainer.layers import Network, row_losses
+from trainer.layers import Network
 from trainer.layers.masks import hidden
 from trainer.model.buckets import Buckets, in_row_order
 from trainer.model.definition import Definition, batch_placeholder, network_input
@@ -32,7 +32,10 @@ _GROUPED_BATCHES = 16
 
 
 class ScoredBatch(NamedTuple):
-    """Examples `start` to `stop`: what `predict` gives, then each one's loss and its weight in a mean."""
+    """Examples `start` to `stop`: what `predict` gives, then each one's loss and its weight in a mean.
+
+    With heads, the losses and weights have a column for each.
+    """
 
     start: int
     stop: int
@@ -60,10 +63,11 @@ class Inference:
         raw, encoded = network_input(preprocessing, network, steps)
         forward = network.build(encoded)
         output, mask = forward.output, forward.mask
-        results = [hidden(each, mask) for each in definition.task.outputs(definition.loss, raw, output)]
+        objective = definition.objective
+        results = [hidden(each, mask) for each in objective.outputs(raw, output)]
         self.predicting = Computation(list(raw.values()), results)
         raw = raw | {"targets": batch_placeholder(preprocessing.raw_target)}
-        losses = row_losses(definition.loss, output, definition.task.encode(raw), mask=mask)
+        losses = objective.losses(raw, output, mask)
         weights = graph.full((BATCH,), 1) if losses.weights is None else losses.weights
         self.scoring = Computation(list(raw.values()), [*results, losses.values, weights])
         self.capacity = _capacity(self.predicting)

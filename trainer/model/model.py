@@ -22,11 +22,11 @@ from trainer.model.definition import Definition
 from trainer.model.file import read_file, write_file
 from trainer.model.inference import Inference, ScoredBatch
 from trainer.model.predictions import Predictions
-from trainer.model.scoring import Tally, baseline_scores
+from trainer.model.scoring import Tally
 from trainer.model.tensors import Values, copy_values, held_by
 from trainer.model.writers import write_predictions
 from trainer.observer import WarningsObserver
-from trainer.tasks import Task
+from trainer.tasks import Objective
 from trainer.tasks.images import ImageTask
 from trainer.tasks.scores import Scores
 
@@ -52,12 +52,17 @@ class Model:
         self.network = network
         self.inference = Inference(definition, network, backend, steps)
         self._backend = backend
-        self._task = definition.task
+        self._objective = definition.objective
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The class names, in the order of the probabilities. Empty for regression."""
+        """The class names, in the order of the probabilities. Empty for regression, and with heads."""
         return self.definition.preprocessing.target.classes
+
+    @property
+    def heads(self) -> dict[str, tuple[str, ...]]:
+        """The class names of each head, by its target."""
+        return {head.names[0]: head.classes for head in self.definition.preprocessing.target.heads}
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -94,18 +99,20 @@ class Model:
         if layer is not None:
             # A wrong name is refused before any data is read.
             self.inference.layer_program(layer)
-        if self._task.target.is_image and layer is None and not keep:
+        if self._objective.target.is_image and layer is None and not keep:
             batches: Iterable[Examples] = ()
             for index, (kept, output, estimates) in enumerate(self._any_size.predict(data, collected)):
                 _check_finite(estimates, index)
-                yield Predictions.decoded(self._task, kept, output, estimates)
+                yield Predictions.decoded(self._objective, kept, output, estimates)
         else:
             batches = read_batches(self.definition.preprocessing, data, keep, collected)
         for examples in batches:
             if layer is None:
                 output, estimates = self.inference.predict(examples)
                 _check_finite(estimates, done)
-                yield Predictions.decoded(self._task_for(examples), examples.passthrough, output, estimates)
+                yield Predictions.decoded(
+                    self._objective_for(examples), examples.passthrough, output, estimates
+                )
             else:
                 yield from self._layer_outputs(layer, examples, done)
             done += len(examples)
@@ -123,7 +130,7 @@ class Model:
         """Predict a PNG file for each image. `output` is a folder or, for one image, a .png."""
         from trainer.model.image_writer import png_paths, write_pngs
 
-        task, sources = self._task, image_paths(self.definition.preprocessing, data)
+        task, sources = self._objective.tasks[0], image_paths(self.definition.preprocessing, data)
         if not isinstance(task, ImageTask) or not sources:
             raise DataError(
                 "Writing images needs a model of paired image folders, and image files to predict."
@@ -151,7 +158,6 @@ class Model:
         examples = read_labelled(self.definition.preprocessing, data, targets, notes)
         if not len(examples):
             raise DataError("The data has no row with a target, so there is nothing to score.")
-        tally = Tally(self.definition, examples)
 
         def batches() -> Iterator[ScoredBatch]:
             for batch in self.inference.score(examples):
@@ -160,27 +166,28 @@ class Model:
                 notes.progress("scoring", batch.stop, len(examples))
                 yield batch
 
+        tally = Tally(self.definition, examples)
         if output is None:
             deque(batches(), maxlen=0)
         else:
             write_predictions((self._with_losses(examples, batch) for batch in batches()), Path(output))
-        return tally.scores() | {"baseline": self.baseline(examples)}
+        return tally.scores(with_baseline=True)
 
-    def score(self, examples: Examples, progress: Callable[[int], None]) -> Scores:
-        """The scores of examples that have been read already, without the baseline."""
+    def score(
+        self, examples: Examples, progress: Callable[[int], None], with_baseline: bool = False
+    ) -> Scores:
+        """The scores of examples that have been read already."""
         tally = Tally(self.definition, examples)
         for batch in self.inference.score(examples):
             tally.add(batch)
             progress(batch.stop)
-        return tally.scores()
+        return tally.scores(with_baseline)
 
-    def baseline(self, examples: Examples) -> Scores:
-        """The scores of the best constant guess or, for a series, of repeating the last value."""
-        return baseline_scores(self.definition, examples)
-
-    def _task_for(self, examples: Examples) -> Task:
+    def _objective_for(self, examples: Examples) -> Objective:
         """Sequences of another length have another number of outputs."""
-        return examples.task if self._task.target.per_step else self._task
+        if not self._objective.target.per_step:
+            return self._objective
+        return Objective(examples.preprocessing, self.definition.loss, self.definition.heads)
 
     def _layer_outputs(self, layer: str, examples: Examples, rows_before: int) -> Iterator[Predictions]:
         # A window of a series has a row of cells for each step ahead, and takes the first.
@@ -195,8 +202,14 @@ class Model:
         steps = self.definition.preprocessing.series.horizon or 1
         rows = slice(batch.start * steps, batch.stop * steps)
         kept = {name: column[rows] for name, column in examples.passthrough.items()}
-        predictions = Predictions.decoded(self._task_for(examples), kept, batch.output, batch.estimates)
-        predictions["loss"] = batch.losses.repeat(steps)
+        predictions = Predictions.decoded(self._objective_for(examples), kept, batch.output, batch.estimates)
+        if not (heads := self.definition.heads):
+            predictions["loss"] = batch.losses.repeat(steps)
+            return predictions
+        losses = np.where(batch.weights > 0, batch.losses, np.float32(np.nan))
+        weights = np.array([head.weight for head in heads.values()], np.float32)
+        predictions["loss"] = np.nansum(losses * weights, axis=1)
+        predictions.update(zip((f"loss_{name}" for name in heads), losses.T, strict=True))
         return predictions
 
 

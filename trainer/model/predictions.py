@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Container, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 
 from trainer.backends.interface import Array
 from trainer.errors import DataError
-from trainer.tasks import Task
+from trainer.tasks import Objective, Task
 
 
 class Predictions(dict[str, Array]):
@@ -19,10 +20,30 @@ class Predictions(dict[str, Array]):
     """For classifiers: of each class along the last axis, or of "yes" for each yes/no target."""
     output: Array
     """The last layer's output; for regression, in the user's units. With `layer`, that layer's own output."""
+    heads: Mapping[str, "Predictions"] = MappingProxyType({})
+    """Each head's own, by its target. `predicted` and `output` then hold theirs side by side."""
 
     @staticmethod
-    def decoded(task: Task, kept: Mapping[str, Array], output: Array, estimates: Array) -> "Predictions":
-        """The pass-through columns `kept`, then the task's. `estimates` holds probabilities, or values."""
+    def decoded(
+        objective: Objective, kept: Mapping[str, Array], output: Array, estimates: Array
+    ) -> "Predictions":
+        """The pass-through columns `kept`, then each task's. `estimates` holds probabilities, or values."""
+        target = objective.target
+        if not target.heads:
+            return Predictions.of_task(objective.tasks[0], kept, output, estimates)
+        parts = zip(target.names, objective.tasks, target.split(output), target.split(estimates), strict=True)
+        result = Predictions(kept)
+        result.heads = {name: Predictions.of_task(task, {}, *own) for name, task, *own in parts}
+        result.predicted, result.probabilities = np.empty((len(output), len(target.heads)), object), None
+        for index, head in enumerate(result.heads.values()):
+            _refuse_clash(kept, head)
+            result.update(head)
+            result.predicted[:, index] = head.predicted
+        result.output = np.concatenate([head.output for head in result.heads.values()], axis=1)
+        return result
+
+    @staticmethod
+    def of_task(task: Task, kept: Mapping[str, Array], output: Array, estimates: Array) -> "Predictions":
         result = Predictions(kept)
         result.predicted, result.probabilities, result.output = task.decode(output, estimates)
         names = task.predicted_names
@@ -52,8 +73,9 @@ class Predictions(dict[str, Array]):
         if len(parts) == 1:
             return first
         whole = Predictions({name: np.concatenate([part[name] for part in parts]) for name in first})
-        for attribute, value in vars(first).items():
-            arrays = [getattr(part, attribute) for part in parts]
+        whole.heads = {name: Predictions.joined([part.heads[name] for part in parts]) for name in first.heads}
+        for attribute in ("predicted", "probabilities", "output"):
+            value, arrays = getattr(first, attribute), [getattr(part, attribute) for part in parts]
             if value is not None and len({array.shape[1:] for array in arrays}) > 1:
                 raise DataError(
                     "Images of several sizes make no one array. Use predict_batches or write_images."

@@ -1,6 +1,7 @@
 """A model's scores on labelled examples, and those of the trivial prediction."""
 
 import math
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -18,8 +19,53 @@ from trainer.tasks.scores import Scores
 _BASELINE_BATCH_VALUES = 2**20
 
 
+def in_parts(examples: Examples, batch: ScoredBatch) -> Iterator[tuple[int, ScoredBatch]]:
+    """A batch as batches of `examples.parts`, each with the index of its part. None is empty."""
+    target = examples.preprocessing.target
+    if not target.heads:
+        yield 0, batch
+        return
+    outputs, estimates = target.split(batch.output), target.split(batch.estimates)
+    for index, positions in enumerate(examples.with_target):
+        start, stop = np.searchsorted(positions, (batch.start, batch.stop)).tolist()
+        if start < stop:
+            own = outputs[index], estimates[index], batch.losses[:, index], batch.weights[:, index]
+            yield (
+                index,
+                ScoredBatch(start, stop, *(each[positions[start:stop] - batch.start] for each in own)),
+            )
+
+
 class Tally:
-    """Adds up the batches of some examples."""
+    """Adds up the batches of some examples, for each head."""
+
+    def __init__(self, definition: Definition, examples: Examples) -> None:
+        self._heads, self._examples = definition.heads, examples
+        self._parts = list(zip(definition.parts, examples.parts, strict=True))
+        self._tallies = {index: _TaskTally(*part) for index, part in enumerate(self._parts) if len(part[1])}
+
+    def add(self, batch: ScoredBatch) -> None:
+        for index, part in in_parts(self._examples, batch):
+            self._tallies[index].add(part)
+
+    def scores(self, with_baseline: bool = False) -> Scores:
+        """The baseline is the best constant guess or, for a series, the last value."""
+        scores = {index: tally.scores() for index, tally in self._tallies.items()}
+        for index in scores if with_baseline else ():
+            scores[index]["baseline"] = baseline_scores(*self._parts[index])
+        if not self._heads:
+            return scores[0]
+        weights = [head.weight for head in self._heads.values()]
+        terms = [weights[index] * loss for index in scores if (loss := scores[index]["loss"]) is not None]
+        return {
+            "rows": len(self._examples),
+            "loss": sum(terms) if len(terms) == len(scores) else None,
+            "heads": {name: scores.get(index) for index, name in enumerate(self._heads)},
+        }
+
+
+class _TaskTally:
+    """Adds up the batches of one task's examples."""
 
     def __init__(self, definition: Definition, examples: Examples) -> None:
         self._examples = examples

@@ -12,17 +12,19 @@ import trainer
 from trainer.config import specs
 from trainer.config.loader import is_path, to_yaml
 from trainer.config.specs import Metric
+from trainer.data import Target
 from trainer.datasets import Dataset, data_paths
 from trainer.features import features_of
 from trainer.formatting import layer_rows, number, score_rows, shape_text
 from trainer.model import Model, describe
 from trainer.model.contents import Description
+from trainer.model.definition import Definition
 from trainer.report.charts import Axis, Trace, chart, whole
 from trainer.report.comparisons import comparisons
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
 from trainer.report.mistakes import worst_mistakes
 from trainer.report.outcomes import find_outcomes
-from trainer.tasks.scores import Scores
+from trainer.tasks.scores import Scores, history_key
 
 # Even if markup ever slipped through, the browser would run nothing and fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -52,24 +54,38 @@ class FinishedRun:
     scores: Mapping[str, Scores | None]
 
 
-def report_page(run: FinishedRun) -> bytes:
-    contents = describe(run.model.definition)
-    scored = {split: each for split, each in run.scores.items() if each}
-    metric = run.model.definition.task.metric_names[0]
-    cards = [_loss_curves(run)]
-    if "validation" in scored:
-        cards.append(_metric_curve(run, metric, scored["validation"]["baseline"]))
-    cards.append(_scores(run, scored))
-    if scored:
-        split = list(scored)[-1]
-        examples = getattr(run.dataset, split)
-        if run.dataset.preprocessing.target.is_image:
-            from trainer.report.pairs import image_cards
+@dataclass(frozen=True)
+class _Part:
+    """One task of a run, with its scores on the splits that have any. `head` is None without heads."""
 
-            cards += image_cards(run.model, split, examples, scored[split])
-        else:
-            outcomes = find_outcomes(run.model, split, examples)
-            cards += [*comparisons(outcomes), worst_mistakes(outcomes)]
+    head: str | None
+    definition: Definition
+    scored: Mapping[str, Scores]
+
+    @property
+    def metric(self) -> Metric:
+        return self.definition.task.metric_names[0]
+
+
+def report_page(run: FinishedRun) -> bytes:
+    definition = run.model.definition
+    contents = describe(definition)
+    scored = {split: each for split, each in run.scores.items() if each}
+    parts = [
+        _Part(name, own, {split: scores for split, each in scored.items() if (scores := each["heads"][name])})
+        for name, own in zip(definition.heads, definition.parts, strict=False)
+    ] or [_Part(None, definition, scored)]
+    cards = [_loss_curves(run)]
+    if definition.heads:
+        cards.append(_heads(run, parts))
+    for part, errors in zip(parts, _errors(run, scored), strict=True):
+        if part.head is not None:
+            cards.append(tag("h2.part", _subject(part.definition.preprocessing.target)))
+        if "validation" in part.scored:
+            cards.append(_metric_curve(run, part))
+        cards += [_scores(part), *errors]
+    if definition.heads:
+        cards.append(tag("h2.part", "Network and data"))
     cards += [_layers(contents), _data(run, contents), _config(run.config)]
 
     head = tag(
@@ -83,7 +99,7 @@ def report_page(run: FinishedRun) -> bytes:
     body = tag(
         "body",
         tag("header", tag("h1", run.name), tag("p", _task(run))),
-        tag("div.tiles", *_tiles(run, contents, scored, metric)),
+        tag("div.tiles", *_tiles(run, contents, parts)),
         tag("main", *cards),
         tag("footer", f"Made by trainer {trainer.__version__}"),
     )
@@ -92,14 +108,34 @@ def report_page(run: FinishedRun) -> bytes:
     return f"<!DOCTYPE html>\n{page}\n".encode(errors="replace")
 
 
-def _task(run: FinishedRun) -> str:
-    preprocessing = run.dataset.preprocessing
-    target, series = preprocessing.target, preprocessing.series
+def _errors(run: FinishedRun, scored: Mapping[str, Scores]) -> list[list[Element]]:
+    """For each task, the cards that show where it goes wrong on the last split."""
+    if not scored:
+        return [[] for _ in run.dataset.preprocessing.target.parts]
+    split = list(scored)[-1]
+    examples = getattr(run.dataset, split)
+    if run.dataset.preprocessing.target.is_image:
+        from trainer.report.pairs import image_cards
+
+        return [image_cards(run.model, split, examples, scored[split])]
+    return [
+        [*comparisons(outcomes), worst_mistakes(outcomes)] if outcomes else []
+        for outcomes in find_outcomes(run.model, split, examples)
+    ]
+
+
+def _subject(target: Target) -> str:
     subject = shortened(", ".join(target.names))
     if target.is_image:
         subject = f"{subject}s of shape {shape_text(target.shape)}"
     if target.classes:
         subject += f" ({len(target.classes):,} classes)"
+    return subject
+
+
+def _task(run: FinishedRun) -> str:
+    preprocessing = run.dataset.preprocessing
+    subject, series = ", ".join(map(_subject, preprocessing.target.parts)), preprocessing.series
     if preprocessing.kind == "series":
         return f"Forecasts {subject}, {series.horizon} ahead, from the last {series.window:,} steps"
     if array := features_of(preprocessing).array:
@@ -109,20 +145,22 @@ def _task(run: FinishedRun) -> str:
     return f"Predicts {subject} from {source}"
 
 
-def _tiles(
-    run: FinishedRun, contents: Description, scored: Mapping[str, Scores], metric: Metric
-) -> list[Element]:
+def _score_tile(part: _Part) -> tuple[str, str, str]:
+    metric, (split, scores) = part.metric, list(part.scored.items())[-1]
+
     def shown(value: float | None) -> str:
         return f"{value:.1%}" if metric == "accuracy" and value is not None else number(value)
 
-    tiles = []
-    for split, scores in list(scored.items())[-1:]:
-        note = f"baseline {shown(scores['baseline'][metric])}"
-        if interval := {"accuracy": scores.get("accuracy_interval"), "rmse": scores.get("rmse_interval")}.get(
-            metric
-        ):
-            note = f"95% interval {shown(interval[0])} to {shown(interval[1])}, {note}"
-        tiles.append((f"{split} {_METRICS.get(metric, metric)}", shown(scores[metric]), note))
+    note = f"baseline {shown(scores['baseline'][metric])}"
+    intervals = {"accuracy": scores.get("accuracy_interval"), "rmse": scores.get("rmse_interval")}
+    if interval := intervals.get(metric):
+        note = f"95% interval {shown(interval[0])} to {shown(interval[1])}, {note}"
+    of_head = "" if part.head is None else f" of {shortened(part.head)}"
+    return f"{split} {_METRICS.get(metric, metric)}{of_head}", shown(scores[metric]), note
+
+
+def _tiles(run: FinishedRun, contents: Description, parts: Sequence[_Part]) -> list[Element]:
+    tiles = [_score_tile(part) for part in parts if part.scored]
     seconds = sum(record["seconds"] or 0 for record in run.history)
     duration = f"{seconds:.2f} s" if seconds < 100 else f"{seconds / 60:,.1f} min"
     held_out = f"{len(run.dataset.validation):,} validation, {len(run.dataset.test):,} test"
@@ -149,26 +187,49 @@ def _loss_curves(run: FinishedRun) -> Element:
     if len(run.dataset.validation):
         traces.append(_curve(run, "validation_loss", "validation", "first"))
     figure = chart([*traces, _best(run, traces[-1])], Axis("epoch", whole), Axis("loss"))
-    return card("Loss", run.model.definition.loss.kind.replace("_", " ").capitalize() + ".", figure)
+    loss = run.model.definition.loss
+    return card(
+        "Loss", f"{_loss_name(loss).capitalize()}." if loss else "The weighted sum over the heads.", figure
+    )
 
 
-def _metric_curve(run: FinishedRun, metric: Metric, baseline: Scores) -> Element:
+def _loss_name(loss: specs.Loss | None) -> str:
+    return loss.kind.replace("_", " ") if loss else ""
+
+
+def _heads(run: FinishedRun, parts: Sequence[_Part]) -> Element:
+    splits = [split for split, scores in run.scores.items() if scores]
+    rows = [
+        [
+            name,
+            _loss_name(head.loss),
+            f"{head.weight:g}",
+            *(number(part.scored.get(split, {}).get("loss")) for split in splits),
+        ]
+        for (name, head), part in zip(run.model.definition.heads.items(), parts, strict=True)
+    ]
+    hint = "Each head's loss at the best epoch, before its weight, on the examples that have its target."
+    return card("Heads", hint, table(["head", "loss", "weight", *splits], rows, 2))
+
+
+def _metric_curve(run: FinishedRun, part: _Part) -> Element:
+    metric, baseline = part.metric, part.scored["validation"]["baseline"]
     stopping = run.config.training.early_stopping
-    if stopping and stopping.metric != "loss":
+    if stopping and stopping.metric != "loss" and stopping.head == part.head:
         metric = stopping.metric
     name = _METRICS.get(metric, metric)
-    curve = _curve(run, metric, "validation", "first")
+    curve = _curve(run, history_key(metric, part.head), "validation", "first")
     level = Trace("baseline", curve.x[[0, -1]], np.full(2, baseline[metric], np.float64), "muted", "dashes")
     figure = chart([curve, level, _best(run, curve)], Axis("epoch", whole), Axis(name))
     return card(name[0].upper() + name[1:], "On the validation examples, after each epoch.", figure)
 
 
-def _scores(run: FinishedRun, scored: Mapping[str, Scores]) -> Element:
+def _scores(part: _Part) -> Element:
+    scored, preprocessing = part.scored, part.definition.preprocessing
     if not scored:
         return card("Scores", "No examples were held out, so there are none. Raise split.test to get some.")
-    preprocessing = run.dataset.preprocessing
     headings, *rows = score_rows(scored, _METRICS)
-    guess = run.model.definition.task.baseline_in_words
+    guess = part.definition.task.baseline_in_words
     baseline = "repeats the last value" if preprocessing.kind == "series" else f"always guesses {guess}"
     hint = f"At the best epoch. The baseline {baseline}."
     if any(key.endswith("_interval") for scores in scored.values() for key in scores):
@@ -189,14 +250,18 @@ def _data(run: FinishedRun, contents: Description) -> Element:
             note = note.replace(folder, "")
         notes.append(tag("li", note[:500]))
     columns = [[each["name"], each["type"], each["encoding"]] for each in contents["columns"]]
-    fractions = run.model.definition.task.class_fractions(run.model.definition.baseline)
-    classes = [[name, f"{fraction:.1%}"] for name, fraction in fractions.items()]
+    shares = []
+    for part in run.model.definition.parts:
+        fractions = part.task.class_fractions(part.baseline)
+        heading = part.task.target.names[0] if run.model.heads else "class"
+        if rows := [[name, f"{fraction:.1%}"] for name, fraction in fractions.items()]:
+            shares.append(table([heading, "share of training examples"], rows, 1))
     return card(
         "Data",
         "What was noticed in reading it." if notes else "Nothing unusual was noticed in reading it.",
         tag("ul.scroll", *notes) if notes else None,
         table(["column", "type", "encoding"], columns, 3) if columns else None,
-        table(["class", "share of training examples"], classes, 1) if classes else None,
+        *shares,
     )
 
 

@@ -61,7 +61,7 @@ class Binary(Classification):
     @cached_property
     def probability_names(self) -> list[str]:
         shown = self.target.classes if self._has_two_sides else self.output_names
-        return [f"probability_{name}" for name in shown]
+        return [self.probability_name(name) for name in shown]
 
     def probability_columns(self, estimates: Array) -> Array:
         if self._has_two_sides:

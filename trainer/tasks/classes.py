@@ -82,7 +82,9 @@ class Classes(Classification):
     @cached_property
     def probability_names(self) -> list[str]:
         return [
-            f"probability_{name}" for name in self.target.classes if self.prediction_count == self.horizon
+            self.probability_name(name)
+            for name in self.target.classes
+            if self.prediction_count == self.horizon
         ]
 
     def actual(self, truth: Array) -> Array:

@@ -87,6 +87,11 @@ class Classification(Task):
     def labels(self) -> Array:
         return _as_labels(self.target.classes or ("0", "1"))
 
+    def probability_name(self, label: str) -> str:
+        """Two heads may have the same classes."""
+        subject = f"{self.target.names[0]}_" if self.is_head and self.target.classes else ""
+        return f"probability_{subject}{label}"
+
     def decode(self, output: Array, estimates: Array) -> tuple[Array, Array | None, Array]:
         return self.labels[self.choose(estimates)], estimates, output
 

@@ -20,7 +20,7 @@ _ANSWERS = [
 _NEGATION = re.compile(r"^(not|non|no)[ _-]?")
 
 
-def check_positive(config: specs.Config, target: Target) -> None:
+def check_positive(config: specs.Config | specs.Head, target: Target) -> None:
     if config.positive is None:
         return
     if len(target.classes) != 2:
@@ -32,7 +32,7 @@ def check_positive(config: specs.Config, target: Target) -> None:
         raise config.error(message, "positive")
 
 
-def positive_class(config: specs.Config, target: Target, baseline: Array) -> str:
+def positive_class(config: specs.Config | specs.Head, target: Target, baseline: Array) -> str:
     """The config's `positive`, the yes of yes/no labels, or the rarer class. Empty unless there are two."""
     check_positive(config, target)
     classes = target.classes

@@ -10,6 +10,8 @@ class Scores(TypedDict, total=False):
     loss: float | None
     baseline: "Scores"
     """The task's metrics for the trivial prediction."""
+    heads: dict[str, "Scores | None"]
+    """The scores of each head, on the rows that have its target. None if there are no such rows."""
 
     accuracy: float
     accuracy_interval: list[float]
@@ -30,3 +32,8 @@ class Scores(TypedDict, total=False):
     iou: float | None
     dice: float | None
     psnr: float | None
+
+
+def history_key(metric: str, head: str | None) -> str:
+    """What history.jsonl calls a metric, which may be a head's."""
+    return metric if head is None else f"{head}.{metric}"

@@ -46,9 +46,10 @@ class Task(ABC):
     has_scale: ClassVar[bool] = False
     """Whether storing the target must wait for `fit`."""
 
-    def __init__(self, target: Target, horizon: int = 1) -> None:
+    def __init__(self, target: Target, horizon: int = 1, is_head: bool = False) -> None:
         self.target = target
         self.horizon = horizon
+        self.is_head = is_head
 
     # The target
 

@@ -4,9 +4,22 @@ import json
 import math
 
 from trainer.config import specs
+from trainer.datasets import Examples
 from trainer.tasks.metrics import LOWER_IS_BETTER
+from trainer.tasks.scores import Scores, history_key
 
 Record = dict[str, float | None]
+
+
+def epoch_scores(scores: Scores, validation: Examples) -> Record:
+    """The metrics that an epoch's record keeps."""
+    if "heads" not in scores:
+        return {name: scores[name] for name in validation.task.metric_names}
+    record: Record = {}
+    for (head, own), examples in zip(scores["heads"].items(), validation.parts, strict=True):
+        record[history_key("loss", head)] = own["loss"] if own else None
+        record |= {history_key(name, head): own[name] if own else None for name in examples.task.metric_names}
+    return record
 
 
 class History:
@@ -51,8 +64,9 @@ class History:
     def _costs(self, record: Record) -> tuple[float, float]:
         """The chosen metric, signed so that lower is better, then the loss, which breaks ties."""
         loss = record["validation_loss"] or 0.0
-        metric = self._early_stopping.metric if self._early_stopping else "loss"
-        if (value := record.get(metric)) is None:
+        asked = self._early_stopping
+        metric, head = (asked.metric, asked.head) if asked else ("loss", None)
+        if (value := record.get(history_key(metric, head))) is None:
             # The loss also stands in for a metric that these rows leave undefined.
             return loss, loss
         return value if metric in LOWER_IS_BETTER else -value, loss

@@ -21,7 +21,7 @@ from trainer.parallel import Ranks
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.feeding import compile_step
 from trainer.training.folder import RunFolder
-from trainer.training.history import History, Record
+from trainer.training.history import History, Record, epoch_scores
 from trainer.training.plan import Plan
 from trainer.training.signals import DeferredSignals
 
@@ -151,7 +151,7 @@ class Loop:
             if scores["loss"] is None:
                 raise self._diverged("the validation loss")
             loss = record["validation_loss"] = scores["loss"]
-            record |= {name: scores[name] for name in validation.task.metric_names}
+            record |= epoch_scores(scores, validation)
         step.optimizer.schedule.end_epoch(self.backend, loss)
         now = time.monotonic()
         record["seconds"], self.epoch_started_at = round(now - self.epoch_started_at, 6), now

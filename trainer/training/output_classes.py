@@ -32,7 +32,7 @@ def load_for_layers(
 
     first = dataset, _ = load(needs)
     preprocessing, target = dataset.preprocessing, dataset.preprocessing.target
-    may_change = target.shape and (needs.target == "infer" or target.holds_indexes)
+    may_change = target.shape and not target.heads and (needs.target == "infer" or target.holds_indexes)
     if not layers or not may_change or (needs.resumed and needs.resumed.target == target):
         return first
     if _output_shape(layers, preprocessing, target) == target.output_shape and not _is_mask(dataset, needs):

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from trainer import graph
 from trainer.backends import check_backend
 from trainer.config import specs
 from trainer.config.loader import Reading
 from trainer.data import Needs
-from trainer.data.preprocessing import Column, Preprocessing
-from trainer.datasets import Dataset, check_options, declared_input_shape
+from trainer.data.preprocessing import Array, Column, Preprocessing
+from trainer.datasets import Dataset, Examples, check_options, declared_input_shape
+from trainer.datasets.heads import HeadError
 from trainer.datasets.own_files import has_own_file
-from trainer.errors import ConfigError, InputError
+from trainer.errors import ConfigError, InputError, suggestion
 from trainer.features import features_of, named_columns
 from trainer.layers import (
     LayerSummary,
@@ -37,6 +40,7 @@ from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import positive_class
+from trainer.training.heads import End, ends_of, head_faults, head_needs, with_layers
 from trainer.training.memory import shortage
 from trainer.training.optimizers import optimizer_faults
 from trainer.training.output_classes import load_for_layers
@@ -75,6 +79,8 @@ class _Checks:
             yield
         except ConfigError as error:
             self.faults += error.faults
+        except HeadError as error:
+            self.faults.append(self.config.fault(str(error), "heads", error.head))
         except InputError as error:
             self.error = error
             self.faults.append(self.config.fault(str(error), section))
@@ -87,14 +93,17 @@ class _Checks:
 
     def data_options_are_sound(self) -> bool:
         count = len(self.faults)
-        if is_readable := self.reading.is_sound("data", "split"):
+        if is_readable := self.reading.is_sound("data", "split", "heads"):
             self.faults += check_options(self.config.data, self.config.split)
+            self.faults += head_faults(self.config)
         return is_readable and len(self.faults) == count
 
-    def network(self, loss: specs.Loss | None, dataset: Dataset | None) -> tuple[Network, list[LayerSummary]]:
+    def network(self, config: specs.Config, dataset: Dataset | None) -> tuple[Network, list[LayerSummary]]:
         """Check as many layers as could be read, against as much as is known of the data."""
-        config, layers = self.config, self.reading.sound_layers
-        is_whole = self.reading.is_sound("layers")
+        # With a fault in a head, the last shared layer would pass for the network's last.
+        layers = self.reading.sound_layers if self.reading.is_sound("heads") else ()
+        is_whole = self.reading.is_sound("layers", "heads")
+        heads = with_layers(config.heads) if is_whole else {}
         if not is_whole and any(layer.inputs for layer in config.layers or ()):
             # Part of a branching network would have faults that the whole has not.
             layers = ()
@@ -106,12 +115,13 @@ class _Checks:
         vocabulary_size = preprocessing.vocabulary_size if preprocessing else 0
         inputs = features_of(preprocessing).input_names if preprocessing else self._possible_inputs()
         network = Network(
-            layers, config.seed, target, vocabulary_size, batch_size, inputs, has_data=target is not None
+            layers, config.seed, target, vocabulary_size, batch_size, inputs, target is not None, heads
         )
-        if loss and is_whole and self.reading.is_sound("loss"):
-            self.faults += ending_faults(loss, layers)
-            if target:
-                self.faults += task_of(target).loss_faults(loss)
+        ends = ends_of(config.replace(heads=heads))
+        for index, end in enumerate(ends if is_whole and self.reading.is_sound("loss") else ()):
+            if end.loss:
+                self.faults += ending_faults(end.loss, end.layers or ())
+                self.faults += task_of(target.parts[index]).loss_faults(end.loss) if target else ()
         summary = []
         with self.collecting("layers"):
             if preprocessing:
@@ -138,19 +148,32 @@ class _Checks:
         )
         if not (len(dataset.validation) if dataset else is_asked):
             self.faults.append(asked.fault("early_stopping needs validation rows. Raise split.validation."))
-        if dataset is None:
+        if not self.reading.is_sound("heads"):
             return
-        names = ("loss", *dataset.train.task.metric_names)
-        if asked.metric not in names:
-            message = f"This task has no {asked.metric}. Its metrics are {', '.join(names)}."
-            self.faults.append(asked.fault(message, "metric"))
+        heads = list(self.config.heads or ())
+        if asked.head is not None and asked.head not in heads:
+            message = f"There is no head '{asked.head}'.{suggestion(asked.head, heads)}"
+            self.faults.append(asked.fault(message, "head"))
+        elif heads and asked.head is None:
+            if asked.metric != "loss":
+                message = f"Say whose {asked.metric} must improve, as in `head: {heads[0]}`."
+                self.faults.append(asked.fault(message, "metric"))
+        elif dataset:
+            examples = dataset.validation.parts[0 if asked.head is None else heads.index(asked.head)]
+            names = ("loss", *examples.task.metric_names)
+            if asked.metric not in names:
+                message = f"This task has no {asked.metric}. Its metrics are {', '.join(names)}."
+                self.faults.append(asked.fault(message, "metric"))
+            if len(dataset.validation) and not len(examples):
+                message = f"No validation row has the target '{asked.head}'. Raise split.validation."
+                self.faults.append(asked.fault(message, "head"))
 
 
 def check_without_data(reading: Reading) -> list[LayerSummary]:
     """Raise every fault that can be found without opening a data file."""
     checks = _Checks(reading)
     checks.data_options_are_sound()
-    _, summary = checks.network(reading.spec.loss, None)
+    _, summary = checks.network(reading.spec, None)
     checks.early_stopping(None)
     checks.raise_faults()
     return summary
@@ -175,11 +198,13 @@ def make_plan(
     resumed = ranks.broadcast_result(lambda: _earlier_choices(checkpoint))
     if resumed and not resumed.group_duplicates and reading.is_sound("split"):
         config = config.replace(split=config.split.replace(group_duplicates=False))
-    dataset, loss = None, config.loss if reading.is_sound("loss") else None
+    dataset = None
+    if not reading.is_sound("loss"):
+        config = config.replace(loss=None)
     if checks.data_options_are_sound():
         with checks.collecting("data"):
-            dataset, loss = _load(config, loss, reading.sound_layers, columns, resumed, ranks, observer)
-    network, summary = checks.network(loss, dataset)
+            dataset, config = _load(config, reading.sound_layers, columns, resumed, ranks, observer)
+    network, summary = checks.network(config, dataset)
     if dataset and config.data.kind == "arrays" and reading.is_sound("layers"):
         shape, target = features_of(dataset.preprocessing).shape, dataset.preprocessing.target
         advice = channels_first_advice(shape, config.layers, is_augmented(config.data), target.shape)
@@ -198,17 +223,15 @@ def make_plan(
             with checks.collecting("training"):
                 warm_weights = warm_start_weights(config.training, network, dataset.preprocessing, observer)
     checks.raise_faults()
-    assert dataset and loss
-    if config.loss is None:
-        observer.status(f"No loss is given, so it is {loss.kind}.")
+    assert dataset
+    if config.loss and not reading.spec.loss:
+        observer.status(f"No loss is given, so it is {config.loss.kind}.")
+    for name, head in (config.heads or {}).items():
+        if head.loss and reading.spec.heads and not reading.spec.heads[name].loss:
+            observer.status(f"No loss is given for '{name}', so it is {head.loss.kind}.")
 
-    task, truth = dataset.train.scored_task, dataset.train.scored_targets()
-    loss = task.complete_loss(loss, truth)
-    config = config.replace(layers=network.layers, loss=loss)
+    config, definition = _completed(config, network, dataset, resumed)
     step = build_step(config, network, dataset.train, resumed.lengths if resumed else None)
-    baseline = task.baseline(truth)
-    positive = resumed.positive if resumed else positive_class(config, task.target, baseline)
-    definition = Definition(config.layers, loss, dataset.preprocessing, baseline, positive=positive)
     for part in (dataset.validation, dataset.test):
         if part.preprocessing.array_shape != dataset.preprocessing.array_shape:
             with checks.collecting("data"):
@@ -248,16 +271,16 @@ def _earlier_choices(checkpoint: Path | None) -> _Choices | None:
 
 def _load(
     config: specs.Config,
-    loss: specs.Loss | None,
     layers: Sequence[specs.Layer],
     columns: tuple[Column, ...],
     resumed: _Choices | None,
     ranks: Ranks,
     observer: Observer,
-) -> tuple[Dataset, specs.Loss]:
+) -> tuple[Dataset, specs.Config]:
+    """The data, and the config with a loss for every target."""
     embedding = input_embedding(layers)
     needs = Needs(
-        target=target_need(loss, layers),
+        target=target_need(config.loss, layers),
         tokens=embedding is not None,
         vocabulary_size=embedding.vocabulary_size if embedding else None,
         scale_target=not ends_in_activation(layers),
@@ -266,11 +289,56 @@ def _load(
         passes_input=passes_input(layers),
         keeps_steps=keeps_steps(layers),
         keep_mapped=ranks.count_on_host > 1,
+        heads=head_needs(config.heads),
     )
     dataset, notes = load_for_layers(config, needs, layers, observer.progress)
-    if loss is None:
-        loss = dataset.train.task.default_loss(layers)
-        if loss.kind == "binary_cross_entropy" and dataset.preprocessing.target.holds_indexes:
-            return _load(config, loss, layers, columns, resumed, ranks, observer)
+    ends = ends_of(config.replace(layers=layers))
+    parts = dataset.preprocessing.target.parts
+    losses = [
+        end.loss or task_of(part).default_loss(end.layers or ())
+        for end, part in zip(ends, parts, strict=True)
+    ]
+    if config.heads:
+        heads = {
+            name: head.replace(loss=loss)
+            for (name, head), loss in zip(config.heads.items(), losses, strict=True)
+        }
+        config = config.replace(heads=heads)
+    else:
+        config = config.replace(loss=losses[0])
+    if any(
+        loss.kind == "binary_cross_entropy" and part.holds_indexes
+        for loss, part in zip(losses, parts, strict=True)
+    ):
+        return _load(config, layers, columns, resumed, ranks, observer)
     observer.pass_on(notes)
-    return dataclasses.replace(dataset, notes=tuple(notes)), loss
+    return dataclasses.replace(dataset, notes=tuple(notes)), config
+
+
+def _completed(
+    config: specs.Config, network: Network, dataset: Dataset, resumed: _Choices | None
+) -> tuple[specs.Config, Definition]:
+    """The config with all that follows from the network and the training rows, and its model's definition."""
+    config = config.replace(layers=network.layers)
+    if not network.heads:
+        loss, baseline, positive = _fitted(config, dataset.train)
+        positive = resumed.positive if resumed else positive
+        definition = Definition(config.layers, loss, dataset.preprocessing, baseline, positive=positive)
+        return config.replace(loss=loss), definition
+    heads, stored, baselines = {}, {}, []
+    for (name, head), examples in zip(network.heads.items(), dataset.train.parts, strict=True):
+        loss, baseline, positive = _fitted(head, examples)
+        heads[name], stored[name] = head.replace(loss=loss), head.replace(loss=loss, positive=positive)
+        baselines.append(baseline)
+    definition = Definition(
+        config.layers, None, dataset.preprocessing, np.concatenate(baselines), heads=stored
+    )
+    return config.replace(heads=heads), definition
+
+
+def _fitted(end: End, examples: Examples) -> tuple[specs.Loss, Array, str]:
+    """The complete loss, the baseline and the positive class."""
+    assert end.loss
+    task, truth = examples.scored_task, examples.scored_targets()
+    baseline = task.baseline(truth)
+    return task.complete_loss(end.loss, truth), baseline, positive_class(end, task.target, baseline)

@@ -18,7 +18,7 @@ from trainer.graph import fixed_size
 from trainer.model import Model
 from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
-from trainer.tasks.scores import Scores
+from trainer.tasks.scores import Scores, history_key
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.feeding import Feeder
 from trainer.training.folder import CONFIG_HEADER, RunFolder, checkpoint_to_resume, claim_folder
@@ -40,6 +40,8 @@ class Run:
     history: list[Record] = dataclasses.field(repr=False)
     best_epoch: int
     classes: tuple[str, ...]
+    heads: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    """The classes of each head."""
     profile: list[Timing] = dataclasses.field(default_factory=list, repr=False)
     """If it was asked for: each kernel's processor time in an average step."""
 
@@ -92,7 +94,9 @@ def train(
         loop.run(on_epoch if ranks.leads else None)
         stopping = plan.config.training.early_stopping
         if stopping and len(loop.history) < plan.config.training.epochs:
-            observer.status(f"Stopped early: {stopping.metric} no longer improved.")
+            observer.status(
+                f"Stopped early: {history_key(stopping.metric, stopping.head)} no longer improved."
+            )
         splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         plan.dataset.check_unchanged()
@@ -154,8 +158,9 @@ def _announce(loop: Loop) -> None:
 def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | None:
     if not len(examples):
         return None
-    scores = model.score(examples, lambda done: observer.progress("scoring", done, len(examples)))
-    return scores | {"baseline": model.baseline(examples)}
+    return model.score(
+        examples, lambda done: observer.progress("scoring", done, len(examples)), with_baseline=True
+    )
 
 
 def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
@@ -180,4 +185,5 @@ def _finished(plan: Plan, folder: RunFolder, history: History) -> Run:
         history.records,
         history.best_epoch,
         plan.dataset.preprocessing.target.classes,
+        {head.names[0]: head.classes for head in plan.dataset.preprocessing.target.heads},
     )

@@ -57,7 +57,7 @@ def warm_start_weights(
     for heading, layers in groups.items():
         if layers:
             observer.status(f"{heading}: {', '.join(layers)}.")
-    if _meanings(Definition.from_spec(stored.definition).preprocessing) != _meanings(preprocessing):
+    if not _mean_the_same(Definition.from_spec(stored.definition).preprocessing, preprocessing):
         observer.warn("That model had other columns, categories or classes. Weights are taken by position.")
     return {name: weights[name] for layer in taken for name in ours[layer]}
 
@@ -78,7 +78,12 @@ def _by_layer(shapes: Iterable[tuple[str, Shape]]) -> dict[str, dict[str, Shape]
     return layers
 
 
-def _meanings(preprocessing: Preprocessing) -> object:
-    return preprocessing.target.classes, [
-        (column.name, column.categories) for column in preprocessing.columns
-    ]
+def _mean_the_same(theirs: Preprocessing, ours: Preprocessing) -> bool:
+    """A head that only one of the two has takes no weights, so its classes do not matter."""
+    columns = [[(column.name, column.categories) for column in each.columns] for each in (theirs, ours)]
+    if not (theirs.target.heads or ours.target.heads):
+        return columns[0] == columns[1] and theirs.target.classes == ours.target.classes
+    earlier = theirs.target.classes_by_name
+    return columns[0] == columns[1] and all(
+        earlier.get(name, classes) == classes for name, classes in ours.target.classes_by_name.items()
+    )

@@ -11,10 +11,11 @@ from trainer.datasets import Examples
 from trainer.datasets.examples import gather
 from trainer.features import features_of
 from trainer.graph import BATCH, Computation, Tensor
-from trainer.layers import Network, row_losses
+from trainer.layers import Network
 from trainer.layers.augmentation import augment
 from trainer.model.buckets import Buckets
 from trainer.model.definition import graph_dtype
+from trainer.tasks import Objective
 from trainer.training.averaging import WeightAverage
 from trainer.training.bucketing import ByLength, Grouping, SteadyMean
 from trainer.training.optimizers import Optimizer
@@ -122,7 +123,6 @@ def _step_at(
     config: specs.Config, network: Network, examples: Examples, steps: int | None, is_grouped: bool
 ) -> Step:
     """For sequences that are cut to `steps`. Allocates nothing."""
-    assert config.loss
     preprocessing, count = examples.preprocessing, len(examples)
     batch_size = min(config.training.batch_size, count)
     steps_per_epoch = -(-count // batch_size)
@@ -152,11 +152,9 @@ def _step_at(
     )
     warm_up = {next_momentum: least_momentum / (1 + least_momentum)} if forward.updates else {}
     with graph.labelled("loss"):
-        losses = row_losses(
-            config.loss, forward.output, examples.task.encode(raw), raw.get("weights"), forward.mask
-        )
+        losses = Objective(preprocessing, config.loss, config.heads).losses(raw, forward.output, forward.mask)
         steady = SteadyMean(counter, steps_per_epoch)
-        loss = steady.mean(losses) if is_grouped else losses.mean()
+        loss = losses.mean_by(steady.mean) if is_grouped else losses.mean()
     with graph.labelled("optimizer"):
         epochs = config.training.epochs
         optimizer = Optimizer(

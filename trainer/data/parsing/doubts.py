@@ -97,9 +97,8 @@ def _restore_labels(column: Column, cells: Cells, notes: Notes) -> Cells:
 
 
 def _check_classes(table: Table, preprocessing: Preprocessing, notes: Notes) -> None:
-    target = preprocessing.target
-    for name in set(target.names).intersection(table.columns):
-        if labels := _lost_labels(table.columns[name], target.classes):
+    for name, classes in preprocessing.target.classes_by_name.items():
+        if name in table.columns and (labels := _lost_labels(table.columns[name], classes)):
             notes.warn(
                 f"In column '{name}', a missing value may be the class {listed(labels)}, "
                 f"and is taken for no target. {_AS_TEXT}"

@@ -69,7 +69,7 @@ def settle_format(
         times = getattr(options, "time", None) or (split.time,)
         labels = {split.group, getattr(options, "group", None), *times[1:]}
         labels.update(name for name, kind in options.features.columns.items() if kind in CATEGORY_ENCODINGS)
-        labels.update(options.target if needs.target not in ("infer", "values") else ())
+        labels.update(name for name in options.target if needs.of(name).target not in ("infer", "values"))
         order = "" if options.date_order == "auto" else options.date_order
         notations = [_settle_part(table, name, notes) for name in times[1:2]]
         for name in (name for name in table.columns if name not in labels):

@@ -32,17 +32,23 @@ def check(exported: bytes, signature: Signature, model: Model) -> float:
     feed, examples = (
         _made_up_array(features.array, random) if features.array else _made_up_columns(preprocessing, random)
     )
-    task = model.definition.task
-    expected = Predictions.decoded(task, {}, *model.inference.predict(examples))
+    expected = Predictions.decoded(model.definition.objective, {}, *model.inference.predict(examples))
     results = dict(zip(signature.outputs, _run(exported, feed), strict=True))
 
-    compared = list(results)[-1]
-    ours, theirs = getattr(expected, compared).astype(np.float64), results[compared]
-    difference = _difference(ours, theirs, share_unit=len(task.target.deviations) < 2)
-    # A near tie may fall either way, so labels are held against the export's own probabilities.
-    labels_agree = compared != "probabilities" or np.array_equal(
-        results["predicted"], Predictions.decoded(task, {}, theirs, theirs).predicted
-    )
+    differences, labels_agree = [], True
+    for task in model.definition.objective.tasks:
+        head = task.target.names[0] if task.is_head else ""
+        own = {
+            key.rpartition(".")[2]: each for key, each in results.items() if key.rpartition(".")[0] == head
+        }
+        compared = list(own)[-1]
+        ours, theirs = getattr(expected.heads.get(head, expected), compared).astype(np.float64), own[compared]
+        differences.append(np.abs(theirs - ours).max() / max(np.abs(ours).max(), 1e-30))
+        # A near tie may fall either way, so labels are held against the export's own probabilities.
+        labels_agree &= compared != "probabilities" or np.array_equal(
+            own["predicted"], Predictions.of_task(task, {}, theirs, theirs).predicted
+        )
+    difference = float(np.max(differences))
     if not (difference <= _TOLERANCE and labels_agree):
         raise TrainerError(
             f"ONNX Runtime does not agree with the model (relative difference {difference:.1e}), "

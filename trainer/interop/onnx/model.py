@@ -1,7 +1,7 @@
 """A whole model as ONNX: raw inputs, the network, outputs in the user's terms, and metadata."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 from onnx import helper
@@ -16,12 +16,16 @@ from trainer.ports import Port
 
 @dataclass(frozen=True)
 class Signature:
-    """How to call an exported model. `outputs` is keyed by the matching attribute of `Predictions`."""
+    """How to call an exported model. `outputs` is keyed by the matching attribute of `Predictions`.
+
+    With heads, that follows the head's name and a dot, and `heads` has the classes of each.
+    """
 
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     classes: tuple[str, ...]
     caller_steps: list[str]
+    heads: dict[str, tuple[str, ...]]
 
 
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, Signature]:
@@ -33,10 +37,16 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, Signature]:
     names = {tensor: stored[tensor.name] for tensor in predicting.inputs if tensor.name in stored}
     translation = Translation(nodes, names, nodes.add("Shape", next(iter(inputs)), end=1), model.weights)
     is_table = bool(preprocessing.columns)
-    (value,) = translation.translate([predicting.outputs[-1 if is_table else 0]])
-    results = model.definition.task.export(nodes, value, is_table)
+    objective, results = model.definition.objective, {}
+    values = translation.translate(list(objective.split(predicting.outputs[-1 if is_table else 0])))
+    for task, value in zip(objective.tasks, values, strict=True):
+        for key, (result, port) in task.export(nodes, value, is_table).items():
+            if task.is_head:
+                head = task.target.names[0]
+                key, port = f"{head}.{key}", replace(port, name=nodes.fresh(f"{key}_{head}"))
+            results[key] = result, port
     outputs = {attribute: port for attribute, (_, port) in results.items()}
-    signature = Signature(inputs, outputs, model.classes, features.caller_steps())
+    signature = Signature(inputs, outputs, model.classes, features.caller_steps(), model.heads)
 
     declared = [value_info(port.name, port.dtype, port.shape) for port in inputs.values()]
     returned = [nodes.output(result, port.name, port.dtype, port.shape) for result, port in results.values()]
@@ -53,6 +63,7 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, Signature]:
         "classes": signature.classes,
         "targets": preprocessing.target.names,
         "caller_steps": signature.caller_steps,
+        **({"heads": signature.heads} if signature.heads else {}),
         "tokenizers": {name: port.tokenizer for name, port in inputs.items() if port.tokenizer},
     }
     helper.set_model_props(exported, {key: json.dumps(texts) for key, texts in metadata.items()})
