@@ -112,7 +112,7 @@ struct PaddingToken $doc("Which token is padding.") {
   union {
     auto @0 :Void $doc("The token that only ever fills the ends of rows, if there is one.");
     none @1 :Void $doc("Every token is a symbol.");
-    token @2 :Int32 $shorthand $min(0) $max(999999999) $doc("This one, where it stands at either end of a row.");
+    token @2 :Int32 $shorthand $max(999999999) $doc("This one, from 0 up, where it stands at either end of a row.");
   }
 }
 

@@ -237,8 +237,9 @@ def test_lists_of_different_lengths_need_a_model_with_padding(tmp_path):
 
 def test_negative_padding_is_refused_with_a_fix_that_works(tmp_path, lstm):
     tokens = RIGHT[:60] - 1
-    with pytest.raises(DataError, match=r"`np.maximum\(tokens \+ 1, 0\)` with `padding_token: 0`"):
-        train(tmp_path, tokens, LAST_IS_HIGH[:60], LSTM, epochs=1)
+    for padding, error in ((None, DataError), (-1, ConfigError)):
+        with pytest.raises(error, match=r"`np.maximum\(tokens \+ 1, 0\)` with `padding_token: 0`"):
+            train(tmp_path, tokens, LAST_IS_HIGH[:60], LSTM, epochs=1, padding=padding)
     model = train(tmp_path, np.maximum(tokens + 1, 0), LAST_IS_HIGH[:60], LSTM, epochs=1, padding=0)
     assert model.definition.preprocessing.padding_token == 0
     with pytest.raises(DataError, match="If it is padding, write 0 in its place"):

@@ -13,6 +13,7 @@ from trainer.errors import DataError
 
 # Rows with several places of padding. In fewer, a rare symbol could keep to the ends by chance.
 _LEAST_PADDED_ROWS = 5
+NEGATIVE_PADDING_FIX = "train on `np.maximum(tokens + 1, 0)` with `padding_token: 0`"
 
 
 def real_steps(tokens: Array, padding_token: int) -> Array:
@@ -36,8 +37,9 @@ def padded_rows(source: Any, token: int | None) -> Any:
             f"The sequences have {shortest:,} to {longest:,} tokens, but this model was trained without"
             " padding. Give rows of its own length, or train on padded rows with a `padding_token`."
         )
-    length = longest if token is None else max(longest, 1)
-    return [[*row, *[token] * (length - len(row))] for row in rows]
+    if token is None or shortest == longest > 0:
+        return rows
+    return [[*row, *[token] * (max(longest, 1) - len(row))] for row in rows]
 
 
 def padding_token(
@@ -48,6 +50,8 @@ def padding_token(
     if needs.resumed:
         return needs.resumed.padding_token
     if asked.kind == "token":
+        if asked.options < 0:
+            raise options.error(f"No token is negative. Instead, {NEGATIVE_PADDING_FIX}.", "padding_token")
         if tokens.ndim != 2:
             message = f"padding_token needs a row of tokens for each example, but {name} is {tokens.shape}."
             raise options.error(message, "padding_token")

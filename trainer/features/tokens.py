@@ -14,7 +14,7 @@ from trainer.data.notes import Notes
 from trainer.data.preprocessing import Array, Preprocessing
 from trainer.data.readers.array_files import open_array, stretches
 from trainer.features.array import ArrayFeature
-from trainer.features.padding import padded_rows, real_steps
+from trainer.features.padding import NEGATIVE_PADDING_FIX, padded_rows, real_steps
 from trainer.graph import Tensor
 
 MAX_VOCABULARY = 2**31 - 1
@@ -82,7 +82,7 @@ class TokenFeature(ArrayFeature):
         fix = (
             f"If it is padding, write {token} in its place, which is the padding_token."
             if token is not None
-            else "If it is padding, train on `np.maximum(tokens + 1, 0)` with `padding_token: 0`."
+            else f"If it is padding, {NEGATIVE_PADDING_FIX}."
         )
         refuse(name, rows, first, rows < 0, f"{problem} {fix}")
         refuse(name, rows, first, (rows >= size) | (rows % 1 != 0), problem)
