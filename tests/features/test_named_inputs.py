@@ -332,3 +332,13 @@ def test_augment_is_drafted_for_classes_of_images_and_refused_without_images(wor
     assert len(trainer.train("d.yaml", overrides={"training.epochs": 1, "backend": "reference"}).history) == 1
     with pytest.raises(ConfigError, match="no input column has the type image"):
         trainer.validate(config(" [linear]", "ignore: [size, photo], augment: {flip: true}"))
+
+
+@pytest.mark.parametrize("target", [["x", "y"], ["answer", "x", "y"]])
+def test_points_in_a_table_are_never_augmented_away_from_their_images(workspace, target):
+    write_rows("data/t.csv", [row | {"x": n / 7, "y": n % 5 / 3} for n, row in enumerate(listings())])
+    settings = {"data.features.image_size": 16}
+    assert "augment" not in trainer.init("data/t.csv", target=target, overrides=settings, output="c.yaml")
+    with pytest.raises(ConfigError, match="cannot move points"):
+        trainer.validate("c.yaml", overrides={"data.augment.flip": True})
+    trainer.validate("c.yaml", overrides={"data.augment": {"flip": True, "invariant_targets": True}})

@@ -124,7 +124,7 @@ def draft_network(draft: Draft, dataset: Dataset, loss: LossKinds) -> None:
     if sides:
         warm_up(draft, epochs)
         # A number may be a place or a size in the image, which would not move with it.
-        if dataset.train.task.is_classification:
+        if all(part.kind != "values" for part in dataset.preprocessing.target.parts):
             set_augment(draft, min(sides), epochs)
 
 

@@ -31,9 +31,8 @@ def coordinates_fault(data: specs.DataConfig, image: Sequence[int], target: Targ
     """
     options = data.options.augment
     moves = [name for name in _MOVES if getattr(options, name)]
-    is_suspect = (
-        target.kind == "values" and not target.is_image and _could_be_coordinates(target.shape, image)
-    )
+    values = [part for part in target.parts if part.kind == "values" and not part.is_image]
+    is_suspect = len(values) > 1 or any(_could_be_coordinates(part.shape, image) for part in values)
     if not (moves and is_suspect) or options.invariant_targets:
         return None
     return (

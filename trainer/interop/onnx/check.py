@@ -43,7 +43,7 @@ def check(exported: bytes, signature: Signature, model: Model) -> float:
         }
         compared = list(own)[-1]
         ours, theirs = getattr(expected.heads.get(head, expected), compared).astype(np.float64), own[compared]
-        differences.append(np.abs(theirs - ours).max() / max(np.abs(ours).max(), 1e-30))
+        differences.append(_difference(ours, theirs, share_unit=len(task.target.deviations) < 2))
         # A near tie may fall either way, so labels are held against the export's own probabilities.
         labels_agree &= compared != "probabilities" or np.array_equal(
             own["predicted"], Predictions.of_task(task, {}, theirs, theirs).predicted
