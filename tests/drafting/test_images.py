@@ -204,3 +204,11 @@ def test_sixty_noisy_stripes_are_learned(workspace, seed):
             Image.fromarray(pixels if name == "down" else pixels.T).save(f"im/{name}/{index}.png")
     trainer.init("im", output="c.yaml", overrides={"seed": seed})
     assert trainer.load(trainer.train("c.yaml").model_path).evaluate("im")["accuracy"] == 1
+
+
+@pytest.mark.parametrize(("side", "crop"), [(28, 0), (64, 0.3)])
+def test_photos_are_cropped_and_small_images_are_not(workspace, side, crop):
+    write_tree(workspace / "im", {"cat": 4, "dog": 4})
+    trainer.init("im", output="c.yaml", overrides={"data.size": side})
+    augment = load_config("c.yaml").data.options.augment
+    assert (augment.shift, augment.crop, augment.rotation) == (side // 14, crop, 0)

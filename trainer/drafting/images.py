@@ -30,6 +30,8 @@ _TRAIN_TO_TEST = 1.5
 _FEWEST_STEPS = 300
 # Pooling goes on until the longer side is no more than this.
 _LAST_SIDE = 8
+# A smaller image is mostly a digit or an icon that fills its frame, which a crop would cut.
+_PHOTO_SIDE, _CROP = 64, 0.3
 
 
 def draft_images(draft: Draft) -> None:
@@ -73,6 +75,9 @@ def set_augment(draft: Draft, side: int, epochs: int) -> None:
     if epochs >= 10 and (shift := side // 14):
         draft.options["augment"] = {"shift": shift}
         draft.comments["augment"] = "Add `flip: true` if a mirrored image keeps its class."
+        if side >= _PHOTO_SIDE:
+            draft.options["augment"]["crop"] = _CROP
+            draft.comments["augment"] += " Remove `crop` if size or the edges tell it."
 
 
 def _choose_folders(draft: Draft) -> None:
