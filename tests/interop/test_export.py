@@ -50,15 +50,18 @@ def assert_columns_match(model, frame):
     session, expected = exported(model), model.predict(frame)
     feed = column_feed(session, frame, model.definition.preprocessing.series.window)
     for rows in (slice(None), slice(1), slice(0)):
-        results = session.run(None, {name: values[rows] for name, values in feed.items()})
-        assert results[0].shape == expected.predicted[rows].shape
-        if not len(results[0]):
-            continue
-        if expected.probabilities is None:
-            assert_close(results[0], expected.predicted[rows])
-        else:
-            assert_array_equal(results[0], expected.predicted[rows])
-            assert_close(results[1], expected.probabilities[rows])
+        results = iter(session.run(None, {name: values[rows] for name, values in feed.items()}))
+        for head in expected.heads.values() or [expected]:
+            predicted = next(results)
+            probabilities = None if head.probabilities is None else next(results)
+            assert predicted.shape == head.predicted[rows].shape
+            if not len(predicted):
+                continue
+            if probabilities is None:
+                assert_close(predicted, head.predicted[rows])
+            else:
+                assert_array_equal(predicted, head.predicted[rows])
+                assert_close(probabilities, head.probabilities[rows])
     return session
 
 
