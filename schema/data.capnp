@@ -48,6 +48,8 @@ struct TableConfig $doc("A table with one row an example.") {
     $doc("A file of validation rows. It replaces `split.validation`.");
   target @2 :List(Text) $minLength(1)
     $doc("The column to predict, or several.");
+  multiLabel @16 :List(SeparatorEntry) $map $default("{}")
+    $doc("Targets with several labels in a cell, and what separates them, such as `{tags: ';'}`.");
   ignore @3 :List(Text) $default("[]")
     $doc("Columns to leave out.");
   columns @4 :List(Text) $default("[]")
@@ -192,6 +194,11 @@ struct FeaturesConfig $doc("How a table's columns become the network's input.") 
 struct TypeEntry {
   column @0 :Text $doc("The column's name.");
   type @1 :ColumnType $doc("Its type.");
+}
+
+struct SeparatorEntry {
+  column @0 :Text $doc("The column's name.");
+  separator @1 :Text $doc("What stands between two labels.");
 }
 
 struct MissingEntry {

@@ -54,6 +54,7 @@ struct Target {
   isBlurred @14 :Bool $default("false") $doc("Whether a mask's pixel has the class of the nearest colour.");
   ignoredLabel @15 :Text $default("") $doc("What a mask's unlabelled pixels hold. They are stored as class -1.");
   heads @16 :List(Target) $default("[]") $doc("For the kind `heads`, the target of each.");
+  separator @17 :Text $default("''") $doc("For the kind `multiLabel`, what stands between a cell's labels.");
 }
 
 enum TargetKind {
@@ -62,6 +63,7 @@ enum TargetKind {
   yesNo @2;
   values @3;
   heads @4;
+  multiLabel @5;
 }
 
 struct Column {

@@ -32,7 +32,7 @@ Metric: TypeAlias = Literal[
     "iou", "dice", "psnr"
 ]
 DataKind: TypeAlias = Literal["table", "arrays", "images", "series"]
-TargetKind: TypeAlias = Literal["classes", "soft_labels", "yes_no", "values", "heads"]
+TargetKind: TypeAlias = Literal["classes", "soft_labels", "yes_no", "values", "heads", "multi_label"]
 ElementType: TypeAlias = Literal["float32", "int32", "float64"]
 
 
@@ -86,6 +86,7 @@ class TableConfig(Spec):
     test_path: str | None
     validation_path: str | None
     target: tuple[str, ...]
+    multi_label: Mapping[str, str]
     ignore: tuple[str, ...]
     columns: tuple[str, ...]
     types: Mapping[str, ColumnType]
@@ -1120,6 +1121,7 @@ class Target(Spec):
     is_blurred: bool
     ignored_label: str
     heads: tuple[Target, ...]
+    separator: str
 
 
 class Column(Spec):

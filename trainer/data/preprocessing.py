@@ -94,6 +94,7 @@ class Target:
     steps of a padded input as its first axis, and counts only at the real ones.
     One that `is_image` comes from files. A mask that `is_blurred` gives a pixel the nearest colour's class.
     `heads` each have one column, and are stored side by side as float32, with NaN where a row lacks one.
+    With a `separator`, a cell lists any number of the `classes`.
     """
 
     kind: TargetKind
@@ -113,6 +114,7 @@ class Target:
     is_blurred: bool = False
     ignored_label: str = ""
     heads: tuple["Target", ...] = ()
+    separator: str = ""
 
     @staticmethod
     def of_heads(heads: Sequence["Target"]) -> "Target":

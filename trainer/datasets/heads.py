@@ -1,19 +1,22 @@
 """A table's targets from cells to the stored array: those of one task, or of several heads side by side."""
 
 import dataclasses
+import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
 from trainer.config import specs
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
-from trainer.data.preprocessing import Array, CellType, TableFormat, Target
+from trainer.data.preprocessing import Array, TableFormat, Target
 from trainer.data.readers.cells import Table
 from trainer.datasets.targets import choose_target, chosen_encodings
 from trainer.errors import DataError
+from trainer.features import cell_types
 from trainer.tasks import task_of, tasks_of
+from trainer.tasks.kinds import task_classes
 
 
 class HeadError(DataError):
@@ -23,19 +26,22 @@ class HeadError(DataError):
 
 
 def choose_targets(
-    table: Table,
-    options: specs.TableConfig,
-    types: Mapping[str, CellType],
-    table_format: TableFormat,
-    needs: Needs,
-    notes: Notes,
+    table: Table, options: specs.TableConfig, table_format: TableFormat, needs: Needs, notes: Notes
 ) -> Target:
+    def choose(names: Sequence[str], needs: Needs) -> Target:
+        for name, task in itertools.product(names, task_classes().values()):
+            if claimed := task.claim(table, name, options, table_format, needs, notes):
+                if len(names) > 1:
+                    raise DataError(f"Beside other targets, '{name}' needs a head of its own. Add `heads`.")
+                return claimed
+        return choose_target(table, names, cell_types(options.types), table_format, needs, notes)
+
     if not needs.heads:
-        return choose_target(table, options.target, types, table_format, needs, notes)
+        return choose(options.target, needs)
     heads = []
     for name in needs.heads:
         try:
-            heads.append(choose_target(table, [name], types, table_format, needs.of(name), notes))
+            heads.append(choose([name], needs.of(name)))
         except DataError as error:
             located = HeadError(str(error))
             located.head = name

@@ -30,6 +30,7 @@ from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.errors import DataError
 from trainer.features.image import ImageFeature
 from trainer.tasks import task_of
+from trainer.tasks.classification import sort_labels
 
 
 def find_images(folder: Path, notes: Notes) -> list[str]:
@@ -118,7 +119,7 @@ def load_images(
         )
     folder = Path(options.path)
     files, labels = _files_and_labels(folder, notes)
-    classes = targets.sort_labels(list(set(labels)))
+    classes = sort_labels(list(set(labels)))
     if not needs.resumed:
         _refuse_splits(options, Folder.holding(folder, files))
     target = targets.class_target(str(folder), targets.LABEL, classes, needs)

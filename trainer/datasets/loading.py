@@ -148,9 +148,19 @@ def _check_table(options: specs.TableConfig, split: specs.SplitConfig) -> list[F
         if name in options.target:
             message = f"'{name}' is the target, and only an input can have the type {options.types[name]}."
             faults.append(options.fault(message, "types", name))
+    for name, separator in options.multi_label.items():
+        if isinstance(options, specs.SeriesConfig):
+            message = "A series cannot forecast several labels in a cell. Give each a column of 0 and 1."
+        elif name not in options.target:
+            message = f"'{name}' is not a target. As an input, give it the type `text`."
+        elif not separator:
+            message = "The separator cannot be empty. For spaces, write ' '."
+        else:
+            continue
+        faults.append(options.fault(message, "multi_label", name))
     is_target = set()
     for name, spec, keys in tables.mentions_of(options, split):
-        if name in is_target and keys[0] not in ("types", "missing_in", "columns"):
+        if name in is_target and keys[0] not in ("types", "missing_in", "columns", "multi_label"):
             faults.append(
                 spec.fault(f"'{name}' is already the target, and cannot stand in `{keys[0]}`.", *keys)
             )

@@ -54,6 +54,8 @@ def date_order_of(options: specs.TableConfig) -> str:
 
 def declared_cells(options: specs.TableConfig, name: str) -> CellType | None:
     """What a column is read as, if the config gives its type."""
+    if name in options.multi_label:
+        return "category"
     return column_class(options.types[name]).cell_type if name in options.types else None
 
 
@@ -67,7 +69,9 @@ def mentions_of(options: specs.TableConfig, split: specs.SplitConfig) -> list[Me
             mentions += [(name, spec, (key, index)) for index, name in enumerate(names)]
     mentions += [(name, options, ("ignore", index)) for index, name in enumerate(options.ignore)]
     mentions += [
-        (name, options, (key, name)) for key in ("types", "missing_in") for name in getattr(options, key)
+        (name, options, (key, name))
+        for key in ("types", "missing_in", "multi_label")
+        for name in getattr(options, key)
     ]
     return mentions + [(name, options.features, ("columns", name)) for name in options.features.columns]
 
@@ -79,6 +83,7 @@ def read_configured(
     mentions = mentions_of(options, split)
     needed = {name for name, _, keys in mentions if keys[0] in ("target", "time", "group", "weights")}
     types = cell_types(options.types)
+    types.update(dict.fromkeys(options.multi_label, "category"))
     as_text = [name for name, kind in types.items() if kind == "category"]
     request = Request(
         known=list(dict.fromkeys(name for name, _, _ in mentions)),
@@ -152,7 +157,7 @@ def load_table(
     options: specs.TableConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
 ) -> Dataset:
     table, table_format = read_configured(options, split, needs, notes)
-    target = choose_targets(table, options, cell_types(options.types), table_format, needs, notes)
+    target = choose_targets(table, options, table_format, needs, notes)
     table, values = read_targets(target, table, table_format, notes)
 
     # A text or an image tells something even where it is new, as no other group does.
@@ -240,6 +245,7 @@ def request_for(preprocessing: Preprocessing, names: Sequence[str], keep: Collec
     texts = [
         feature.name for feature in features_of(preprocessing).columns if feature.cell_type == "category"
     ]
+    texts += [part.names[0] for part in preprocessing.target.parts if part.separator]
     return Request(
         known=list(dict.fromkeys([*names, *keep])),
         only_known=True,

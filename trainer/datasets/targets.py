@@ -16,12 +16,13 @@ from trainer.data.parsing.columns import (
     parse_column,
     type_option,
 )
-from trainer.data.parsing.numerals import BOOLEANS, are_long_codes, read_numbers
+from trainer.data.parsing.numerals import BOOLEANS, are_long_codes
 from trainer.data.preprocessing import Array, CellType, TableFormat, Target
 from trainer.data.readers.cells import Table, number_text
 from trainer.errors import DataError
 from trainer.formatting import in_full
 from trainer.tasks import task_of
+from trainer.tasks.classification import sort_labels
 
 # With no loss given, up to this many distinct whole numbers are classes.
 FEW_CLASSES = 20
@@ -91,7 +92,8 @@ def choose_target(
     elif name not in types and len(distinct) > max(FEW_CLASSES, count / 2):
         raise DataError(
             f"{table.source}: the target '{name}' has {len(distinct):,} different texts in {count:,} "
-            f"rows, such as {listed(column.texts, 3)}. For classes, set {type_option(name)}."
+            f"rows, such as {listed(column.texts, 3)}. For classes, set {type_option(name)}. "
+            f"For several labels in a cell, set `multi_label: {{{name}: ';'}}` with their separator."
         )
     classes = _labels_as_written(table, name, column, distinct)
     return class_target(f"{table.source}: the target '{name}'", name, classes, needs)
@@ -109,14 +111,6 @@ def class_target(subject: str, name: str, classes: Sequence[str], needs: Needs) 
             "takes two. Use cross_entropy."
         )
     return Target("yes_no", (name,), (1,), classes=tuple(classes))
-
-
-def sort_labels(labels: Sequence[str]) -> list[str]:
-    """Numbers in order of size, and other labels alphabetically."""
-    numbers = read_numbers(labels).point
-    if np.isnan(numbers).any():
-        return sorted(labels, key=lambda label: (label.casefold(), label))
-    return [label for _, label in sorted(zip(numbers.tolist(), labels, strict=True))]
 
 
 def _labels_as_written(table: Table, name: str, column: Parsed, distinct: Array) -> list[str]:

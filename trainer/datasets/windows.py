@@ -25,6 +25,7 @@ from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.errors import DataError
 from trainer.features import cell_types, features_of, fit_columns
 from trainer.tasks import task_of
+from trainer.tasks.classification import sort_labels
 
 # The part of a row that ends no usable window.
 _UNUSED = 255
@@ -80,7 +81,7 @@ def _arrange(table: Table, series: Series, table_format: TableFormat, moments: P
         groups = parse_column(table, series.group, "category", table_format)
         parse_required(table, series.group, groups)
         # By name, so that the order of the file's rows does not matter.
-        ranks = {text: rank for rank, text in enumerate(targets.sort_labels(groups.texts))}
+        ranks = {text: rank for rank, text in enumerate(sort_labels(groups.texts))}
         codes = np.array([ranks[text] for text in groups.texts], np.int32)[groups.values]
         groups = Parsed("category", codes, list(ranks))
     order = np.lexsort((moments.values, groups.values))

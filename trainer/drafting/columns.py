@@ -121,6 +121,8 @@ def task_in_words(dataset: Dataset) -> str:
 
 def _in_words(target: Target) -> str:
     names: Sequence[str] = target.columns
+    if target.separator:
+        return f"{listed(names)}, any of {len(target.classes):,} labels"
     if target.classes and len(names) == 1:
         return f"{listed(names)}, one of {len(target.classes):,} classes"
     return f"{listed(names)}, as {'a probability' if task_of(target).is_classification else 'a number'}"

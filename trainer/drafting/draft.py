@@ -21,7 +21,7 @@ from trainer.training.plan import check_without_data
 # Settings of these sections decide how the data is read. The others change what is drafted from it.
 _READING_SECTIONS = ("seed", "data", "split", "loss", "positive", "heads")
 PATH_OPTIONS = ("path", "targets", "validation_path", "validation_targets", "test_path", "test_targets")
-_FIRST_OPTIONS = (*PATH_OPTIONS, "columns", "target", "time", "group", "ignore", "types")
+_FIRST_OPTIONS = (*PATH_OPTIONS, "columns", "target", "multi_label", "time", "group", "ignore", "types")
 _Options = TypeVar("_Options", bound=Spec)
 LossKinds = str | dict[str, str]
 """The kind of the loss, or that of each head."""

@@ -1,5 +1,6 @@
 """Which tasks a draft makes of a table's target columns."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +11,12 @@ from trainer.datasets.targets import FEW_CLASSES
 from trainer.drafting.counts import are_counts
 from trainer.drafting.draft import Draft
 from trainer.tasks import target_need
+from trainer.tasks.multi_label import split_labels
+
+_SEPARATORS = (";", "|", ",")
+_SAMPLED_CELLS = 5000
+# Of the rows, how many must have several labels. And of those labels, how many must occur in other company.
+_LEAST_SEVERAL, _LEAST_RECURRING = 0.02, 0.8
 
 
 def settle_tasks(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
@@ -17,6 +24,7 @@ def settle_tasks(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
     config, options = draft.read(), draft.read_options(specs.TableConfig)
     targets = [surveyed[name] for name in options.target]
     first = targets[0]
+    _find_multi_label(draft, targets)
     if config.heads is not None or (config.loss is None and _differ_in_kind(targets)):
         draft.sections["heads"] = {
             each.name: {"loss": "mean_squared_error"} if _is_amount(each, options) else {} for each in targets
@@ -35,6 +43,45 @@ def settle_tasks(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
     draft.sections["loss"] = "mean_squared_error"
     draft.note("The target looks like counts, so it is an amount. For classes, use the loss cross_entropy.")
     return False
+
+
+def _find_multi_label(draft: Draft, targets: list[ColumnSurvey]) -> None:
+    config, options = draft.read(), draft.read_options(specs.TableConfig)
+    found = {}
+    for column in targets:
+        head = (config.heads or {}).get(column.name)
+        need = target_need(head.loss if head else config.loss, ())
+        is_open = column.name not in (*options.types, *options.multi_label) and need in ("infer", "yes_no")
+        if not is_open or column.parsed.type != "category":
+            continue
+        # Among numbers, a comma may be a decimal mark.
+        fitting = [each for each in _SEPARATORS[: 2 if column.fault else 3] if _lists_labels(column, each)]
+        if len(fitting) == 1:
+            is_spaced = all(f"{fitting[0]} " in text for text in column.parsed.texts if fitting[0] in text)
+            found[column.name] = fitting[0] + " " * is_spaced
+            draft.note(f"The cells of {column.name!r} list several labels, and each is predicted on its own.")
+        elif _lists_labels(column, " "):
+            draft.note(
+                f"If the words in {column.name!r} are labels of their own, pass "
+                f"--set \"data.multi_label={{{column.name}: ' '}}\"."
+            )
+    if found:
+        draft.amendments["data.multi_label"] = {**options.multi_label, **found}
+
+
+def _lists_labels(column: ColumnSurvey, separator: str) -> bool:
+    """Whether the pieces of cells combine freely, unlike those of `Lyon, France` or of `red|small`."""
+    sample = column.parsed.values[:: len(column.parsed.values) // _SAMPLED_CELLS + 1]
+    cells = Counter(tuple(split_labels(column.parsed.texts[code], separator)) for code in sample.tolist())
+    several = {cell: count for cell, count in cells.items() if len(cell) > 1}
+    if sum(several.values()) < _LEAST_SEVERAL * len(sample):
+        return False
+    places = defaultdict(set)
+    for cell in cells:
+        for index, label in enumerate(cell):
+            places[label].add((index, len(cell)))
+    moving = sum(count for cell, count in several.items() for label in cell if len(places[label]) > 1)
+    return moving >= _LEAST_RECURRING * sum(len(cell) * count for cell, count in several.items())
 
 
 def _differ_in_kind(targets: list[ColumnSurvey]) -> bool:

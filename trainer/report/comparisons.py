@@ -18,6 +18,8 @@ _MAX_FORECASTS = 300
 
 def comparisons(outcomes: Outcomes) -> list[Element]:
     outcomes = outcomes.without_padding()
+    if outcomes.examples.preprocessing.target.separator:
+        return [_labels(outcomes)]
     if outcomes.classes:
         return [_matrix(outcomes) if len(outcomes.classes) <= _MAX_CLASSES else _confusions(outcomes)]
     preprocessing = outcomes.examples.preprocessing
@@ -69,6 +71,25 @@ def _confusions(outcomes: Outcomes) -> Element:
         f"Among the {outcomes.split} examples. A matrix of {len(classes):,} classes would be unreadable.",
         table(["actual", "predicted", "count", "share of actual"], rows, 2),
     )
+
+
+def _labels(outcomes: Outcomes) -> Element:
+    labels = outcomes.examples.preprocessing.target.classes
+    flags = outcomes.actual, outcomes.predicted, outcomes.actual & outcomes.predicted
+    actual, predicted, right = (each.sum(axis=0).tolist() for each in flags)
+    rows = [
+        [
+            labels[index],
+            *(number(counts[index]) for counts in (actual, predicted)),
+            *(
+                f"{right[index] / counts[index]:.0%}" if counts[index] else "-"
+                for counts in (predicted, actual)
+            ),
+        ]
+        for index in sorted(range(len(labels)), key=lambda index: -actual[index])
+    ]
+    hint = f"Among the {outcomes.split} examples, commonest first."
+    return card("Labels", hint, table(["label", "actual", "predicted", "precision", "recall"], rows, 1))
 
 
 def _scatter(outcomes: Outcomes, index: int) -> Element:

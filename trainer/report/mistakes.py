@@ -33,7 +33,7 @@ def worst_mistakes(outcomes: Outcomes) -> Element:
     hint = f"The {outcomes.split} examples with the highest loss."
     if outcomes.classes:
         hint = f"Wrong on {len(wrong):,} of {len(examples):,} {outcomes.split} examples. Highest loss first."
-    if outcomes.actual.shape[1] > 1:
+    if examples.task.prediction_count > 1:
         hint += " Each is shown at its worst output."
 
     descriptions = [_describe(outcomes, example) for example in worst]
@@ -71,10 +71,10 @@ def _describe(outcomes: Outcomes, example: int) -> list[tuple[str, str]]:
         if each is not None
     ]
     output, verdict = outcomes.examples.task.verdict(*compared)
-    return _origin(outcomes.examples, example, output, len(compared[0])) + verdict
+    return _origin(outcomes.examples, example, output) + verdict
 
 
-def _origin(examples: Examples, example: int, output: int, outputs: int) -> list[tuple[str, str]]:
+def _origin(examples: Examples, example: int, output: int) -> list[tuple[str, str]]:
     preprocessing, row = examples.preprocessing, int(examples.rows[example])
     names, series = preprocessing.target.names, preprocessing.series
     if preprocessing.kind == "series":
@@ -89,7 +89,7 @@ def _origin(examples: Examples, example: int, output: int, outputs: int) -> list
         origin = origin or [("index", str(row))]
     if len(names) > 1:
         origin.append(("target", names[output % len(names)]))
-    elif outputs > 1 and preprocessing.kind != "series":
+    elif examples.task.prediction_count > 1 and preprocessing.kind != "series":
         origin.append(("output", str(output)))
     return origin
 

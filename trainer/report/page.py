@@ -129,7 +129,7 @@ def _subject(target: Target) -> str:
     if target.is_image:
         subject = f"{subject}s of shape {shape_text(target.shape)}"
     if target.classes:
-        subject += f" ({len(target.classes):,} classes)"
+        subject += f" ({len(target.classes):,} {'labels' if target.separator else 'classes'})"
     return subject
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from trainer.config import make_spec, specs
-from trainer.data.preprocessing import Array
+from trainer.data.preprocessing import Array, TargetKind
 from trainer.errors import Fault
 from trainer.graph import Shape, Tensor
 from trainer.ports import NodeWriter
@@ -18,7 +19,7 @@ from trainer.tasks.task import Raw
 class Binary(Classification):
     """The truth and the output are the probability of yes. A mask is stored as bytes, with 255 for yes."""
 
-    kind = "yes_no"
+    kind: ClassVar[TargetKind] = "yes_no"
     implied_by = "binary_cross_entropy"
 
     def refusals(self, values: Array, in_table: bool) -> Iterator[tuple[Array, str]]:

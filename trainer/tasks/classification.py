@@ -11,6 +11,7 @@ import numpy as np
 from trainer.config import make_spec, specs
 from trainer.data.notes import listed
 from trainer.data.parsing.columns import label_key, match_labels, parse_column
+from trainer.data.parsing.numerals import read_numbers
 from trainer.data.preprocessing import Array, TableFormat, Target
 from trainer.data.readers.cells import Table
 from trainer.graph import BATCH, Shape, Tensor
@@ -121,6 +122,14 @@ class Classification(Task):
             ("predicted", self.outcome_classes[predicted[output]]),
             ("confidence", f"{confidence[output]:.0%}"),
         ]
+
+
+def sort_labels(labels: Sequence[str]) -> list[str]:
+    """Numbers in order of size, and other labels alphabetically."""
+    numbers = read_numbers(labels).point
+    if np.isnan(numbers).any():
+        return sorted(labels, key=lambda label: (label.casefold(), label))
+    return [label for _, label in sorted(zip(numbers.tolist(), labels, strict=True))]
 
 
 def _read_classes(table: Table, target: Target, table_format: TableFormat) -> Array:

@@ -23,8 +23,14 @@ _NEGATION = re.compile(r"^(not|non|no)[ _-]?")
 def check_positive(config: specs.Config | specs.Head, target: Target) -> None:
     if config.positive is None:
         return
-    if len(target.classes) != 2:
-        found = f"{len(target.classes):,}" if target.classes else "none"
+    if len(target.classes) != 2 or target.separator:
+        found = (
+            "several labels a cell"
+            if target.separator
+            else f"{len(target.classes):,}"
+            if target.classes
+            else "none"
+        )
         message = f"positive is for a target with two classes, and this one has {found}. Leave it out."
         raise config.error(message, "positive")
     if match_labels([config.positive], target.classes)[0] < 0:
@@ -38,7 +44,7 @@ def positive_class(config: specs.Config | specs.Head, target: Target, baseline: 
     classes = target.classes
     if config.positive is not None:
         return classes[int(match_labels([config.positive], classes)[0])]
-    if len(classes) != 2:
+    if len(classes) != 2 or target.separator:
         return ""
     keys = [label_key(name) for name in classes]
     for no, yes in _ANSWERS:

@@ -12,6 +12,7 @@ import numpy as np
 from trainer.config import specs
 from trainer.config.specs import Metric
 from trainer.data.needs import Needs
+from trainer.data.notes import Notes
 from trainer.data.parsing.columns import infer_type, parse_column
 from trainer.data.preprocessing import Array, TableFormat, Target, TargetKind
 from trainer.data.readers.cells import Table
@@ -52,6 +53,22 @@ class Task(ABC):
         self.is_head = is_head
 
     # The target
+
+    @classmethod
+    def claim(
+        cls,
+        table: Table,
+        name: str,
+        options: specs.TableConfig,
+        table_format: TableFormat,
+        needs: Needs,
+        notes: Notes,
+    ) -> Target | None:
+        """The target of a column, if the config or the loss asks for this task.
+
+        What no task claims becomes classes, yes/no or values, as its cells and the loss suggest.
+        """
+        return None
 
     @property
     def is_labelled(self) -> bool:
@@ -174,6 +191,10 @@ class Task(ABC):
     @abstractmethod
     def export(self, nodes: NodeWriter, value: str, is_table: bool) -> Exported:
         """The ONNX outputs. `value` is the last of `outputs` for a table, and otherwise the first."""
+
+    def from_export(self, predicted: Array) -> Array:
+        """The export's `predicted` as that of `decode`."""
+        return predicted
 
     # The report
 

@@ -46,7 +46,7 @@ def check(exported: bytes, signature: Signature, model: Model) -> float:
         differences.append(_difference(ours, theirs, share_unit=len(task.target.deviations) < 2))
         # A near tie may fall either way, so labels are held against the export's own probabilities.
         labels_agree &= compared != "probabilities" or np.array_equal(
-            own["predicted"], Predictions.of_task(task, {}, theirs, theirs).predicted
+            task.from_export(own["predicted"]), Predictions.of_task(task, {}, theirs, theirs).predicted
         )
     difference = float(np.max(differences))
     if not (difference <= _TOLERANCE and labels_agree):
