@@ -232,7 +232,10 @@ struct EmbeddingConfig $doc("A learned vector for each whole-number token of the
   outputSize @1 :Int32 $shorthand $min(1) $doc("The length of each vector.");
 }
 
-struct PositionalEmbeddingConfig $doc("Adds a learned vector to each step, so that attention can tell their order.") {}
+struct PositionalEmbeddingConfig $doc("Adds a learned vector to each step, so that attention can tell their order.") {
+  maxLength @0 :OptionalInt $optional $min(1) $max(1e9)
+    $doc("How many steps have a vector. Left out, those of the training data.");
+}
 
 struct LstmConfig $doc("Long short-term memory over (steps, features).") {
   hiddenSize @0 :Int32 $shorthand $min(1) $doc("The size of the state, in each direction.");
@@ -267,6 +270,7 @@ struct RnnConfig $doc("A plain recurrent layer over (steps, features).") {
 struct AttentionConfig $doc("Multi-head self-attention over (steps, features), with its output projection.") {
   heads @0 :Int32 $default("1") $shorthand $min(1) $doc("How many heads the features are divided among.");
   causal @1 :Bool $default("false") $doc("Hide later steps from each step.");
+  dropout @2 :Float64 $default("0") $min(0) $below(1) $doc("Share of the attention weights zeroed in training.");
 }
 
 enum UpsampleMode {

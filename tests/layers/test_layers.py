@@ -7,6 +7,7 @@ from tests.layers.random_networks import assert_matches_reference, random_networ
 from tests.layers.trials import Trial, apply, assert_gradient, exact_backend, layer_specs
 from trainer import graph
 from trainer.config.schema import find_struct
+from trainer.errors import ConfigError
 from trainer.layers.wiring import written_layers
 
 pytest_plugins = ["tests.backends_under_test"]
@@ -146,3 +147,19 @@ def test_causal_attention_does_not_see_later_steps(backend):
     )
     assert_array_equal(before[:, :4], after[:, :4])
     assert not np.allclose(before[:, 4:], after[:, 4:])
+
+
+def test_attention_drops_its_weights_in_training_only(backend):
+    # With one step, its weight is 1 or, once dropped, 0 or 2.
+    layers, x = [{"attention": {"dropout": 0.5}}], np.ones((40, 1, 4))
+    plain = apply(backend, ["attention"], x)
+    assert_array_equal(apply(backend, layers, x), plain)
+    assert set(np.round(apply(backend, layers, x, training=True) / plain, 3).flat) == {0, 2}
+
+
+def test_a_position_table_of_max_length_gives_its_first_rows(backend):
+    layers, table = [{"positional_embedding": {"max_length": 5}}], np.arange(10.0).reshape(5, 2)
+    result = apply(backend, layers, np.zeros((1, 3, 2)), weights={"positional_embedding_1.weight": table})
+    assert_array_equal(result[0], table[:3])
+    with pytest.raises(ConfigError, match="needs at most 5 steps"):
+        apply(backend, layers, np.zeros((1, 6, 2)))

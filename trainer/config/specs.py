@@ -635,6 +635,8 @@ class EmbeddingConfig(Spec):
 class PositionalEmbeddingConfig(Spec):
     """Adds a learned vector to each step, so that attention can tell their order."""
 
+    max_length: int | None
+
 
 class LstmConfig(Spec):
     """Long short-term memory over (steps, features)."""
@@ -672,6 +674,7 @@ class AttentionConfig(Spec):
 
     heads: int
     causal: bool
+    dropout: float
 
 
 class UpsampleConfig(Spec):

@@ -3,7 +3,7 @@
 from trainer import graph
 from trainer.config import specs
 from trainer.graph import BATCH, Tensor
-from trainer.layers.activations import softmax_of
+from trainer.layers.activations import dropped, softmax_of
 from trainer.layers.initializers import glorot_uniform, unit_rows, zeros
 from trainer.layers.masks import HIDDEN_SCORE, real_steps
 from trainer.layers.scope import Scope
@@ -40,7 +40,9 @@ def positional_embedding(config: specs.PositionalEmbeddingConfig, x: Tensor, sco
     require_sequence(x, scope)
     # A batch of short sequences takes the first rows of the table that was made for the full length.
     table = scope.build.weights.get(f"{scope.node.owner}.weight") if scope.lengths is not None else None
-    places = max(x.size(1), table.variable.size(0) if table else 0)
+    places = config.max_length or max(x.size(1), table.variable.size(0) if table else 0)
+    if x.size(1) > places:
+        raise scope.needs(f"at most {places:,} steps", "Raise max_length, or cut the sequences.")
     return x + scope.parameter("weight", (places, x.size(2)), unit_rows)[: x.size(1)]
 
 
@@ -56,5 +58,5 @@ def attention(config: specs.AttentionConfig, x: Tensor, scope: Scope) -> Tensor:
         scores = graph.where(graph.arange(steps) <= graph.arange(steps)[:, None], scores, HIDDEN_SCORE)
     if scope.lengths is not None:
         scores = graph.where(real_steps(scope.lengths, steps)[:, None, None], scores, HIDDEN_SCORE)
-    mixed = graph.contract("bhqk,bkhd->bqhd", softmax_of(scores), value)
+    mixed = graph.contract("bhqk,bkhd->bqhd", dropped(softmax_of(scores), config.dropout, scope), value)
     return affine(mixed.reshape(x.shape), features, scope, "output_")
