@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import typing
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ import yaml
 from PIL import Image
 
 import trainer
+from trainer.config import specs
 from trainer.errors import ConfigError, DataError
 from trainer.observer import Observer
+from trainer.tasks.kinds import task_classes
 
 LABELS = ("cat", "night", "outdoor")
 ROWS = 150
@@ -58,6 +61,10 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(run):
     return trainer.load(run.model_path)
+
+
+def test_every_kind_of_target_in_the_schema_has_a_task():
+    assert set(task_classes()) == set(typing.get_args(specs.TargetKind)) - {"heads"}
 
 
 def test_labels_are_predicted_as_they_were_written(model):

@@ -264,6 +264,7 @@ def test_init_drafts_heads_where_the_kinds_differ(tmp_path, targets, losses):
     path = write_table(tmp_path / "table.csv", columns() | {"flag": np.arange(ROWS) % 7 % 2})
     config = yaml.safe_load(trainer.init(path, target=targets, observer=Observer()))
     assert {name: head["loss"] for name, head in config.get("heads", {}).items()} == losses
+    assert not losses or list(config)[1:3] == ["layers", "heads"]
     config["data"]["table"]["path"] = str(path)
     described = trainer.validate(write_config(tmp_path / "c.yaml", config), observer=Observer())
     assert list(described.get("heads", ())) == list(losses)

@@ -95,7 +95,9 @@ class Draft:
         comments = {key: comment for key, comment in self.comments.items() if key not in changed}
         given = plain["data"][self.kind]
         plain["data"][self.kind] = {key: given[key] for key in _FIRST_OPTIONS if key in given} | given
-        ordered = {key: plain[key] for key in find_struct(CONFIG).fields if key in plain}
+        keys = list(find_struct(CONFIG).fields)
+        keys.insert(keys.index("layers") + 1, "heads")
+        ordered = {key: plain[key] for key in keys if key in plain}
         return commented_yaml(ordered, self.heading, comments)
 
     def _tree(self, settings: Sequence[Setting]) -> ConfigNode:
