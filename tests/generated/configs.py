@@ -64,7 +64,7 @@ def generate(seed, folder):
             options = {"flip": True, "shift": dice.randint(1, 3), "brightness": 0.3, "cutout": 3}
             if has_additions:
                 options |= {"crop": 0.4, "rotation": dice.choice((10, 180))}
-            data["arrays"]["augment"] = augment = _some(dice, 0.6, **options)
+            data["arrays"]["augment"] = augment = _some(dice, 0.6, **options) | {"invariant_targets": True}
             if targets.ndim > 2 and np.remainder(targets.shape[1:3], inputs.shape[1:3]).any():
                 # Such a target could not follow a shift of one pixel.
                 augment.pop("shift", None)
