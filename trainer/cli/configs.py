@@ -26,6 +26,10 @@ from trainer.cli.options import (
 @click.option("--target", multiple=True, metavar="COLUMN", help="The column to predict.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out.")
 @click.option("--time", multiple=True, metavar="COLUMN", help="The column that makes the table a series.")
+@click.option(
+    "--budget", type=float, default=300, metavar="SECONDS", help="How long training may take. Default: 300."
+)
+@click.option("--from-scratch", is_flag=True, help="Use no pretrained model.")
 @set_option
 @click.option("-o", "--output", type=PATH, metavar="CONFIG", help="Default: standard output.")
 @overwrite_option
@@ -34,6 +38,8 @@ def init(
     target: tuple[str, ...],
     ignore: tuple[str, ...],
     time: tuple[str, ...],
+    budget: float,
+    from_scratch: bool,
     overrides: tuple[str, ...],
     output: Path | None,
     overwrite: bool,
@@ -48,6 +54,8 @@ def init(
             target=target,
             ignore=ignore,
             time=time,
+            budget=budget,
+            from_scratch=from_scratch,
             overrides=overrides,
             output=output,
             overwrite=overwrite,

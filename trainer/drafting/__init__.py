@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainer.config.overrides import Overrides, read_settings
-from trainer.drafting.draft import PATH_OPTIONS, Draft
+from trainer.drafting.draft import DEFAULT_BUDGET, PATH_OPTIONS, Draft
 from trainer.drafting.images import draft_images
 from trainer.drafting.series import draft_series
 from trainer.drafting.tables import draft_table
@@ -22,6 +22,8 @@ def init(
     target: str | Sequence[str] = (),
     ignore: str | Sequence[str] = (),
     time: str | Sequence[str] = (),
+    budget: float = DEFAULT_BUDGET,
+    from_scratch: bool = False,
     overrides: Overrides = None,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -30,8 +32,11 @@ def init(
     """Draft a config: of images for a folder, of a series with `time`, and otherwise of a table.
 
     Returns its YAML, and writes that to `output` if given. Paths start from `output`'s folder, or else from
-    the working directory.
+    the working directory. The recipe should train within `budget` seconds on two cores, and with
+    `from_scratch` it uses no pretrained model.
     """
+    if not budget > 0:
+        raise InputError(f"--budget is {budget:g}, but must be a number of seconds above 0.")
     path, settings = Path(data).expanduser(), list(read_settings(overrides))
     if output is not None and Path(output).is_file() and not overwrite:
         raise InputError(f"{output}: exists already. Choose another -o, or pass --overwrite.")
@@ -47,7 +52,8 @@ def init(
         kind, complete = "series", draft_series
     else:
         kind, complete = "table", draft_table
-    draft = Draft(kind, {"path": str(path), **columns}, settings, observer or WarningsObserver())
+    options = {"path": str(path), **columns}
+    draft = Draft(kind, options, settings, observer or WarningsObserver(), budget, from_scratch)
     complete(draft)
     drafted = draft.read().data
     assert drafted.kind != "arrays"

@@ -9,6 +9,7 @@ from trainer.config import specs
 from trainer.data.notes import listed
 from trainer.datasets import Dataset
 from trainer.datasets.survey import ColumnSurvey
+from trainer.drafting.budget import counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft, LossKinds
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.images import set_augment, stages
@@ -120,6 +121,7 @@ def draft_network(draft: Draft, dataset: Dataset, loss: LossKinds) -> None:
         classes = max(len(part.classes) for part in dataset.preprocessing.target.parts)
         # With few classes, a bag of n-grams learns its training rows by heart within an epoch.
         learning_rate = 6e-3 if classes >= _MANY_CLASSES else 1e-3
+    epochs = settle_epochs(draft, counted_recipe(draft, dataset, epochs, batch_size))
     set_training(draft, learning_rate, 0.1, epochs, batch_size)
     if sides:
         warm_up(draft, epochs)

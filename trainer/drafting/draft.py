@@ -20,6 +20,7 @@ from trainer.training.plan import check_without_data
 
 # Settings of these sections decide how the data is read. The others change what is drafted from it.
 _READING_SECTIONS = ("seed", "data", "split", "loss", "positive", "heads")
+DEFAULT_BUDGET = 300
 PATH_OPTIONS = ("path", "targets", "validation_path", "validation_targets", "test_path", "test_targets")
 _FIRST_OPTIONS = (*PATH_OPTIONS, "columns", "target", "multi_label", "time", "group", "ignore", "types")
 _Options = TypeVar("_Options", bound=Spec)
@@ -31,10 +32,21 @@ class Draft:
     """`options` are those of the data's kind, `sections` the rest of the config, and `comments` go by key.
 
     The user's settings win over both. Only `amendments`, which start from what the user gave, win over those.
+    Training should take at most `budget` seconds, and with `from_scratch` no pretrained model may be used.
     """
 
-    def __init__(self, kind: str, options: dict[str, Any], settings: Sequence[Setting], observer: Observer):
+    def __init__(
+        self,
+        kind: str,
+        options: dict[str, Any],
+        settings: Sequence[Setting],
+        observer: Observer,
+        budget: float = DEFAULT_BUDGET,
+        from_scratch: bool = False,
+    ):
         self.kind = kind
+        self.budget = budget
+        self.from_scratch = from_scratch
         self.options = options
         self.sections: dict[str, Any] = {"layers": ["linear"]}
         self.amendments: dict[str, Any] = {}
@@ -48,6 +60,11 @@ class Draft:
         self.observer.note(sentence)
         self.heading.append(sentence)
 
+    def status(self, sentence: str) -> None:
+        """As `note`, for what needs no attention."""
+        self.observer.status(sentence)
+        self.heading.append(sentence)
+
     def warn(self, sentence: str) -> None:
         self.observer.warn(sentence)
         self.heading.append(WARNING_PREFIX + sentence)
@@ -59,13 +76,30 @@ class Draft:
 
     def read(self) -> specs.Config:
         """The config so far, with the settings that bear on the data."""
-        early = [setting for setting in self.settings if match_name(setting.keys[0], _READING_SECTIONS)]
-        reading = self._reading(early)
+        return self._read(_READING_SECTIONS)
+
+    def _read(self, sections: Sequence[str]) -> specs.Config:
+        reading = self._reading([each for each in self.settings if match_name(each.keys[0], sections)])
         if reading.faults:
             raise ConfigError(*reading.faults)
         if reading.spec.data.kind != self.kind:
             raise InputError(f"--set data.{reading.spec.data.kind}: this data is drafted as `{self.kind}`.")
         return reading.spec
+
+    def read_network(self) -> specs.Config:
+        """As `read`, with the user's layers too."""
+        return self._read((*_READING_SECTIONS, "layers"))
+
+    def given_training(self) -> dict[str, int]:
+        """Those of `epochs` and `batch_size` that the user has set."""
+        # The user's value is the one that stays whatever is drafted.
+        drafted = self.sections
+        found = []
+        for size in (1, 2):
+            self.sections = drafted | {"training": {"epochs": size, "batch_size": size}}
+            found.append(self._reading(self.settings).spec.training.plain())
+        self.sections = drafted
+        return {key: found[0][key] for key in ("epochs", "batch_size") if found[0][key] == found[1][key]}
 
     def read_options(self, kind: type[_Options]) -> _Options:
         """The data's options so far. Those of a series are also a table's."""

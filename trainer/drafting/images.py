@@ -7,6 +7,7 @@ from pathlib import Path
 from trainer.config import specs
 from trainer.data import Needs, Notes
 from trainer.data.notes import listed
+from trainer.data.preprocessing import Preprocessing
 from trainer.data.readers.image_folders import (
     Folder,
     are_split_names,
@@ -19,6 +20,7 @@ from trainer.data.readers.image_folders import (
 )
 from trainer.datasets.own_files import fractions_of
 from trainer.datasets.targets import class_target
+from trainer.drafting.budget import image_recipe, settle_epochs
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
 from trainer.errors import InputError
@@ -52,7 +54,7 @@ def draft_images(draft: Draft) -> None:
         raise config.error(
             "Folders of images are classes, and need a class loss such as cross_entropy.", "loss"
         )
-    class_target(options.path, "label", list(counts), Needs(need))
+    target = class_target(options.path, "label", list(counts), Needs(need))
     draft.describe(f"Sorts images into {len(counts):,} classes, from {counts.total():,} examples.")
     draft.options["size"] = [height, width]
 
@@ -62,9 +64,11 @@ def draft_images(draft: Draft) -> None:
     epochs = max(
         epochs_for(rows, batch_size, 4000, 5, 40), epochs_for(rows, batch_size, _FEWEST_STEPS, 1, 150)
     )
-    set_augment(draft, min(height, width), epochs)
     head = ["flatten", {"dropout": {"probability": 0.2}}, {"linear": {"output_size": 128}}, "relu"]
     draft.set_network([*stages(height, width), *head], loss)
+    images = Preprocessing("images", target, array_shape=(height, width, 3), array_dtype="uint8")
+    epochs = settle_epochs(draft, image_recipe(draft, images, counts.total(), rows, epochs, batch_size))
+    set_augment(draft, min(height, width), epochs)
     set_training(draft, 3e-3, 0.1, epochs, batch_size)
     warm_up(draft, epochs)
 

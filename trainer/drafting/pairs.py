@@ -1,5 +1,6 @@
 """The draft for paired images: a U-Net for masks, and a few convolutions beside a skip for pictures."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 from trainer.config import specs
 from trainer.data import Needs, tiles
 from trainer.data.notes import listed
+from trainer.data.preprocessing import Preprocessing
 from trainer.data.readers.image_pixels import usual_size
 from trainer.datasets.own_files import fractions_of
 from trainer.datasets.pairs import survey_pairs
+from trainer.drafting.budget import image_recipe, settle_epochs
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training
 from trainer.tasks import target_need
@@ -57,6 +60,13 @@ def draft_pairs(draft: Draft) -> None:
     count = sum(len(tiles.corners(pair.size, size)) for pair in pairs) if is_tiled else len(pairs)
     rows = max(round(count * (1 - sum(fractions_of(options, config.split)))), 1)
     epochs = epochs_for(rows, _BATCH_SIZE, _STEPS if classes else 4 * _STEPS, 3, _MOST_EPOCHS)
+    channels = options.channels or 3
+    shape = size if classes else (*(side * survey.scale for side in size), channels)
+    target = dataclasses.replace(
+        survey.target, shape=shape if survey.target.holds_indexes or not classes else (*size, 1)
+    )
+    images = Preprocessing("images", target, array_shape=(*size, channels), array_dtype="uint8")
+    epochs = settle_epochs(draft, image_recipe(draft, images, count, rows, epochs, _BATCH_SIZE))
     set_training(draft, 3e-3, 0.01 if classes else 0, epochs, _BATCH_SIZE)
 
 

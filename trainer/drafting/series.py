@@ -12,6 +12,7 @@ from trainer.data.readers.header import name_key
 from trainer.data.series.timestamps import QUARTER_NAMES, WEEK_NAMES
 from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting import columns
+from trainer.drafting.budget import counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft
 from trainer.drafting.recipe import epochs_for, set_training
 
@@ -45,7 +46,9 @@ def draft_series(draft: Draft) -> None:
         ]
     draft.set_network(hidden, loss)
     batch_size = 32 if rows < 10_000 else 128
-    set_training(draft, 5e-3, min(300 / rows, 1), epochs_for(rows, batch_size, 2000, 5, 200), batch_size)
+    epochs = epochs_for(rows, batch_size, 2000, 5, 200)
+    epochs = settle_epochs(draft, counted_recipe(draft, dataset, epochs, batch_size))
+    set_training(draft, 5e-3, min(300 / rows, 1), epochs, batch_size)
     draft.sections["optimizer"]["clip_norm"] = 1
 
 

@@ -1,5 +1,6 @@
 """The draft for a table. docs/drafting.md gives the rules and how they were chosen."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from trainer.data import Target
 from trainer.data.notes import listed
 from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting import branches, columns
+from trainer.drafting.budget import Part, counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.leaks import gives_away, marks_one_class
@@ -21,6 +23,7 @@ from trainer.tasks import task_of
 # All number columns together get about this many bins at most, which bounds the cost of a step.
 _MOST_BINS_IN_ALL = 2048
 _FINE_BINS = 128
+_HIDDEN_SIZE = 128
 _FEWEST_STEPS = 1500
 _LARGE = 10_000
 _ENOUGH_GROUPS = 100
@@ -56,11 +59,16 @@ def draft_table(draft: Draft) -> None:
         branches.draft_network(draft, dataset, loss)
         return
     dropout = {"dropout": {"probability": 0.2 if is_classifier else 0.1}}
-    draft.set_network([{"linear": {"output_size": 128}}, "relu", dropout] * 2, loss)
+    draft.set_network([{"linear": {"output_size": _HIDDEN_SIZE}}, "relu", dropout] * 2, loss)
     batch_size = 64 if rows < _LARGE else 128 if rows < 200_000 else 256
     # A large table needs few passes, and a small one enough steps.
     fewest_epochs = min(max(1_000_000 // rows, 5), 25)
     epochs = epochs_for(rows, batch_size, _FEWEST_STEPS, fewest_epochs, 400)
+    recipe = counted_recipe(draft, dataset, epochs, batch_size)
+    # The data was loaded before its numbers had bins.
+    width = _binned_width(inputs, bins)
+    binned = Part(width * _HIDDEN_SIZE, width * _HIDDEN_SIZE, values=4 * width, tensors=0)
+    epochs = settle_epochs(draft, dataclasses.replace(recipe, parts=[*recipe.parts, binned]))
     learning_rate, weight_decay = 3e-3, min(2000 / rows, 8)
     if bins == _FINE_BINS and is_classifier:
         # With bins this fine, a classifier learns its training rows by heart before it has settled.
@@ -108,8 +116,11 @@ def _comment_on_classes(draft: Draft, column: ColumnSurvey, target: Target) -> N
 
 def _bins(inputs: Sequence[ColumnSurvey], rows: int) -> int:
     """Bins a number column, or 0 where plain standardized numbers are better."""
-    numbers = [column for column in inputs if column.parsed.type == "number"]
     bins = 32 if rows < 2000 else 64 if rows < _LARGE else _FINE_BINS
-    while bins >= 4 and sum(min(column.distinct - 1, bins) for column in numbers) > _MOST_BINS_IN_ALL:
+    while bins >= 4 and _binned_width(inputs, bins) > _MOST_BINS_IN_ALL:
         bins //= 2
-    return bins if numbers and bins >= 4 else 0
+    return bins if any(column.parsed.type == "number" for column in inputs) and bins >= 4 else 0
+
+
+def _binned_width(inputs: Sequence[ColumnSurvey], bins: int) -> int:
+    return sum(min(column.distinct - 1, bins) for column in inputs if column.parsed.type == "number")

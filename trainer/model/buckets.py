@@ -39,12 +39,21 @@ _COUNTED_VALUES = 1 << 20
 Batches = Iterator[tuple[int, int, list[Array]]]
 
 
-class _Pass(NamedTuple):
-    """The network's forward pass at one length."""
+class Counts(NamedTuple):
+    """A pass over one row: its contractions' operations, and the values and tensors that it computes."""
 
-    row_work: int
-    compile_work: float
+    arithmetic: int
+    values: int
+    tensors: int
     strides: list[int]
+
+    @property
+    def row_work(self) -> int:
+        return self.arithmetic + _VALUE_WORK * self.values
+
+    @property
+    def compile_work(self) -> float:
+        return _PROGRAM_WORK + _TENSOR_WORK * self.tensors
 
 
 class Buckets:
@@ -58,7 +67,7 @@ class Buckets:
         self._occupied = features.padded(self._raw)
         self.width = steps or max((each.size(1) for each in self._occupied.values()), default=0)
         """The full length, or 0 if nothing is padded."""
-        self._passes: dict[int, _Pass | None] = {}
+        self._passes: dict[int, Counts | None] = {}
 
     def row_lengths(self, examples: Examples) -> Array:
         """The real steps of each example's longest sequence."""
@@ -72,6 +81,14 @@ class Buckets:
             arrays = [examples.take(name, start, start + rows) for name in self._occupied]
             (lengths[start : start + rows],) = program.run(*arrays, rows=len(arrays[0]))
         return lengths
+
+    def usual_length(self, examples: Examples) -> int | None:
+        """About the mean length that the examples are run at, or None for the full one."""
+        if not self.width:
+            return None
+        candidates = np.array(_round_lengths(self.width))
+        steps = int(candidates[np.searchsorted(candidates, self.row_lengths(examples).mean())])
+        return steps if self._pass_at(steps) else None
 
     def for_training(self, examples: Examples, batch_size: int) -> tuple[int, ...]:
         """Longest first. Empty if batches are best left as they are stored."""
@@ -124,10 +141,10 @@ class Buckets:
             candidates = [each for each in candidates if each not in unfit]
 
     @functools.cached_property
-    def _full(self) -> _Pass:
+    def _full(self) -> Counts:
         return self._count(self.width)
 
-    def _pass_at(self, steps: int) -> _Pass | None:
+    def _pass_at(self, steps: int) -> Counts | None:
         """None if the network is not the same at that length."""
         if steps not in self._passes:
             try:
@@ -138,21 +155,23 @@ class Buckets:
                 self._passes[steps] = None
         return self._passes[steps]
 
-    def _count(self, steps: int) -> _Pass:
-        from trainer.compiler.arithmetic import arithmetic
+    def _count(self, steps: int) -> Counts:
+        return forward_counts(self._preprocessing, self._network, steps)
 
-        raw, encoded = network_input(self._preprocessing, self._network, steps)
-        computation = Computation(list(raw.values()), [self._network.build(encoded).output])
-        computed = [each for each in computation.tensors() if each.op not in VIEWS and each.inputs]
-        values = sum(_row_values(each) for each in computed if BATCH in each.shape)
-        strides = [
-            each.args[-1] for each in computation.tensors() if each.op == "slice" and each.args[-1] > 1
-        ]
-        return _Pass(
-            arithmetic(computation, 1) + _VALUE_WORK * values,
-            _PROGRAM_WORK + _TENSOR_WORK * len(computed),
-            strides,
-        )
+
+def forward_counts(preprocessing: Preprocessing, network: Network, steps: int | None = None) -> Counts:
+    raw, encoded = network_input(preprocessing, network, steps)
+    return counts_of(Computation(list(raw.values()), [network.build(encoded).output]))
+
+
+def counts_of(computation: Computation) -> Counts:
+    from trainer.compiler.arithmetic import arithmetic
+
+    tensors = computation.tensors()
+    computed = [each for each in tensors if each.op not in VIEWS and each.inputs]
+    values = sum(_row_values(each) for each in computed if BATCH in each.shape)
+    strides = [each.args[-1] for each in tensors if each.op == "slice" and each.args[-1] > 1]
+    return Counts(arithmetic(computation, 1), values, len(computed), strides)
 
 
 def _row_values(tensor: Tensor) -> int:
