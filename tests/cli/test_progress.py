@@ -40,3 +40,18 @@ def test_a_run_that_stops_early_shows_its_last_epoch(capsys):
         "epoch  17/300",
         "Stopped early",
     ]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "shown"),
+    [
+        (["f1", "accuracy"], ["f1"]),
+        (["iou", "dice", "accuracy"], ["iou"]),
+        (["a.b.loss", "a.b.accuracy", "a.b.f1", "c.loss", "c.f1", "c.accuracy"], ["a.b.accuracy", "c.f1"]),
+    ],
+)
+def test_an_epoch_shows_the_main_metric_of_each_target(capsys, metrics, shown):
+    record = dict.fromkeys(["epoch", "train_loss", "validation_loss", *metrics, "seconds"], 1)
+    with progress.console_observer() as observer:
+        observer.epoch_ended(record, 1)
+    assert capsys.readouterr().err.split()[2:-2:2] == ["train_loss", "validation_loss", *shown]

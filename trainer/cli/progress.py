@@ -17,8 +17,18 @@ from trainer.observer import Observer
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_SHOWN = ("train_loss", "validation_loss", "accuracy", "rmse")
+_LOSSES = ("train_loss", "validation_loss")
 _SHORT_EPOCH_SECONDS = 0.3
+
+
+def _shown(record: Mapping[str, float | None]) -> list[str]:
+    """The losses, and the main metric of the target or of each head, which a record has before the others."""
+    main: dict[str, str] = {}
+    for name in record:
+        head, _, metric = name.rpartition(".")
+        if metric not in ("epoch", "seconds", "loss", *_LOSSES):
+            main.setdefault(head, name)
+    return [name for name in (*_LOSSES, *main.values()) if record.get(name) is not None]
 
 
 class _Lines(Observer):
@@ -49,9 +59,7 @@ class _Lines(Observer):
     def epoch_ended(self, record: Mapping[str, float | None], epochs: int) -> None:
         """Short epochs share about ten lines, or they would scroll the notes out of sight."""
         epoch, seconds = int(record["epoch"] or 0), record["seconds"] or 0
-        # A head's metrics follow its name and a dot.
-        shown = [name for name in record if name.rpartition(".")[2] in _SHOWN and record[name] is not None]
-        scores = "  ".join(f"{name} {number(record[name])}" for name in shown)
+        scores = "  ".join(f"{name} {number(record[name])}" for name in _shown(record))
         line = f"epoch {epoch:>{len(str(epochs))}}/{epochs}  {scores}  {seconds:.2f} s"
         self.epochs_are_short = seconds < _SHORT_EPOCH_SECONDS
         if self.epochs_are_short and 1 < epoch < epochs and epoch % math.ceil(epochs / 10):
