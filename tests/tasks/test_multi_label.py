@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import re
 import typing
 
@@ -15,6 +16,7 @@ from trainer.config import specs
 from trainer.errors import ConfigError, DataError
 from trainer.observer import Observer
 from trainer.tasks.kinds import task_classes
+from trainer.tasks.multi_label import split_labels
 
 LABELS = ("cat", "night", "outdoor")
 ROWS = 150
@@ -104,11 +106,47 @@ def test_the_export_gives_the_labels(model, tmp_path):
         (cells("|", ("07", "1.50", "a b")), "|", ("07", "1.50", "a b")),
         ([str(cell.split()) for cell in cells(" ")], ",", LABELS),
         (cells(";", LABELS[:2]), ";", LABELS[:2]),
+        (cells("\r\n", ("a b", "c", "d")), "\n", ("a b", "c", "d")),
     ],
 )
 def test_other_ways_to_write_them(tmp_path, tags, separator, labels):
     described = trainer.validate(config(tmp_path, tags, separator), observer=Observer())
     assert described["target"]["classes"] == labels and sum(described["rows"].values()) == ROWS
+
+
+@pytest.mark.parametrize("separator", [";", ", ", " "])
+@pytest.mark.parametrize("printed", [str, json.dumps, set, tuple, np.array])
+def test_a_printed_list_needs_no_separator(printed, separator):
+    labels = ["café", "Lyon, France", "men's", 'the "[x]";', "a\\b"]
+    for count in range(len(labels) + 1):
+        assert sorted(split_labels(str(printed(labels[:count])), separator)) == sorted(labels[:count])
+
+
+@pytest.mark.parametrize(
+    ("cell", "labels"),
+    [
+        ('{cat,"night sky"}', ["cat", "night sky"]),
+        ("[men's, night sky, women's]", ["men's", "night sky", "women's"]),
+        ("[1, 10]", ["1", "10"]),
+        ("[cat;night]", ["cat", "night"]),
+        ("[cat];[night]", ["[cat]", "[night]"]),
+        ("(other)", ["(other)"]),
+    ],
+)
+def test_brackets_without_quotes(cell, labels):
+    assert split_labels(cell, ";") == labels
+
+
+def test_init_names_the_fix_for_numbers_between_commas(tmp_path):
+    path, notes = write(tmp_path / "t.csv", table(cells(",", ("1", "2", "10")))), []
+    observer = Observer()
+    observer.note = notes.append
+    with pytest.raises(DataError):
+        trainer.init(path, target="tags", observer=observer)
+    key, value = next(note for note in notes if "--set" in note).split('"')[1].split("=")
+    assert "any of 3 labels" in trainer.init(
+        path, target="tags", overrides={key: yaml.safe_load(value)}, observer=observer
+    )
 
 
 def test_empty_cells_are_unknown_if_the_note_is_followed(tmp_path):
@@ -149,6 +187,10 @@ def test_what_does_not_suit_them_is_refused(tmp_path, overrides, message):
         (cells(";"), ";"),
         (cells("|"), "|"),
         (cells(", "), ", "),
+        (cells("\n"), "\n"),
+        ([str(cell.split()) for cell in cells(" ")], ", "),
+        ([str(np.array(cell.split())) for cell in cells(" ")], ", "),
+        (["{" + cell + "}" for cell in cells(",")], ","),
         (cells(" "), None),
         (["Paris, France", "Lyon, France", "France", "Bonn, Germany", "Germany"] * 30, None),
         (["Yes", "No", "Yes, often", "No, never", "Yes"] * 30, None),

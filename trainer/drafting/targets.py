@@ -13,7 +13,6 @@ from trainer.drafting.draft import Draft
 from trainer.tasks import target_need
 from trainer.tasks.multi_label import split_labels
 
-_SEPARATORS = (";", "|", ",")
 _SAMPLED_CELLS = 5000
 # Of the rows, how many must have several labels. And of those labels, how many must occur in other company.
 _LEAST_SEVERAL, _LEAST_RECURRING = 0.02, 0.8
@@ -55,15 +54,18 @@ def _find_multi_label(draft: Draft, targets: list[ColumnSurvey]) -> None:
         if not is_open or column.parsed.type != "category":
             continue
         # Among numbers, a comma may be a decimal mark.
-        fitting = [each for each in _SEPARATORS[: 2 if column.fault else 3] if _lists_labels(column, each)]
-        if len(fitting) == 1:
-            is_spaced = all(f"{fitting[0]} " in text for text in column.parsed.texts if fitting[0] in text)
-            found[column.name] = fitting[0] + " " * is_spaced
+        plain, doubtful = (";|\n", ", ") if column.fault else (";|\n,", " ")
+        fitting = [each for each in plain if _lists_labels(column, each)]
+        if len(fitting) in (1, len(plain)):
+            # Printed lists need no separator, so they fit all.
+            mark = fitting[0] if len(fitting) == 1 else ","
+            is_spaced = all(f"{mark} " in text for text in column.parsed.texts if mark in text)
+            found[column.name] = mark + " " * is_spaced
             draft.note(f"The cells of {column.name!r} list several labels, and each is predicted on its own.")
-        elif _lists_labels(column, " "):
+        elif guess := next((each for each in doubtful if _lists_labels(column, each)), None):
             draft.note(
-                f"If the words in {column.name!r} are labels of their own, pass "
-                f"--set \"data.multi_label={{{column.name}: ' '}}\"."
+                f"If the cells of {column.name!r} list several labels, pass "
+                f"--set \"data.multi_label={{{column.name}: '{guess}'}}\"."
             )
     if found:
         draft.amendments["data.multi_label"] = {**options.multi_label, **found}

@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import json
+import re
 import unicodedata
 from functools import cached_property
 
@@ -23,15 +25,35 @@ from trainer.tasks.task import Exported, Verdict
 
 # Every row stores a float for every label: 1 GiB in all.
 _MAX_FLAGS = 2**28
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+# A list or a set, as Python, NumPy, JSON and databases print one. Only quotes tell a tuple from an aside.
+_ITEMS = rf"(?:{_QUOTED.pattern}|\\.|[^][{{}}])*+"
+_LIST = re.compile(rf"\[({_ITEMS})\]|\{{({_ITEMS})\}}|\(((?:{_QUOTED.pattern}|[,\s])*+)\)|set\(()\)")
+_ITEM = re.compile(rf"({_QUOTED.pattern})|([^,\s][^,]*)")
 
 
 def split_labels(cell: str, separator: str) -> list[str]:
-    """A list as Python or JSON prints one, `['cat', 'outdoor']`, loses its brackets and quotes."""
+    """A printed list, such as `['cat', 'outdoor']`, shows by itself where its labels end."""
     cell = unicodedata.normalize("NFC", cell).strip()
-    is_list = cell.startswith("[") and cell.endswith("]")
-    pieces = (cell[1:-1] if is_list else cell).split(separator.strip() or None)
-    labels = (piece.strip().strip("'\"") if is_list else piece.strip() for piece in pieces)
-    return list(filter(None, labels))
+    if not (match := _LIST.fullmatch(cell)):
+        pieces = _split(cell, separator)
+    elif "," in (items := match[match.lastindex or 0]) or _QUOTED.match(items.lstrip()):
+        pieces = [_unquoted(quoted) if quoted else bare for quoted, bare in _ITEM.findall(items)]
+    else:
+        pieces = _split(items, separator)
+    return list(filter(None, map(str.strip, pieces)))
+
+
+def _split(text: str, separator: str) -> list[str]:
+    return text.split(separator.strip(" ") or None)
+
+
+def _unquoted(item: str) -> str:
+    try:
+        text: str = json.loads(item)
+    except ValueError:
+        return re.sub(r"\\(['\"\\])", r"\1", item[1:-1])
+    return unicodedata.normalize("NFC", text)
 
 
 class MultiLabel(Binary):
