@@ -35,10 +35,14 @@ def card(title: str, hint: str, *children: Content, wide: bool = False) -> Eleme
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[Element | str]], text_columns: int) -> Element:
-    """The first `text_columns` are set to the left, and the others to the right."""
+    """The first `text_columns` are set to the left, as prose is, and the others to the right."""
+    left = set(range(text_columns))
+    for index, cell in enumerate(rows[0] if rows else ()):
+        if isinstance(cell, Element) and cell.get("class") == "prose":
+            left.add(index)
 
     def line(name: str, cells: Iterable[Element | str]) -> Element:
-        names = [f"{name}.text"] * text_columns + [name] * (len(headings) - text_columns)
+        names = [f"{name}.text" if index in left else name for index in range(len(headings))]
         shown = (shortened(cell) if isinstance(cell, str) else cell for cell in cells)
         return tag("tr", *(tag(each, cell) for each, cell in zip(names, shown, strict=True)))
 
