@@ -43,3 +43,30 @@ def test_arrays_are_validated_on_their_own_files_at_any_length(workspace):
     scores = trainer.load(run.model_path).evaluate("v.npz:x", "v.npz:y")
     assert run.metrics["validation"]["rows"] == 7
     assert run.metrics["validation"]["loss"] == pytest.approx(scores["loss"])
+
+
+def warnings_of(config, **overrides):
+    changes = {f"data.{key}": value for key, value in overrides.items()}
+    notes = trainer.validate(config, overrides=changes, observer=trainer.Observer())["notes"]
+    return [note for note in notes if "too good" in note]
+
+
+def test_a_file_that_serves_two_parts_is_pointed_out(workspace):
+    config = table_config(workspace)
+    write_table("v.csv", table_columns(17, seed=1))
+    assert not warnings_of(config, validation_path="v.csv")
+    (warning,) = warnings_of(config, validation_path=config["data"]["table"]["path"])
+    assert "validation_path is the same as path" in warning
+    (warning,) = warnings_of(config, validation_path="v.csv", test_path="./v.csv")
+    assert "test_path is the same as validation_path" in warning
+
+
+@pytest.mark.parametrize("key", ["validation_path", "test_path"])
+@pytest.mark.parametrize(("patients", "shared"), [(["3", "77", ""], True), (["77", ""], False), ([], False)])
+def test_groups_on_both_sides_are_pointed_out(workspace, key, patients, shared):
+    write_table("t.csv", table_columns(40) | {"patient": np.resize(["1", "2", "3", ""], 40)})
+    own = {"patient": np.resize(patients, 12)} if patients else {}
+    write_table("v.csv", table_columns(12, seed=1) | own)
+    config = table_config(workspace, split={"group": "patient", "validation": 0, "test": 0})
+    found = warnings_of(config, path="t.csv", **{key: "v.csv"})
+    assert ["too good: '3'. Keep" in each for each in found] == [True] * shared

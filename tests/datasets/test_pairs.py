@@ -209,3 +209,14 @@ def test_unlabelled_pixels_are_no_class(workspace, values, options, classes):
     assert dataset.preprocessing.target.classes == classes
     expected = np.where(len(classes) > LABELS, LABELS.astype(int), -1)
     np.testing.assert_array_equal(dataset.train.arrays["targets"][0], expected)
+
+
+def test_unlabelled_pixels_in_the_validation_masks_alone_name_their_fix(workspace):
+    for prefix, values in (("", [0, 1, 1]), ("v", [0, 1, 255])):
+        save(f"{prefix}x/0.png", noise(16, 16))
+        save(f"{prefix}y/0.png", np.array(values, np.uint8)[LABELS])
+    own = {"validation_path": "vx", "validation_targets": "vy"}
+    with pytest.raises(trainer.DataError, match=r"holds '255'.* as `ignore_label`"):
+        load(**own)
+    targets = load(**own, ignore_label=255).validation.arrays["targets"]
+    assert np.count_nonzero(targets < 0) == np.count_nonzero(LABELS == 2) > 0

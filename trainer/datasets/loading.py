@@ -14,7 +14,7 @@ from trainer.data.preprocessing import Preprocessing, Shape
 from trainer.data.readers.array_files import split_key
 from trainer.datasets import tables
 from trainer.datasets.examples import Dataset
-from trainer.datasets.own_files import fractions_of
+from trainer.datasets.own_files import fractions_of, warn_of_reused_files
 from trainer.errors import ConfigError, Fault, suggestion
 from trainer.features import features_of, named_columns
 from trainer.layers.augmentation import coordinates_fault, is_augmented
@@ -66,6 +66,7 @@ def load_dataset(
 
         dataset = load_images(data.options, split, seed, needs, notes)
     _check_augmented(data, dataset.preprocessing, needs)
+    warn_of_reused_files(options, notes)
     for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
         if getattr(split, name) and not len(examples):
             notes.add(f"There is too little data to hold out any {name} rows.")

@@ -32,7 +32,7 @@ from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.readers.totals import Known
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.datasets.heads import choose_targets, fit_target, read_targets, store_targets, strata_of
-from trainer.datasets.own_files import fractions_of, with_validation
+from trainer.datasets.own_files import fractions_of, warn_of_shared_groups, with_validation
 from trainer.errors import ConfigError, DataError, suggestion
 from trainer.features import cell_types, column_class, features_of, fit_columns, named_columns
 
@@ -194,10 +194,13 @@ def load_table(
     arrays["targets"] = store_targets(target, values)
     if options.weights:
         arrays["weights"] = read_weights(table, options.weights, table_format, train)
+    paths = options.validation_path, options.test_path
     validation, test = (
-        None if path is None else read_labelled_table(preprocessing, path, notes)
-        for path in (options.validation_path, options.test_path)
+        None if path is None else read_labelled_table(preprocessing, path, notes) for path in paths
     )
+    if split.group:
+        for path in filter(None, paths):
+            warn_of_shared_groups(table, split.group, train, path, table_format, notes)
     dataset = divide(
         preprocessing,
         arrays,

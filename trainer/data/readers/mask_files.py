@@ -141,7 +141,10 @@ def read_mask(file: str, target: Target, size: Sequence[int]) -> Array:
     indexes[indexes == len(target.classes)] = -1
     if not target.is_blurred and distances.any():
         unknown = listed([class_name(code) for code in values[distances > 0].tolist()])
-        raise DataError(f"{file} holds {unknown}, but the model's classes are {listed(target.classes)}.")
+        raise DataError(
+            f"{file} holds {unknown}, but the model's classes are {listed(target.classes)}. "
+            "If that marks unlabelled pixels, train with it as `ignore_label`."
+        )
     resized = np.asarray(Image.fromarray(codes).resize((size[1], size[0]), Image.Resampling.NEAREST))
     found: Array = indexes[np.searchsorted(values, resized)]
     return found
