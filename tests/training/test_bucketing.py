@@ -254,3 +254,15 @@ def test_answers_come_in_the_order_of_the_rows_for_less_work(workspace, quick_co
     assert short_work < 0.6 * full_work
     for found, expected in zip(short, full, strict=True):
         assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_few_costly_rows_run_at_a_power_of_two_that_fits_them(workspace, monkeypatch):
+    path = trainer.train(tokens([{"embedding": 4}, *ATTENDING]), backend="reference").model_path
+    short = LEFT[LENGTHS < 7][:2]
+    expected = trainer.load(path, backend="reference").predict(short).probabilities
+    monkeypatch.setattr(buckets, "_COSTLY_ROW_WORK", 0)
+    model = trainer.load(path, backend="reference")
+    for rows in (1, 2):
+        assert_allclose(model.predict(short[:rows]).probabilities, expected[:rows], atol=1e-6)
+    assert list(model.inference._shorter) == [16]
+    assert not model.inference._programs

@@ -13,7 +13,7 @@ import numpy as np
 
 from trainer import graph
 from trainer.backends import open_backend
-from trainer.backends.interface import Array
+from trainer.backends.interface import Array, Program
 from trainer.data.preprocessing import Preprocessing
 from trainer.datasets import Examples
 from trainer.errors import ConfigError
@@ -34,6 +34,8 @@ _EPOCHS, _INFERENCE_PASSES = 8, 2
 # Batches of like lengths are less random, which is only worth this fraction of the training's work.
 _LEAST_SAVING = 0.15
 _MOST_LENGTHS = 8
+# Even one row is cut to its length where a full one takes half a millisecond.
+_COSTLY_ROW_WORK, _SHORTEST_LONE_LENGTH = 1e8, 16
 _COUNTED_VALUES = 1 << 20
 
 Batches = Iterator[tuple[int, int, list[Array]]]
@@ -71,11 +73,7 @@ class Buckets:
 
     def row_lengths(self, examples: Examples) -> Array:
         """The real steps of each example's longest sequence."""
-        counts = [each.cast("float").sum(1) for each in self._occupied.values()]
-        inputs = [self._raw[name] for name in self._occupied]
-        rows = max(_COUNTED_VALUES // max(graph.fixed_size(each.shape) for each in inputs), 1)
-        longest = Computation(inputs, [functools.reduce(graph.maximum, counts)])
-        program = open_backend("reference").compile(longest, rows)
+        program, rows = self._counter
         lengths = np.empty(len(examples), np.int32)
         for start in range(0, len(examples), rows):
             arrays = [examples.take(name, start, start + rows) for name in self._occupied]
@@ -89,6 +87,15 @@ class Buckets:
         candidates = np.array(_round_lengths(self.width))
         steps = int(candidates[np.searchsorted(candidates, self.row_lengths(examples).mean())])
         return steps if self._pass_at(steps) else None
+
+    @functools.cached_property
+    def _counter(self) -> tuple[Program, int]:
+        """The program behind `row_lengths`, and its capacity."""
+        counts = [each.cast("float").sum(1) for each in self._occupied.values()]
+        inputs = [self._raw[name] for name in self._occupied]
+        rows = max(_COUNTED_VALUES // max(graph.fixed_size(each.shape) for each in inputs), 1)
+        longest = Computation(inputs, [functools.reduce(graph.maximum, counts)])
+        return open_backend("reference").compile(longest, rows), rows
 
     def for_training(self, examples: Examples, batch_size: int) -> tuple[int, ...]:
         """Longest first. Empty if batches are best left as they are stored."""
@@ -104,15 +111,25 @@ class Buckets:
 
     def for_inference(self, examples: Examples, layer: str | None = None) -> Array | None:
         """The length to run each example at, or None for the full one. `layer` is the output, if given."""
-        if not self._may_pay(len(examples) * _INFERENCE_PASSES):
+        are_many = len(examples) > 1 and self._may_pay(len(examples) * _INFERENCE_PASSES)
+        if not (are_many or (self.has_costly_rows and len(examples))):
             return None
         own = self.row_lengths(examples)
-        lengths, _ = self._choose(own, _INFERENCE_PASSES, 1, _MOST_LENGTHS)
+        lengths = self._choose(own, _INFERENCE_PASSES, 1, _MOST_LENGTHS)[0] if are_many else self._one(own)
         if not lengths or (layer and not self._keeps_shape(layer, lengths)):
             return None
         rising = np.array(lengths[::-1])
         chosen: Array = rising[np.searchsorted(rising, own)]
         return chosen
+
+    @functools.cached_property
+    def has_costly_rows(self) -> bool:
+        return bool(self.width) and self._full.row_work > _COSTLY_ROW_WORK
+
+    def _one(self, own: Array) -> tuple[int, ...]:
+        """A power of two for all of a few rows, so that any number of calls compile only a few programs."""
+        steps = max(1 << max(int(own.max()) - 1, 0).bit_length(), _SHORTEST_LONE_LENGTH)
+        return (steps,) if steps < self.width and self._pass_at(steps) else ()
 
     def _may_pay(self, rows: int) -> bool:
         return bool(self.width) and rows * self._full.row_work > self._full.compile_work

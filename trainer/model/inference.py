@@ -121,8 +121,10 @@ class Inference:
         if examples.preprocessing.array_shape != self._shape:
             return self._at_length_of(examples).predict(examples)
         if len(examples) == 1:
+            lengths = self._buckets.for_inference(examples) if self._buckets.has_costly_rows else None
+            cut = self if lengths is None else self._cut_to(lengths.item())
             with self.lock:
-                results = self.program(False, 1).run(*examples.inputs())
+                results = cut.program(False, 1).run(*examples.inputs())
         else:
             shapes = (graph.concrete(each.shape, len(examples)) for each in self.predicting.outputs)
             results = [np.empty(shape, np.float32) for shape in shapes]
@@ -185,7 +187,8 @@ class Inference:
 
         outputs = (self.layer_program(layer)[0] if layer else self.predicting).outputs
         values = max(graph.fixed_size(each.shape) for each in outputs)
-        window = min(_GROUPED_BATCHES * self.capacity, max(_MAX_BATCH_VALUES // values, self.capacity))
+        fullest = self._cut_to(int(lengths.min())).capacity
+        window = min(_GROUPED_BATCHES * fullest, max(_MAX_BATCH_VALUES // values, self.capacity))
         yield from in_row_order(run, examples, lengths, window)
 
     def _run(
