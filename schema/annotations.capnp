@@ -42,6 +42,12 @@ annotation box @0xe1f0a7c2b3d4950d (struct) :Void;
 annotation inline @0xe1f0a7c2b3d4950e (field) :Void;
 # A struct whose fields are written and read as if they were the enclosing struct's own. One level only.
 
+annotation folderOrName @0xe1f0a7c2b3d4950f (field) :Void;
+# As $path if there is such a folder, or if it starts as only a path does. Otherwise it is plain text.
+
+annotation internal @0xe1f0a7c2b3d49510 (field) :Void;
+# Filled in for the model file. A config does not write it, and the reference leaves it out.
+
 struct OptionalInt $box {
   value @0 :Int64;
 }

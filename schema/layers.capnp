@@ -6,6 +6,8 @@ using import "annotations.capnp".above;
 using import "annotations.capnp".below;
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
+using import "annotations.capnp".folderOrName;
+using import "annotations.capnp".internal;
 using import "annotations.capnp".max;
 using import "annotations.capnp".maxLength;
 using import "annotations.capnp".min;
@@ -70,6 +72,11 @@ struct Layer $doc("One layer. Shapes leave out the batch and put channels last."
     l2Norm @44 :L2NormConfig;
     subtract @45 :SubtractConfig;
     dropPath @46 :DropPathConfig;
+    pretrained @48 :PretrainedConfig;
+    resize @49 :ResizeConfig;
+    normalize @50 :NormalizeConfig;
+    layerScale @51 :LayerScaleConfig;
+    patchSequence @52 :PatchSequenceConfig;
   }
 }
 
@@ -308,6 +315,54 @@ struct ResidualConfig $doc("A block of layers whose input is added to its output
   repeat @1 :Int32 $default("1") $min(1) $max(1000) $doc("How many copies follow one another, each with its own weights.");
   projection @2 :Bool $default("false")
     $doc("Where the block changes the shape, pass its input through a strided 1x1 convolution to match.");
+}
+
+struct PretrainedConfig $doc("A block of the layers and weights of a pretrained model, without its last layer.") {
+  model @0 :Text $shorthand $folderOrName $doc("A name on the Hugging Face hub, or a folder.");
+  revision @1 :Text $optional
+    $doc("A commit, branch or tag on the hub. Left out, `main` as it is in the cache, or else as it is now.");
+  tunedBlocks @2 :OptionalInt $optional $min(1)
+    $doc("Train only this many of the last blocks. Left out, every layer trains, unless `frozen` is set.");
+  pooled @3 :Bool $default("true") $doc("Give one vector a row, and not the whole map or sequence.");
+  size @4 :List(Int32) $optional $min(1) $max(4096) $minLength(1) $maxLength(2)
+    $doc("The height and width at which it sees images. Left out, the size that `data` sets, or the model's own.");
+  body @5 :Body $optional $internal;
+}
+
+struct Body $doc("What a pretrained model's files say, apart from the weights. In each part, `input` is what it is given.") {
+  stem @0 :List(Layer) $doc("What comes before the blocks.");
+  blocks @1 :List(List(Layer)) $doc("What `tunedBlocks` counts.");
+  end @2 :List(Layer) $doc("What follows the blocks, pooled or not.");
+  pooling @3 :List(Layer) $doc("From the map or sequence to one vector.");
+  licence @4 :Text $doc("Empty if the model's card names none.");
+  asked @5 :Text $optional $doc("The branch or tag that led to the revision.");
+  image @6 :ResizeConfig $optional $doc("How it wants an image, if that is what it reads.");
+}
+
+enum ResizeFilter {
+  bilinear @0;
+  bicubic @1;
+}
+
+struct ResizeConfig $doc("Brings an image to a size, as Pillow does. One that has that size passes unchanged.") {
+  size @0 :List(Int32) $shorthand $min(1) $max(4096) $minLength(1) $maxLength(2)
+    $doc("Height and width, or one number for both.");
+  crop @1 :OptionalFloat $optional $min(0.001) $max(1)
+    $doc("Keep the proportions, and this fraction of the shorter side at the centre. Left out, it is stretched.");
+  filter @2 :ResizeFilter $default("bilinear") $doc("How pixels are interpolated.");
+}
+
+struct NormalizeConfig $doc("(x - mean) / std, along the last axis. A single channel repeats to fit.") {
+  mean @0 :List(Float64) $default("0") $minLength(1) $doc("One number, or one for each channel.");
+  std @1 :List(Float64) $default("1") $min(1e-30) $minLength(1) $doc("One number, or one for each channel.");
+}
+
+struct LayerScaleConfig $doc("Multiplies each channel by a learned factor.") {}
+
+struct PatchSequenceConfig
+    $doc("Turns (height, width, channels) into steps: a learned class token, then each place plus a learned position.") {
+  grid @0 :List(Int32) $optional $shorthand $min(1) $max(4096) $minLength(1) $maxLength(2)
+    $doc("The height and width of the table of positions, which is interpolated to fit. Left out, the input's.");
 }
 
 struct Initializer $doc("How values are drawn before training.") {

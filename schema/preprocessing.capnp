@@ -26,6 +26,8 @@ struct Preprocessing {
     $doc("Whether augmentation moves an image target of any size, and blanks what a shift uncovers.");
   paddingToken @11 :OptionalInt $optional $doc("The token that is masked at either end of a row, if any is.");
   isTiled @12 :Bool $default("false") $doc("Whether paired images keep their own scale, and are not resized.");
+  crop @13 :Float64 $default("0") $doc("As that of the `resize` layer, for image files. 0 stretches them.");
+  filter @14 :Text $default("''") $doc("As that of the `resize` layer. Empty is bilinear, after a rougher decoding.");
 }
 
 enum DataKind {
@@ -78,6 +80,8 @@ struct Column {
   dtype @8 :Text $default("''") $doc("For an image: uint8, or float32 for more than 8 bits.");
   pixelRange @9 :List(Float64) $default("[]") $doc("For an image, as that of Preprocessing.");
   tokenizer @10 :Text $default("''") $doc("For a text: words, characters, or empty for a bag of n-grams.");
+  crop @11 :Float64 $default("0") $doc("For an image, as that of Preprocessing.");
+  filter @12 :Text $default("''") $doc("For an image, as that of Preprocessing.");
 }
 
 struct Number {

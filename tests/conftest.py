@@ -12,6 +12,7 @@ def pytest_addoption(parser):
         "--fail-on-skip", action="store_true", help="Fail if a test that needs no GPU is skipped."
     )
     parser.addoption("--all-gpu-cases", action="store_true", help="Run the slow_on_gpu cases everywhere.")
+    parser.addoption("--real-weights", action="store_true", help="Run the tests that download models.")
 
 
 def _needs_gpu(report):
@@ -21,11 +22,13 @@ def _needs_gpu(report):
 
 def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
-        return item.get_closest_marker("slow_on_gpu") and any(name in item.name for name in RUNTIMES)
+        if item.get_closest_marker("real_weights") and not config.getoption("--real-weights"):
+            return True
+        is_slow = item.get_closest_marker("slow_on_gpu") and any(name in item.name for name in RUNTIMES)
+        return is_slow and not config.getoption("--all-gpu-cases")
 
-    if not config.getoption("--all-gpu-cases"):
-        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-        items[:] = [item for item in items if not is_left_out(item)]
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_sessionfinish(session):

@@ -1,6 +1,6 @@
 """Numbers, shapes and layers as the terminal and the report show them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 # As in Python's repr: past this size, even a double has no digits left to write out.
@@ -57,6 +57,15 @@ def _input_rows(contents: Mapping[str, Any], embedded: int) -> list[list[str]]:
     if contents["input_shape"] != (0,):
         rows.insert(0, ["input", contents["data"], shape_text(contents["input_shape"]), number(embedded)])
     return rows
+
+
+def pretrained_rows(bodies: Iterable[Mapping[str, Any]]) -> list[list[str]]:
+    """Headings, then a row for each pretrained layer of a described model."""
+    rows = [
+        [each["layer"], each["model"], each["revision"] or "", each["licence"] or "unknown"]
+        for each in bodies
+    ]
+    return [["layer", "pretrained model", "revision", "licence"], *rows]
 
 
 def layer_rows(contents: Mapping[str, Any]) -> list[list[str]]:

@@ -21,6 +21,13 @@ def convolution(channels, **options):
 
 BRANCHES = [named("left", {"linear": 6}), named("right", "tanh", "input")]
 TOWER = {"sequential": [{"linear": 6}, "batch_norm", "tanh"]}
+BODY = {
+    "stem": [{"linear": 5}],
+    "blocks": [["tanh"], [{"linear": 4}]],
+    "end": [],
+    "pooling": ["global_pool"],
+    "licence": "",
+}
 LAYER_CASES = [
     case("linear", FLAT, output_size=19),
     case("linear", IMAGE, output_size=1, bias=False),
@@ -95,6 +102,13 @@ LAYER_CASES = [
     case("upsample", IMAGE, factor=[3, 2], mode="linear"),
     case("upsample", SEQUENCE, factor=4, mode="linear"),
     case("pixel_shuffle", (3, 5, 18), factor=3),
+    case("resize", IMAGE, size=[4, 11]),
+    case("resize", IMAGE, size=5, crop=0.8, filter="bicubic"),
+    case("normalize", (4, 5, 1), mean=[0.1, 0.2, 0.3], std=0.5),
+    case("layer_scale", SEQUENCE),
+    case("patch_sequence", (3, 2, 6)),
+    case("patch_sequence", (3, 5, 6), grid=4),
+    Trial("pretrained", [{"pretrained": {"model": "any/name", "body": BODY, "tuned_blocks": 1}}], SEQUENCE),
     Trial("add", [*BRANCHES, named("sum", "add", "left", "right", "input")], SEQUENCE),
     Trial("subtract", [named("mean", "global_pool"), named("rest", "subtract", "mean", "input")], SEQUENCE),
     Trial("multiply", [*BRANCHES, named("product", "multiply", "left", "right")], SEQUENCE),

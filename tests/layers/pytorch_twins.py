@@ -175,7 +175,24 @@ def _residual(options, own, shortcut, y):
     return F.conv2d(shortcut.movedim(-1, 1), weight, stride=stride).movedim(1, -1) + y
 
 
+def resize(config, weights, x):
+    """The cases crop an image of 9 by 8 to 5 by 5."""
+    size = (6, 6) if config.crop else config.size
+    y = F.interpolate(x.movedim(-1, 1), size, mode=config.filter, antialias=True).movedim(1, -1)
+    return y[:, :5, :5] if config.crop else y
+
+
+def patch_sequence(config, weights, x):
+    positions = F.interpolate(weights["positions"].movedim(-1, 0)[None], x.shape[1:3], mode="bicubic")
+    token = weights["class_token"].expand(len(x), 1, -1)
+    return torch.cat([token, (x + positions.movedim(1, -1)).flatten(1, 2)], 1)
+
+
 LAYERS = {
+    "resize": resize,
+    "normalize": lambda config, weights, x: (x - x.new_tensor(config.mean)) / x.new_tensor(config.std),
+    "layer_scale": lambda config, weights, x: x * weights["scale"],
+    "patch_sequence": patch_sequence,
     "linear": lambda options, own, x: F.linear(x, own["weight"].T, own.get("bias")),
     "convolution": _channels_first(_convolution),
     "transposed_convolution": _channels_first(_transposed_convolution),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from trainer.formatting import layer_rows, number, score_rows, shape_text
+from trainer.formatting import layer_rows, number, pretrained_rows, score_rows, shape_text
 
 if TYPE_CHECKING:
     from trainer.backends.interface import Timing
@@ -110,6 +110,8 @@ def contents_tables(contents: Mapping[str, Any]) -> str:
         parts.append(
             _aligned([["column", "type", "encoding"], *(list(each.values()) for each in columns)], 3)
         )
+    if bodies := contents.get("pretrained"):
+        parts.append(_aligned(pretrained_rows(bodies), 4))
     return "\n\n".join(filter(None, [*parts, _aligned(layer_rows(contents), 3)]))
 
 

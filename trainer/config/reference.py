@@ -61,14 +61,16 @@ def _innermost(type: Type) -> Type:
     return type
 
 
-def structs_under(struct: Struct, found: dict[str, Struct] | None = None) -> dict[str, Struct]:
-    """Every struct that `struct` leads to, each before its own parts."""
+def structs_under(
+    struct: Struct, found: dict[str, Struct] | None = None, *, written: bool = False
+) -> dict[str, Struct]:
+    """Every struct that `struct` leads to, each before its own parts. `written` keeps to a config's."""
     found = {} if found is None else found
     found[struct.name] = struct
-    for field in (struct.fields | struct.kinds).values():
+    for field in ((struct.written_fields if written else struct.fields) | struct.kinds).values():
         inner = _innermost(field.type)
         if isinstance(inner, Struct) and inner.name not in found:
-            structs_under(inner, found)
+            structs_under(inner, found, written=written)
     return found
 
 
@@ -99,7 +101,7 @@ def _row(*cells: str) -> str:
 
 def markdown() -> str:
     lines = [_INTRODUCTION]
-    for struct in filter(_has_members, structs_under(find_struct(CONFIG)).values()):
+    for struct in filter(_has_members, structs_under(find_struct(CONFIG), written=True).values()):
         lines += [f"## {struct.name}", "", *([struct.doc, ""] if struct.doc else [])]
         if struct.kinds:
             lines += ["| Kind | Options | Meaning |", "|---|---|---|"]
@@ -109,7 +111,7 @@ def markdown() -> str:
             lines.append("")
         if struct.fields:
             lines += ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
-            for field in struct.fields.values():
+            for field in struct.written_fields.values():
                 default = f"`{field.default}`" if field.default else "required" if field.required else ""
                 lines.append(_row(_label(field), _in_words(field.type, field), default, field.doc))
             lines.append("")
@@ -153,7 +155,7 @@ def _json_struct(struct: Struct, shared: dict[str, Field]) -> dict[str, Any]:
     mapping: dict[str, Any] = {
         "type": "object" if required or struct.kinds else ["object", "null"],
         "properties": {
-            name: _json_field(each) for name, each in (shared | struct.kinds | struct.fields).items()
+            name: _json_field(each) for name, each in (shared | struct.kinds | struct.written_fields).items()
         },
         "required": required,
         "additionalProperties": False,
@@ -169,7 +171,7 @@ def _json_struct(struct: Struct, shared: dict[str, Field]) -> dict[str, Any]:
 
 def json_schema() -> str:
     config = find_struct(CONFIG)
-    structs = structs_under(config)
+    structs = structs_under(config, written=True)
     shared = {
         kind.type: union.fields
         for union in structs.values()

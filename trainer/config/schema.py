@@ -71,6 +71,11 @@ class Struct:
         members = (self.kinds or self.fields).values()
         return next((member for member in members if "shorthand" in member.annotations), None)
 
+    @property
+    def written_fields(self) -> dict[str, "Field"]:
+        """Those that a config may give."""
+        return {name: each for name, each in self.fields.items() if "internal" not in each.annotations}
+
     def class_name(self, kind: str = "") -> str:
         """The name in `specs.py` of this struct, or of one member of its union: MaxPoolLayer."""
         return kind.title().replace("_", "") + self.name

@@ -27,6 +27,7 @@ ImageFit: TypeAlias = Literal["auto", "resize", "tile"]
 PoolMode: TypeAlias = Literal["average", "max", "sum", "min"]
 RnnActivation: TypeAlias = Literal["tanh", "relu"]
 UpsampleMode: TypeAlias = Literal["nearest", "linear"]
+ResizeFilter: TypeAlias = Literal["bilinear", "bicubic"]
 Metric: TypeAlias = Literal[
     "loss", "accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "mae", "r2", "average_precision",
     "iou", "dice", "psnr"
@@ -409,6 +410,31 @@ class DropPathLayer(_Layer):
     options: DropPathConfig
 
 
+class PretrainedLayer(_Layer):
+    kind: Literal["pretrained"]
+    options: PretrainedConfig
+
+
+class ResizeLayer(_Layer):
+    kind: Literal["resize"]
+    options: ResizeConfig
+
+
+class NormalizeLayer(_Layer):
+    kind: Literal["normalize"]
+    options: NormalizeConfig
+
+
+class LayerScaleLayer(_Layer):
+    kind: Literal["layer_scale"]
+    options: LayerScaleConfig
+
+
+class PatchSequenceLayer(_Layer):
+    kind: Literal["patch_sequence"]
+    options: PatchSequenceConfig
+
+
 Layer: TypeAlias = (
     LinearLayer | ConvolutionLayer | MaxPoolLayer | AveragePoolLayer | GlobalPoolLayer | ReluLayer |
     LeakyReluLayer | ClippedReluLayer | TanhLayer | SigmoidLayer | GeluLayer | SiluLayer | SoftmaxLayer |
@@ -416,7 +442,8 @@ Layer: TypeAlias = (
     LayerNormLayer | EmbeddingLayer | PositionalEmbeddingLayer | LstmLayer | GruLayer | RnnLayer |
     AttentionLayer | UpsampleLayer | PixelShuffleLayer | AddLayer | MultiplyLayer | ConcatLayer |
     SequentialLayer | ResidualLayer | SliceLayer | TransposedConvolutionLayer | GroupNormLayer | RmsNormLayer
-    | HardSwishLayer | L2NormLayer | SubtractLayer | DropPathLayer
+    | HardSwishLayer | L2NormLayer | SubtractLayer | DropPathLayer | PretrainedLayer | ResizeLayer |
+    NormalizeLayer | LayerScaleLayer | PatchSequenceLayer
 )
 
 
@@ -774,6 +801,56 @@ class DropPathConfig(Spec):
     probability: float
 
 
+class PretrainedConfig(Spec):
+    """A block of the layers and weights of a pretrained model, without its last layer."""
+
+    model: str
+    revision: str | None
+    tuned_blocks: int | None
+    pooled: bool
+    size: tuple[int, ...] | None
+    body: Body | None
+
+
+class Body(Spec):
+    """What a pretrained model's files say, apart from the weights. In each part, `input` is what it is
+    given."""
+
+    stem: tuple[Layer, ...]
+    blocks: tuple[tuple[Layer, ...], ...]
+    end: tuple[Layer, ...]
+    pooling: tuple[Layer, ...]
+    licence: str
+    asked: str | None
+    image: ResizeConfig | None
+
+
+class ResizeConfig(Spec):
+    """Brings an image to a size, as Pillow does. One that has that size passes unchanged."""
+
+    size: tuple[int, ...]
+    crop: float | None
+    filter: ResizeFilter
+
+
+class NormalizeConfig(Spec):
+    """(x - mean) / std, along the last axis. A single channel repeats to fit."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class LayerScaleConfig(Spec):
+    """Multiplies each channel by a learned factor."""
+
+
+class PatchSequenceConfig(Spec):
+    """Turns (height, width, channels) into steps: a learned class token, then each place plus a learned
+    position."""
+
+    grid: tuple[int, ...] | None
+
+
 class _Loss(Spec):
     """What training minimizes: a mean over rows, and over the outputs or steps of each."""
 
@@ -1104,6 +1181,8 @@ class Preprocessing(Spec):
     aligns_targets: bool
     padding_token: int | None
     is_tiled: bool
+    crop: float
+    filter: str
 
 
 class Target(Spec):
@@ -1139,6 +1218,8 @@ class Column(Spec):
     dtype: str
     pixel_range: tuple[float, ...]
     tokenizer: str
+    crop: float
+    filter: str
 
 
 class Number(Spec):

@@ -152,7 +152,10 @@ class Walker:
         text = str(value)
         if re.search("[\ud800-\udfff]", text):
             raise ValueError("valid Unicode")
-        if "path" not in field.annotations:
+        is_folder = "folder_or_name" in field.annotations and (
+            text.startswith((".", "~", "/")) or os.path.isdir(os.path.join(node.folder or "", text))
+        )
+        if "path" not in field.annotations and not is_folder:
             return text
         if not text or "\0" in text:
             raise ValueError("a file name")
@@ -251,7 +254,7 @@ class Walker:
             key = match_name(entry.key, struct.fields)
             if key is None:
                 message = f"{name} has no option '{entry.key}'."
-                key = self._misspelt(entry, struct.fields, (*route, entry.key), message)
+                key = self._misspelt(entry, struct.written_fields, (*route, entry.key), message)
                 if key is None or key in written:
                     continue
             field = struct.fields[key]

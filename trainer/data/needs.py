@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from trainer.config import specs
 from trainer.data.preprocessing import Column, Preprocessing, TargetKind
 
 
@@ -18,7 +19,8 @@ class Needs:
     `passes_input` is for a network that adds its input to its output, and `class_count` for one whose
     output has a score for each of the labels 0, 1, 2 and so on. `keep_mapped` is for ranks that share a
     host, which then holds a mapped file once. `keeps_steps` is for a network with an output at each step.
-    `heads` has the needs of each head, by its target column.
+    `heads` has the needs of each head, by its target column. `pretrained` has the layer that reads an
+    input, by that input's name. One that names no input is under `input`.
     """
 
     target: TargetKind | Literal["infer"] = "infer"
@@ -32,6 +34,7 @@ class Needs:
     keep_mapped: bool = False
     keeps_steps: bool = False
     heads: Mapping[str, "Needs"] = field(default_factory=dict)
+    pretrained: Mapping[str, specs.PretrainedConfig] = field(default_factory=dict)
 
     def of(self, column: str) -> "Needs":
         """The needs of one target column."""

@@ -52,6 +52,13 @@ class ColumnFeature(Feature):
         """
 
     @classmethod
+    def fit_for_body(
+        cls, name: str, parsed: Parsed, options: specs.FeaturesConfig, reader: specs.PretrainedConfig
+    ) -> Column | None:
+        """In the place of `fit`, for a column that a pretrained model reads."""
+        raise reader.error(f"{reader.model} cannot read the {cls.column_type} column '{name}'.", "model")
+
+    @classmethod
     def encoding_fault(cls, name: str, encoding: str) -> str:
         """What to say of an encoding that is not among `encodings`."""
         article = "an" if cls.column_type[0] in "aeiou" else "a"

@@ -28,7 +28,8 @@ def fit_columns(
     # NumPy would widen the indexes anew for every column.
     fitted, rows = [], rows.astype(np.intp)
     for done, (name, column) in enumerate(parsed.items(), start=1):
-        fitted.append(_fit_column(name, column.select(rows), options, notes, trend))
+        reader = needs.pretrained.get(name if len(parsed) > 1 or name in needs.pretrained else INPUT)
+        fitted.append(_fit_column(name, column.select(rows), options, notes, trend, reader))
         if len(rows) * len(parsed) > 50_000_000:
             notes.progress("Fitting the columns", done, len(parsed))
     columns = tuple(column for column in fitted if column)
@@ -44,7 +45,12 @@ def fit_columns(
 
 
 def _fit_column(
-    name: str, parsed: Parsed, options: specs.TableConfig, notes: Notes, trend: bool
+    name: str,
+    parsed: Parsed,
+    options: specs.TableConfig,
+    notes: Notes,
+    trend: bool,
+    reader: specs.PretrainedConfig | None,
 ) -> Column | None:
     flaw = find_flaw(name, parsed)
     if flaw == "empty":
@@ -63,6 +69,8 @@ def _fit_column(
         if chosen in column_class("text").encodings:
             message = f"{chosen} is for text. Give '{name}' the type text under `types`."
         raise options.features.error(message, "columns", name)
+    if reader:
+        return feature.fit_for_body(name, parsed, options.features, reader)
     if (column := feature.fit(name, parsed, options.features, trend)) is None:
         notes.add(
             f"Column '{name}' varies too little in the training rows to give an input, and is left out."
@@ -90,7 +98,11 @@ def _keep_encodings(
 
     def form(columns: tuple[Column, ...]) -> object:
         encodings = {number.encoding for column in columns for number in column.numbers} - {"standard"}
-        sizes = {(column.name, column.shape) for column in columns if column.type == "image"}
+        sizes = {
+            (column.name, column.shape, column.crop, column.filter)
+            for column in columns
+            if column.type == "image"
+        }
         return (
             encodings,
             sizes,

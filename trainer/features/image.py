@@ -45,7 +45,14 @@ class ImageFeature(ArrayFeature):
         """With the size and depth that the training files call for."""
         from trainer.data.readers.image_pixels import fit_depth, usual_size
 
-        size = (options.size * 2)[:2] if options.size else usual_size(files)
+        asked = options.size
+        if (reader := needs.pretrained.get(cls.array)) and not options.targets:
+            wanted = wanted_image(reader)
+            asked, unfitted = (
+                wanted.size,
+                dataclasses.replace(unfitted, crop=wanted.crop or 0, filter=wanted.filter),
+            )
+        size = (asked * 2)[:2] if asked else usual_size(files)
         dtype, pixel_range, are_grey = fit_depth(files)
         if needs.resumed and needs.resumed.kind == "images":
             dtype, pixel_range = needs.resumed.array_dtype, needs.resumed.pixel_range
@@ -98,7 +105,14 @@ class ImageFeature(ArrayFeature):
         if not image.is_picture:
             return []
         (height, width, channels), preprocessing = image.shape, image.preprocessing
-        fitting = "cut it into tiles of" if preprocessing.is_tiled else "resize it bilinearly to"
+        fitting = "cut it into tiles of"
+        if not preprocessing.is_tiled:
+            part = (
+                f"its centre ({preprocessing.crop:.1%} of the shorter side)" if preprocessing.crop else "it"
+            )
+            fitting = (
+                f"resize {part} {'bicubically' if preprocessing.filter == 'bicubic' else 'bilinearly'} to"
+            )
         steps = [
             f"Turn each image upright, lay it on white, convert it to {'grey' if channels == 1 else 'RGB'}, "
             f"and {fitting} {height} high by {width} wide."
@@ -106,6 +120,13 @@ class ImageFeature(ArrayFeature):
         if preprocessing.has_deep_pixels or preprocessing.pixel_range not in ((), BYTE_RANGE):
             steps.append(_depth_step(preprocessing))
         return steps
+
+
+def wanted_image(reader: specs.PretrainedConfig) -> specs.ResizeConfig:
+    """How files are decoded for the pretrained layer that reads them."""
+    if not (reader.body and reader.body.image):
+        raise reader.error(f"{reader.model} does not read images.", "model")
+    return reader.body.image.replace(size=reader.size)
 
 
 def _deep_pixels(x: Tensor, black: float, white: float) -> Tensor:

@@ -17,7 +17,7 @@ from trainer.data.preprocessing import BYTE_RANGE, Array, Column, Preprocessing,
 from trainer.data.readers.cells import Table
 from trainer.errors import DataError
 from trainer.features.feature import Parameter
-from trainer.features.image import ImageFeature
+from trainer.features.image import ImageFeature, wanted_image
 from trainer.features.named import NamedColumn
 from trainer.graph import BATCH, Tensor
 from trainer.ports import NodeWriter, Port
@@ -49,7 +49,7 @@ class ImageColumn(NamedColumn):
     def __init__(self, column: Column, preprocessing: Preprocessing) -> None:
         super().__init__(column, preprocessing)
         self.dtype = column.dtype
-        self.image = _image_feature(column.shape, column.dtype, column.pixel_range)
+        self.image = _image_feature(column)
 
     @classmethod
     def resolve(cls, table: Table, name: str, parsed: Parsed) -> Parsed:
@@ -84,6 +84,14 @@ class ImageColumn(NamedColumn):
             dtype, pixel_range, are_grey = fit_depth(files)
         shape = (*size, 1 if are_grey else 3)
         return Column(name, cls.column_type, shape=shape, dtype=dtype, pixel_range=pixel_range)
+
+    @classmethod
+    def fit_for_body(
+        cls, name: str, parsed: Parsed, options: specs.FeaturesConfig, reader: specs.PretrainedConfig
+    ) -> Column | None:
+        wanted = wanted_image(reader)
+        column = cls.fit(name, parsed, options.replace(image_size=wanted.size), trend=False)
+        return column and dataclasses.replace(column, crop=wanted.crop or 0, filter=wanted.filter)
 
     def store(self, parsed: Parsed, notes: Notes) -> list[Array]:
         if isinstance(parsed, _Pixels):
@@ -123,9 +131,11 @@ class ImageColumn(NamedColumn):
         return pixels, _Pixels(self.cell_type, pixels)
 
 
-def _image_feature(shape: Shape, dtype: str, pixel_range: tuple[float, ...]) -> ImageFeature:
-    folder = Preprocessing("images", _NO_TARGET, array_shape=shape, array_dtype=dtype)
-    return ImageFeature(dataclasses.replace(folder, pixel_range=pixel_range))
+def _image_feature(column: Column) -> ImageFeature:
+    folder = Preprocessing("images", _NO_TARGET, array_shape=column.shape, array_dtype=column.dtype)
+    return ImageFeature(
+        dataclasses.replace(folder, pixel_range=column.pixel_range, crop=column.crop, filter=column.filter)
+    )
 
 
 def _digest(path: Path) -> bytes | None:
@@ -146,7 +156,7 @@ def _naming_rows(parsed: Parsed) -> Iterator[None]:
     try:
         yield
     except DataError:
-        probe = _image_feature((1, 1, 3), "uint8", BYTE_RANGE)
+        probe = _image_feature(Column("", "image", shape=(1, 1, 3), dtype="uint8", pixel_range=BYTE_RANGE))
         for file, place in zip(parsed.texts, parsed.places, strict=True):
             try:
                 probe.store_files([file], Notes(), show_progress=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 from trainer.errors import Fault
 from trainer.graph import Tensor
-from trainer.layers import activations, dense, normalization, recurrent, shapes, spatial
+from trainer.layers import activations, dense, images, normalization, recurrent, shapes, spatial
 from trainer.layers.scope import Scope
 
 LAYERS: dict[str, Callable[[Any, Tensor, Scope], Tensor]] = {
@@ -44,6 +44,10 @@ LAYERS: dict[str, Callable[[Any, Tensor, Scope], Tensor]] = {
     "attention": dense.attention,
     "upsample": spatial.upsample,
     "pixel_shuffle": spatial.pixel_shuffle,
+    "resize": images.resize,
+    "normalize": images.normalize,
+    "layer_scale": images.layer_scale,
+    "patch_sequence": images.patch_sequence,
 }
 
 JOINS: dict[str, Callable[[Any, Sequence[Tensor], Scope], Tensor]] = {
@@ -61,6 +65,7 @@ CHECKS: dict[str, Callable[[Any], Iterable[Fault]]] = {
     "reshape": shapes.check_reshape,
     "permute": shapes.check_permute,
     "slice": shapes.check_slice,
+    "normalize": images.check_normalize,
 }
 
 # These work along the last axis. Where that is the steps, as after a flatten, padding counts as zeros for

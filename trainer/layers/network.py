@@ -1,5 +1,6 @@
 """A network: layer specs, their weights, and the graph from an input to the output."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from trainer.layers.catalogue import CHECKS, ENDS_FLAT_SEQUENCE, JOINS, LAYERS, 
 from trainer.layers.initializers import Initializer, unit_rows
 from trainer.layers.masks import Alignment, Masked, filled, hidden, joined_lengths
 from trainer.layers.scope import Build, Scope, Weight, shown
-from trainer.layers.wiring import INPUT, Block, Node, Wiring, written_layers
+from trainer.layers.wiring import INPUT, Block, BodyUse, Node, Wiring, written_layers
 
 MAX_AXES = 6
 MAX_VALUES = 2**31 - 1
@@ -54,7 +55,9 @@ class _End:
 
     @property
     def last_sized(self) -> Node | None:
-        return next((node for node in reversed(self.nodes) if node.kind in OUTPUT_SIZES), None)
+        return next(
+            (node for node in reversed(self.nodes) if node.kind in OUTPUT_SIZES and not node.body), None
+        )
 
 
 class Network:
@@ -90,6 +93,10 @@ class Network:
         self._sized_by = {node.name: end for end in self._ends if (node := end.last_sized)}
         # By the identity of each spec, because equal specs at two places may be completed differently.
         self._completed: dict[int, Spec] = {}
+
+    @property
+    def bodies(self) -> list[BodyUse]:
+        return self._wiring.bodies
 
     @property
     def trainable(self) -> list[Tensor]:
@@ -153,7 +160,8 @@ class Network:
 
     def summary(self, x: Inputs | None) -> list[LayerSummary]:
         """A line for each layer. Raises every fault that can be found, even if the input is not known."""
-        return self._run(x, Build(self.weights, self._seed, None, self._batch_size))[1]
+        lines = self._run(x, Build(self.weights, self._seed, None, self._batch_size))[1]
+        return list(_with_bodies_folded(self._wiring.nodes, lines))
 
     def output_shape(self, x: Inputs) -> tuple[int, ...] | None:
         """What the layers give, whether or not that fits the target. None if they have another fault."""
@@ -192,6 +200,8 @@ class Network:
                     found += error.faults
             # The copies of a repeated layer would each say much the same at one place.
             if found and id(node.spec) not in reported:
+                if node.body:
+                    found = [Fault(each.place, f"In the pretrained model, {each.message}") for each in found]
                 reported.add(id(node.spec))
                 faults += found
             lines.append(LayerSummary(node.name, node.kind, shape, count, node.frozen))
@@ -277,6 +287,9 @@ class Network:
     def _complete(self, node: Node, x: Tensor) -> Spec | None:
         """The node's options with any missing size filled in, or None if nothing tells that size."""
         options: Spec = node.spec.options
+        if node.kind == "pretrained":
+            # Only one whose model has not been read is still a node.
+            return None
         key = "vocabulary_size" if node.kind == "embedding" else OUTPUT_SIZES.get(node.kind)
         if key is None or getattr(options, key) is not None:
             return options
@@ -351,6 +364,20 @@ class Network:
                 options=spec.options.replace(layers=tuple(map(self._filled, spec.options.layers)))
             )
         return spec.replace(options=self._completed.get(id(spec), spec.options))
+
+
+def _with_bodies_folded(nodes: Sequence[Node], lines: Sequence[LayerSummary]) -> Iterator[LayerSummary]:
+    """A pretrained body is one line. Partly frozen, it is two, and the first is named for its last block."""
+    last_nodes = {node.body: node for node in nodes}
+    pairs = zip(nodes, lines, strict=True)
+    for (body, frozen), group in itertools.groupby(pairs, lambda pair: (pair[0].body, pair[0].frozen)):
+        own = [line for _, line in group]
+        if not body:
+            yield from own
+            continue
+        name = body if own[-1].name == last_nodes[body].name else own[-1].name.rpartition(".")[0]
+        count = None if own[-1].shape is None else sum(line.parameters or 0 for line in own)
+        yield LayerSummary(name, "pretrained", own[-1].shape, count, frozen)
 
 
 def _parameter_count(scope: Scope) -> int:

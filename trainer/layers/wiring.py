@@ -4,9 +4,9 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from trainer.config import specs
+from trainer.config import make_spec, specs
 from trainer.errors import ConfigError, Fault, InputError, suggestion
 
 INPUT = "input"
@@ -15,6 +15,7 @@ Block = specs.SequentialLayer | specs.ResidualLayer
 MERGES = ("add", "subtract", "multiply", "concat")
 
 _MAX_FAULTS = 100
+_RANDOM = ("dropout", "drop_path")
 # Stands for a layer that could not be found. No layer can have this name.
 _MISSING = ""
 # What comes before the first layer when the data has several inputs.
@@ -35,10 +36,27 @@ class Node:
     """None if neither the layer nor a block round it sets one."""
     initializer: specs.Initializer | None
     bias_initializer: specs.Initializer | None
+    body: str = ""
+    """The name of the pretrained layer that it is a part of, if any."""
 
     @property
     def kind(self) -> str:
         return self.spec.kind
+
+
+@dataclass(frozen=True)
+class BodyUse:
+    """One use of a pretrained layer, which reads `source`. The names of its nodes start with its own."""
+
+    name: str
+    spec: specs.PretrainedLayer
+    source: str
+    nodes: Sequence[Node]
+
+
+def part_names(blocks: int) -> list[str]:
+    """Those of a pretrained body's parts, in running order."""
+    return ["stem", *(f"block{number}" for number in range(1, blocks + 1)), "end", "pooling"]
 
 
 def written_layers(layers: Sequence[specs.Layer]) -> Iterator[specs.Layer]:
@@ -46,7 +64,16 @@ def written_layers(layers: Sequence[specs.Layer]) -> Iterator[specs.Layer]:
     for spec in layers:
         yield spec
         if isinstance(spec, Block):
-            yield from written_layers(spec.options.layers)
+            yield from written_layers(spec.options.layers or ())
+
+
+def _resizing(options: specs.PretrainedConfig) -> list[specs.Layer]:
+    """For arrays, and for a second body that reads the same files. The first has them decoded at its size."""
+    if not (options.size and options.body and (image := options.body.image)):
+        return []
+    # A whole map may have to line up with its image.
+    resize = image.replace(size=options.size, crop=image.crop if options.pooled else None)
+    return [make_spec("layers.Layer", {"resize": resize, "name": "resize"}, options.fault("", "model").place)]
 
 
 class Wiring:
@@ -69,6 +96,7 @@ class Wiring:
         self.nodes: list[Node] = []
         self.blocks: list[tuple[specs.Layer, list[Node]]] = []
         """Each use of a block, with its nodes."""
+        self.bodies: list[BodyUse] = []
         self.faults: list[Fault] = []
         self._written = self._declared_names([*layers, *itertools.chain(*heads.values())])
         # What each name so far stands for: one node, or all those of a block, ending in its output.
@@ -132,6 +160,8 @@ class Wiring:
                 self.blocks.append((spec, self.nodes[first:]))
             else:
                 self._add(spec, inputs, blocks, copy)
+                if isinstance(spec, specs.PretrainedLayer) and spec.options.body:
+                    self._expand(spec, spec.options.body)
             added = self.nodes[first:]
             if spec.share is not None:
                 self._share(spec, added, original)
@@ -155,9 +185,7 @@ class Wiring:
         self, spec: specs.Layer, inputs: tuple[str, ...], blocks: tuple[specs.Layer, ...], copy: str
     ) -> None:
         levels = (spec, *blocks)
-        if len(self.nodes) == MAX_LAYERS:
-            message = f"A network can have at most {MAX_LAYERS} layers, counting repeats."
-            raise ConfigError(*self.faults, levels[-1].fault(message))
+        self._check_room(1, levels[-1])
         if _UNCHOSEN in inputs:
             message = f"{spec.kind} reads no input. The data has several: {self._listed_inputs}."
             self._fault(spec, f"{message} Name one, as in `inputs: {self.inputs[0]}`.")
@@ -182,6 +210,43 @@ class Wiring:
         )
         self.nodes.append(node)
         self._named[name] = [node]
+
+    def _check_room(self, count: int, spec: specs.Layer) -> None:
+        if len(self.nodes) + count > MAX_LAYERS:
+            message = f"A network can have at most {MAX_LAYERS} layers, counting repeats."
+            raise ConfigError(*self.faults, spec.fault(message))
+
+    def _expand(self, spec: specs.PretrainedLayer, body: specs.Body) -> None:
+        """Put a body's nodes in the place of the last node, which stands for all of it."""
+        whole, options = self.nodes.pop(), spec.options
+        first, previous = len(self.nodes), whole.inputs[0]
+        parts = [(*_resizing(options), *body.stem), *body.blocks, body.end, body.pooling * options.pooled]
+        first_tuned = len(body.blocks) + 1 - options.tuned_blocks if options.tuned_blocks else 0
+        for index, (part, layers) in enumerate(zip(part_names(len(body.blocks)), parts, strict=True)):
+            frozen, prefix = whole.frozen or index < first_tuned, f"{whole.name}.{part}"
+            # What is frozen gives in training what it gives in prediction.
+            inner = Wiring([each for each in layers if not (frozen and each.kind in _RANDOM)])
+            self._check_room(len(inner.nodes), spec)
+            self.faults += inner.faults
+            for node in inner.nodes:
+                name = f"{prefix}.{node.name}"
+                placed = replace(
+                    node,
+                    name=name,
+                    inputs=tuple(previous if each == INPUT else f"{prefix}.{each}" for each in node.inputs),
+                    owner=f"{prefix}.{node.owner}",
+                    frozen=frozen,
+                    learning_rate_factor=whole.learning_rate_factor,
+                    body=whole.name,
+                )
+                self.nodes.append(placed)
+                self._named[name] = [placed]
+            if inner.nodes:
+                previous, self._named[prefix] = self.nodes[-1].name, self.nodes[-len(inner.nodes) :]
+        if len(self.nodes) == first:
+            raise spec.error("This pretrained model has no layers.")
+        self._named[whole.name] = self.nodes[first:]
+        self.bodies.append(BodyUse(whole.name, spec, whole.inputs[0], self.nodes[first:]))
 
     def _inputs(self, spec: specs.Layer, previous: str) -> tuple[str, ...]:
         names = []
@@ -243,7 +308,5 @@ class Wiring:
         read.update(nodes[-1].name for nodes in self.ends if nodes)
         for node in self.nodes:
             if node.name not in read:
-                message = (
-                    f"Nothing reads '{node.spec.name or node.kind}'. Name it in some inputs, or remove it."
-                )
-                self._fault(node.spec, message)
+                name = node.body or node.spec.name or node.kind
+                self._fault(node.spec, f"Nothing reads '{name}'. Name it in some inputs, or remove it.")

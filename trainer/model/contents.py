@@ -1,14 +1,17 @@
 """What a model holds, as plain values for `inspect` and `validate` to show."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 import numpy as np
 
+from trainer.config import specs
 from trainer.features import features_of
 from trainer.graph import fixed_size
 from trainer.layers import LayerSummary
+from trainer.layers.bodies import changed_layers, without_body
+from trainer.layers.wiring import BodyUse
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
 
@@ -47,6 +50,15 @@ class LayerDescription(TypedDict):
     frozen: bool
 
 
+class PretrainedDescription(TypedDict):
+    """A folder has no revision, and not every model names its licence."""
+
+    layer: str
+    model: str
+    revision: str | None
+    licence: str | None
+
+
 class Description(TypedDict, total=False):
     """A plain dict. Without data it has only `layers`. What is `Any` has the form that a config gives it."""
 
@@ -58,6 +70,7 @@ class Description(TypedDict, total=False):
     named_inputs: dict[str, InputDescription]
     layers: list[LayerDescription]
     parameters: int
+    pretrained: list[PretrainedDescription]
     loss: Any
     heads: dict[str, HeadDescription]
     """If there are any, they take the place of `loss`."""
@@ -85,6 +98,21 @@ def describe_layers(layers: Iterable[LayerSummary]) -> list[LayerDescription]:
     ]
 
 
+def _as_written(layers: Sequence[specs.Layer]) -> list[Any]:
+    return [layer.plain() for layer in changed_layers(layers, without_body)]
+
+
+def _describe_body(use: BodyUse) -> PretrainedDescription:
+    options = use.spec.options
+    licence = options.body.licence if options.body else ""
+    return {
+        "layer": use.name,
+        "model": options.model,
+        "revision": options.revision,
+        "licence": licence or None,
+    }
+
+
 def describe(definition: Definition) -> Description:
     preprocessing, network = definition.preprocessing, definition.network()
     layers = network.summary(network_input(preprocessing, network)[1])
@@ -105,6 +133,8 @@ def describe(definition: Definition) -> Description:
         "layers": describe_layers(layers),
         "parameters": sum(fixed_size(variable.shape) for variable in parameters),
     }
+    if network.bodies:
+        contents["pretrained"] = list(map(_describe_body, network.bodies))
     if definition.loss:
         contents["loss"] = definition.loss.plain()
     contents["heads"] = {
@@ -114,7 +144,7 @@ def describe(definition: Definition) -> Description:
             "classes": own.classes,
             "loss": head.plain()["loss"],
             "weight": head.weight,
-            "layer_specs": head.plain()["layers"],
+            "layer_specs": _as_written(head.layers or ()),
         }
         for (name, head), own in zip(definition.heads.items(), target.heads, strict=True)
     }
@@ -129,7 +159,7 @@ def describe_file(path: Path) -> Description:
         "format_version": stored.format_version,
         "epoch": definition.epoch,
         **describe(definition),
-        "layer_specs": [layer.plain() for layer in definition.layers],
+        "layer_specs": _as_written(definition.layers),
         "weights": {name: values.shape for name, values in stored.weights.items()},
     }
     if checkpoint := stored.checkpoint:

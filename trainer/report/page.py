@@ -15,7 +15,8 @@ from trainer.config.specs import Metric
 from trainer.data import Target
 from trainer.datasets import Dataset, data_paths
 from trainer.features import features_of
-from trainer.formatting import layer_rows, number, score_rows, shape_text
+from trainer.formatting import layer_rows, number, pretrained_rows, score_rows, shape_text
+from trainer.layers.bodies import changed_config
 from trainer.model import Model, describe
 from trainer.model.contents import Description
 from trainer.model.definition import Definition
@@ -239,7 +240,14 @@ def _scores(part: _Part) -> Element:
 
 def _layers(contents: Description) -> Element:
     headings, *rows = layer_rows(contents)
-    return card("Layers", "Shapes leave out the batch.", table(headings, rows, 3))
+    bodies = [{**each, "model": _without_folders(each["model"])} for each in contents.get("pretrained", ())]
+    source_headings, *sources = pretrained_rows(bodies)
+    source_table = table(source_headings, sources, 4) if sources else None
+    return card("Layers", "Shapes leave out the batch.", table(headings, rows, 3), source_table)
+
+
+def _without_folders(model: str) -> str:
+    return os.path.basename(model) if is_path(model) else model
 
 
 def _data(run: FinishedRun, contents: Description) -> Element:
@@ -273,6 +281,12 @@ def _config(config: specs.Config) -> Element:
     config = config.replace(
         data=config.data.replace(options=options.replace(**names)),
         training=config.training.replace(start_from=start and os.path.basename(start)),
+    )
+    config = changed_config(
+        config,
+        lambda layer: layer.replace(
+            options=layer.options.replace(model=_without_folders(layer.options.model))
+        ),
     )
     hint = "With every default filled in, and files named without their folders."
     return card("Config", hint, tag("pre", to_yaml(config)), wide=True)

@@ -18,7 +18,7 @@ from trainer.data.preprocessing import Array, Column, Preprocessing
 from trainer.datasets import Dataset, Examples, check_options, declared_input_shape
 from trainer.datasets.heads import HeadError
 from trainer.datasets.own_files import has_own_file
-from trainer.errors import ConfigError, InputError, suggestion
+from trainer.errors import ConfigError, InputError, ModelFileError, suggestion
 from trainer.features import features_of, named_columns
 from trainer.layers import (
     LayerSummary,
@@ -30,6 +30,7 @@ from trainer.layers import (
     passes_input,
 )
 from trainer.layers.augmentation import is_augmented
+from trainer.layers.bodies import body_inputs, changed_config, pretrained_layers, without_body
 from trainer.layers.channels import channels_first_advice
 from trainer.layers.wiring import INPUT
 from trainer.model.definition import Definition, network_input
@@ -38,6 +39,7 @@ from trainer.model.lengths import at_length, check_lengths
 from trainer.model.tensors import Values
 from trainer.observer import Observer
 from trainer.parallel import Ranks
+from trainer.pretrained import resolve
 from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import positive_class
 from trainer.training.heads import End, ends_of, head_faults, head_needs, with_layers
@@ -52,7 +54,10 @@ _MAX_STEPS = 2**31 - 1
 
 @dataclass(frozen=True)
 class Plan:
-    """A run that is ready to start. `config` has the loss and every inferred size filled in."""
+    """A run that is ready to start. `config` has the loss and every inferred size filled in.
+
+    Only `definition` and `network` hold the bodies of pretrained layers.
+    """
 
     config: specs.Config
     dataset: Dataset
@@ -134,10 +139,7 @@ class _Checks:
 
     def _possible_inputs(self) -> tuple[str, ...]:
         """As far as the config tells them."""
-        if self.reading.is_sound("data"):
-            options = self.config.data.options
-            return INPUT, *(named_columns(options) if isinstance(options, specs.TableConfig) else ())
-        return (INPUT,)
+        return INPUT, *(_named_inputs(self.config.data) if self.reading.is_sound("data") else ())
 
     def early_stopping(self, dataset: Dataset | None) -> None:
         asked = self.config.training.early_stopping
@@ -169,8 +171,13 @@ class _Checks:
                 self.faults.append(asked.fault(message, "head"))
 
 
+def _named_inputs(data: specs.DataConfig) -> list[str]:
+    return list(named_columns(data.options)) if isinstance(data.options, specs.TableConfig) else []
+
+
 def check_without_data(reading: Reading) -> list[LayerSummary]:
     """Raise every fault that can be found without opening a data file."""
+    reading = _with_bodies(reading, None, Ranks(), Observer())
     checks = _Checks(reading)
     checks.data_options_are_sound()
     _, summary = checks.network(reading.spec, None)
@@ -192,7 +199,9 @@ def make_plan(
 
     Only `warm_start` takes weights from `start_from`. `checkpoint` is that of a run to resume.
     """
-    checks, config, ranks = _Checks(reading), reading.spec, ranks or Ranks()
+    ranks = ranks or Ranks()
+    reading = _with_bodies(reading, checkpoint, ranks, observer)
+    checks, config = _Checks(reading), reading.spec
     source = config.training.start_from if reading.is_sound("training") else None
     columns = ranks.broadcast_result(lambda: earlier_columns(source, checkpoint))
     resumed = ranks.broadcast_result(lambda: _earlier_choices(checkpoint))
@@ -242,7 +251,30 @@ def make_plan(
     if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step):
         checks.faults.append(config.fault(lack, "layers"))
     checks.raise_faults()
-    return Plan(config, dataset, definition, network, step, warm_weights)
+    return Plan(changed_config(config, without_body), dataset, definition, network, step, warm_weights)
+
+
+def _with_bodies(reading: Reading, checkpoint: Path | None, ranks: Ranks, observer: Observer) -> Reading:
+    """A checkpoint or the model of `start_from` has its own, so that neither needs the network."""
+    config = reading.spec
+    if not any(pretrained_layers(config.layers, config.heads)):
+        return reading
+    if not reading.is_sound("layers", "heads", "data", "training"):
+        raise ConfigError(*reading.faults)
+
+    def earlier() -> list[specs.PretrainedLayer]:
+        path = checkpoint if checkpoint and checkpoint.exists() else config.training.start_from
+        try:
+            stored = read_file(Path(path)).definition if path else None
+        except ModelFileError:
+            # Reported with its place when the weights are read.
+            return []
+        return list(pretrained_layers(stored.layers, stored.heads)) if stored else []
+
+    try:
+        return dataclasses.replace(reading, spec=resolve(config, earlier, ranks, observer))
+    except ConfigError as error:
+        raise ConfigError(*reading.faults, *error.faults) from None
 
 
 class _Choices(NamedTuple):
@@ -290,6 +322,7 @@ def _load(
         keeps_steps=keeps_steps(layers),
         keep_mapped=ranks.count_on_host > 1,
         heads=head_needs(config.heads),
+        pretrained=body_inputs(config, _named_inputs(config.data)),
     )
     dataset, notes = load_for_layers(config, needs, layers, observer.progress)
     ends = ends_of(config.replace(layers=layers))

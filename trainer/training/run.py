@@ -18,6 +18,7 @@ from trainer.graph import fixed_size
 from trainer.model import Model
 from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
+from trainer.pretrained import pretrained_weights
 from trainer.tasks.scores import Scores, history_key
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.feeding import Feeder
@@ -136,6 +137,7 @@ def _new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bo
         )
     if warm_start:
         warm_weights = warm_start_weights(training, plan.network, plan.dataset.preprocessing, observer)
+    warm_weights = {**pretrained_weights(plan.network, warm_weights, observer), **warm_weights}
     folder.remove_run()
     return Checkpoint(plan.config, plan.dataset.fingerprint, first_weights(plan.network, warm_weights))
 

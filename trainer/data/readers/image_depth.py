@@ -3,7 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from trainer.data.preprocessing import BYTE_RANGE, LARGEST, Array, Shape
+from trainer.data.preprocessing import BYTE_RANGE, LARGEST, Array, Preprocessing
+from trainer.data.readers import image_resizing
 
 Range = tuple[float, ...]
 
@@ -71,13 +72,13 @@ def to_grey(values: Array) -> Array:
     return grey
 
 
-def resized(values: Array, shape: Shape, pixel_range: Range) -> Array:
-    """Opaque and stretched to `shape`, at full depth. A pixel with no finite value is black."""
-    (height, width, channels), (black, white) = shape, pixel_range
+def resized(values: Array, preprocessing: Preprocessing) -> Array:
+    """Opaque and in the model's shape, at full depth. A pixel with no finite value is black."""
+    channels, (black, white) = preprocessing.array_shape[-1], preprocessing.pixel_range
     values = np.where(np.abs(values) < LARGEST, values, black)
     if values.shape[-1] == 4:
         values = values[..., :3] + (white - values[..., :3]) * (1 - values[..., 3:] / OPAQUE)
     if values.shape[-1] > channels:
         values = to_grey(values)[..., None]
     planes = map(Image.fromarray, np.moveaxis(values, -1, 0))
-    return np.dstack([np.asarray(each.resize((width, height), Image.Resampling.BILINEAR)) for each in planes])
+    return np.dstack([np.asarray(image_resizing.resized(each, preprocessing)) for each in planes])

@@ -21,6 +21,7 @@ from trainer.data.readers.image_files import (
     opened,
     upright_size,
 )
+from trainer.data.readers.image_resizing import draft_side, resized
 
 LONGEST_DEFAULT_SIDE = 128
 _SAMPLED_IMAGES = 256
@@ -36,7 +37,7 @@ def _decode(file: str, preprocessing: Preprocessing) -> tuple[Array, bool]:
         if isinstance(source, np.ndarray) or (pixel_range and is_deep(source)):
             values = deep_values(file, source)
             if preprocessing.has_deep_pixels:
-                pixels = image_depth.resized(values, preprocessing.array_shape, pixel_range)
+                pixels = image_depth.resized(values, preprocessing)
                 return pixels, image_depth.suits(pixels, pixel_range)
             suits = image_depth.suits(values[..., :3], pixel_range)
             own_range = pixel_range if suits else image_depth.fit_range(values[..., :3], "uint8")
@@ -46,15 +47,14 @@ def _decode(file: str, preprocessing: Preprocessing) -> tuple[Array, bool]:
             image = image_depth.to_bytes(deep_values(file, source), (0, 1 if source.mode == "F" else 65535))
         else:
             image = source
-            # JPEG decodes faster at a fraction of its size.
-            image.draft(None, (2 * max(height, width),) * 2)
+            image.draft(None, (draft_side(preprocessing),) * 2)
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         if image.mode not in ("L", "RGB"):
             image = image.convert("RGB")
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        image = resized(image, preprocessing)
     if channels == 1 and image.mode != "L":
         image = image.convert("L")
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1)
