@@ -13,7 +13,7 @@ import pytest
 
 import trainer
 from tests.parallel.networks import NETWORKS, convolutional, dense
-from tests.samples import ROOT, read_history, table_columns, write_config, write_table
+from tests.samples import ROOT, read_history, table_columns, table_config, write_config, write_table
 from trainer.cores import allowed_cores
 from trainer.training.checkpoint import Checkpoint
 
@@ -201,3 +201,13 @@ def bind(backend, variable, values, original=NativeBackend.bind):
 NativeBackend.bind = bind
 trainer.train("c.yaml")"""
     assert launch("-n", 2, *script(text))[0].count(str(workspace / "inputs.npy")) == 2
+
+
+def test_ranks_share_the_rows_of_frozen_layers(workspace):
+    body = {
+        "sequential": {"layers": [{"linear": 2048}, "relu", {"linear": 2048}, {"linear": 4}]},
+        "frozen": True,
+    }
+    write_config("c.yaml", table_config(workspace, layers=[body, "linear"], training={"epochs": 2}))
+    assert "Frozen layers run once" in launch("-n", 2, *TRAIN)[1]
+    assert_same_run("run", trainer.train("c.yaml", backend="reference").folder)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from trainer import graph
-from trainer.data.preprocessing import Array, Preprocessing
+from trainer.data.preprocessing import Array, Preprocessing, Shape
 from trainer.data.readers.cells import Cells
 from trainer.data.readers.mapped_files import MappedFile, as_on_disk, mapped_files
 from trainer.data.splits import TEST, TRAIN, VALIDATION, rows_of
@@ -17,6 +17,9 @@ from trainer.errors import DataError
 from trainer.features import features_of
 from trainer.graph import BATCH, Tensor
 from trainer.tasks import Task, task_of
+
+CACHED = "cached."
+"""Before a layer's name, that of the array which holds its output for each stored row."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,15 @@ class Examples:
     @property
     def task(self) -> Task:
         return task_of(self.preprocessing.target, self.preprocessing.series.horizon)
+
+    @property
+    def cached_shapes(self) -> dict[str, Shape]:
+        """A row's shape for each layer whose outputs are among the arrays."""
+        return {
+            name.removeprefix(CACHED): array.shape[1:]
+            for name, array in self.arrays.items()
+            if name.startswith(CACHED)
+        }
 
     @cached_property
     def with_target(self) -> list[Array]:
@@ -115,7 +127,7 @@ class Examples:
 
 def window_steps(preprocessing: Preprocessing, name: str) -> Array | None:
     """Which rows of a stored array an example takes, relative to its own; None for its own row alone."""
-    if preprocessing.kind != "series" or name in ("last", "weights"):
+    if preprocessing.kind != "series" or name in ("last", "weights") or name.startswith(CACHED):
         return None
     if name == "targets":
         return np.arange(1, preprocessing.series.horizon + 1, dtype=np.int32)

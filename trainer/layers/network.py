@@ -30,8 +30,10 @@ class Forward:
 
     output: Tensor
     updates: dict[Tensor, Tensor]
-    mask: Tensor | None = None
+    mask: Tensor | None
     """The real steps, if the output has a value for each step of a padded input."""
+    outputs: Mapping[str, Tensor]
+    """Those of every input and layer."""
 
 
 @dataclass(frozen=True)
@@ -129,9 +131,18 @@ class Network:
             name, Weight(graph.weight(name, shape), initializer, self._seed)
         ).variable
 
-    def build(self, x: Inputs, step: Tensor | None = None, least_momentum: Tensor | None = None) -> Forward:
-        """The graph for prediction or, given the int32 step counter, for training. Raises every fault."""
-        build = Build(self.weights, self._seed, step, self._batch_size, least_momentum)
+    def build(
+        self,
+        x: Inputs,
+        step: Tensor | None = None,
+        least_momentum: Tensor | None = None,
+        cached: Mapping[str, Tensor] | None = None,
+    ) -> Forward:
+        """The graph for prediction or, given the int32 step counter, for training. Raises every fault.
+
+        Later layers read the `cached` outputs in place of those of the layers so named.
+        """
+        build = Build(self.weights, self._seed, step, self._batch_size, least_momentum, cached or {})
         output, _ = self._run(x, build)
         if output is None:
             raise self._layers[-1].error("With no data to infer them from, every size must be given.")
@@ -141,7 +152,8 @@ class Network:
             if self._target
             else alignment and output.shape[1] == alignment.mask.shape[1]
         )
-        return Forward(output, build.updates, alignment.mask if alignment and is_per_step else None)
+        mask = alignment.mask if alignment and is_per_step else None
+        return Forward(output, build.updates, mask, build.outputs)
 
     def layer_output(self, x: Inputs, name: str) -> Tensor:
         """What a layer, a block or `input` gives in prediction."""

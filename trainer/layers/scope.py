@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,6 +49,8 @@ class Build:
     step: Tensor | None
     batch_size: int | None
     least_momentum: Tensor | None = None
+    cached: Mapping[str, Tensor] = field(default_factory=dict)
+    """Outputs of layers that were computed beforehand, with sequences at their full length."""
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
     lengths: dict[str, Tensor] = field(default_factory=dict)
@@ -120,6 +122,8 @@ class Scope:
     def record(self, y: Tensor) -> None:
         """Make `y` and its lengths known to later layers."""
         build, name = self.build, self.node.name
+        if name in build.cached:
+            y = build.cached[name][(slice(None), *map(slice, y.shape[1:]))]
         build.outputs[name] = y
         if self.lengths is not None:
             build.lengths[name] = self.lengths

@@ -6,7 +6,7 @@ machine and backend. Work is in floating-point operations, of which one core doe
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +14,14 @@ import numpy as np
 from trainer import graph
 from trainer.backends import open_backend
 from trainer.backends.interface import Array, Program
-from trainer.data.preprocessing import Preprocessing
+from trainer.data.preprocessing import Preprocessing, Shape
 from trainer.datasets import Examples
 from trainer.errors import ConfigError
 from trainer.features import features_of
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.graph.ops import VIEWS
 from trainer.layers import Network
-from trainer.model.definition import batch_placeholder, network_input
+from trainer.model.definition import batch_placeholder, cached_placeholders, network_input
 
 # What a value costs outside a contraction, and what updating a parameter does.
 _VALUE_WORK, _UPDATE_WORK = 8, 80
@@ -59,9 +59,19 @@ class Counts(NamedTuple):
 
 
 class Buckets:
-    """Chooses lengths for a network, whose rows have at most `steps` real steps if that is given."""
+    """Chooses lengths for a network, whose rows have at most `steps` real steps if that is given.
 
-    def __init__(self, preprocessing: Preprocessing, network: Network, steps: int | None = None) -> None:
+    The layers that are `cached` with these shapes cost nothing, nor does what only they read.
+    """
+
+    def __init__(
+        self,
+        preprocessing: Preprocessing,
+        network: Network,
+        steps: int | None = None,
+        cached: Mapping[str, Shape] | None = None,
+    ) -> None:
+        self._cached = cached
         self._preprocessing = preprocessing
         self._network = network
         features = features_of(preprocessing)
@@ -173,12 +183,18 @@ class Buckets:
         return self._passes[steps]
 
     def _count(self, steps: int) -> Counts:
-        return forward_counts(self._preprocessing, self._network, steps)
+        return forward_counts(self._preprocessing, self._network, steps, self._cached)
 
 
-def forward_counts(preprocessing: Preprocessing, network: Network, steps: int | None = None) -> Counts:
+def forward_counts(
+    preprocessing: Preprocessing,
+    network: Network,
+    steps: int | None = None,
+    cached: Mapping[str, Shape] | None = None,
+) -> Counts:
     raw, encoded = network_input(preprocessing, network, steps)
-    return counts_of(Computation(list(raw.values()), [network.build(encoded).output]))
+    output = network.build(encoded, cached=cached_placeholders(cached or {})).output
+    return counts_of(Computation(list(raw.values()), [output]))
 
 
 def counts_of(computation: Computation) -> Counts:

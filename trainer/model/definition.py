@@ -1,6 +1,6 @@
 """Everything about a model but its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 from trainer import graph
 from trainer.backends.interface import Array
 from trainer.config import specs
-from trainer.data.preprocessing import Preprocessing, RawInput
+from trainer.data.preprocessing import Preprocessing, RawInput, Shape
+from trainer.datasets.examples import CACHED
 from trainer.errors import ModelFileError
 from trainer.features import features_of
-from trainer.graph import BATCH, DType, Tensor
+from trainer.graph import BATCH, Computation, DType, Tensor
 from trainer.layers import Masked, Network
 from trainer.model.file import pack_tensor, unpack_tensor
 from trainer.tasks import Objective, Task, task_of
@@ -80,6 +81,17 @@ def graph_dtype(numpy_type: Any) -> DType:
 
 def batch_placeholder(raw: RawInput) -> Tensor:
     return graph.placeholder(raw.name, (BATCH, *raw.shape), graph_dtype(raw.dtype))
+
+
+def cached_placeholders(shapes: Mapping[str, Shape]) -> dict[str, Tensor]:
+    """By layer, and named as the arrays that fill them."""
+    return {name: graph.placeholder(CACHED + name, (BATCH, *shape)) for name, shape in shapes.items()}
+
+
+def reading_only(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Computation:
+    """The computation that takes those of `inputs` that `outputs` need."""
+    needed = set(Computation(outputs=outputs).tensors())
+    return Computation([each for each in inputs if each in needed], outputs)
 
 
 def network_input(

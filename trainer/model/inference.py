@@ -3,7 +3,7 @@
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,13 @@ from trainer.graph.ops import VIEWS
 from trainer.layers import Network
 from trainer.layers.masks import hidden
 from trainer.model.buckets import Buckets, in_row_order
-from trainer.model.definition import Definition, batch_placeholder, network_input
+from trainer.model.definition import (
+    Definition,
+    batch_placeholder,
+    cached_placeholders,
+    network_input,
+    reading_only,
+)
 from trainer.model.lengths import at_length, check_lengths
 
 # Each value of a layer becomes a named column, which takes as much memory as this many rows of it.
@@ -52,16 +58,23 @@ class Inference:
     kernels and give the same bits, and no number of rows causes a compilation. Sequences that are padded
     to another length get programs of their own, in which the layers see `steps` steps. So do short
     sequences, where there are enough to repay the compilation, and their last bits may then differ.
+    With `cached`, it scores examples that hold the outputs of those layers, in those shapes.
     """
 
     def __init__(
-        self, definition: Definition, network: Network, backend: Backend, steps: int | None = None
+        self,
+        definition: Definition,
+        network: Network,
+        backend: Backend,
+        steps: int | None = None,
+        cached: Mapping[str, Shape] | None = None,
     ) -> None:
         preprocessing = definition.preprocessing
         self.backend = backend
         self.target = preprocessing.target
         raw, encoded = network_input(preprocessing, network, steps)
-        forward = network.build(encoded)
+        given = cached_placeholders(cached or {})
+        forward = network.build(encoded, cached=given)
         output, mask = forward.output, forward.mask
         objective = definition.objective
         results = [hidden(each, mask) for each in objective.outputs(raw, output)]
@@ -70,7 +83,13 @@ class Inference:
         losses = objective.losses(raw, output, mask)
         weights = graph.full((BATCH,), 1) if losses.weights is None else losses.weights
         self.scoring = Computation(list(raw.values()), [*results, losses.values, weights])
-        self.capacity = _capacity(self.predicting)
+        if given:
+            inputs = [*given.values(), *raw.values()]
+            self.predicting, self.scoring = (
+                reading_only(inputs, results),
+                reading_only(inputs, self.scoring.outputs),
+            )
+        self.capacity = capacity_of(self.predicting)
         self._programs: dict[tuple[bool, int], Program] = {}
         self._layer_output = functools.partial(network.layer_output, encoded)
         self._layer_programs: dict[str, tuple[Computation, Program]] = {}
@@ -78,10 +97,24 @@ class Inference:
         self._at_length = functools.partial(at_length, definition, network)
         self._shape = preprocessing.array_shape
         self._other_lengths: dict[Shape, tuple[Inference, int]] = {}
-        self._buckets = Buckets(preprocessing, network, steps)
+        self._buckets = Buckets(preprocessing, network, steps, cached)
         self._scratch = Scratch() if self._buckets.width else None
-        self._with_steps = functools.partial(Inference, definition, network, backend)
+        self._with_steps = functools.partial(Inference, definition, network, backend, cached=cached)
+        self._steps, self._is_cached = steps, bool(cached)
+        self._after_cache: dict[tuple[tuple[str, Shape], ...], Inference] = {}
         self._shorter: dict[int, Inference] = {}
+
+    def scorer_of(self, examples: Examples) -> "Inference":
+        """The one for the examples' padded length, which starts from any outputs that they have cached."""
+        if examples.preprocessing.array_shape != self._shape:
+            return self._at_length_of(examples).scorer_of(examples)
+        if self._is_cached or not (shapes := examples.cached_shapes):
+            return self
+        with self.lock:
+            if (key := tuple(shapes.items())) not in self._after_cache:
+                self._after_cache[key] = self._with_steps(self._steps, cached=shapes)
+                self._after_cache[key].lock = self.lock
+            return self._after_cache[key]
 
     def _at_length_of(self, examples: Examples) -> "Inference":
         """For sequences that are padded to another length than in training."""
@@ -155,8 +188,8 @@ class Inference:
             yield piece[0][0], np.concatenate([output for _, _, (output,) in piece])
 
     def score(self, examples: Examples) -> Iterator[ScoredBatch]:
-        if examples.preprocessing.array_shape != self._shape:
-            yield from self._at_length_of(examples).score(examples)
+        if (scorer := self.scorer_of(examples)) is not self:
+            yield from scorer.score(examples)
             return
         for start, stop, (*results, losses, weights) in self._batches(
             lambda each: each._batch_program(True), examples
@@ -202,7 +235,7 @@ class Inference:
             yield start, stop, parts
 
 
-def _capacity(computation: Computation) -> int:
+def capacity_of(computation: Computation) -> int:
     batched = (each for each in computation.tensors() if BATCH in each.shape and each.op not in VIEWS)
     rows = _MAX_BATCH_VALUES // max(graph.fixed_size(each.shape) for each in batched)
     return min(1 << max(rows.bit_length() - 1, 0), _MAX_CAPACITY)

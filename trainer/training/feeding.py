@@ -23,7 +23,7 @@ _CHUNK_BYTES = 32 << 20
 
 def compile_step(step: Step, backend: Backend) -> tuple[Program, Program]:
     """The shuffle and the step, with the data on the device if there is room for it."""
-    size = sum(values.nbytes for values in step.examples.arrays.values())
+    size = sum(step.examples.arrays[name].nbytes for name in step.stored)
     if size <= 2 * _CHUNK_BYTES or size <= backend.room_beside(step.computation, step.batch_size):
         return step.compile(backend)
     feeder = Feeder(step, backend)

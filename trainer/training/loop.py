@@ -10,6 +10,8 @@ import numpy as np
 
 from trainer.backends import Backend
 from trainer.backends.interface import Array
+from trainer.data.notes import listed
+from trainer.datasets import Dataset
 from trainer.errors import DeviceError, Interrupted, ModelFileError, TrainingError
 from trainer.files import write_whole
 from trainer.graph import Tensor
@@ -18,6 +20,7 @@ from trainer.model.file import write_file
 from trainer.model.tensors import Values, copy_values, held_by
 from trainer.observer import Observer
 from trainer.parallel import Ranks
+from trainer.training.caching import with_cache
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.feeding import compile_step
 from trainer.training.folder import RunFolder
@@ -56,16 +59,43 @@ class Loop:
         self.history = History(self.training.early_stopping, start.history)
         self.model = Model(plan.definition, plan.network, backend)
         self.weights = {name: weight.variable for name, weight in plan.network.weights.items()}
+        self.changing = {
+            name: each for name, each in self.weights.items() if each in step.computation.updates
+        }
         self.best_weights: dict[str, Array] = {}
+        """Of those that change."""
         self._restore(start)
-        # Compiled now, while Ctrl-C still acts at once.
-        self.shuffle, self.program = compile_step(step, backend)
-        if len(plan.dataset.validation) or len(plan.dataset.test):
-            self.model.inference.program(True, self.model.inference.capacity)
         self.signals = DeferredSignals(ranks, observer)
+        # Cached and compiled now, while Ctrl-C still acts at once.
+        self.dataset = self._cached(start) if plan.cached_layers else plan.dataset
+        """With the cached layers' outputs."""
+        self.step = dataclasses.replace(step, examples=self.dataset.train)
+        self.shuffle, self.program = compile_step(self.step, backend)
+        if held_out := self.dataset.validation or self.dataset.test:
+            scorer = self.model.inference.scorer_of(held_out)
+            scorer.program(True, scorer.capacity)
         self.stretch = 1
+        self._start_clocks(start)
+
+    def _start_clocks(self, start: Checkpoint) -> None:
         self.saved_at = self.history_written_at = time.monotonic()
         self.epoch_started_at = self.saved_at - start.epoch_seconds
+
+    def _cached(self, start: Checkpoint) -> Dataset:
+        def progress(done: int, total: int) -> None:
+            self.observer.progress("frozen layers", done, total)
+            self.signals.check()
+
+        plan = self.plan
+        self.observer.status(f"Frozen layers run once for each row, up to {listed(plan.cached_layers)}.")
+        try:
+            return with_cache(
+                plan.dataset, plan.definition, plan.network, plan.cached_layers, self.backend, progress
+            )
+        except Interrupted:
+            self._start_clocks(start)
+            self._save()
+            raise
 
     def _restore(self, start: Checkpoint) -> None:
         """Only the leader can fetch the values. It passes them on one tensor at a time."""
@@ -82,8 +112,9 @@ class Loop:
         for name, values in start.state.items():
             self.backend.fill(self.step.state[name], functools.partial(fetch, values))
         for name, values in start.best_weights.items():
-            self.best_weights[name] = np.empty(values.shape, values.dtype)
-            fetch(values, self.best_weights[name])
+            if name in self.changing:
+                self.best_weights[name] = np.empty(values.shape, values.dtype)
+                fetch(values, self.best_weights[name])
 
     def run(self, on_epoch: Callable[[Record], object] | None = None) -> None:
         """Train to the end and save. The model is left holding the best weights."""
@@ -103,7 +134,8 @@ class Loop:
                 raise DeviceError(f"{error}\nThe last checkpoint is kept. Continue with --resume.") from error
             self._save()
             self.signals.check()
-        self.model.set_weights(self.best_weights or self._weights_to_keep())
+        for name, values in (self.best_weights or self._weights_to_keep()).items():
+            self.backend.fill(self.weights[name], functools.partial(copy_values, values))
 
     def _train_epoch(self) -> None:
         step = self.step
@@ -139,7 +171,7 @@ class Loop:
             self._save()
 
     def _end_epoch(self) -> None:
-        step, validation = self.step, self.plan.dataset.validation
+        step, validation = self.step, self.dataset.validation
         total, weight = (
             float(self.backend.read(variable)) for variable in (step.loss_total, step.loss_weight)
         )
@@ -177,7 +209,7 @@ class Loop:
 
     def _weights_to_keep(self) -> Mapping[str, Values]:
         means = self.step.average.means(self.backend)
-        return self._finite({name: means.get(variable, variable) for name, variable in self.weights.items()})
+        return self._finite({name: means.get(variable, variable) for name, variable in self.changing.items()})
 
     def _keep_as_best(self) -> None:
         for name, values in self._weights_to_keep().items():
@@ -187,7 +219,7 @@ class Loop:
 
     def _save(self) -> None:
         self.plan.dataset.check_unchanged()
-        weights = self._finite(self.weights)
+        weights = self._with_frozen(self._finite(self.changing))
         best = self.best_weights or self._weights_to_keep()
         self.ranks.broadcast_result(lambda: self._write_checkpoint(weights, best))
         self.saved_at = time.monotonic()
@@ -211,8 +243,11 @@ class Loop:
 
     def _write_best(self, weights: Mapping[str, Values]) -> None:
         definition = dataclasses.replace(self.plan.definition, epoch=self.history.best_epoch)
-        write_file(self.folder.model, definition.to_plain(), weights)
+        write_file(self.folder.model, definition.to_plain(), self._with_frozen(weights))
         self._write_history()
+
+    def _with_frozen(self, changing: Mapping[str, Values]) -> Mapping[str, Values]:
+        return {**held_by(self.backend, self.weights), **changing}
 
     def _write_history(self) -> None:
         write_whole(self.folder.history, self.history.text)

@@ -5,13 +5,14 @@ import math
 import os
 import re
 import resource
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from trainer import graph
 from trainer.backends import open_backend
 from trainer.cores import allowed_cores
+from trainer.data.readers.array_files import IN_MEMORY_BYTES
 from trainer.datasets import Dataset
 from trainer.graph import Computation, Tensor
 from trainer.graph.dtypes import FLOAT32
@@ -19,6 +20,7 @@ from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.inference import Inference
 from trainer.parallel import Ranks
+from trainer.training.caching import cache_bytes
 from trainer.training.step import Step
 
 _MIB = 2**20
@@ -47,12 +49,15 @@ def shortage(
     definition: Definition,
     network: Network,
     step: Step,
+    cached: Mapping[str, Tensor],
 ) -> str | None:
     """What to tell the user if the run would not fit."""
     threads = threads or max(allowed_cores() // ranks.count_on_host, 1)
     limit = min(_limits(threads, ranks), key=lambda limit: limit.size - limit.taken)
     room = max(limit.size - limit.taken, _LEAST_ROOM)
     needed = _variable_bytes(backend, network, step, validates=len(dataset.validation) > 0)
+    # A larger array of the cache is a mapped file.
+    needed += sum(size for size in cache_bytes(dataset, cached.values()) if size <= IN_MEMORY_BYTES)
     amount = "over"
     if needed <= room:
         inference = Inference(definition, network, open_backend("reference"))
@@ -84,7 +89,7 @@ def _variable_bytes(backend: str, network: Network, step: Step, validates: bool)
     needed = _bytes({*weights, *step.state.values(), *step.shuffle.updates})
     if validates:
         # The best weights so far.
-        needed += _bytes(weights)
+        needed += _bytes(weight for weight in weights if weight in step.computation.updates)
     if backend != "native" or (validates and step.average.state):
         # A tensor on its way to or from a device, or changing places with its mean.
         needed += largest

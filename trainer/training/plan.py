@@ -42,6 +42,7 @@ from trainer.parallel import Ranks
 from trainer.pretrained import resolve
 from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import positive_class
+from trainer.training.caching import layers_to_cache, with_stand_ins
 from trainer.training.heads import End, ends_of, head_faults, head_needs, with_layers
 from trainer.training.memory import shortage
 from trainer.training.optimizers import optimizer_faults
@@ -65,6 +66,8 @@ class Plan:
     network: Network
     step: Step
     warm_start_weights: dict[str, Values]
+    cached_layers: tuple[str, ...]
+    """Those whose outputs are computed before the first step. Until then the step has stand-ins."""
 
 
 class _Checks:
@@ -240,7 +243,9 @@ def make_plan(
             observer.status(f"No loss is given for '{name}', so it is {head.loss.kind}.")
 
     config, definition = _completed(config, network, dataset, resumed)
-    step = build_step(config, network, dataset.train, resumed.lengths if resumed else None)
+    cached = layers_to_cache(config, network, dataset)
+    examples = with_stand_ins(dataset.train, cached) if cached else dataset.train
+    step = build_step(config, network, examples, resumed.lengths if resumed else None)
     for part in (dataset.validation, dataset.test):
         if part.preprocessing.array_shape != dataset.preprocessing.array_shape:
             with checks.collecting("data"):
@@ -248,10 +253,11 @@ def make_plan(
     if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
         message = f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}."
         checks.faults.append(config.training.fault(message, "epochs"))
-    if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step):
+    if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step, cached):
         checks.faults.append(config.fault(lack, "layers"))
     checks.raise_faults()
-    return Plan(changed_config(config, without_body), dataset, definition, network, step, warm_weights)
+    config = changed_config(config, without_body)
+    return Plan(config, dataset, definition, network, step, warm_weights, tuple(cached))
 
 
 def _with_bodies(reading: Reading, checkpoint: Path | None, ranks: Ranks, observer: Observer) -> Reading:

@@ -98,7 +98,7 @@ def train(
             observer.status(
                 f"Stopped early: {history_key(stopping.metric, stopping.head)} no longer improved."
             )
-        splits = {"validation": plan.dataset.validation, "test": plan.dataset.test}
+        splits = {"validation": loop.dataset.validation, "test": loop.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         plan.dataset.check_unchanged()
         _write_report(loop, scores)
@@ -170,7 +170,7 @@ def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
 
     name, plan, history = loop.folder.home.path.resolve().name, loop.plan, loop.history
     run = FinishedRun(
-        name, plan.config, plan.dataset, loop.model, history.records, history.best_epoch, scores
+        name, plan.config, loop.dataset, loop.model, history.records, history.best_epoch, scores
     )
     # Making the page runs the model, in which every rank takes part.
     page = report_page(run)

@@ -8,7 +8,7 @@ from trainer import graph
 from trainer.backends.interface import Array, Backend, Program, Scratch
 from trainer.config import specs
 from trainer.datasets import Examples
-from trainer.datasets.examples import gather
+from trainer.datasets.examples import CACHED, gather
 from trainer.features import features_of
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.layers import Network
@@ -37,7 +37,7 @@ class Step:
     shuffle: Computation
     examples: Examples
     stored: dict[str, Tensor]
-    """The variable that holds each of the examples' arrays."""
+    """The variable that holds each of the examples' arrays that the step reads."""
     rows: Tensor
     order: Tensor
     """The examples' rows, as this epoch takes them."""
@@ -67,7 +67,7 @@ class Step:
 
     @property
     def data(self) -> dict[Tensor, Array]:
-        arrays = {self.stored[name]: array for name, array in self.examples.arrays.items()}
+        arrays = {variable: self.examples.arrays[name] for name, variable in self.stored.items()}
         return {self.rows: self.examples.rows} | arrays
 
     def compile(self, backend: Backend) -> tuple[Program, Program]:
@@ -96,7 +96,7 @@ def build_step(
 ) -> Step:
     """The step of a config whose loss is complete. `lengths` are those of a run that is resumed."""
     batch_size = min(config.training.batch_size, len(examples))
-    buckets = Buckets(examples.preprocessing, network)
+    buckets = Buckets(examples.preprocessing, network, cached=examples.cached_shapes)
     if lengths is None:
         lengths = buckets.for_training(examples, batch_size)
     if not lengths:
@@ -147,9 +147,9 @@ def _step_at(
     # nothing: the least momentum is 1, 1/2, 1/3... It stays 0 in a run whose checkpoint lacks the variable.
     next_momentum = graph.variable("least_momentum")
     least_momentum = graph.where(counter > 0, next_momentum, 1.0)
-    forward = network.build(
-        features_of(preprocessing).encode(raw, network.parameter, steps), counter, least_momentum
-    )
+    encoded = features_of(preprocessing).encode(raw, network.parameter, steps)
+    cached = {name: raw[CACHED + name] for name in examples.cached_shapes}
+    forward = network.build(encoded, counter, least_momentum, cached)
     warm_up = {next_momentum: least_momentum / (1 + least_momentum)} if forward.updates else {}
     with graph.labelled("loss"):
         losses = Objective(preprocessing, config.loss, config.heads).losses(raw, forward.output, forward.mask)
@@ -173,8 +173,13 @@ def _step_at(
     updates |= average.updates
     for variable, added in ((loss_total, losses.total()), (loss_weight, losses.total_weight())):
         updates[variable] = graph.where(batch_number > 0, variable, 0) + added
+    computation = Computation(updates=updates, precision=config.precision)
+    if cached:
+        # A device need not hold the photos, say, that only the cached layers read.
+        read = set(computation.tensors())
+        stored = {name: variable for name, variable in stored.items() if variable in read}
     return Step(
-        computation=Computation(updates=updates, precision=config.precision),
+        computation=computation,
         shuffle=Computation(updates={order: graph.take(rows, shuffled)}),
         examples=examples,
         stored=stored,
