@@ -337,6 +337,7 @@ struct Body $doc("What a pretrained model's files say, apart from the weights. I
   licence @4 :Text $doc("Empty if the model's card names none.");
   asked @5 :Text $optional $doc("The branch or tag that led to the revision.");
   image @6 :ResizeConfig $optional $doc("How it wants an image, if that is what it reads.");
+  tokenizer @7 :Text $optional $doc("If it reads text: a tokenizer.json, with its prefix, length and padding.");
 }
 
 enum ResizeFilter {

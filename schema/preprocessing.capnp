@@ -70,7 +70,7 @@ enum TargetKind {
 
 struct Column {
   name @0 :Text $doc("The column's name.");
-  type @1 :Text $doc("number, category, boolean, date, text or image.");
+  type @1 :Text $doc("number, category, boolean, date, text, subwords or image.");
   dateOrder @2 :Text $doc("day_first, month_first, year_first, or empty where no date needed one.");
   numbers @3 :List(Number) $doc("One for a number or boolean, and one for each calendar feature of a date.");
   categories @4 :List(Text) $doc("The known categories, or a text's vocabulary, whose indexes count from 1.");
@@ -79,9 +79,11 @@ struct Column {
   ngramWeights @7 :List(Float64) $default("[]") $doc("What each n-gram counts for in a bag.");
   dtype @8 :Text $default("''") $doc("For an image: uint8, or float32 for more than 8 bits.");
   pixelRange @9 :List(Float64) $default("[]") $doc("For an image, as that of Preprocessing.");
-  tokenizer @10 :Text $default("''") $doc("For a text: words, characters, or empty for a bag of n-grams.");
+  tokenizer @10 :Text $default("''")
+    $doc("For a text: words, characters, or empty for a bag of n-grams. For subwords, a tokenizer.json.");
   crop @11 :Float64 $default("0") $doc("For an image, as that of Preprocessing.");
   filter @12 :Text $default("''") $doc("For an image, as that of Preprocessing.");
+  paddingToken @13 :UInt32 $default("0") $doc("For subwords, the id that fills the end of a row.");
 }
 
 struct Number {

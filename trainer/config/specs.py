@@ -823,6 +823,7 @@ class Body(Spec):
     licence: str
     asked: str | None
     image: ResizeConfig | None
+    tokenizer: str | None
 
 
 class ResizeConfig(Spec):
@@ -1220,6 +1221,7 @@ class Column(Spec):
     tokenizer: str
     crop: float
     filter: str
+    padding_token: int
 
 
 class Number(Spec):

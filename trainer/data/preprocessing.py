@@ -74,6 +74,7 @@ class Column:
     tokenizer: str = ""
     crop: float = 0.0
     filter: str = ""
+    padding_token: int = 0
 
     @property
     def own_array(self) -> str:

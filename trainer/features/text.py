@@ -19,6 +19,7 @@ from trainer.data.parsing.columns import Parsed
 from trainer.data.preprocessing import Array, Column, Preprocessing, Shape
 from trainer.features.feature import Parameter
 from trainer.features.named import NamedColumn
+from trainer.features.subwords import SubwordFeature
 from trainer.features.tokenizers import characters, is_of_words, ngrams, rules, words
 from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import normal
@@ -82,6 +83,12 @@ class TextFeature(NamedColumn):
             ngram_weights=weights,
             tokenizer="" if tokenizer == _BAG else tokenizer,
         )
+
+    @classmethod
+    def fit_for_body(
+        cls, name: str, parsed: Parsed, options: specs.FeaturesConfig, reader: specs.PretrainedConfig
+    ) -> Column | None:
+        return SubwordFeature.fit_for_body(name, parsed, options, reader)
 
     @classmethod
     def identities(cls, parsed: Parsed) -> Array:

@@ -27,6 +27,8 @@ def linear(config: specs.LinearConfig, x: Tensor, scope: Scope) -> Tensor:
 
 
 def embedding(config: specs.EmbeddingConfig, x: Tensor, scope: Scope) -> Tensor:
+    if x.dtype != "int" and scope.node.body:
+        raise scope.error("the first layer needs a text. Name a table's column of the type text in `inputs`.")
     if x.dtype != "int":
         raise scope.error(
             "embedding needs whole-number tokens straight from the data. Make it the first layer."

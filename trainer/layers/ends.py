@@ -46,7 +46,7 @@ def last_layers(loss_kind: str) -> list[str]:
 
 def input_embedding(layers: Sequence[specs.Layer]) -> specs.EmbeddingConfig | None:
     """The options of an embedding that reads the data, which must then be tokens."""
-    readers = (node.spec for node in Wiring(layers).nodes if INPUT in node.inputs)
+    readers = (node.spec for node in Wiring(layers).nodes if INPUT in node.inputs and not node.body)
     return next((spec.options for spec in readers if spec.kind == "embedding"), None)
 
 

@@ -15,7 +15,7 @@ Block = specs.SequentialLayer | specs.ResidualLayer
 MERGES = ("add", "subtract", "multiply", "concat")
 
 _MAX_FAULTS = 100
-_RANDOM = ("dropout", "drop_path")
+_DROPPING_OPTIONS = {"dropout": "probability", "drop_path": "probability", "attention": "dropout"}
 # Stands for a layer that could not be found. No layer can have this name.
 _MISSING = ""
 # What comes before the first layer when the data has several inputs.
@@ -76,6 +76,12 @@ def _resizing(options: specs.PretrainedConfig) -> list[specs.Layer]:
     return [make_spec("layers.Layer", {"resize": resize, "name": "resize"}, options.fault("", "model").place)]
 
 
+def _without_dropout(layer: specs.Layer) -> specs.Layer:
+    """What is frozen gives in training what it gives in prediction."""
+    key = _DROPPING_OPTIONS.get(layer.kind)
+    return layer.replace(options=layer.options.replace(**{key: 0})) if key else layer
+
+
 class Wiring:
     """The nodes of a network in running order, and what is wrong with their names and connections.
 
@@ -113,6 +119,7 @@ class Wiring:
             self.ends.append(self.nodes[first:])
         if not self.faults:
             self._report_unused()
+            self._report_other_readers()
             if has_data and layers:
                 self._report_unread(layers[0])
 
@@ -224,8 +231,7 @@ class Wiring:
         first_tuned = len(body.blocks) + 1 - options.tuned_blocks if options.tuned_blocks else 0
         for index, (part, layers) in enumerate(zip(part_names(len(body.blocks)), parts, strict=True)):
             frozen, prefix = whole.frozen or index < first_tuned, f"{whole.name}.{part}"
-            # What is frozen gives in training what it gives in prediction.
-            inner = Wiring([each for each in layers if not (frozen and each.kind in _RANDOM)])
+            inner = Wiring([_without_dropout(each) if frozen else each for each in layers])
             self._check_room(len(inner.nodes), spec)
             self.faults += inner.faults
             for node in inner.nodes:
@@ -235,7 +241,7 @@ class Wiring:
                     name=name,
                     inputs=tuple(previous if each == INPUT else f"{prefix}.{each}" for each in node.inputs),
                     owner=f"{prefix}.{node.owner}",
-                    frozen=frozen,
+                    frozen=frozen or node.frozen,
                     learning_rate_factor=whole.learning_rate_factor,
                     body=whole.name,
                 )
@@ -302,6 +308,19 @@ class Wiring:
                 what = ", which holds the other columns" if name == INPUT else ""
                 fix = f"Name it in some inputs, or list {'them' if what else 'it'} under `ignore`."
                 self._fault(first, f"Nothing reads the input '{name}'{what}. {fix}")
+
+    def _report_other_readers(self) -> None:
+        """A text that a pretrained model reads holds token ids, which mean nothing to another layer."""
+        tokenizers = {use.name: body.tokenizer for use in self.bodies if (body := use.spec.options.body)}
+        readers = {use.source: use for use in reversed(self.bodies) if tokenizers[use.name]}
+        for node in self.nodes:
+            for use in (readers[name] for name in node.inputs if name in readers and name != INPUT):
+                if tokenizers.get(node.body) != tokenizers[use.name]:
+                    message = (
+                        f"'{use.source}' is cut into the tokens of {use.spec.options.model}, which no other"
+                        f" layer can read. Read '{use.name}' instead, or a copy of the column."
+                    )
+                    self._fault(node.spec, message)
 
     def _report_unused(self) -> None:
         read = {name for node in self.nodes for name in node.inputs}

@@ -67,9 +67,11 @@ class Part:
         for weight in ("scale", "bias", "running_mean", "running_variance"):
             self.take(f"{name}.{weight}", f"{module}.{theirs.get(weight, weight)}")
 
-    def attention(self, name: str, inputs: Sequence[str], output: str, heads: int) -> None:
+    def attention(
+        self, name: str, inputs: Sequence[str], output: str, heads: int, dropout: float = 0
+    ) -> None:
         """`inputs` are the modules of the query, the key and the value."""
-        self.add("attention", name=name, heads=heads)
+        self.add("attention", name=name, heads=heads, dropout=dropout)
         weights, biases = ([f"{module}.{each}" for module in inputs] for each in ("weight", "bias"))
         self.take(f"{name}.input_weight", *weights, convert=lambda *parts: np.concatenate(parts).T)
         self.take(f"{name}.input_bias", *biases, convert=lambda *parts: np.concatenate(parts))
