@@ -156,6 +156,15 @@ def test_empty_cells_are_unknown_if_the_note_is_followed(tmp_path):
     assert sum(trainer.validate(settings, observer=Observer())["rows"].values()) == ROWS - cells().count("")
 
 
+@pytest.mark.parametrize(("earlier", "rows"), [("", ROWS), ("south,,,,\n", ROWS + 3)])
+def test_a_footnote_is_no_row_without_labels(tmp_path, earlier, rows):
+    settings, path = config(tmp_path, cells()), tmp_path / "tags.csv"
+    columns = {"town": ["north", "south"] * (ROWS // 2)} | table(cells())
+    header, body = write(path, columns).read_text().split("\n", 1)
+    path.write_text(f"{header}\n{earlier}{body}Source: the survey,,,,\nAll rights reserved,,,,\n")
+    assert sum(trainer.validate(settings, observer=Observer())["rows"].values()) == rows
+
+
 def test_labels_can_be_one_of_several_heads(tmp_path):
     settings = config(tmp_path, [*cells()[:-5], *"?????"], missing=["?"], target=["tags", "c"])
     settings |= {"layers": [{"linear": {"output_size": 4}}], "heads": {"tags": {}, "c": {}}}

@@ -15,6 +15,7 @@ from trainer.data.notes import Notes, listed
 from trainer.data.parsing.columns import Parsed, are_missing, label_key, match_labels, merge_spellings
 from trainer.data.preprocessing import Array, TableFormat, Target
 from trainer.data.readers.cells import Table
+from trainer.data.readers.filler import count_footnotes
 from trainer.errors import DataError
 from trainer.graph import BATCH, Shape
 from trainer.ports import NodeWriter, Port
@@ -179,7 +180,11 @@ def _read_cells(
     codes, texts = table.columns[name].as_text()
     markers = table_format.markers(name)
     gaps = are_missing(texts, markers, standard=False)
-    return codes, [
+    cells = [
         None if gap and (text or "" in markers) else split_labels(text, separator)
         for text, gap in zip(texts, gaps, strict=True)
     ]
+    # Under any other target, its empty cell is what leaves a footnote out.
+    if (count := count_footnotes(table)) and not texts[codes[-1]]:
+        return np.concatenate([codes[:-count], np.full(count, len(cells))]), [*cells, None]
+    return codes, cells

@@ -54,6 +54,16 @@ def blocks_without_filler(blocks: Iterable[Table], notes: Notes, known: Known) -
         yield table
 
 
+def count_footnotes(table: Table) -> int:
+    """How many last rows, and no others, have only a text in the first of three or more columns."""
+    first, *others = table.columns.values()
+    if len(others) < 2 or any(cells.text_at(len(table) - 1) for cells in others):
+        return 0
+    is_bare = np.all([first.all_codes() >= 0, *(cells.is_empty() for cells in others)], axis=0)
+    count = int(np.count_nonzero(is_bare))
+    return count if count <= min(FOOTER_ROWS, len(table) - USUAL_ROWS) and is_bare[-count:].all() else 0
+
+
 def _with_whole_footer(blocks: Iterator[Table]) -> Iterator[tuple[Table, bool]]:
     """Each block, and whether it is the last. One too short to tell a footer by joins the one before."""
     waiting = next(blocks)
