@@ -23,8 +23,8 @@ from trainer.errors import (
 
 if TYPE_CHECKING:
     from trainer.drafting import init
+    from trainer.interop.export import export
     from trainer.interop.juice.conversion import import_juice
-    from trainer.interop.onnx.export import export
     from trainer.model import Model, Predictions, load
     from trainer.model.contents import Description
     from trainer.observer import Observer
@@ -71,7 +71,7 @@ _MODULES = {
     "Observer": "trainer.observer",
     "init": "trainer.drafting",
     "ir": "trainer.training.listing",
-    "export": "trainer.interop.onnx.export",
+    "export": "trainer.interop.export",
     "import_juice": "trainer.interop.juice.conversion",
 }
 

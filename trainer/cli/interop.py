@@ -18,18 +18,24 @@ def _sides(text: str) -> list[int]:
 
 @click.command(cls=Command)
 @click.argument("model", type=PATH)
-@click.option("-o", "--output", type=PATH, required=True, metavar="FILE.onnx", help="The file to write.")
+@click.option(
+    "-o", "--output", type=PATH, required=True, metavar="FILE", help="An .onnx or .safetensors file."
+)
 @click.option(
     "--size", type=_sides, metavar="HEIGHTxWIDTH", help="Of the images, for a network of convolutions."
 )
 @click.option("--length", type=int, metavar="N", help="Of the rows, for a model of padded tokens.")
 @overwrite_option
 def export(model: Path, output: Path, size: list[int] | None, length: int | None, overwrite: bool) -> None:
-    """Write a model as ONNX, preprocessing included."""
-    from trainer.cli.tables import signature_tables
+    """Write a model as ONNX, preprocessing included, or its weights for PyTorch."""
+    from trainer.cli.tables import signature_tables, tensors_table
 
     _check_new_model(output, model, overwrite)
     exported = trainer.export(trainer.load(model), output, size=size, length=length)
+    if exported.signature is None:
+        click.echo(tensors_table(exported.tensors))
+        click.echo(f"\nWrote {output}. It holds the weights alone, without the preprocessing.", err=True)
+        return
     click.echo(signature_tables(exported.signature))
     agreement = f"ONNX Runtime agrees with the model to a relative {exported.difference:.0e}"
     click.echo(f"\nWrote {output}. On made-up inputs, {agreement}.", err=True)

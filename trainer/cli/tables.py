@@ -115,6 +115,10 @@ def contents_tables(contents: Mapping[str, Any]) -> str:
     return "\n\n".join(filter(None, [*parts, _aligned(layer_rows(contents), 3)]))
 
 
+def tensors_table(shapes: Mapping[str, Sequence[int]]) -> str:
+    return _aligned([["tensor", "shape"], *([name, shape_text(each)] for name, each in shapes.items())], 2)
+
+
 def signature_tables(signature: "Signature") -> str:
     """How to call an exported model."""
     parts = []

@@ -97,6 +97,10 @@ class Network:
         self._completed: dict[int, Spec] = {}
 
     @property
+    def nodes(self) -> Sequence[Node]:
+        return self._wiring.nodes
+
+    @property
     def bodies(self) -> list[BodyUse]:
         return self._wiring.bodies
 

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import json
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
@@ -11,6 +10,7 @@ import numpy as np
 
 from trainer.data.preprocessing import Array
 from trainer.layers import Network
+from trainer.model.safetensors_file import as_float32, mapped_tensors
 from trainer.model.tensors import LazyArray, lazy_variable
 from trainer.observer import Observer
 from trainer.pretrained.family import Source, architecture_of
@@ -24,8 +24,6 @@ from trainer.pretrained.repository import (
 
 _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
-# NumPy has no bfloat16, which is the upper half of a float32.
-_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 def pretrained_weights(network: Network, taken: Collection[str], observer: Observer) -> dict[str, LazyArray]:
@@ -56,13 +54,7 @@ def pretrained_weights(network: Network, taken: Collection[str], observer: Obser
 
 
 def _converted(source: Source, tensors: Mapping[str, Array]) -> Array:
-    return source.convert(*(_as_float32(tensors[name]) for name in source.names))
-
-
-def _as_float32(values: Array) -> Array:
-    if values.dtype == np.uint16:
-        return (values.astype(np.uint32) << 16).view(np.float32)
-    return values.astype(np.float32, copy=False)
+    return source.convert(*(as_float32(tensors[name]) for name in source.names))
 
 
 def _check(repository: Repository, source: Source, tensors: Mapping[str, Array], shape: object) -> None:
@@ -104,24 +96,15 @@ def _tensors(repository: Repository) -> dict[str, Array]:
 
 
 def _mapped(repository: Repository, path: Path) -> dict[str, Array]:
-    """The floating-point tensors, as views of the file."""
-    import safetensors
-
     try:
-        # This checks the header against the file. The library's own arrays are copies, and lack bfloat16.
-        with safetensors.safe_open(path, "numpy"):
-            data = np.asarray(np.memmap(path, np.uint8, "r"))
-    except safetensors.SafetensorError as error:
-        raise repository.damaged(path, f"it is cut short, or no safetensors file ({error})") from None
+        tensors = mapped_tensors(path)
+    except ValueError as error:
+        raise repository.damaged(path, str(error)) from None
     except OSError as error:
         raise PretrainedError(f"{path} cannot be read: {error.strerror or error}.") from None
     # The hub's cache names a large file by its SHA-256, and never checks it.
-    digest = path.resolve().name
-    if re.fullmatch("[0-9a-f]{64}", digest) and hashlib.sha256(data.data).hexdigest() != digest:
-        raise repository.damaged(path, "it does not match its checksum")
-    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
-    return {
-        name: data[start:][slice(*entry["data_offsets"])].view(_TYPES[entry["dtype"]]).reshape(entry["shape"])
-        for name, entry in json.loads(data[8:start].tobytes()).items()
-        if name != "__metadata__" and entry["dtype"] in _TYPES
-    }
+    if re.fullmatch("[0-9a-f]{64}", digest := path.resolve().name):
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                raise repository.damaged(path, "it does not match its checksum")
+    return tensors

@@ -11,8 +11,10 @@ from trainer.graph import Shape
 from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.file import read_file
+from trainer.model.safetensors_file import is_safetensors
 from trainer.model.tensors import Values, lazy_variable
 from trainer.observer import Observer
+from trainer.training.torch_start import refuse_pickle, report_groups, torch_weights
 
 
 def earlier_columns(start_from: str | None, checkpoint: Path | None) -> tuple[Column, ...]:
@@ -33,8 +35,12 @@ def warm_start_weights(
     """The weights of `start_from` for each layer that matches whole, with a report of which did."""
     if training.start_from is None:
         return {}
+    path = Path(training.start_from)
     try:
-        stored = read_file(Path(training.start_from))
+        if is_safetensors(path):
+            return torch_weights(path, network, preprocessing, observer)
+        refuse_pickle(path)
+        stored = read_file(path)
     except ModelFileError as error:
         raise training.error(str(error), "start_from") from None
     weights = stored.weights
@@ -54,9 +60,7 @@ def warm_start_weights(
         "Started afresh, having no layer of that name there": [each for each in ours if each not in theirs],
         "Left behind, having no layer of that name here": [each for each in theirs if each not in ours],
     }
-    for heading, layers in groups.items():
-        if layers:
-            observer.status(f"{heading}: {', '.join(layers)}.")
+    report_groups(groups, observer)
     if not _mean_the_same(Definition.from_spec(stored.definition).preprocessing, preprocessing):
         observer.warn("That model had other columns, categories or classes. Weights are taken by position.")
     return {name: weights[name] for layer in taken for name in ours[layer]}

@@ -1,14 +1,17 @@
-"""`export`: a model to an ONNX file that ONNX Runtime has checked."""
+"""`export`: a model to an ONNX file that ONNX Runtime has checked, or its weights to PyTorch."""
 
 import importlib.util
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainer.data.preprocessing import Shape
 from trainer.errors import InputError, TrainerError
 from trainer.files import write_whole
+from trainer.interop.pytorch import write_state_dict
 from trainer.model.model import FilePath, Model
+from trainer.model.safetensors_file import is_safetensors
 
 if TYPE_CHECKING:
     from trainer.interop.onnx.model import Signature
@@ -19,10 +22,14 @@ _MAX_WEIGHT_BYTES = 2_000_000_000
 
 @dataclass(frozen=True)
 class Export:
-    """How to call an exported model, and how far ONNX Runtime's result was from ours, relatively."""
+    """How to call an exported model, and how far ONNX Runtime's result was from ours, relatively.
 
-    signature: "Signature"
+    A file of weights alone has no `signature`, and `tensors` has their shapes.
+    """
+
+    signature: "Signature | None"
     difference: float
+    tensors: Mapping[str, Shape] = field(default_factory=dict)
 
 
 def export(
@@ -31,7 +38,12 @@ def export(
     """Write `model` as ONNX, with its preprocessing inside. Needs the `onnx` extra.
 
     The file takes images of `size`, or tokens padded to `length`. Left out, each is that of training.
+    A path that ends in .safetensors gets the weights alone, with PyTorch's names and layouts.
     """
+    if is_safetensors(Path(path)):
+        if size is not None or length is not None:
+            raise InputError("A safetensors file holds only weights, so it takes no --size or --length.")
+        return Export(None, 0.0, write_state_dict(model, Path(path)))
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise TrainerError("Exporting needs the onnx extra. In a clone, run: pip install '.[onnx]'")
     from trainer.interop.onnx.check import check
