@@ -70,7 +70,8 @@ def test_columns_that_teach_nothing_are_left_out_and_named(command, workspace):
 @pytest.mark.parametrize("pattern", ["seen on visit {}", "这个房子很好看{}"])
 def test_free_text_is_drafted_as_text(command, pattern):
     columns = table_columns() | {"remark": list(map(pattern.format, range(120))), "zip": np.arange(120) % 3}
-    config, said = drafted(command, columns, "--target", "kind", "--set", "data.types.zip=category")
+    arguments = "--target", "kind", "--set", "data.types.zip=category", "--from-scratch"
+    config, said = drafted(command, columns, *arguments)
     assert config.data.options.types == {"zip": "category", "remark": "text"}
     assert "Read as free text: 'remark'" in said
     assert list(trainer.validate("c.yaml")["named_inputs"]) == ["remark"]

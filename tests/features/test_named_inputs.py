@@ -67,7 +67,7 @@ def config(layers=LAYERS, options="", kind="table", types="{note: text, photo: i
 
 def test_the_draft_finds_an_answer_that_needs_an_image_a_word_and_a_number(command):
     listings(300)
-    command("init", "data/t.csv", "--target", "answer", "-o", "c.yaml")
+    command("init", "data/t.csv", "--target", "answer", "--from-scratch", "-o", "c.yaml")
     assert load_config("c.yaml").data.options.types == {"note": "text", "photo": "image"}
     # Without any one of the three, half is the best that can be done.
     assert trainer.train("c.yaml").metrics["test"]["accuracy"] > 0.95
@@ -268,7 +268,11 @@ def test_texts_and_images_that_repeat_are_inputs_and_stay_on_one_side(workspace,
     rows = listings(60)
     write_rows("data/t.csv", [row | {"size": row["size"] + step} for step in range(5) for row in rows])
     trainer.init(
-        "data/t.csv", target="answer", overrides=settings | {"data.types.note": "text"}, output="c.yaml"
+        "data/t.csv",
+        target="answer",
+        overrides=settings | {"data.types.note": "text"},
+        output="c.yaml",
+        from_scratch=True,
     )
     assert list(trainer.validate("c.yaml")["named_inputs"]) == ["note", "photo"]
     dataset = make_plan(read_config("c.yaml"), Observer()).dataset
@@ -327,7 +331,7 @@ def test_augment_is_drafted_for_classes_of_images_and_refused_without_images(wor
     settings = {"data.features.image_size": 16}
     assert "augment" not in trainer.init("data/t.csv", target="size", overrides=settings)
     assert "augment: {shift: 1" in trainer.init(
-        "data/t.csv", target="answer", overrides=settings, output="d.yaml"
+        "data/t.csv", target="answer", overrides=settings, output="d.yaml", from_scratch=True
     )
     assert len(trainer.train("d.yaml", overrides={"training.epochs": 1, "backend": "reference"}).history) == 1
     with pytest.raises(ConfigError, match="no input column has the type image"):
@@ -338,7 +342,9 @@ def test_augment_is_drafted_for_classes_of_images_and_refused_without_images(wor
 def test_points_in_a_table_are_never_augmented_away_from_their_images(workspace, target):
     write_rows("data/t.csv", [row | {"x": n / 7, "y": n % 5 / 3} for n, row in enumerate(listings())])
     settings = {"data.features.image_size": 16}
-    assert "augment" not in trainer.init("data/t.csv", target=target, overrides=settings, output="c.yaml")
+    assert "augment" not in trainer.init(
+        "data/t.csv", target=target, overrides=settings, output="c.yaml", from_scratch=True
+    )
     with pytest.raises(ConfigError, match="cannot move points"):
         trainer.validate("c.yaml", overrides={"data.augment.flip": True})
     trainer.validate("c.yaml", overrides={"data.augment": {"flip": True, "invariant_targets": True}})

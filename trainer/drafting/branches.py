@@ -1,7 +1,7 @@
 """The draft for a table with text or images: which columns those are, and a branch for each input."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +13,20 @@ from trainer.drafting.budget import counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft, LossKinds
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.images import set_augment, stages
+from trainer.drafting.languages import unspaced_characters
 from trainer.drafting.names import could_be_names
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
+from trainer.drafting.texts import choose_recipe, has_many_classes, set_text_training
 from trainer.features import features_of
 from trainer.features.image_column import ImageColumn, image_path
 from trainer.features.text import TextFeature
 from trainer.layers.wiring import INPUT
 
 _SAMPLED_CELLS = 200
-_MANY_CLASSES = 10
 # A name or a town has fewer words than this. So many distinct sentences are text even if most recur.
 _FEWEST_WORDS, _SENTENCE_WORDS, _MANY_SENTENCES = 3, 5, 256
 # Shorter cells are names or addresses if this fraction of their words have capitals.
 _TITLE_WORDS, _CAPITALIZED_FRACTION = 7, 0.7
-# Chinese, Japanese and Thai have no spaces. About two of their characters make a word.
-_UNSPACED = (range(0x0E00, 0x0F00), range(0x3040, 0xA000))
 
 
 def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
@@ -46,8 +45,7 @@ def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
         is_open = column.name not in spoken_of and not (column.name == INPUT and has_plain)
         if not is_open or column.fault or column.parsed.type != "category" or column.distinct < 2:
             continue
-        codes = column.parsed.distinct()
-        cells = [column.parsed.texts[code] for code in codes[:: len(codes) // _SAMPLED_CELLS + 1].tolist()]
+        cells = _sample(column)
         if _are_image_names(cells):
             folder = Path(options.path).parent
             if any(os.path.isfile(image_path(folder, cell)) for cell in cells):
@@ -63,6 +61,11 @@ def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
         draft.amendments["data.types"] = {**options.types, **found}
 
 
+def _sample(column: ColumnSurvey) -> list[str]:
+    codes = column.parsed.distinct()
+    return [column.parsed.texts[code] for code in codes[:: len(codes) // _SAMPLED_CELLS + 1].tolist()]
+
+
 def _are_image_names(cells: Sequence[str]) -> bool:
     from trainer.data.readers.image_files import SUFFIXES
 
@@ -72,7 +75,7 @@ def _are_image_names(cells: Sequence[str]) -> bool:
 def _is_text(
     column: ColumnSurvey, cells: Sequence[str], has_others: bool, targets: Sequence[ColumnSurvey]
 ) -> bool:
-    unspaced = sum(ord(each) in script for cell in cells for each in cell[:200] for script in _UNSPACED)
+    unspaced = sum(unspaced_characters(cell[:200]) for cell in cells)
     # A telephone or account number has spaces too, but no words.
     spelt = [word for cell in cells for word in cell.split()[:200] if any(map(str.isalpha, word))]
     words = (len(spelt) + unspaced / 2) / len(cells)
@@ -87,7 +90,9 @@ def _is_text(
     return capitalized <= _CAPITALIZED_FRACTION * words * len(cells) and not could_be_names(column, targets)
 
 
-def draft_network(draft: Draft, dataset: Dataset, loss: LossKinds) -> None:
+def draft_network(
+    draft: Draft, dataset: Dataset, loss: LossKinds, surveyed: Mapping[str, ColumnSurvey]
+) -> None:
     features, rows = features_of(dataset.preprocessing), len(dataset.train)
     named = {feature.name: feature for feature in features.named.values()}
     branches: dict[str, list[Any]] = {}
@@ -118,10 +123,18 @@ def draft_network(draft: Draft, dataset: Dataset, loss: LossKinds) -> None:
         learning_rate = 3e-3
     else:
         epochs = epochs_for(rows, batch_size, 1200, 3, 60)
-        classes = max(len(part.classes) for part in dataset.preprocessing.target.parts)
         # With few classes, a bag of n-grams learns its training rows by heart within an epoch.
-        learning_rate = 6e-3 if classes >= _MANY_CLASSES else 1e-3
-    epochs = settle_epochs(draft, counted_recipe(draft, dataset, epochs, batch_size))
+        learning_rate = 6e-3 if has_many_classes(dataset) else 1e-3
+    recipe = counted_recipe(draft, dataset, epochs, batch_size)
+    texts = {name: _sample(surveyed[name]) for name, each in named.items() if isinstance(each, TextFeature)}
+    if chosen := choose_recipe(draft, dataset, texts, recipe if sides else None):
+        draft.note(chosen.describe())
+        draft.set_network(_joined(branches | chosen.branches(_unused("encoder", branches))), loss)
+        if not sides:
+            set_text_training(draft, dataset, chosen)
+            return
+        recipe = chosen.recipe
+    epochs = settle_epochs(draft, recipe)
     set_training(draft, learning_rate, 0.1, epochs, batch_size)
     if sides:
         warm_up(draft, epochs)
@@ -137,14 +150,18 @@ def _joined(branches: dict[str, list[Any]]) -> list[Any]:
     layers: list[Any] = []
     ends: list[str] = []
     for name, branch in branches.items():
-        end = f"from_{name.replace('.', '_')}"
-        while end in (*branches, *ends):
-            end += "_"
+        end = _unused(f"from_{name.replace('.', '_')}", (*branches, *ends))
         ends.append(end)
         branch[0] = _with(branch[0], inputs=name)
         branch[-1] = _with(branch[-1], name=end)
         layers += branch
     return [*layers, {"concat": {"inputs": ends}}, _linear(128), "relu"]
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _with(layer: Any, **options: str) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class Draft:
     def to_yaml(self, folder: Path) -> str:
         """The finished config, for a file in `folder`. Raises the faults that the user's settings cause."""
         reading = self._reading(self.settings)
-        check_without_data(reading)
+        check_without_data(reading, fetch=False)
         config = reading.spec
         assert config.data.kind != "arrays", "Arrays are never drafted."
         paths = {f"data.{key}": getattr(config.data.options, key, None) for key in PATH_OPTIONS}

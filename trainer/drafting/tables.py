@@ -56,7 +56,7 @@ def draft_table(draft: Draft) -> None:
         }
         draft.comments["features"] = "Bins let the network follow steps and bends in a number, as trees do."
     if features_of(dataset.preprocessing).named:
-        branches.draft_network(draft, dataset, loss)
+        branches.draft_network(draft, dataset, loss, surveyed)
         return
     dropout = {"dropout": {"probability": 0.2 if is_classifier else 0.1}}
     draft.set_network([{"linear": {"output_size": _HIDDEN_SIZE}}, "relu", dropout] * 2, loss)

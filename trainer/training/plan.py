@@ -178,9 +178,10 @@ def _named_inputs(data: specs.DataConfig) -> list[str]:
     return list(named_columns(data.options)) if isinstance(data.options, specs.TableConfig) else []
 
 
-def check_without_data(reading: Reading) -> list[LayerSummary]:
-    """Raise every fault that can be found without opening a data file."""
-    reading = _with_bodies(reading, None, Ranks(), Observer())
+def check_without_data(reading: Reading, fetch: bool = True) -> list[LayerSummary]:
+    """Raise every fault that can be found without a data file and, unless `fetch`, a pretrained model."""
+    if fetch:
+        reading = _with_bodies(reading, None, Ranks(), Observer())
     checks = _Checks(reading)
     checks.data_options_are_sound()
     _, summary = checks.network(reading.spec, None)
