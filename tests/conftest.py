@@ -1,5 +1,7 @@
 """Options and fixtures for the whole suite."""
 
+import os
+
 import pytest
 from click.testing import CliRunner
 
@@ -13,6 +15,12 @@ def pytest_addoption(parser):
     )
     parser.addoption("--all-gpu-cases", action="store_true", help="Run the slow_on_gpu cases everywhere.")
     parser.addoption("--real-weights", action="store_true", help="Run the tests that download models.")
+
+
+def pytest_configure(config):
+    if not config.getoption("--real-weights"):
+        # So a test that wants a model fails everywhere, and not only where the cache is empty.
+        os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.path.join(os.devnull, "cache"))
 
 
 def _needs_gpu(report):

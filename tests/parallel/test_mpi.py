@@ -13,6 +13,7 @@ import pytest
 
 import trainer
 from tests.parallel.networks import NETWORKS, convolutional, dense
+from tests.pretrained import tiny_images
 from tests.samples import ROOT, read_history, table_columns, table_config, write_config, write_table
 from trainer.cores import allowed_cores
 from trainer.training.checkpoint import Checkpoint
@@ -211,3 +212,20 @@ def test_ranks_share_the_rows_of_frozen_layers(workspace):
     write_config("c.yaml", table_config(workspace, layers=[body, "linear"], training={"epochs": 2}))
     assert "Frozen layers run once" in launch("-n", 2, *TRAIN)[1]
     assert_same_run("run", trainer.train("c.yaml", backend="reference").folder)
+
+
+def test_only_the_leader_reads_a_pretrained_model(workspace):
+    tiny_images.dinov2("tiny")
+    tiny_images.write_photos()
+    config = tiny_images.photo_config(tuned_blocks=1) | {"optimizer": "sgd"}
+    Path("c.yaml").write_text(json.dumps(config))
+    launch(
+        "-n",
+        2,
+        *script(f"""
+from trainer.pretrained import repository
+if not trainer.parallel.join().leads:
+    repository.Repository = None
+trainer.cli.train({TRAIN[4:]})"""),
+    )
+    assert_same_run("run", trainer.train(config, out="alone").folder)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,12 @@ class HubRepository(Repository):
             self._size(name)
             return True
         return False
+
+    def sha256(self, path: Path) -> str | None:
+        # The cache links a large file to a blob of this name, and never checks it. The blob may link on,
+        # to a name that is another kind of hash.
+        name = path.readlink().name if path.is_symlink() else ""
+        return name if re.fullmatch("[0-9a-f]{64}", name) else None
 
     def damaged(self, path: Path, reason: str) -> PretrainedError:
         return PretrainedError(

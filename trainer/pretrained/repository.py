@@ -90,6 +90,10 @@ class Repository:
             raise PretrainedError(f"{self.name} has no {name}.")
         return path
 
+    def sha256(self, path: Path) -> str | None:
+        """What a file's digest should be, if that is known."""
+        return None
+
     def damaged(self, path: Path, reason: str) -> PretrainedError:
         return PretrainedError(f"{path} is damaged: {reason}. Copy or download it again.")
 

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import re
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
@@ -102,8 +101,7 @@ def _mapped(repository: Repository, path: Path) -> dict[str, Array]:
         raise repository.damaged(path, str(error)) from None
     except OSError as error:
         raise PretrainedError(f"{path} cannot be read: {error.strerror or error}.") from None
-    # The hub's cache names a large file by its SHA-256, and never checks it.
-    if re.fullmatch("[0-9a-f]{64}", digest := path.resolve().name):
+    if digest := repository.sha256(path):
         with path.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != digest:
                 raise repository.damaged(path, "it does not match its checksum")
