@@ -93,4 +93,5 @@ enum Metric {
   iou @10;
   dice @11;
   psnr @12;
+  bitsPerCharacter @13;
 }

@@ -21,10 +21,11 @@ struct DataConfig $doc("The data to train on.") {
     arrays @1 :ArraysConfig $doc("Arrays of inputs and targets.");
     images @2 :ImagesConfig $doc("Image files: in one folder a class, or paired by name with masks or other images.");
     series @3 :SeriesConfig $doc("A table with one row a time step.");
+    text @4 :TextConfig $doc("A file of running text, whose next character is to be predicted.");
   }
 }
 
-struct SplitConfig $doc("Which rows are held out. A series is always split by time.") {
+struct SplitConfig $doc("Which rows are held out. A series is always split by time, and a text holds out its end.") {
   validation @0 :Float64 $default("0.1") $min(0) $below(1)
     $doc("Share of rows that choose the best weights.");
   test @1 :Float64 $default("0.1") $min(0) $below(1)
@@ -87,6 +88,23 @@ struct SeriesConfig $doc("A table with one row a time step.") {
     $doc("How many rows the network sees.");
   horizon @4 :UInt32 $default("1") $min(1) $max(100000)
     $doc("How many following rows it forecasts.");
+}
+
+struct TextConfig $doc("A file of running text, for a language model.") {
+  path @0 :Text $file
+    $doc("Plain text. It may be compressed.");
+  testPath @1 :Text $file $optional
+    $doc("A file of test text. It replaces `split.test`.");
+  validationPath @2 :Text $file $optional
+    $doc("A file of validation text. It replaces `split.validation`.");
+  encoding @3 :Text $default("utf-8")
+    $doc("The encoding of a file that has no byte order mark.");
+  window @4 :UInt32 $default("128") $min(2) $max(8192)
+    $doc("How many characters an example has.");
+  stride @5 :OptionalInt $optional $min(1) $max(10000000)
+    $doc("An epoch trains on one window, at a random place, for every this many characters. Left out, `window`.");
+  maxVocabulary @6 :OptionalInt $optional $min(2) $max(1000000)
+    $doc("Keep this many of the commonest characters, and take the others for unknown. Left out, all.");
 }
 
 struct ArraysConfig $doc("Arrays from IDX (gzipped or not), `.npy` or `file.npz:key`.") {

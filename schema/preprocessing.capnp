@@ -35,6 +35,7 @@ enum DataKind {
   arrays @1;
   images @2;
   series @3;
+  text @4;
 }
 
 struct Target {
@@ -66,6 +67,7 @@ enum TargetKind {
   values @3;
   heads @4;
   multiLabel @5;
+  nextToken @6;
 }
 
 struct Column {

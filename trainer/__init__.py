@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from trainer.interop.juice.conversion import import_juice
     from trainer.model import Model, Predictions, load
     from trainer.model.contents import Description
+    from trainer.model.generation import generate
     from trainer.observer import Observer
     from trainer.tasks.scores import Scores
     from trainer.training.listing import ir
@@ -53,6 +54,7 @@ __all__ = [
     "TrainerWarning",
     "TrainingError",
     "export",
+    "generate",
     "import_juice",
     "init",
     "ir",
@@ -69,6 +71,7 @@ _MODULES = {
     "Description": "trainer.model.contents",
     "Scores": "trainer.tasks.scores",
     "Observer": "trainer.observer",
+    "generate": "trainer.model.generation",
     "init": "trainer.drafting",
     "ir": "trainer.training.listing",
     "export": "trainer.interop.export",

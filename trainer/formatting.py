@@ -1,11 +1,14 @@
 """Numbers, shapes and layers as the terminal and the report show them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 # As in Python's repr: past this size, even a double has no digits left to write out.
 EXPONENT_FROM = 1e16
 _ABOUT_POSITIVE = ("precision", "recall", "f1", "average_precision", "iou", "dice")
+# Control characters but for tabs and line ends, and the marks that reorder the text around them.
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def number(value: float | None) -> str:
@@ -19,6 +22,11 @@ def number(value: float | None) -> str:
 def in_full(value: SupportsFloat) -> str:
     """A value of the user's data with all its digits, and for a float32 no more than it has."""
     return repr(float(str(value))).removesuffix(".0")
+
+
+def without_controls(text: str) -> str:
+    """With escapes such as \\x1b for the characters that a terminal would obey."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def shape_text(shape: Sequence[object] | None) -> str:
@@ -35,7 +43,7 @@ def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str
             *([title, *(number(each[key]) for each in splits.values())] for title, key in totals),
         ]
     rows = [["", *(heading for split in splits for heading in (split, "baseline"))]]
-    for name in ("rows", "loss", *last["baseline"]):
+    for name in ("characters" if "characters" in last else "rows", "loss", *last["baseline"]):
         about = f" of {last['positive']!r}" if "positive" in last and name in _ABOUT_POSITIVE else ""
         cells, intervals = [titles.get(name, name) + about], ["95% interval"]
         for scores in splits.values():

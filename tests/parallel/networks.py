@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.language import sentences, text_config
 from tests.samples import arrays_config, table_columns, table_config, write_table
 
 DROPOUT = {"dropout": {"probability": 0.2}}
@@ -86,4 +87,9 @@ def headed(folder):
     return {"data": {"table": table}, "layers": [{"linear": {"output_size": 4}}], "heads": heads, **SECTIONS}
 
 
-NETWORKS = [dense, convolutional, recurrent, padded, enlarging, headed]
+def language(folder):
+    layers = [{"embedding": 4}, {"rnn": {"hidden_size": 4, "return_sequence": True}}, DROPOUT, "linear"]
+    return text_config(folder, sentences()[: 8 * (ROWS + 1)], layers) | SECTIONS
+
+
+NETWORKS = [dense, convolutional, recurrent, padded, enlarging, headed, language]

@@ -5,6 +5,7 @@ import click
 import trainer
 from trainer.cli.configs import init, schema, train, validate
 from trainer.cli.devices import devices
+from trainer.cli.generation import generate
 from trainer.cli.interop import export, import_juice
 from trainer.cli.listing import ir
 from trainer.cli.models import evaluate, inspect, predict
@@ -12,7 +13,20 @@ from trainer.cli.options import CONTEXT
 
 
 @click.group(
-    commands=[init, train, validate, evaluate, predict, inspect, devices, export, import_juice, schema, ir],
+    commands=[
+        init,
+        train,
+        validate,
+        evaluate,
+        predict,
+        generate,
+        inspect,
+        devices,
+        export,
+        import_juice,
+        schema,
+        ir,
+    ],
     context_settings=CONTEXT,
 )
 @click.version_option(trainer.__version__, prog_name="trainer")

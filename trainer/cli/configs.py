@@ -26,6 +26,7 @@ from trainer.cli.options import (
 @click.option("--target", multiple=True, metavar="COLUMN", help="The column to predict.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out.")
 @click.option("--time", multiple=True, metavar="COLUMN", help="The column that makes the table a series.")
+@click.option("--language-model", is_flag=True, help="Predict the next character of a text file.")
 @click.option(
     "--budget", type=float, default=300, metavar="SECONDS", help="How long training may take. Default: 300."
 )
@@ -38,13 +39,14 @@ def init(
     target: tuple[str, ...],
     ignore: tuple[str, ...],
     time: tuple[str, ...],
+    language_model: bool,
     budget: float,
     from_scratch: bool,
     overrides: tuple[str, ...],
     output: Path | None,
     overwrite: bool,
 ) -> None:
-    """Draft a config for a table, a series or a folder of images."""
+    """Draft a config for a table, a series, a text or a folder of images."""
     from trainer.cli.progress import console_observer
 
     check_output(output, [data], overwrite=overwrite)
@@ -54,6 +56,7 @@ def init(
             target=target,
             ignore=ignore,
             time=time,
+            language_model=language_model,
             budget=budget,
             from_scratch=from_scratch,
             overrides=overrides,

@@ -1,5 +1,6 @@
 """Results as aligned text."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +76,8 @@ def profile_tables(timings: Sequence["Timing"]) -> str:
 
 def _class_list(classes: Sequence[str]) -> str:
     more = f" and {len(classes) - _MAX_CLASSES_SHOWN:,} more" * (len(classes) > _MAX_CLASSES_SHOWN)
-    return ", ".join(classes[:_MAX_CLASSES_SHOWN]) + more
+    shown = (name if name.isprintable() and name.strip() else repr(name) for name in classes)
+    return ", ".join(itertools.islice(shown, _MAX_CLASSES_SHOWN)) + more
 
 
 def _facts(contents: Mapping[str, Any]) -> list[list[str]]:

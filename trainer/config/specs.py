@@ -30,10 +30,12 @@ UpsampleMode: TypeAlias = Literal["nearest", "linear"]
 ResizeFilter: TypeAlias = Literal["bilinear", "bicubic"]
 Metric: TypeAlias = Literal[
     "loss", "accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "mae", "r2", "average_precision",
-    "iou", "dice", "psnr"
+    "iou", "dice", "psnr", "bits_per_character"
 ]
-DataKind: TypeAlias = Literal["table", "arrays", "images", "series"]
-TargetKind: TypeAlias = Literal["classes", "soft_labels", "yes_no", "values", "heads", "multi_label"]
+DataKind: TypeAlias = Literal["table", "arrays", "images", "series", "text"]
+TargetKind: TypeAlias = Literal[
+    "classes", "soft_labels", "yes_no", "values", "heads", "multi_label", "next_token"
+]
 ElementType: TypeAlias = Literal["float32", "int32", "float64"]
 
 
@@ -77,7 +79,14 @@ class SeriesDataConfig(_DataConfig):
     options: SeriesConfig
 
 
-DataConfig: TypeAlias = TableDataConfig | ArraysDataConfig | ImagesDataConfig | SeriesDataConfig
+class TextDataConfig(_DataConfig):
+    kind: Literal["text"]
+    options: TextConfig
+
+
+DataConfig: TypeAlias = (
+    TableDataConfig | ArraysDataConfig | ImagesDataConfig | SeriesDataConfig | TextDataConfig
+)
 
 
 class TableConfig(Spec):
@@ -182,8 +191,20 @@ class ImagesConfig(Spec):
     ignore_label: str | None
 
 
+class TextConfig(Spec):
+    """A file of running text, for a language model."""
+
+    path: str
+    test_path: str | None
+    validation_path: str | None
+    encoding: str
+    window: int
+    stride: int | None
+    max_vocabulary: int | None
+
+
 class SplitConfig(Spec):
-    """Which rows are held out. A series is always split by time."""
+    """Which rows are held out. A series is always split by time, and a text holds out its end."""
 
     validation: float
     test: float

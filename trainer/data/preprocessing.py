@@ -158,7 +158,7 @@ class Target:
     @property
     def holds_indexes(self) -> bool:
         """Whether it is stored as class indexes, which lack the output's last axis."""
-        return self.kind == "classes"
+        return self.kind in ("classes", "next_token")
 
     @property
     def output_shape(self) -> Shape:
@@ -262,9 +262,10 @@ class Preprocessing:
     target of any size and blanks what it uncovers. Without, it only moves one of the input's size.
     `padding_token` is masked at either end of a row of tokens.
     With `is_tiled`, paired images keep their own scale and are cut into tiles of `array_shape`.
+    A text's input is a window of tokens, which are indexes into the target's classes.
     """
 
-    kind: Literal["table", "arrays", "images", "series"]
+    kind: Literal["table", "arrays", "images", "series", "text"]
     target: Target
     columns: tuple[Column, ...] = ()
     table_format: TableFormat = TableFormat()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from trainer import graph
 from trainer.data.preprocessing import Array, Preprocessing, Shape
@@ -20,6 +21,9 @@ from trainer.tasks import Task, task_of
 
 CACHED = "cached."
 """Before a layer's name, that of the array which holds its output for each stored row."""
+TEXT = "text"
+"""The one array of a running text. A window of it and one token more hold both the input and the targets."""
+_PARTS_OF_TEXT = {"input": slice(None, -1), "targets": slice(1, None), TEXT: slice(None)}
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Examples:
     groups: Array | None = None
     written: Mapping[str, Cells] = field(default_factory=dict)
     """The columns of a table that the report shows, with a cell for each stored row."""
+    jitter: int = 0
+    """Each epoch of training moves each of `rows` ahead by a random number below this."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -81,8 +87,11 @@ class Examples:
 
     def take(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """One array's values for examples `start` to `stop`, as the graph takes them. May be a view."""
-        array, rows = self.arrays[name], self.rows[start:stop] if start or stop is not None else self.rows
-        steps = window_steps(self.preprocessing, name)
+        rows = self.rows[start:stop] if start or stop is not None else self.rows
+        if TEXT in self.arrays:
+            spans = sliding_window_view(self.arrays[TEXT], self.preprocessing.array_shape[0] + 1)
+            return spans[rows, _PARTS_OF_TEXT[name]]
+        array, steps = self.arrays[name], window_steps(self.preprocessing, name)
         if steps is None:
             if len(rows) == 1:
                 # Arithmetic on NumPy's scalars would show in the time of a one-row prediction.
@@ -207,7 +216,11 @@ def divide(
 
 
 def gather(preprocessing: Preprocessing, stored: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
-    """The batch that `rows` picks from the stored arrays. A series' windows are cut here."""
+    """The batch that `rows` picks from the stored arrays. Windows of a series or text are cut here."""
+    if TEXT in stored:
+        places = rows[:, None] + graph.arange(preprocessing.array_shape[0] + 1)
+        spans = graph.take(stored[TEXT], places).cast("int")
+        return {name: spans[:, _PARTS_OF_TEXT[name]] for name in ("input", "targets")}
     raw = {}
     for name, array in stored.items():
         steps = window_steps(preprocessing, name)

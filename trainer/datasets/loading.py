@@ -40,11 +40,11 @@ def load_dataset(
     if faults := check_options(data, split):
         raise ConfigError(*faults)
     notes, options = notes or Notes(), data.options
-    if needs.tokens and data.kind != "arrays":
+    if needs.tokens and data.kind not in ("arrays", "text"):
         hint = " To embed columns, set `features: {categories: embedding}`." if data.kind != "images" else ""
         if data.kind == "table" and "text" in data.options.types.values():
             hint = " A text column is embedded already: remove the layer, and set `features.text_size`."
-        raise data.error(f"An embedding layer takes tokens, which only `arrays` can hold.{hint}")
+        raise data.error(f"An embedding layer takes tokens, which only `arrays` and `text` can hold.{hint}")
     if data.kind == "arrays" and data.options.padding_token.kind == "token" and not needs.tokens:
         raise options.error("padding_token is for tokens. Start with an embedding layer.", "padding_token")
     if data.kind == "table":
@@ -57,6 +57,10 @@ def load_dataset(
         from trainer.datasets.arrays import load_arrays
 
         dataset = load_arrays(data.options, split, seed, needs, notes)
+    elif data.kind == "text":
+        from trainer.datasets.corpus import load_corpus
+
+        dataset = load_corpus(data.options, split, needs, notes)
     elif data.options.targets is not None:
         from trainer.datasets.pairs import load_pairs
 
@@ -74,7 +78,7 @@ def load_dataset(
 
 
 def _check_augmented(data: specs.DataConfig, preprocessing: Preprocessing, needs: Needs) -> None:
-    if not is_augmented(data):
+    if data.kind == "text" or not is_augmented(data):
         return
     shapes = [column.shape for column in preprocessing.columns if column.type == "image"]
     if data.kind in ("table", "series") and not shapes:
@@ -105,6 +109,8 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
             faults.append(options.fault(f"{part}_inputs and {part}_targets go together."))
     if data.kind == "images":
         faults += _check_images(data.options)
+    if data.kind == "text":
+        faults += _check_encoding(data.options)
     if data.kind == "series":
         for name in named_columns(data.options):
             message = (
@@ -135,13 +141,16 @@ def _check_images(options: specs.ImagesConfig) -> Iterator[Fault]:
             yield options.fault(f"{path} and {targets} go together.")
 
 
-def _check_table(options: specs.TableConfig, split: specs.SplitConfig) -> list[Fault]:
-    faults = []
+def _check_encoding(options: specs.TableConfig | specs.TextConfig, hint: str = "") -> Iterator[Fault]:
     try:
         io.TextIOWrapper(io.BytesIO(), codecs.lookup(options.encoding).name)
     except (LookupError, ValueError):
         message = f"'{options.encoding}' is no text encoding, as utf-8 and cp1252 are."
-        faults.append(options.fault(f"{message} The encodings of columns go under `features`.", "encoding"))
+        yield options.fault(message + hint, "encoding")
+
+
+def _check_table(options: specs.TableConfig, split: specs.SplitConfig) -> list[Fault]:
+    faults = list(_check_encoding(options, " The encodings of columns go under `features`."))
     for name, count in Counter(options.columns).items():
         if count > 1:
             faults.append(options.fault(f"columns lists '{name}' twice.", "columns"))

@@ -47,6 +47,10 @@ def read_labelled(
         raise DataError(
             "Only arrays have their targets apart. A table holds them as a column, and images as folders."
         )
+    if preprocessing.kind == "text":
+        from trainer.datasets.corpus import read_corpus
+
+        return read_corpus(preprocessing, source, notes)
     if paths:
         from trainer.datasets.images import read_labelled_images
 
@@ -74,6 +78,11 @@ def read_batches(
         from trainer.datasets.windows import read_series
 
         return (read_series(preprocessing, source, notes, labelled=False, keep=keep),)
+    if preprocessing.kind == "text":
+        raise DataError(
+            "A language model has no rows to predict. Continue a text with `trainer generate MODEL --prompt "
+            "TEXT`, or score one with `trainer evaluate MODEL FILE`."
+        )
     if keep:
         raise DataError(f"Only tables have columns to keep, and this model takes {preprocessing.kind}.")
     if paths := image_paths(preprocessing, source):

@@ -7,6 +7,7 @@ from pathlib import Path
 from trainer.config.overrides import Overrides, read_settings
 from trainer.drafting.draft import DEFAULT_BUDGET, PATH_OPTIONS, Draft
 from trainer.drafting.images import draft_images
+from trainer.drafting.language import draft_language_model
 from trainer.drafting.series import draft_series
 from trainer.drafting.tables import draft_table
 from trainer.errors import InputError
@@ -22,6 +23,7 @@ def init(
     target: str | Sequence[str] = (),
     ignore: str | Sequence[str] = (),
     time: str | Sequence[str] = (),
+    language_model: bool = False,
     budget: float = DEFAULT_BUDGET,
     from_scratch: bool = False,
     overrides: Overrides = None,
@@ -33,7 +35,7 @@ def init(
 
     Returns its YAML, and writes that to `output` if given. Paths start from `output`'s folder, or else from
     the working directory. The recipe should train within `budget` seconds on two cores, and with
-    `from_scratch` it uses no pretrained model.
+    `from_scratch` it uses no pretrained model. With `language_model`, `data` is a file of running text.
     """
     if not budget > 0:
         raise InputError(f"--budget is {budget:g}, but must be a number of seconds above 0.")
@@ -42,7 +44,13 @@ def init(
         raise InputError(f"{output}: exists already. Choose another -o, or pass --overwrite.")
     named = {"target": target, "time": time, "ignore": ignore}
     columns = {key: [names] if isinstance(names, str) else [*names] for key, names in named.items() if names}
-    if path.is_dir():
+    if language_model:
+        if columns:
+            raise InputError(
+                f"--language-model reads running text, with no column for --{next(iter(columns))}."
+            )
+        kind, complete = "text", draft_language_model
+    elif path.is_dir():
         if columns:
             raise InputError(
                 f"{path}: is a folder of images, which has no column for --{next(iter(columns))}."

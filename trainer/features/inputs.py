@@ -12,6 +12,7 @@ from trainer.data.notes import Notes
 from trainer.data.parsing.columns import Parsed
 from trainer.data.preprocessing import Array, Preprocessing, RawInput, Shape
 from trainer.features.array import ArrayFeature
+from trainer.features.characters import CharacterFeature
 from trainer.features.column import column_class
 from trainer.features.feature import Feature, Parameter
 from trainer.features.few_rows import FewRows
@@ -35,7 +36,7 @@ class Features:
         self.columns = tuple(
             column_class(column.type)(column, preprocessing) for column in preprocessing.columns
         )
-        self.array = array_feature(preprocessing) if preprocessing.kind in ("arrays", "images") else None
+        self.array = array_feature(preprocessing) if preprocessing.kind not in ("table", "series") else None
         self.picture = self.array if isinstance(self.array, ImageFeature) and self.array.is_picture else None
         """The input, if an image file can be one."""
         self.all: Sequence[Feature] = [self.array] if self.array else self.columns
@@ -160,7 +161,9 @@ def features_of(preprocessing: Preprocessing) -> Features:
 
 
 def array_feature(preprocessing: Preprocessing) -> ArrayFeature:
-    """The feature of a model of arrays or images."""
+    """The feature of a model of arrays, images or text."""
+    if preprocessing.kind == "text":
+        return CharacterFeature(preprocessing)
     if preprocessing.kind == "images" or preprocessing.array_dtype == "uint8":
         return ImageFeature(preprocessing)
     return (

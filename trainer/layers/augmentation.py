@@ -21,7 +21,8 @@ _ANGLES = 1001
 
 
 def is_augmented(data: specs.DataConfig) -> bool:
-    return any(getattr(data.options.augment, name) for name in (*_MOVES, "brightness", "cutout"))
+    changes = (*_MOVES, "brightness", "cutout")
+    return data.kind != "text" and any(getattr(data.options.augment, name) for name in changes)
 
 
 def coordinates_fault(data: specs.DataConfig, image: Sequence[int], target: Target) -> str | None:
@@ -29,6 +30,7 @@ def coordinates_fault(data: specs.DataConfig, image: Sequence[int], target: Targ
 
     A shape cannot prove it: two numbers could as well be an age and a weight.
     """
+    assert data.kind != "text", "A text is never augmented."
     options = data.options.augment
     moves = [name for name in _MOVES if getattr(options, name)]
     values = [part for part in target.parts if part.kind == "values" and not part.is_image]
@@ -57,7 +59,7 @@ def augment(
 
     Without `preprocessing`, black is 0 in the images and in their targets.
     """
-    if not is_augmented(data):
+    if data.kind == "text" or not is_augmented(data):
         return dict(raw)
     options = data.options.augment
     if preprocessing is None or not preprocessing.columns:

@@ -39,6 +39,7 @@ _METRICS = {
     "psnr": "PSNR",
     "roc_auc": "ROC AUC",
     "average_precision": "average precision",
+    "bits_per_character": "bits a character",
 }
 
 
@@ -111,6 +112,11 @@ def report_page(run: FinishedRun) -> bytes:
 
 def _errors(run: FinishedRun, scored: Mapping[str, Scores]) -> list[list[Element]]:
     """For each task, the cards that show where it goes wrong on the last split."""
+    if run.dataset.preprocessing.kind == "text":
+        from trainer.report.passages import hardest_card, sample_card
+
+        hardest = [hardest_card(run.model, name, getattr(run.dataset, name)) for name in list(scored)[-1:]]
+        return [[sample_card(run.model), *hardest]]
     if not scored:
         return [[] for _ in run.dataset.preprocessing.target.parts]
     split = list(scored)[-1]
@@ -139,6 +145,8 @@ def _task(run: FinishedRun) -> str:
     subject, series = ", ".join(map(_subject, preprocessing.target.parts)), preprocessing.series
     if preprocessing.kind == "series":
         return f"Forecasts {subject}, {series.horizon} ahead, from the last {series.window:,} steps"
+    if preprocessing.kind == "text":
+        return f"Predicts the next {subject} of a text, in windows of {preprocessing.array_shape[0]:,}"
     if array := features_of(preprocessing).array:
         source = f"{array.noun} of shape {shape_text(array.shape)}"
     else:

@@ -33,6 +33,9 @@ class Scores(TypedDict, total=False):
     dice: float | None
     psnr: float | None
 
+    characters: int
+    bits_per_character: float | None
+
 
 def history_key(metric: str, head: str | None) -> str:
     """What history.jsonl calls a metric, which may be a head's."""

@@ -120,7 +120,7 @@ def _sharing_arrays(dataset: Dataset) -> list[list[Examples]]:
 
 def cache_bytes(dataset: Dataset, outputs: Iterable[Tensor]) -> list[int]:
     """The size of each array of the cache."""
-    counts = [len(group[0].arrays["targets"]) for group in _sharing_arrays(dataset)]
+    counts = [len(next(iter(group[0].arrays.values()))) for group in _sharing_arrays(dataset)]
     return [count * output.bytes() for output in outputs for count in counts]
 
 

@@ -18,6 +18,7 @@ _WHY_NOT = {
     "series": "A series forecasts all its targets from one output. List them under `target`.",
     "arrays": "Arrays have one array of targets. Save the data as a table, with a column for each head.",
     "images": "A folder gives an image one target. List the images in a table, with the type `image`.",
+    "text": "A text has one target, its next character.",
 }
 
 

@@ -43,6 +43,7 @@ from trainer.pretrained import resolve
 from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import positive_class
 from trainer.training.caching import layers_to_cache, with_stand_ins
+from trainer.training.causality import leak_faults
 from trainer.training.heads import End, ends_of, head_faults, head_needs, with_layers
 from trainer.training.memory import shortage
 from trainer.training.optimizers import optimizer_faults
@@ -256,6 +257,8 @@ def make_plan(
         checks.faults.append(config.training.fault(message, "epochs"))
     if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step, cached):
         checks.faults.append(config.fault(lack, "layers"))
+    elif config.data.kind == "text":
+        checks.faults += leak_faults(reading.spec.layers, network, dataset.preprocessing)
     checks.raise_faults()
     config = changed_config(config, without_body)
     return Plan(config, dataset, definition, network, step, warm_weights, tuple(cached))

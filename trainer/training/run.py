@@ -144,8 +144,8 @@ def _new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bo
 
 def _announce(loop: Loop) -> None:
     parameters = sum(fixed_size(variable.shape) for variable in loop.plan.network.trainable)
-    rows = "{train:,} rows ({validation:,} for validation, {test:,} for test)".format(
-        **split_sizes(loop.plan)
+    rows = "{train:,} {noun} ({validation:,} for validation, {test:,} for test)".format(
+        **split_sizes(loop.plan), noun="windows of text" if loop.plan.config.data.kind == "text" else "rows"
     )
     loop.observer.status(f"Training {parameters:,} parameters on {rows}.")
     loop.observer.status(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")

@@ -26,7 +26,10 @@ def earlier_columns(start_from: str | None, checkpoint: Path | None) -> tuple[Co
     except ModelFileError:
         # Reported with its place when the weights are read.
         return ()
-    return Definition.from_spec(stored.definition).preprocessing.columns
+    earlier = Definition.from_spec(stored.definition).preprocessing
+    if earlier.kind == "text":
+        return (Column("", "characters", categories=earlier.target.classes),)
+    return earlier.columns
 
 
 def warm_start_weights(

@@ -21,7 +21,7 @@ from trainer.training.bucketing import ByLength, Grouping, SteadyMean
 from trainer.training.optimizers import Optimizer
 
 # The last part of a random key tells its uses apart. Layers count up from 1.
-_SHUFFLING, _AUGMENTING = 0, -1
+_SHUFFLING, _AUGMENTING, _JITTERING = 0, -1, -2
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,11 @@ def _step_at(
     batch_number = counter % steps_per_epoch
 
     rows, order = graph.variable("data.rows", (count,), "int"), graph.variable("order", (count,), "int")
-    shuffled = graph.permutation(count, graph.random_key(config.seed, counter // steps_per_epoch, _SHUFFLING))
+    epoch = counter // steps_per_epoch
+    shuffled = graph.take(rows, graph.permutation(count, graph.random_key(config.seed, epoch, _SHUFFLING)))
+    if examples.jitter:
+        fractions = graph.uniform(graph.random_key(config.seed, epoch, _JITTERING), (count,))
+        shuffled += graph.minimum((fractions * examples.jitter).cast("int"), examples.jitter - 1)
 
     stored = {
         name: graph.variable(f"data.{name}", array.shape, graph_dtype(array.dtype))
@@ -180,7 +184,7 @@ def _step_at(
         stored = {name: variable for name, variable in stored.items() if variable in read}
     return Step(
         computation=computation,
-        shuffle=Computation(updates={order: graph.take(rows, shuffled)}),
+        shuffle=Computation(updates={order: shuffled}),
         examples=examples,
         stored=stored,
         rows=rows,

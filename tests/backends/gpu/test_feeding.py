@@ -12,6 +12,7 @@ import trainer
 from tests.backends.gpu.devices_under_test import open_device
 from tests.features.test_named_inputs import config as named_config
 from tests.features.test_named_inputs import listings
+from tests.language import text_config
 from trainer.backends import gpu
 from trainer.errors import Interrupted
 from trainer.training import feeding
@@ -39,6 +40,10 @@ def series():
     }
 
 
+def running_text():
+    return text_config(layers=[{"embedding": 4}, "linear"])
+
+
 def text_and_images():
     listings(48)
     return yaml.safe_load(Path(named_config()).read_text()) | {"training": {"batch_size": 3}}
@@ -50,6 +55,7 @@ def text_and_images():
         ("wgpu", augmented_bytes),
         pytest.param("wgpu", text_and_images, marks=pytest.mark.slow_on_gpu),
         ("cuda", series),
+        pytest.param("wgpu", running_text, marks=pytest.mark.slow_on_gpu),
         pytest.param("cuda", lambda: CONFIGS / "penguins.yaml", marks=pytest.mark.slow_on_gpu),
     ],
 )
