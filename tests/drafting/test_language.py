@@ -82,3 +82,8 @@ def test_the_advice_on_an_encoding_works():
 
 def test_a_text_has_no_columns(command):
     assert "no column" in command("init", "t.txt", "--language-model", "--target", "a", status=2).stderr
+
+
+def test_running_text_that_is_taken_for_a_table_points_to_the_option(command):
+    Path("text.txt").write_text("Dear Ann,\n\nIt rained, so we read, and slept.\n" * 9)
+    assert "pass --language-model" in command("init", "text.txt", status=2).stderr

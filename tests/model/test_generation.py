@@ -11,6 +11,7 @@ from tests.language import CONVOLUTIONAL, RECURRENT, STACKED, TRANSFORMER, rando
 from trainer.compiler.arithmetic import arithmetic
 from trainer.datasets import Examples
 from trainer.model.contexts import CarriedState, SlidingWindow, open_context
+from trainer.report.passages import sample_card
 
 pytest_plugins = ["tests.backends_under_test"]
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -142,3 +143,12 @@ def test_bad_arguments_are_refused_before_any_output(command, arguments, message
 def test_a_model_of_another_kind_is_refused(command):
     result = command("generate", Path(__file__).with_name("format-1.model"), status=2)
     assert "model of table data" in result.stderr and "--language-model" in result.stderr
+
+
+def test_a_state_that_overflows_is_an_error_and_spares_the_report():
+    layers = [{"embedding": 2}, {"rnn": {"hidden_size": 2, "activation": "relu", "return_sequence": True}}]
+    model = random_model(text_config(layers=[*layers, "linear"]))
+    model.set_weights({name: np.full_like(values, 2) for name, values in model.weights.items()})
+    with pytest.raises(trainer.ModelFileError, match="overflows"):
+        trainer.generate(model)
+    assert "overflows" in "".join(sample_card(model).itertext())

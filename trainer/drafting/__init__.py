@@ -62,7 +62,14 @@ def init(
         kind, complete = "table", draft_table
     options = {"path": str(path), **columns}
     draft = Draft(kind, options, settings, observer or WarningsObserver(), budget, from_scratch)
-    complete(draft)
+    try:
+        complete(draft)
+    except InputError as error:
+        if kind == "table" and not columns and {".txt", ".md"} & set(path.suffixes):
+            raise InputError(
+                f"{error}\nIf this is running text and no table, pass --language-model."
+            ) from None
+        raise
     drafted = draft.read().data
     assert drafted.kind != "arrays"
     for source in filter(None, (getattr(drafted.options, key, None) for key in PATH_OPTIONS)):

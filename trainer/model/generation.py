@@ -88,7 +88,10 @@ def _prompt_tokens(prompt: str, feature: CharacterFeature) -> Array:
 def _log_probabilities(logits: Array) -> Array:
     """The unknown token stands for no one character, so it is never chosen."""
     if not np.isfinite(logits).all():
-        raise ModelFileError("The model's output overflows, so it cannot generate. Train it again.")
+        raise ModelFileError(
+            "The model's output overflows on a text this long. Train it with a longer `window`, or with "
+            "lstm or gru, whose states are bounded."
+        )
     shifted = logits - logits.max(axis=1, keepdims=True).astype(np.float64)
     result: Array = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
     result[:, UNKNOWN] = -np.inf

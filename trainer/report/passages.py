@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from trainer.datasets import Examples
+from trainer.errors import ModelFileError
 from trainer.formatting import without_controls
 from trainer.model import Model
 from trainer.model.generation import generate
@@ -16,7 +17,11 @@ _PASSAGES, _PASSAGE_LENGTH = 4, 256
 
 
 def sample_card(model: Model) -> Element:
-    text = generate(model, length=_SAMPLE_LENGTH, temperature=_TEMPERATURE, seed=0)
+    try:
+        text = generate(model, length=_SAMPLE_LENGTH, temperature=_TEMPERATURE, seed=0)
+    except ModelFileError as error:
+        # A state can stay finite for a window and no longer. The run still has its scores.
+        return card("Sample", str(error))
     command = f"trainer generate MODEL --length {_SAMPLE_LENGTH} --temperature {_TEMPERATURE} --seed 0"
     return card("Sample", f"Written by the model, as by: {command}", tag("pre", without_controls(text)))
 
