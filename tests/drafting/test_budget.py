@@ -50,6 +50,12 @@ def test_the_users_own_layers_and_epochs_are_estimated_and_kept():
     assert epochs(text) == 50_000
 
 
+def test_layers_that_cannot_be_counted_keep_the_drafted_epochs():
+    data, settings = ROOT / "data/penguins.csv", {"layers": [{"gru": 2}, "linear"]}
+    text = trainer.init(data, target="species", overrides=settings, budget=0.1)
+    assert "is not estimated" in text and epochs(text) == epochs(trainer.init(data, target="species"))
+
+
 @pytest.mark.parametrize("budget", [0, -1, np.nan])
 def test_a_budget_is_above_zero(command, budget):
     assert "above 0" in command("init", *DRAFTS["table"], "--budget", budget, status=2).stderr

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 from trainer import graph
 from trainer.data.preprocessing import Preprocessing
-from trainer.datasets import Dataset
+from trainer.datasets import Dataset, Examples
 from trainer.drafting.draft import Draft
+from trainer.errors import ConfigError
 from trainer.features import features_of
 from trainer.layers import Network
 from trainer.model.buckets import Buckets, forward_counts
-from trainer.model.definition import network_input
 from trainer.training.heads import with_layers
 
 # Seconds for a multiply-add, for any other value computed, and for updating a parameter and its average.
@@ -38,6 +38,7 @@ class Part:
     """
 
     multiply_adds: float
+    """NaN if they cannot be counted."""
     parameters: int
     frozen: bool = False
     values: float | None = None
@@ -86,6 +87,9 @@ def first_that_fits(draft: Draft, recipes: Sequence[Recipe]) -> int | None:
 def settle_epochs(draft: Draft, recipe: Recipe) -> int:
     """The recipe's epochs, or as many as fit the budget. Tells the user the estimate, so call it once."""
     given = draft.given_training()
+    if math.isnan(recipe.seconds):
+        draft.note("The time that your layers take is not estimated, so the epochs may not fit the budget.")
+        return given.get("epochs", recipe.epochs)
     recipe = dataclasses.replace(recipe, batch_size=given.get("batch_size", recipe.batch_size))
     counts = [given["epochs"]] if "epochs" in given else range(recipe.epochs, 0, -1)
     shorter = [dataclasses.replace(recipe, epochs=epochs) for epochs in counts]
@@ -106,22 +110,25 @@ def settle_epochs(draft: Draft, recipe: Recipe) -> int:
     return chosen.epochs
 
 
-def counted_part(draft: Draft, preprocessing: Preprocessing, steps: int | None = None) -> Part:
-    """The draft's layers so far, under the user's settings. Sequences are cut to `steps`."""
-    network = _network(draft, preprocessing)
-    counts = forward_counts(preprocessing, network, steps)
+def counted_part(draft: Draft, preprocessing: Preprocessing, sample: Examples | None = None) -> Part:
+    """The draft's layers so far, or the user's. Sequences are cut to the usual length of `sample`."""
+    try:
+        network = _network(draft, preprocessing)
+        counts = forward_counts(preprocessing, network)
+    except ConfigError:
+        # The user's layers may need a model from the hub, or data that is read in another way.
+        return Part(math.nan, 0)
+    if sample and (steps := Buckets(preprocessing, network).usual_length(sample)):
+        counts = forward_counts(preprocessing, network, steps)
     parameters = sum(graph.fixed_size(each.shape) for each in network.trainable)
     return Part(counts.arithmetic / 2, parameters, values=counts.values, tensors=counts.tensors)
 
 
 def counted_recipe(draft: Draft, dataset: Dataset, epochs: int, batch_size: int) -> Recipe:
     """The draft's layers so far on a data set, whose sequences are batched by length."""
-    preprocessing, train = dataset.preprocessing, dataset.train
-    network = _network(draft, preprocessing)
-    network.summary(network_input(preprocessing, network)[1])
-    buckets = Buckets(preprocessing, network)
+    train = dataset.train
     sample = dataclasses.replace(train, rows=train.rows[:: len(train) // _SAMPLED_ROWS + 1])
-    part = counted_part(draft, preprocessing, buckets.usual_length(sample))
+    part = counted_part(draft, dataset.preprocessing, sample)
     stored = sum(math.prod(array.shape[1:]) for array in train.arrays.values())
     return Recipe([part], len(train), epochs, batch_size, len(dataset.validation) + len(dataset.test), stored)
 
