@@ -45,7 +45,7 @@ class Hub(BaseHTTPRequestHandler):
         elif revision not in ("main", "v1", COMMIT):
             status, code = 404, "RevisionNotFound"
         elif not path.exists():
-            status, code = 404, "EntryNotFound"
+            status, code = 404, "" if self.server.is_mirror else "EntryNotFound"
         else:
             status, code, content = 200, "", path.read_bytes()
         self.send_response(status)
@@ -69,7 +69,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(workspace, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), Hub)
-    server.requests, server.garbles = [], False
+    server.requests, server.garbles, server.is_mirror = [], False, False
     endpoint = f"http://127.0.0.1:{server.server_port}"
     for name, value in {
         "ENDPOINT": endpoint,
@@ -84,6 +84,15 @@ def hub(workspace, monkeypatch):
     yield server
     server.shutdown()
     server.server_close()
+
+
+def test_a_file_that_a_mirror_lacks_is_absent_and_not_asked_for_again(hub):
+    hub.is_mirror = True
+    Path("tiny/preprocessor_config.json").unlink()
+    first = trainer.validate(photo_config(model="someone/tiny"))
+    hub.requests.clear()
+    assert trainer.validate(photo_config(model="someone/tiny")) == first
+    assert hub.requests == []
 
 
 def test_only_what_is_needed_is_fetched_and_only_once(hub):

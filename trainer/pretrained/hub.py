@@ -24,8 +24,10 @@ class HubRepository(Repository):
         super().__init__(name)
         self.revision = revision
         self._observer = observer
+        self._snapshot: Path | None = None
+        self._snapshot = self.file(CONFIG_FILE).parent
         # The cache keeps a commit's files in a folder of its name.
-        self.revision = self.file(CONFIG_FILE).parent.name
+        self.revision = self._snapshot.name
 
     def find(self, *names: str) -> Path | None:
         with self._explained():
@@ -34,12 +36,12 @@ class HubRepository(Repository):
                 return Path(path)
             # The cache also remembers which files a commit lacks.
             for name in (name for name, known in zip(names, cached, strict=True) if known is None):
-                with contextlib.suppress(errors.RemoteEntryNotFoundError):
+                with self._unless_absent(name):
                     return self._download(name)
         return None
 
     def has(self, name: str) -> bool:
-        with self._explained(), contextlib.suppress(errors.RemoteEntryNotFoundError):
+        with self._explained(), self._unless_absent(name):
             self._size(name)
             return True
         return False
@@ -55,6 +57,22 @@ class HubRepository(Repository):
             f"The download of {path.name} from {self.name} is damaged: {reason}."
             f" Delete {path.resolve()}, and it will be fetched again. {FROM_SCRATCH}"
         )
+
+    @contextlib.contextmanager
+    def _unless_absent(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except errors.RemoteEntryNotFoundError:
+            pass
+        except errors.HfHubHTTPError as error:
+            if error.response.status_code != 404 or self._snapshot is None:
+                raise
+            # A mirror does not say what it could not find, so the client leaves no mark in the cache, and a
+            # later run would need the network to learn the same.
+            mark = self._snapshot.parents[1] / ".no_exist" / self._snapshot.name / name
+            with contextlib.suppress(OSError):
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
 
     def _size(self, name: str) -> int:
         with _without_telemetry():
