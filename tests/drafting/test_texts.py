@@ -58,6 +58,13 @@ def test_a_smaller_budget_tunes_less_and_names_the_one_that_tunes_all():
     assert drafted(budget=int(re.search(r"best recipe, pass --budget (\d+)", heading)[1])) == whole
 
 
+def test_init_says_nothing_of_a_bag_that_it_does_not_draft(command):
+    write(vocabulary=[f"the{number}" for number in range(300)])
+    with open("t.csv", "a") as file:
+        file.write(" ".join(f"the{number}" for number in range(300)) + ",a\n")
+    assert "n-grams" not in command("init", "t.csv", "--target", "y").stderr
+
+
 def test_very_few_rows_get_a_frozen_model():
     write(rows=80)
     assert drafted()[1][0]["frozen"]

@@ -42,6 +42,9 @@ class Notes:
         else:
             self._notes[what] = {column: int(count)}
 
+    def forget(self, what: str) -> None:
+        self._notes.pop(what, None)
+
     def is_empty(self) -> bool:
         return not (self._notes or self.warnings)
 

@@ -14,6 +14,7 @@ from trainer.datasets.survey import ColumnSurvey, survey_table
 from trainer.drafting.draft import Draft, LossKinds
 from trainer.drafting.markers import list_markers
 from trainer.errors import ConfigError, DataError
+from trainer.features.text import FULL_BAGS
 from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import check_positive
 from trainer.training.heads import ends_of, head_faults, head_needs
@@ -108,6 +109,8 @@ def load(draft: Draft) -> tuple[Dataset, LossKinds]:
     with draft.observer.notes() as notes:
         needs = Needs(target_need(config.loss, ()), heads=head_needs(config.heads))
         dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
+        # A pretrained model may yet take a bag's place. If none does, training tells of this.
+        notes.forget(FULL_BAGS)
     kinds = []
     for end, target in zip(ends_of(config), dataset.preprocessing.target.parts, strict=True):
         check_positive(end, target)

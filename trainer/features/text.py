@@ -25,6 +25,7 @@ from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import normal
 from trainer.ports import NodeWriter, Port
 
+FULL_BAGS = "Long texts of {}, whose commonest n-grams are left out"
 _BAG = "ngrams"
 _TOKENIZERS: dict[str, Callable[[str], Collection[str]]] = {
     _BAG: ngrams,
@@ -113,10 +114,8 @@ class TextFeature(NamedColumn):
             found = self._indexes(text)
             rows[code, : len(found)] = found[:width]
             is_cut[code] = len(found) > width
-        lost = (
-            "whose commonest n-grams are left out" if self._is_bag else f"cut to {width:,} {self._tokenizer}"
-        )
-        notes.count(f"Long texts of {{}}, {lost}", np.count_nonzero(is_cut[parsed.values]), self.name)
+        what = FULL_BAGS if self._is_bag else f"Long texts of {{}}, cut to {width:,} {self._tokenizer}"
+        notes.count(what, np.count_nonzero(is_cut[parsed.values]), self.name)
         return [rows[parsed.values]]
 
     @classmethod
