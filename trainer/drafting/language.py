@@ -1,6 +1,6 @@
 """A language model for a text file: one LSTM, as wide and as long in training as the text and budget allow.
 
-For the same arithmetic on a CPU, it takes fewer bits a character than a GRU, a stack or a transformer does.
+In short runs on a CPU, it is level with a GRU or a stack of LSTMs, and far ahead of a transformer.
 """
 
 import dataclasses
@@ -56,7 +56,7 @@ def draft_language_model(draft: Draft) -> None:
     options = draft.read_options(specs.TextConfig)
     train_length, _ = part_ends(options, draft.read().split, length)
     preprocessing = fit_corpus(options, counts, Needs())
-    # Both rules are fitted to short runs on 20 KB to 1 MB. More of either would learn the text by heart.
+    # Both rules pass through settings that did well on 20 KB, 150 KB and 1 MB of English.
     widest, most_passes = (
         420 * (train_length / 1e6) ** 0.27,
         min(max(9 * (train_length / 1e6) ** -0.3, 3), 40),
