@@ -94,4 +94,6 @@ enum Metric {
   dice @11;
   psnr @12;
   bitsPerCharacter @13;
+  deviance @14;
+  pinball @15;
 }

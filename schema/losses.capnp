@@ -6,6 +6,7 @@ using import "annotations.capnp".above;
 using import "annotations.capnp".below;
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
+using import "annotations.capnp".max;
 using import "annotations.capnp".min;
 using import "annotations.capnp".minLength;
 using import "annotations.capnp".optional;
@@ -23,6 +24,10 @@ struct Loss $doc("What training minimizes: a mean over rows, and over the output
     meanSquaredError @5 :MeanSquaredErrorConfig;
     meanAbsoluteError @6 :MeanAbsoluteErrorConfig;
     huber @7 :HuberConfig;
+    poisson @8 :PoissonConfig;
+    tweedie @9 :TweedieConfig;
+    gamma @10 :GammaConfig;
+    quantile @11 :QuantileConfig;
   }
 }
 
@@ -56,4 +61,18 @@ struct MeanAbsoluteErrorConfig $doc("Regression on the absolute error.") {}
 
 struct HuberConfig $doc("Regression on half the squared error near zero, and on a straight line beyond.") {
   delta @0 :Float64 $default("1") $shorthand $above(0) $doc("The error at which the line starts, in the network's units.");
+}
+
+struct PoissonConfig $doc("Regression on counts. The network learns the logarithm of their mean.") {}
+
+struct TweedieConfig $doc("Regression on amounts that are often zero. The network learns the logarithm of their mean.") {
+  power @0 :Float64 $default("1.5") $shorthand $min(1.01) $max(1.99)
+    $doc("The noise's variance grows as the mean to this power. 1 would be poisson, and 2 gamma.");
+}
+
+struct GammaConfig $doc("Regression on a log scale, for positive amounts: relative errors count alike.") {}
+
+struct QuantileConfig $doc("Regression on the pinball loss, for a median and a band around it.") {
+  levels @0 :List(Float64) $default("[0.1, 0.5, 0.9]") $shorthand $above(0) $below(1) $minLength(1)
+    $doc("The share of the values that should lie below each prediction. 0.5 is always among them.");
 }

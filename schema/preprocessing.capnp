@@ -58,6 +58,10 @@ struct Target {
   ignoredLabel @15 :Text $default("") $doc("What a mask's unlabelled pixels hold. They are stored as class -1.");
   heads @16 :List(Target) $default("[]") $doc("For the kind `heads`, the target of each.");
   separator @17 :Text $default("''") $doc("For the kind `multiLabel`, what stands between a cell's labels.");
+  power @18 :Float64 $default("0") $doc("For the kind `logMean`, that of its Tweedie deviance.");
+  levels @19 :List(Float64) $default("[]") $doc("For the kind `quantiles`, in rising order.");
+  baselineBand @20 :List(Float64) $default("[]")
+    $doc("For a forecast's quantiles, what the baseline adds to the last value, in the user's units.");
 }
 
 enum TargetKind {
@@ -68,6 +72,8 @@ enum TargetKind {
   heads @4;
   multiLabel @5;
   nextToken @6;
+  logMean @7;
+  quantiles @8;
 }
 
 struct Column {

@@ -45,6 +45,8 @@ def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str
     rows = [["", *(heading for split in splits for heading in (split, "baseline"))]]
     for name in ("characters" if "characters" in last else "rows", "loss", *last["baseline"]):
         about = f" of {last['positive']!r}" if "positive" in last and name in _ABOUT_POSITIVE else ""
+        if name == "coverage":
+            about = " of q{:g} to q{:g}".format(*(100 * level for level in last["band"]))
         cells, intervals = [titles.get(name, name) + about], ["95% interval"]
         for scores in splits.values():
             cells += [

@@ -36,8 +36,14 @@ class LossCase:
             "yes_no": random.integers(2, size=size).astype(float),
             "values": random.normal(size=size),
         }
+        x = random.normal(size=size) * 2
+        targets |= {
+            "counts": random.poisson(1.5, size).astype(float),
+            "positive": np.exp(targets["values"]),
+            "three_levels": targets["values"][..., : size[-1] // 3],
+        }
         return (
-            random.normal(size=size) * 2,
+            x,
             targets[self.labels],
             random.random(ROWS) if self.weighted else None,
         )
@@ -68,4 +74,11 @@ LOSS_CASES = [
     LossCase("mean_absolute_error", {}, "values"),
     LossCase("huber", {}, "values"),
     LossCase("huber", {"delta": 2.5}, "values", weighted=True),
+    LossCase("poisson", {}, "counts"),
+    LossCase("poisson", {"scale": 0.5}, "positive", (3, 2), weighted=True),
+    LossCase("tweedie", {}, "counts"),
+    LossCase("tweedie", {"power": 1.2}, "positive", weighted=True),
+    LossCase("gamma", {}, "positive", weighted=True),
+    LossCase("quantile", {}, "three_levels", (3,)),
+    LossCase("quantile", {"levels": [0.95, 0.2]}, "three_levels", (4, 6), weighted=True),
 ]

@@ -261,10 +261,26 @@ def mean_loss(loss, output, target, row_weights=None):
         terms = F.binary_cross_entropy(output, smoothed, by_label, reduction=reduction)
     elif loss.kind == "huber":
         terms = F.huber_loss(output, target, reduction, options.delta)
+    elif loss.kind == "poisson":
+        at_best = target - torch.xlogy(target, target)
+        terms = 2 * (F.poisson_nll_loss(output, target, reduction="none") - at_best)
+    elif loss.kind == "gamma":
+        at_best, given = (torch.distributions.Exponential(1 / mean) for mean in (target, output.exp()))
+        terms = 2 * (at_best.log_prob(target) - given.log_prob(target))
+    elif loss.kind == "tweedie":
+        mean, p = output.exp(), options.power
+        terms = target ** (2 - p) / (1 - p) / (2 - p) - target * mean ** (1 - p) / (1 - p)
+        terms = 2 * (terms + mean ** (2 - p) / (2 - p))
+    elif loss.kind == "quantile":
+        levels = sorted({*options.levels, 0.5})
+        errors = [target - part for part in output.chunk(len(levels), -1)]
+        terms = torch.cat(
+            [torch.maximum(q * e, (q - 1) * e) for q, e in zip(levels, errors, strict=True)], -1
+        )
     else:
         function = {"mean_squared_error": F.mse_loss, "mean_absolute_error": F.l1_loss}[loss.kind]
         terms = function(output, target, reduction=reduction)
     if row_weights is not None:
         spread = row_weights.reshape(-1, *[1] * (terms.ndim - 1)).expand_as(terms)
         terms = (terms * spread).sum() / (spread if divisors is None else spread * divisors).sum()
-    return terms * loss.scale
+    return terms.mean() * loss.scale

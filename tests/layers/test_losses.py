@@ -87,3 +87,15 @@ def test_probabilities(backend, loss, output):
     x = placeholder_like("x", output)
     program = backend.compile(graph.Computation([x], [probabilities(make_spec("losses.Loss", loss), x)]), 2)
     assert_allclose(program.run(output, rows=2)[0], np.exp(LOGS), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "loss", ["poisson", {"tweedie": 1.01}, "tweedie", {"tweedie": 1.99}, "gamma"], ids=str
+)
+def test_a_deviance_stays_finite_and_points_home_from_extreme_outputs(backend, loss):
+    x, target = np.array([[-1e4, -90, 90, 1e4]]), np.array([[1e3, 1e-3, 1e3, 1e-3]])
+    results = apply_loss(backend, loss, x, target)
+    assert 0 < results["mean"] < np.inf
+    assert (np.sign(results["gradient"]) == np.sign(x)).all()
+    # Adam squares it.
+    assert np.isfinite(np.square(results["gradient"], dtype=np.float32)).all()

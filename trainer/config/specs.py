@@ -30,11 +30,12 @@ UpsampleMode: TypeAlias = Literal["nearest", "linear"]
 ResizeFilter: TypeAlias = Literal["bilinear", "bicubic"]
 Metric: TypeAlias = Literal[
     "loss", "accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "mae", "r2", "average_precision",
-    "iou", "dice", "psnr", "bits_per_character"
+    "iou", "dice", "psnr", "bits_per_character", "deviance", "pinball"
 ]
 DataKind: TypeAlias = Literal["table", "arrays", "images", "series", "text"]
 TargetKind: TypeAlias = Literal[
-    "classes", "soft_labels", "yes_no", "values", "heads", "multi_label", "next_token"
+    "classes", "soft_labels", "yes_no", "values", "heads", "multi_label", "next_token", "log_mean",
+    "quantiles"
 ]
 ElementType: TypeAlias = Literal["float32", "int32", "float64"]
 
@@ -910,9 +911,29 @@ class HuberLoss(_Loss):
     options: HuberConfig
 
 
+class PoissonLoss(_Loss):
+    kind: Literal["poisson"]
+    options: PoissonConfig
+
+
+class TweedieLoss(_Loss):
+    kind: Literal["tweedie"]
+    options: TweedieConfig
+
+
+class GammaLoss(_Loss):
+    kind: Literal["gamma"]
+    options: GammaConfig
+
+
+class QuantileLoss(_Loss):
+    kind: Literal["quantile"]
+    options: QuantileConfig
+
+
 Loss: TypeAlias = (
     NegativeLogLikelihoodLoss | CrossEntropyLoss | BinaryCrossEntropyLoss | MeanSquaredErrorLoss |
-    MeanAbsoluteErrorLoss | HuberLoss
+    MeanAbsoluteErrorLoss | HuberLoss | PoissonLoss | TweedieLoss | GammaLoss | QuantileLoss
 )
 
 
@@ -968,6 +989,26 @@ class HuberConfig(Spec):
     """Regression on half the squared error near zero, and on a straight line beyond."""
 
     delta: float
+
+
+class PoissonConfig(Spec):
+    """Regression on counts. The network learns the logarithm of their mean."""
+
+
+class TweedieConfig(Spec):
+    """Regression on amounts that are often zero. The network learns the logarithm of their mean."""
+
+    power: float
+
+
+class GammaConfig(Spec):
+    """Regression on a log scale, for positive amounts: relative errors count alike."""
+
+
+class QuantileConfig(Spec):
+    """Regression on the pinball loss, for a median and a band around it."""
+
+    levels: tuple[float, ...]
 
 
 class _Optimizer(Spec):
@@ -1226,6 +1267,9 @@ class Target(Spec):
     ignored_label: str
     heads: tuple[Target, ...]
     separator: str
+    power: float
+    levels: tuple[float, ...]
+    baseline_band: tuple[float, ...]
 
 
 class Column(Spec):

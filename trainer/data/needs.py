@@ -20,7 +20,8 @@ class Needs:
     output has a score for each of the labels 0, 1, 2 and so on. `keep_mapped` is for ranks that share a
     host, which then holds a mapped file once. `keeps_steps` is for a network with an output at each step.
     `heads` has the needs of each head, by its target column. `pretrained` has the layer that reads an
-    input, by that input's name. One that names no input is under `input`.
+    input, by that input's name. One that names no input is under `input`. The `loss` tells what kind
+    of values a target of `values` holds.
     """
 
     target: TargetKind | Literal["infer"] = "infer"
@@ -35,6 +36,7 @@ class Needs:
     keeps_steps: bool = False
     heads: Mapping[str, "Needs"] = field(default_factory=dict)
     pretrained: Mapping[str, specs.PretrainedConfig] = field(default_factory=dict)
+    loss: specs.Loss | None = None
 
     def of(self, column: str) -> "Needs":
         """The needs of one target column."""

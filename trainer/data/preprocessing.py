@@ -98,6 +98,7 @@ class Target:
     One that `is_image` comes from files. A mask that `is_blurred` gives a pixel the nearest colour's class.
     `heads` each have one column, and are stored side by side as float32, with NaN where a row lacks one.
     With a `separator`, a cell lists any number of the `classes`.
+    A `log_mean` has the `power` of its deviance. Quantiles have `levels`, and in a series a `baseline_band`.
     """
 
     kind: TargetKind
@@ -118,6 +119,9 @@ class Target:
     ignored_label: str = ""
     heads: tuple["Target", ...] = ()
     separator: str = ""
+    power: float = 0.0
+    levels: tuple[float, ...] = ()
+    baseline_band: tuple[float, ...] = ()
 
     @staticmethod
     def of_heads(heads: Sequence["Target"]) -> "Target":
@@ -156,6 +160,11 @@ class Target:
         return self.classes if self.kind == "soft_labels" else self.names
 
     @property
+    def holds_values(self) -> bool:
+        """Whether it is numbers in the user's units."""
+        return self.kind in ("values", "log_mean", "quantiles")
+
+    @property
     def holds_indexes(self) -> bool:
         """Whether it is stored as class indexes, which lack the output's last axis."""
         return self.kind in ("classes", "next_token")
@@ -165,6 +174,8 @@ class Target:
         """The shape that the network's last layer must give."""
         if self.heads:
             return (self.output_spans[-1].stop,)
+        if self.levels:
+            return (*self.shape[:-1], len(self.levels) * self.shape[-1])
         return (*self.shape, len(self.classes)) if self.holds_indexes else self.shape
 
     @property

@@ -36,7 +36,7 @@ from trainer.features.inputs import array_feature
 from trainer.features.padding import padding_token, real_steps
 from trainer.features.tokens import TokenFeature
 from trainer.formatting import in_full
-from trainer.tasks import task_of
+from trainer.tasks import for_loss, task_of
 from trainer.tasks.regression import resumed_scale
 
 # Float pixels run from 0 to 1 or from -1 to 1, and noise takes them somewhat further.
@@ -67,6 +67,7 @@ def load_arrays(
     # Soft labels with no other axis choose among the steps.
     if real is not None and (target.kind != "soft_labels" or len(target.shape) > 1):
         target = dataclasses.replace(target, per_step=True)
+    target = for_loss(target, needs.loss)
     # Values wait for their scale, which needs the split, which needs the classes.
     stored = None if task_of(target).has_scale else _store_targets(target, labels, labels_name, notes)
     classes = task_of(target).strata(stored) if split.stratify and stored is not None else None
@@ -244,6 +245,9 @@ def _fit_scale(
         return resumed
     rows = sampled_rows(labels, train)
     sample = labels[rows] if real is None or not real[rows].any() else labels[rows][real[rows]]
+    is_vector = len(target.shape) == 1 and not target.per_step
+    if not task_of(target).takes_any_scale:
+        return task_of(target).fit(sample.reshape(-1, target.shape[0] if is_vector else 1), needs)
     # Behind a skip connection the output is in the units of the network's input, so the target must be too.
     if needs.passes_input and is_image(inputs):
         are_levels = target.dtype == "uint8" or np.abs(sample).max() > _LARGEST_FLOAT_PIXEL
@@ -252,7 +256,7 @@ def _fit_scale(
         return dataclasses.replace(target, deviations=(1.0,))
     if target.dtype == "uint8":
         return target
-    if len(target.shape) == 1 and not target.per_step:
+    if is_vector:
         # Each of several targets has its own scale.
         fitted = task_of(target).fit(sample.reshape(len(sample), -1), needs)
         may_be_negative = len(sample) < len(train) and labels.min() < 0

@@ -27,6 +27,7 @@ from trainer.datasets.images import are_grey, file_labels, find_images
 from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.errors import DataError
 from trainer.features.image import ImageFeature
+from trainer.tasks import for_loss
 from trainer.tasks.images import WHITE
 
 # Enough of an image to tell a copy, and to see any colour.
@@ -92,6 +93,11 @@ def survey_pairs(options: specs.ImagesConfig, needs: Needs, notes: Notes) -> Pai
             )
             raise options.error(message, "ignore_label")
         picture = Target("values", ("image",), (), "uint8", deviations=(float(WHITE),), is_image=True)
+        if needs.loss and for_loss(picture, needs.loss) != picture:
+            raise needs.loss.error(
+                f"Image files hold shades, and cannot take the loss {needs.loss.kind}. "
+                "Use mean_squared_error, or save the numbers as arrays."
+            )
         return PairSurvey(pairs, picture, scale)
     if found is None:
         raise DataError(

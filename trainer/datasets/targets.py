@@ -21,7 +21,7 @@ from trainer.data.preprocessing import Array, CellType, TableFormat, Target
 from trainer.data.readers.cells import Table, number_text
 from trainer.errors import DataError
 from trainer.formatting import in_full
-from trainer.tasks import task_of
+from trainer.tasks import for_loss, task_of
 from trainer.tasks.classification import sort_labels
 
 # With no loss given, up to this many distinct whole numbers are classes.
@@ -52,6 +52,17 @@ def choose_target(
     notes: Notes,
 ) -> Target:
     """The target as its columns and the loss describe it, before any scale is fitted."""
+    return for_loss(_plain_target(table, names, types, table_format, needs, notes), needs.loss)
+
+
+def _plain_target(
+    table: Table,
+    names: Sequence[str],
+    types: Mapping[str, CellType],
+    table_format: TableFormat,
+    needs: Needs,
+    notes: Notes,
+) -> Target:
     columns = []
     for name in names:
         kind = types.get(name) or infer_type(table, name, table_format)

@@ -107,7 +107,7 @@ def load(draft: Draft) -> tuple[Dataset, LossKinds]:
     if faults := list(head_faults(config)):
         raise ConfigError(*faults)
     with draft.observer.notes() as notes:
-        needs = Needs(target_need(config.loss, ()), heads=head_needs(config.heads))
+        needs = Needs(target_need(config.loss, ()), heads=head_needs(config.heads), loss=config.loss)
         dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
         # A pretrained model may yet take a bag's place. If none does, training tells of this.
         notes.forget(FULL_BAGS)

@@ -33,7 +33,7 @@ def coordinates_fault(data: specs.DataConfig, image: Sequence[int], target: Targ
     assert data.kind != "text", "A text is never augmented."
     options = data.options.augment
     moves = [name for name in _MOVES if getattr(options, name)]
-    values = [part for part in target.parts if part.kind == "values" and not part.is_image]
+    values = [part for part in target.parts if part.holds_values and not part.is_image]
     is_suspect = len(values) > 1 or any(_could_be_coordinates(part.shape, image) for part in values)
     if not (moves and is_suspect) or options.invariant_targets:
         return None
@@ -125,7 +125,7 @@ def _augmented(
         images, inside = _resampled(images, view, interpolate=True)
         images = graph.where(inside[..., None], images, black)
         if has_image_target:
-            is_continuous = target.kind == "values" if target else raw["targets"].dtype != "int"
+            is_continuous = target.holds_values if target else raw["targets"].dtype != "int"
             result["targets"] = _blanked(*_resampled(raw["targets"], view, is_continuous), target)
     images, visible = moved(images)
     if has_image_target:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from trainer.config import specs
 from trainer.errors import Fault
 from trainer.layers.catalogue import ENDS_FLAT_SEQUENCE
+from trainer.layers.losses import tweedie_power
 from trainer.layers.wiring import INPUT, Wiring
 
 _BOUNDED = (
@@ -104,6 +105,9 @@ def ending_faults(loss: specs.Loss, layers: Sequence[specs.Layer]) -> Iterator[F
     if loss.kind == "cross_entropy" and last.kind in ("softmax", "sigmoid"):
         message = f"cross_entropy takes logits and applies softmax itself. Remove this {last.kind};"
         yield last.fault(f"{message} predictions will still give probabilities.")
+    if tweedie_power(loss) and last.kind in _BOUNDED:
+        message = f"{loss.kind} takes the logarithm of the mean, of either sign. Remove this {last.kind};"
+        yield last.fault(f"{message} predictions will still be positive.")
     for kind, needed in _NEEDED_ENDINGS.items():
         if loss.kind == kind and last.kind != needed:
             is_rival = last.kind in ("softmax", "log_softmax", "sigmoid")

@@ -13,6 +13,8 @@ from trainer.layers.masks import Masked, hidden
 
 # Keeps the logarithm of a probability, and a quotient by a total weight, finite.
 _TINY = 1e-30
+# Past this logarithm of a mean, a deviance goes on as a line, so that its gradient's square is finite.
+LOG_LIMIT = 30.0
 
 _ClassOptions = specs.NegativeLogLikelihoodConfig | specs.CrossEntropyConfig
 
@@ -59,6 +61,7 @@ def row_losses(
     """The loss of each row. `balanced` class weights must have been listed by `complete_loss`.
 
     The target is floats in the shape of the output, or int32 class indexes that lack its last axis.
+    For quantiles, the output's last axis holds that of the target once for each level.
     With a `mask` of (batch, steps), a row's loss is the mean over its real steps, and weighs as they do.
     A `Masked` target brings its own mask, such as that of an image's labelled pixels.
     """
@@ -66,6 +69,8 @@ def row_losses(
         mask, target = target.mask, target.values
     if target.dtype == "int" and target.shape == (*output.shape[:-1], 1):
         target = target.reshape(output.shape[:-1])
+    if loss.kind == "quantile":
+        target = graph.concat([target] * len(quantile_levels(loss.options)), target.ndim - 1)
     if target.shape != (output.shape[:-1] if target.dtype == "int" else output.shape):
         raise ValueError(f"{loss.kind} cannot compare {output} with {target}")
     terms = _terms(loss, output, target)
@@ -172,6 +177,41 @@ def _huber(config: specs.HuberConfig, output: Tensor, target: Tensor) -> _Terms:
     return _Terms(gradient * (error - gradient * 0.5), output, gradient)
 
 
+def tweedie_power(loss: specs.Loss) -> float:
+    """0 for a loss that does not take the logarithm of a mean."""
+    return (
+        loss.options.power if loss.kind == "tweedie" else {"poisson": 1.0, "gamma": 2.0}.get(loss.kind, 0.0)
+    )
+
+
+def _deviance(power: float, output: Tensor, target: Tensor) -> _Terms:
+    """Tweedie's, of the mean exp(output). Half the gradient is mean^(2 - power) - target mean^(1 - power)."""
+    log_mean, log_target = graph.clip(output, -LOG_LIMIT, LOG_LIMIT), graph.log(graph.maximum(target, _TINY))
+    rise, fall = 2 - power, 1 - power
+    pull = target * graph.exp(log_mean * fall) if fall else target
+    if power == 1:
+        mean = graph.exp(log_mean)
+        values, gradient = target * (log_target - log_mean) - target + mean, mean - target
+    elif power == 2:
+        values, gradient = log_mean - log_target + pull - 1, 1 - pull
+    else:
+        push, least = graph.exp(log_mean * rise), graph.where(target > 0, graph.exp(log_target * rise), 0)
+        values, gradient = least / (rise * fall) - pull / fall + push / rise, push - pull
+    return _Terms((values + gradient * (output - log_mean)) * 2, output, gradient * 2)
+
+
+def quantile_levels(config: specs.QuantileConfig) -> tuple[float, ...]:
+    """In order, and with the median."""
+    return tuple(sorted({*config.levels, 0.5}))
+
+
+def _pinball(config: specs.QuantileConfig, output: Tensor, target: Tensor) -> _Terms:
+    levels, error = np.array(quantile_levels(config)), output - target
+    tilts = graph.constant(np.repeat(0.5 - levels, output.size(-1) // len(levels)), "float")
+    gradient = sign(error) * 0.5 + tilts
+    return _Terms(gradient * error, output, gradient)
+
+
 def sign(x: Tensor) -> Tensor:
     return (x > 0).cast("float") - (x < 0).cast("float")
 
@@ -200,3 +240,7 @@ def _terms(loss: specs.Loss, output: Tensor, target: Tensor) -> _Terms:
             return _mean_absolute_error(loss.options, output, target)
         case "huber":
             return _huber(loss.options, output, target)
+        case "poisson" | "tweedie" | "gamma":
+            return _deviance(tweedie_power(loss), output, target)
+        case "quantile":
+            return _pinball(loss.options, output, target)

@@ -18,6 +18,8 @@ class Predictions(dict[str, Array]):
     """Labels, or values in the user's units. With one an example, its shape is (examples,)."""
     probabilities: Array | None
     """For classifiers: of each class along the last axis, or of "yes" for each yes/no target."""
+    quantiles: Array | None = None
+    """For a quantile loss: `predicted` with a last axis for the levels, in rising order."""
     output: Array
     """The last layer's output; for regression, in the user's units. With `layer`, that layer's own output."""
     heads: Mapping[str, "Predictions"] = MappingProxyType({})
@@ -53,6 +55,9 @@ class Predictions(dict[str, Array]):
             result.update(zip(names, result.predicted.reshape(-1, len(names)).T, strict=True))
         if shown := task.probability_names:
             result.update(zip(shown, task.probability_columns(estimates).T, strict=True))
+        elif found := task.quantiles(estimates):
+            shown, (result.quantiles, columns) = task.quantile_names, found
+            result.update(zip(shown, columns.T, strict=True))
         if len(result) != len(kept) + len(names) + len(shown):
             _refuse_clash(kept, [*names, *shown])
         return result
@@ -74,7 +79,7 @@ class Predictions(dict[str, Array]):
             return first
         whole = Predictions({name: np.concatenate([part[name] for part in parts]) for name in first})
         whole.heads = {name: Predictions.joined([part.heads[name] for part in parts]) for name in first.heads}
-        for attribute in ("predicted", "probabilities", "output"):
+        for attribute in ("predicted", "probabilities", "quantiles", "output"):
             value, arrays = getattr(first, attribute), [getattr(part, attribute) for part in parts]
             if value is not None and len({array.shape[1:] for array in arrays}) > 1:
                 raise DataError(

@@ -105,7 +105,8 @@ def baseline_scores(definition: Definition, examples: Examples) -> Scores:
             guesses = task.as_estimates(last_values[start : start + step])
         scorer.add(guesses, truth)
     scores = scorer.scores()
-    return cast(Scores, {name: scores[name] for name in task.metric_names})
+    names = (*task.metric_names, *task.other_score_names)
+    return cast(Scores, {name: dict(scores)[name] for name in names})
 
 
 def _scorer(definition: Definition, examples: Examples) -> Scorer:

@@ -42,3 +42,10 @@ def target_need(loss: specs.Loss | None, layers: Sequence[specs.Layer]) -> Targe
     if loss is None:
         return "classes" if ending(layers) == "log_softmax" else "infer"
     return next((kind for kind, task in task_classes().items() if task.implied_by == loss.kind), "values")
+
+
+def for_loss(target: Target, loss: specs.Loss | None) -> Target:
+    """Values as the task that the loss makes of them. Any other target stays as it is."""
+    if loss is None or target.kind != "values":
+        return target
+    return next(filter(None, (task.adopt(target, loss) for task in task_classes().values())), target)

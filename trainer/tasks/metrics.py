@@ -10,7 +10,7 @@ from trainer.data.preprocessing import Array, Target
 from trainer.tasks.intervals import accuracy_interval, rmse_interval
 from trainer.tasks.scores import Scores
 
-LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae", "bits_per_character"})
+LOWER_IS_BETTER = frozenset({"loss", "rmse", "mae", "deviance", "pinball", "bits_per_character"})
 # Past this, a confusion matrix is unreadable, and ranking every class would take longer than an epoch.
 MAX_DETAILED_CLASSES = 100
 # Ranking needs all its probabilities at once. Past this many, 64 MiB, it takes a random sample of them.

@@ -11,7 +11,7 @@ from trainer import graph
 from trainer.config import specs
 from trainer.data.preprocessing import Preprocessing
 from trainer.graph import BATCH, Tensor
-from trainer.layers import RowLosses, row_losses
+from trainer.layers import RowLosses
 from trainer.tasks.kinds import tasks_of
 from trainer.tasks.task import Raw, Task
 
@@ -83,7 +83,7 @@ class Objective:
 
     def losses(self, raw: Raw, output: Tensor, mask: Tensor | None = None) -> RowLosses | HeadLosses:
         if not self._heads:
-            return row_losses(self._losses[0], output, self.tasks[0].encode(raw), raw.get("weights"), mask)
+            return self.tasks[0].losses(self._losses[0], raw, output, raw.get("weights"), mask)
         parts = zip(self.tasks, self._losses, self.split(output), self.target.stored_spans, strict=True)
         return HeadLosses([_head_losses(raw, *part) for part in parts], [head.weight for head in self._heads])
 
@@ -93,4 +93,4 @@ def _head_losses(raw: Raw, task: Task, loss: specs.Loss, output: Tensor, span: s
     weights = graph.where(graph.is_nan(stored.slice(1, 0, 1).reshape(BATCH)), 0.0, raw.get("weights", 1.0))
     stored = graph.where(graph.is_nan(stored), 0.0, stored).reshape(BATCH, *task.target.shape)
     own = {"targets": stored.cast("int") if task.target.holds_indexes else stored}
-    return row_losses(loss, output, task.encode(own), weights)
+    return task.losses(loss, own, output, weights)

@@ -10,7 +10,7 @@ import numpy as np
 from trainer import graph
 from trainer.config import make_spec, specs
 from trainer.data.needs import Needs
-from trainer.data.preprocessing import LARGEST, Array, Target
+from trainer.data.preprocessing import LARGEST, Array, Target, TargetKind
 from trainer.data.statistics import mean_and_std, storage_scale, to_stored
 from trainer.formatting import number
 from trainer.graph import BATCH, Shape, Tensor
@@ -26,7 +26,7 @@ _FLOOR_FRACTION = 0.01
 class Regression(Task):
     """`Target` gives the formulas of the scale. Every loss that implies no other task implies this one."""
 
-    kind = "values"
+    kind: ClassVar[TargetKind] = "values"
     metric_names: ClassVar[tuple[specs.Metric, ...]] = ("rmse", "mae", "r2")
     baseline_in_words = "the training mean"
     has_scale = True
@@ -76,21 +76,24 @@ class Regression(Task):
         return (values - centre) / std
 
     def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
+        return [self._stored(output, *self._scale(raw))]
+
+    def _stored(self, output: Tensor, centre: Tensor, std: Tensor) -> Tensor:
+        """The inverse of `encode`, held above the floors."""
         target = self.target
-        centre, std = self._scale(raw)
         values = output * std + centre
         if target.log_units:
             is_logged, units = self._log_units()
             sizes = (graph.exp(graph.minimum(graph.absolute(values), math.log(LARGEST))) - 1) * units
             values = graph.where(is_logged, graph.where(values < 0, -sizes, sizes), values)
         if not target.floors:
-            return [values]
+            return values
         floors = floats(target.floors * self.horizon)
         if target.relative:
             # A series that has gone negative since training is no longer bound by its floor.
             zeros = [-offset / unit for offset, unit in zip(target.offsets, target.units, strict=True)]
             floors = graph.where(centre < floats(zeros * self.horizon), -LARGEST, floors)
-        return [graph.maximum(values, floors)]
+        return graph.maximum(values, floors)
 
     def _scale(self, raw: Raw) -> tuple[Tensor, Tensor]:
         """The centre and the std of the target, shaped to broadcast against it."""
@@ -114,18 +117,23 @@ class Regression(Task):
         return estimates, None, estimates
 
     def export(self, nodes: NodeWriter, value: str, is_table: bool) -> Exported:
-        target, attribute, dtype = self.target, "predicted" if is_table else "output", "float32"
+        target, attribute = self.target, "predicted" if is_table else "output"
         shape: Shape = (BATCH, *target.shape)
-        if target.is_rescaled:
-            units, offsets = (np.resize(each, target.shape[-1]) for each in (target.units, target.offsets))
-            value = nodes.add("Add", nodes.add("Mul", nodes.cast(value, np.float64), units), offsets)
-            dtype = "float64"
+        value, dtype = self._export_units(nodes, value)
         meaning = f"{', '.join(target.names)} in your units"
         if self.horizon > 1:
             meaning += ", for each step ahead in turn"
         if is_table and self.is_single:
             value, shape = nodes.add("Squeeze", value, np.array([1], np.int64)), shape[:-1]
         return {attribute: (value, Port(nodes.fresh(attribute), dtype, shape, meaning))}
+
+    def _export_units(self, nodes: NodeWriter, value: str) -> tuple[str, str]:
+        """`Target.to_user_units` in ONNX, and the type of its result."""
+        target = self.target
+        if not target.is_rescaled:
+            return value, "float32"
+        units, offsets = (np.resize(each, target.shape[-1]) for each in (target.units, target.offsets))
+        return nodes.add("Add", nodes.add("Mul", nodes.cast(value, np.float64), units), offsets), "float64"
 
     def compare(self, truth: Array, estimates: Array) -> tuple[Array, ...]:
         return truth, estimates
@@ -145,7 +153,7 @@ def resumed_scale(target: Target, needs: Needs) -> Target | None:
     """The target of the run that is resumed, if it is this one. The weights so far fit no other scale."""
     earlier = needs.resumed.target if needs.resumed else None
     if earlier and all(
-        getattr(earlier, key) == getattr(target, key) for key in ("kind", "names", "shape", "dtype")
+        getattr(earlier, key) == getattr(target, key) for key in ("kind", "names", "shape", "dtype", "levels")
     ):
         return earlier
     return None

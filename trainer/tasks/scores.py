@@ -28,6 +28,11 @@ class Scores(TypedDict, total=False):
     rmse_interval: list[float] | None
     mae: float | None
     r2: float | None
+    deviance: float | None
+    pinball: float | None
+    coverage: float | None
+    band: list[float]
+    """The lowest and the highest level, between whose quantiles `coverage` counts the values."""
 
     iou: float | None
     dice: float | None

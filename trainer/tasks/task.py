@@ -19,6 +19,7 @@ from trainer.data.readers.cells import Table
 from trainer.data.statistics import to_stored
 from trainer.errors import Fault
 from trainer.graph import Tensor
+from trainer.layers.losses import RowLosses, row_losses
 from trainer.layers.masks import Masked
 from trainer.ports import NodeWriter, Port
 from trainer.tasks.metrics import Scorer
@@ -42,10 +43,14 @@ class Task(ABC):
     """The loss that asks for this task."""
     metric_names: ClassVar[tuple[Metric, ...]]
     """The single numbers that the scorer gives, the main one first."""
+    other_score_names: ClassVar[tuple[str, ...]] = ()
+    """Those that are shown beside them, but of which neither more nor less is better."""
     baseline_in_words: ClassVar[str]
     is_classification: ClassVar[bool] = False
     has_scale: ClassVar[bool] = False
     """Whether storing the target must wait for `fit`."""
+    takes_any_scale: ClassVar[bool] = True
+    """Whether the network may learn the target as it is, with no `fit`."""
 
     def __init__(self, target: Target, horizon: int = 1, is_head: bool = False) -> None:
         self.target = target
@@ -68,6 +73,11 @@ class Task(ABC):
 
         What no task claims becomes classes, yes/no or values, as its cells and the loss suggest.
         """
+        return None
+
+    @classmethod
+    def adopt(cls, target: Target, loss: specs.Loss) -> Target | None:
+        """A target of plain values as this task's, if the loss asks for that."""
         return None
 
     @property
@@ -123,6 +133,11 @@ class Task(ABC):
     @abstractmethod
     def encode(self, raw: Raw) -> Tensor | Masked:
         """What the loss compares the network's output with."""
+
+    def losses(
+        self, loss: specs.Loss, raw: Raw, output: Tensor, weights: Tensor | None, mask: Tensor | None = None
+    ) -> RowLosses:
+        return row_losses(loss, output, self.encode(raw), weights, mask)
 
     @abstractmethod
     def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
@@ -183,6 +198,14 @@ class Task(ABC):
     def probability_columns(self, estimates: Array) -> Array:
         """A column for each of `probability_names`."""
         return estimates.reshape(-1, len(self.probability_names))
+
+    @cached_property
+    def quantile_names(self) -> list[str]:
+        return []
+
+    def quantiles(self, estimates: Array) -> tuple[Array, Array] | None:
+        """The `quantiles` of `Predictions`, if there are any, and a column for each of `quantile_names`."""
+        return None
 
     @abstractmethod
     def decode(self, output: Array, estimates: Array) -> tuple[Array, Array | None, Array]:

@@ -51,7 +51,9 @@ def head_faults(config: specs.Config) -> Iterator[Fault]:
 def head_needs(heads: Heads | None) -> dict[str, Needs]:
     return {
         name: Needs(
-            target_need(head.loss, head.layers or ()), scale_target=not ends_in_activation(head.layers or ())
+            target_need(head.loss, head.layers or ()),
+            scale_target=not ends_in_activation(head.layers or ()),
+            loss=head.loss,
         )
         for name, head in (heads or {}).items()
     }

@@ -323,6 +323,7 @@ def _load(
     embedding = input_embedding(layers)
     needs = Needs(
         target=target_need(config.loss, layers),
+        loss=config.loss,
         tokens=embedding is not None,
         vocabulary_size=embedding.vocabulary_size if embedding else None,
         scale_target=not ends_in_activation(layers),
