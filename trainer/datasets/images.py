@@ -22,7 +22,7 @@ from trainer.data.readers.image_files import (
     SUFFIXES,
 )
 from trainer.data.readers.image_folders import Folder, are_split_names, find_splits
-from trainer.data.readers.image_pixels import usual_size
+from trainer.data.readers.image_pixels import fit_depth, usual_size
 from trainer.data.readers.sources import unreadable
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
@@ -77,10 +77,23 @@ def file_labels(files: Sequence[str]) -> Array:
     return np.array(list(map(_as_text, files)), object)
 
 
-def survey_images(options: specs.ImagesConfig, notes: Notes) -> tuple[Counter[str], tuple[int, int]]:
-    """The number of images in each class, and the size that they would be given."""
+def survey_images(
+    options: specs.ImagesConfig, notes: Notes
+) -> tuple[list[str], Counter[str], tuple[int, int]]:
+    """The images, their number in each class, and the size that they would be given."""
     files, labels = _files_and_labels(Path(options.path), notes)
-    return Counter(labels), (options.size[0], options.size[-1]) if options.size else usual_size(files)
+    return files, Counter(labels), (options.size[0], options.size[-1]) if options.size else usual_size(files)
+
+
+def sample_pixels(files: Sequence[str], count: int) -> Array:
+    """Up to `count` of the images as RGB bytes, at their usual size."""
+    files = files[:: len(files) // count + 1]
+    dtype, pixel_range, _ = fit_depth(files)
+    shape, no_target = (*usual_size(files), 3), Target("values", (), ())
+    feature = ImageFeature(
+        Preprocessing("images", no_target, array_shape=shape, array_dtype=dtype, pixel_range=pixel_range)
+    )
+    return feature.pictures(feature.store_files(files, Notes(), show_progress=False))
 
 
 def are_grey(pixels: Array, rows: Array) -> bool:

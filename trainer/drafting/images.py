@@ -22,8 +22,18 @@ from trainer.datasets.own_files import fractions_of
 from trainer.datasets.targets import class_target
 from trainer.drafting.budget import image_recipe, settle_epochs
 from trainer.drafting.draft import Draft
+from trainer.drafting.photos import (
+    PHOTO_SIDE,
+    SAMPLED_PHOTOS,
+    are_photos,
+    choose_photo_recipe,
+    may_be_pretrained,
+    photo_schedule,
+    set_photo_network,
+)
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
 from trainer.errors import InputError
+from trainer.layers.wiring import INPUT
 from trainer.tasks import target_need
 
 # Folders with no telling names are splits if one is this many times the size of the other.
@@ -32,12 +42,11 @@ _TRAIN_TO_TEST = 1.5
 _FEWEST_STEPS = 300
 # Pooling goes on until the longer side is no more than this.
 _LAST_SIDE = 8
-# A smaller image is mostly a digit or an icon that fills its frame, which a crop would cut.
-_PHOTO_SIDE, _CROP = 64, 0.3
+_CROP = 0.3
 
 
 def draft_images(draft: Draft) -> None:
-    from trainer.datasets.images import survey_images
+    from trainer.datasets.images import sample_pixels, survey_images
 
     _choose_folders(draft)
     config = draft.read()
@@ -49,7 +58,7 @@ def draft_images(draft: Draft) -> None:
         return
     loss = config.loss.kind if config.loss else "cross_entropy"
     with draft.observer.notes() as notes:
-        counts, (height, width) = survey_images(options, notes)
+        files, counts, (height, width) = survey_images(options, notes)
     if (need := target_need(config.loss, ())) == "values":
         raise config.error(
             "Folders of images are classes, and need a class loss such as cross_entropy.", "loss"
@@ -60,6 +69,13 @@ def draft_images(draft: Draft) -> None:
 
     held_out = sum(fractions_of(options, config.split))
     rows = max(round(counts.total() * (1 - held_out)), 1)
+    is_small = options.size and max(options.size) < PHOTO_SIDE
+    if may_be_pretrained(draft) and not is_small and are_photos(sample_pixels(files, SAMPLED_PHOTOS)):
+        schedule = photo_schedule(rows, len(files) - rows + _own_held_out(options))
+        if chosen := choose_photo_recipe(draft, schedule, len(counts), options.size):
+            draft.options["size"] = list(chosen.size)
+            set_photo_network(draft, chosen, INPUT, loss)
+            return
     batch_size = 16 if rows < 256 else 32 if rows < 512 else 64
     epochs = max(
         epochs_for(rows, batch_size, 4000, 5, 40), epochs_for(rows, batch_size, _FEWEST_STEPS, 1, 150)
@@ -73,13 +89,22 @@ def draft_images(draft: Draft) -> None:
     warm_up(draft, epochs)
 
 
+def _own_held_out(options: specs.ImagesConfig) -> int:
+    """A frozen body takes as long over these images as over any other."""
+    from trainer.datasets.images import find_images
+
+    folders = filter(None, (options.validation_path, options.test_path))
+    return sum(len(find_images(Path(folder), Notes())) for folder in folders)
+
+
 def set_augment(draft: Draft, side: int, epochs: int) -> None:
     """For images that are to be classified, whose shorter side is `side`."""
     # Shifts pay only where each image is seen many times.
     if epochs >= 10 and (shift := side // 14):
         draft.options["augment"] = {"shift": shift}
         draft.comments["augment"] = "Add `flip: true` if a mirrored image keeps its class."
-        if side >= _PHOTO_SIDE:
+        # A crop would cut a digit or an icon.
+        if side >= PHOTO_SIDE:
             draft.options["augment"]["crop"] = _CROP
             draft.comments["augment"] += " Remove `crop` if size or the edges tell it."
 

@@ -13,6 +13,10 @@ def epochs_for(rows: int, batch_size: int, steps: int, fewest: int, most: int) -
     return min(max(round(steps / math.ceil(rows / batch_size)), fewest), most)
 
 
+def table_weight_decay(rows: int) -> float:
+    return min(2000 / rows, 8)
+
+
 def set_training(
     draft: Draft, learning_rate: float, weight_decay: float, epochs: int, batch_size: int
 ) -> None:

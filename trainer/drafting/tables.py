@@ -14,7 +14,7 @@ from trainer.drafting.budget import Part, counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.leaks import gives_away, marks_one_class
-from trainer.drafting.recipe import epochs_for, set_training
+from trainer.drafting.recipe import epochs_for, set_training, table_weight_decay
 from trainer.drafting.splitting import choose_split
 from trainer.drafting.targets import settle_tasks
 from trainer.features import features_of, named_columns
@@ -69,7 +69,7 @@ def draft_table(draft: Draft) -> None:
     width = _binned_width(inputs, bins)
     binned = Part(width * _HIDDEN_SIZE, width * _HIDDEN_SIZE, values=4 * width, tensors=0)
     epochs = settle_epochs(draft, dataclasses.replace(recipe, parts=[*recipe.parts, binned]))
-    learning_rate, weight_decay = 3e-3, min(2000 / rows, 8)
+    learning_rate, weight_decay = 3e-3, table_weight_decay(rows)
     if bins == _FINE_BINS and is_classifier:
         # With bins this fine, a classifier learns its training rows by heart before it has settled.
         learning_rate, weight_decay = 1e-3, min(45_000 / rows, 1.5)
