@@ -207,15 +207,15 @@ def test_a_column_that_is_filled_wherever_an_amount_is_not_zero_is_a_leak(random
 def test_counts_are_amounts_so_a_larger_one_can_be_scored(random):
     price = random.uniform(1, 10, 800).round(2)
     config, _ = drafted({"price": price, "y": random.poisson(8 * np.exp(-price / 4))})
-    assert config["loss"] == "mean_squared_error"
+    assert config["loss"] == "poisson"
     scores = trainer.load(trained().model_path).evaluate({"price": [1.0], "y": [21]})
     assert scores["mae"] == pytest.approx(21 - 8 * np.exp(-1 / 4), abs=1.5)
 
 
 TARGETS = {
-    "rare events": (lambda random: random.poisson(0.4, 400), "mean_squared_error"),
-    "far from zero": (lambda random: 5 + random.poisson(3, 400), "mean_squared_error"),
-    "many zeros": (lambda random: random.poisson(6, 400) * (random.random(400) < 0.6), "mean_squared_error"),
+    "rare events": (lambda random: random.poisson(0.4, 400), "poisson"),
+    "far from zero": (lambda random: 5 + random.poisson(3, 400), "poisson"),
+    "many zeros": (lambda random: random.poisson(6, 400) * (random.random(400) < 0.6), "poisson"),
     "ratings": (lambda random: 1 + random.choice(5, 400, p=[0.1, 0.2, 0.4, 0.25, 0.05]), "cross_entropy"),
     "wines": (
         lambda random: 3 + random.choice(6, 400, p=[0.01, 0.04, 0.42, 0.4, 0.12, 0.01]),
@@ -240,8 +240,8 @@ def test_counts_are_told_from_numbered_classes_by_their_shape(random, name):
 @pytest.mark.parametrize(
     ("name", "values", "loss"),
     [
-        ("num_children", np.arange(60) % 3, "mean_squared_error"),
-        ("bedrooms", np.repeat([1, 2, 3, 4, 5], [12, 22, 16, 7, 3]), "mean_squared_error"),
+        ("num_children", np.arange(60) % 3, "poisson"),
+        ("bedrooms", np.repeat([1, 2, 3, 4, 5], [12, 22, 16, 7, 3]), "poisson"),
         ("stage", np.repeat([0, 1, 2, 3, 4], [32, 16, 8, 3, 1]), "cross_entropy"),
         ("label", np.arange(1, 61) % 59 // 19, "cross_entropy"),
     ],

@@ -169,7 +169,7 @@ def draft_network(
     if sides and not photos:
         warm_up(draft, epochs)
         # A number may be a place or a size in the image, which would not move with it.
-        if all(part.kind != "values" for part in dataset.preprocessing.target.parts):
+        if not any(part.holds_values for part in dataset.preprocessing.target.parts):
             set_augment(draft, min(sides), epochs)
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from trainer.config import specs
 from trainer.datasets.survey import ColumnSurvey
 from trainer.datasets.targets import FEW_CLASSES
+from trainer.drafting.amounts import PLAIN, Choice, choose_loss
 from trainer.drafting.counts import are_counts
 from trainer.drafting.draft import Draft
+from trainer.layers import ends_in_activation
 from trainer.tasks import target_need
 from trainer.tasks.multi_label import split_labels
 
@@ -19,29 +21,52 @@ _LEAST_SEVERAL, _LEAST_RECURRING = 0.02, 0.8
 
 
 def settle_tasks(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
-    """Draft heads, and take counts for amounts. Returns whether the first target holds classes."""
+    """Draft heads, and the loss of amounts. Returns whether the first target holds classes."""
     config, options = draft.read(), draft.read_options(specs.TableConfig)
     targets = [surveyed[name] for name in options.target]
     first = targets[0]
     _find_multi_label(draft, targets)
     if config.heads is not None or (config.loss is None and _differ_in_kind(targets)):
+        choices = {each.name: _choice(draft, each) for each in targets if _is_amount(each, options)}
         draft.sections["heads"] = {
-            each.name: {"loss": "mean_squared_error"} if _is_amount(each, options) else {} for each in targets
+            each.name: {"loss": choices[each.name].loss} if each.name in choices else {} for each in targets
         }
         draft.comments["heads"] = (
             "Each target has its own last layer. A `weight` makes its loss count for more."
         )
         heads = draft.read().heads or {}
+        for name, choice in choices.items():
+            if choice.reason and (loss := heads[name].loss) and loss.kind == choice.loss:
+                draft.comments["heads"] += f" {_why(name, choice)}"
         return target_need(heads[first.name].loss, ()) != "values"
     if config.loss or first.parsed.type != "number":
         return target_need(config.loss, ()) != "values"
-    if _is_measured(first, options):
-        return False
-    if len(targets) > 1 or not are_counts(first):
-        return True
-    draft.sections["loss"] = "mean_squared_error"
-    draft.note("The target looks like counts, so it is an amount. For classes, use the loss cross_entropy.")
+    if not _is_measured(first, options):
+        if len(targets) > 1 or not are_counts(first):
+            return True
+        draft.note(
+            "The target looks like counts, so it is an amount. For classes, use the loss cross_entropy."
+        )
+    choice, *others = (_choice(draft, each) if each.parsed.type == "number" else PLAIN for each in targets)
+    if len(targets) == 1 and not _is_measured(first, options):
+        draft.sections["loss"] = choice.loss
+    if choice.reason and all(other.loss == choice.loss for other in others):
+        draft.sections["loss"], draft.comments["loss"] = choice.loss, _why(first.name, choice)
     return False
+
+
+def _choice(draft: Draft, column: ColumnSurvey) -> Choice:
+    """An encoding or a last activation of the user's own leaves no room for a log scale."""
+    if column.name in draft.read_options(specs.TableConfig).features.columns:
+        return PLAIN
+    head = (draft.read().heads or {}).get(column.name)
+    has_layers = any(list(each.keys) == ["layers"] for each in draft.settings)
+    layers = head.layers if head else draft.read_network().layers if has_layers else None
+    return PLAIN if ends_in_activation(layers or ()) else choose_loss(column)
+
+
+def _why(name: str, choice: Choice) -> str:
+    return f"{name!r} {choice.reason}, so {choice.loss} learns its mean on a log scale."
 
 
 def _find_multi_label(draft: Draft, targets: list[ColumnSurvey]) -> None:
