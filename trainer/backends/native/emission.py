@@ -95,7 +95,10 @@ class _Emitter:
         self._parallel(nest.loops, {axis: given[axis.name] for axis in axes if axis.name in given}, nest.tile)
 
     def _points(self, counters: Counters, tile: RegisterTile) -> TileValues:
-        return TileValues(self.code, self.pointers, counters, tile, self.lanes, self.nest.tile.width)
+        # A load must wait for a masked store to reach the cache, but takes an unmasked one's value at once.
+        is_narrow = self.kernel.scatters and tile.width in (2, 4, 8)
+        lanes = min(tile.width, self.lanes) if is_narrow else self.lanes
+        return TileValues(self.code, self.pointers, counters, tile, lanes, self.nest.tile.width)
 
     def _parallel(self, loops: Sequence[Axis], counters: Counters, tile: RegisterTile) -> None:
         if not loops:

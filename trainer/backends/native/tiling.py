@@ -29,6 +29,8 @@ _VECTOR_ACCESS, _GATHER, _SCATTER, _TRANSPOSE, _GUARD = 3, 48, 120, 10, 4
 # Vectors from many long rows at once defeat the prefetcher and the first-level cache.
 _LONG_ROW, _DISTANT_ACCESS = 1024, 12
 _LATENCY = 4
+# A scatter that adds to one place again waits for its own store, unless it has other rows to work on.
+_STORE_LATENCY, _MOST_INTERLEAVED = 10, 4
 # The most operations in the innermost loop of a reduction that is not a contraction.
 _MOST_INNER_OPERATIONS = 96
 
@@ -106,7 +108,8 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[RegisterTil
         rows = [axis for axis in reversed(parallel) if axis is not vector]
         for row in [None, *rows]:
             turns = any(transposes(offset, RegisterTile(vector, 1, row), target.lanes) for offset in offsets)
-            if kernel.reductions or not row or (turns and not kernel.reduce_axes):
+            interleaves = kernel.scatters and not turns and row is not kernel.batch_axis
+            if kernel.reductions or not row or interleaves or (turns and not kernel.reduce_axes):
                 estimate = _Estimate(kernel, RegisterTile(vector, 1, row), target.lanes)
                 for tile in _sizes(kernel, vector, row, target):
                     yield tile, estimate.cycles(tile)
@@ -119,7 +122,9 @@ def _sizes(
     wide = vector and vector in kernel.axes and kernel.reductions
     counts = range(1, min(ceiling(vector.extent, lanes), 6) + 1) if vector and wide else [1]
     heights: Sequence[int] = [1]
-    if row:
+    if row and kernel.scatters:
+        heights = range(2, min(row.extent, _MOST_INTERLEAVED) + 1)
+    elif row:
         heights = range(2, min(row.extent, 16) + 1) if kernel.reductions else [target.lanes]
     operations = sum(operation_cost(node) for node in kernel.inner_nodes)
     for count in counts:
@@ -206,7 +211,7 @@ class _Estimate:
         for rows, row_tiles in _pieces(tile.row, tile.rows):
             for width, column_tiles in widths:
                 vectors = ceiling(width, self.lanes)
-                outer = _time(self.outer, rows, vectors, 0)
+                outer = _time(self.outer, rows, vectors, _STORE_LATENCY if kernel.scatters else 0)
                 inner = _time(self.inner, rows, vectors, _LATENCY) * self.unskipped * terms
                 each = outer * terms if kernel.scatters else outer + (inner + 8 if kernel.reductions else 0)
                 total += row_tiles * column_tiles * each
