@@ -77,6 +77,7 @@ struct Layer $doc("One layer. Shapes leave out the batch and put channels last."
     normalize @50 :NormalizeConfig;
     layerScale @51 :LayerScaleConfig;
     patchSequence @52 :PatchSequenceConfig;
+    trees @53 :TreesConfig;
   }
 }
 
@@ -84,6 +85,13 @@ struct LinearConfig $doc("An affine map of the last axis.") {
   outputSize @0 :OptionalInt $optional $shorthand $min(1) $max(1e9)
     $doc("The size of the last axis afterwards. In the last layer with weights, the target can set it.");
   bias @1 :Bool $default("true") $doc("Add a learned offset.");
+}
+
+struct TreesConfig $doc("A sum of oblivious decision trees, which the boosting optimizer grows.") {
+  count @0 :Int32 $default("1000") $shorthand $min(1) $max(1e6)
+    $doc("The most trees. Each epoch grows an equal part, and the model keeps those up to its best epoch.");
+  depth @1 :Int32 $default("6") $min(1) $max(12) $doc("The questions that a tree asks. Each doubles its leaves.");
+  outputSize @2 :OptionalInt $optional $min(1) $max(1e9) $doc("The values in each leaf. Left out, the target sets it.");
 }
 
 struct Padding $doc("What is added round the edges.") {

@@ -106,6 +106,7 @@ LAYER_CASES = [
     case("resize", IMAGE, size=5, crop=0.8, filter="bicubic"),
     case("normalize", (4, 5, 1), mean=[0.1, 0.2, 0.3], std=0.5),
     case("layer_scale", SEQUENCE),
+    case("trees", FLAT, count=5, depth=3, output_size=2),
     case("patch_sequence", (3, 2, 6)),
     case("patch_sequence", (3, 5, 6), grid=4),
     Trial("pretrained", [{"pretrained": {"model": "any/name", "body": BODY, "tuned_blocks": 1}}], SEQUENCE),

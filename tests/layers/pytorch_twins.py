@@ -188,7 +188,16 @@ def patch_sequence(config, weights, x):
     return torch.cat([token, (x + positions.movedim(1, -1)).flatten(1, 2)], 1)
 
 
+def _trees(config, weights, x):
+    is_above = x[:, weights["inputs"].long().clamp(0, x.shape[1] - 1)] > weights["thresholds"]
+    leaf = (is_above.long() << torch.arange(config.depth)).sum(-1)
+    # PyTorch has no gradient at all for what is only compared, where the graph has zeros.
+    nothing = 0 * (x.sum() + weights["inputs"].sum() + weights["thresholds"].sum())
+    return weights["leaves"][torch.arange(config.count), leaf].sum(1) + nothing
+
+
 LAYERS = {
+    "trees": _trees,
     "resize": resize,
     "normalize": lambda config, weights, x: (x - x.new_tensor(config.mean)) / x.new_tensor(config.std),
     "layer_scale": lambda config, weights, x: x * weights["scale"],

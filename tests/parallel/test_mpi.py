@@ -100,6 +100,14 @@ os.write(1, f"{{runs[-1].metrics['test']['loss']}}\\n".encode())"""
         assert_same_run(network.__name__, alone[network] / "run")
 
 
+def test_ranks_grow_the_trees_of_one_process(workspace):
+    layers = [{"trees": {"count": 20, "depth": 2}}]
+    config = table_config(workspace, layers=layers, optimizer="boosting", training={"epochs": 2})
+    trainer.train(write_config("c.yaml", config), out="alone")
+    launch("-n", 2, *TRAIN)
+    assert_same_run("run", "alone")
+
+
 def test_a_killed_rank_ends_the_job_and_other_ranks_resume_it(workspace, alone):
     settings = dense(workspace)
     write_config("c.yaml", settings | {"training": settings["training"] | {"checkpoint_seconds": 1e-9}})

@@ -457,6 +457,11 @@ class PatchSequenceLayer(_Layer):
     options: PatchSequenceConfig
 
 
+class TreesLayer(_Layer):
+    kind: Literal["trees"]
+    options: TreesConfig
+
+
 Layer: TypeAlias = (
     LinearLayer | ConvolutionLayer | MaxPoolLayer | AveragePoolLayer | GlobalPoolLayer | ReluLayer |
     LeakyReluLayer | ClippedReluLayer | TanhLayer | SigmoidLayer | GeluLayer | SiluLayer | SoftmaxLayer |
@@ -465,7 +470,7 @@ Layer: TypeAlias = (
     AttentionLayer | UpsampleLayer | PixelShuffleLayer | AddLayer | MultiplyLayer | ConcatLayer |
     SequentialLayer | ResidualLayer | SliceLayer | TransposedConvolutionLayer | GroupNormLayer | RmsNormLayer
     | HardSwishLayer | L2NormLayer | SubtractLayer | DropPathLayer | PretrainedLayer | ResizeLayer |
-    NormalizeLayer | LayerScaleLayer | PatchSequenceLayer
+    NormalizeLayer | LayerScaleLayer | PatchSequenceLayer | TreesLayer
 )
 
 
@@ -874,6 +879,14 @@ class PatchSequenceConfig(Spec):
     grid: tuple[int, ...] | None
 
 
+class TreesConfig(Spec):
+    """A sum of oblivious decision trees, which the boosting optimizer grows."""
+
+    count: int
+    depth: int
+    output_size: int | None
+
+
 class _Loss(Spec):
     """What training minimizes: a mean over rows, and over the outputs or steps of each."""
 
@@ -1045,7 +1058,14 @@ class AdagradOptimizer(_Optimizer):
     options: AdagradConfig
 
 
-Optimizer: TypeAlias = SgdOptimizer | AdamOptimizer | AdamwOptimizer | RmspropOptimizer | AdagradOptimizer
+class BoostingOptimizer(_Optimizer):
+    kind: Literal["boosting"]
+    options: BoostingConfig
+
+
+Optimizer: TypeAlias = (
+    SgdOptimizer | AdamOptimizer | AdamwOptimizer | RmspropOptimizer | AdagradOptimizer | BoostingOptimizer
+)
 
 
 class _Schedule(Spec):
@@ -1177,6 +1197,18 @@ class AdagradConfig(Spec):
     learning_rate: float
     weight_decay: float
     epsilon: float
+
+
+class BoostingConfig(Spec):
+    """Gradient boosting: each step grows one tree of the `trees` layer, on all the training rows."""
+
+    learning_rate: float
+    l2: float
+    bins: int
+    rows: float
+    max_rows: int
+    inputs: float
+    noise: float
 
 
 class TrainingConfig(Spec):

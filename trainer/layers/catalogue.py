@@ -5,7 +5,7 @@ from typing import Any
 
 from trainer.errors import Fault
 from trainer.graph import Tensor
-from trainer.layers import activations, dense, images, normalization, recurrent, shapes, spatial
+from trainer.layers import activations, dense, images, normalization, recurrent, shapes, spatial, trees
 from trainer.layers.scope import Scope
 
 LAYERS: dict[str, Callable[[Any, Tensor, Scope], Tensor]] = {
@@ -48,6 +48,7 @@ LAYERS: dict[str, Callable[[Any, Tensor, Scope], Tensor]] = {
     "normalize": images.normalize,
     "layer_scale": images.layer_scale,
     "patch_sequence": images.patch_sequence,
+    "trees": trees.trees,
 }
 
 JOINS: dict[str, Callable[[Any, Sequence[Tensor], Scope], Tensor]] = {
@@ -73,4 +74,9 @@ CHECKS: dict[str, Callable[[Any], Iterable[Fault]]] = {
 ENDS_FLAT_SEQUENCE = ("linear", "batch_norm", "layer_norm", "group_norm", "rms_norm", "l2_norm", "concat")
 
 # The option that the target sets, if the last of these layers leaves it out.
-OUTPUT_SIZES = {"linear": "output_size", "convolution": "channels", "transposed_convolution": "channels"}
+OUTPUT_SIZES = {
+    "linear": "output_size",
+    "convolution": "channels",
+    "transposed_convolution": "channels",
+    "trees": "output_size",
+}

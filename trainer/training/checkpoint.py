@@ -70,10 +70,14 @@ class Checkpoint:
         self, path: Path, config: specs.Config, data_fingerprint: str, steps: int, advice: str
     ) -> None:
         """Refuse a config or data other than those that the checkpoint was trained with."""
+        # The number of epochs sets how many trees each of them grows.
+        may_change = set(_MAY_CHANGE) - (
+            {"training.epochs"} if config.optimizer.kind == "boosting" else set()
+        )
         reasons = [
             f"{key} was {_shown(old)}, and is now {_shown(new)}."
             for key, old, new in differences(self.config.plain(), config.plain())
-            if key not in _MAY_CHANGE and not (is_path(old) and is_path(new))
+            if key not in may_change and not (is_path(old) and is_path(new))
         ]
         if data_fingerprint != self.data_fingerprint:
             reasons.append("The data, or the way it is split, has changed.")

@@ -20,6 +20,7 @@ from trainer.model.file import write_file
 from trainer.model.tensors import Values, copy_values, held_by
 from trainer.observer import Observer
 from trainer.parallel import Ranks
+from trainer.training.boosting.trimming import with_grown_trees
 from trainer.training.caching import with_cache
 from trainer.training.checkpoint import Checkpoint
 from trainer.training.feeding import compile_step
@@ -179,7 +180,9 @@ class Loop:
         record: Record = {"epoch": len(self.history) + 1, "train_loss": loss, "validation_loss": None}
         if rows := len(validation):
             with step.average.in_place(self.backend):
-                scores = self.model.score(validation, lambda done: self._validating(done, rows))
+                scores = self.model.score(
+                    step.to_validate(validation, self.backend), lambda done: self._validating(done, rows)
+                )
             if scores["loss"] is None:
                 raise self._diverged("the validation loss")
             loss = record["validation_loss"] = scores["loss"]
@@ -243,7 +246,8 @@ class Loop:
 
     def _write_best(self, weights: Mapping[str, Values]) -> None:
         definition = dataclasses.replace(self.plan.definition, epoch=self.history.best_epoch)
-        write_file(self.folder.model, definition.to_plain(), self._with_frozen(weights))
+        definition, weights = with_grown_trees(definition, self._with_frozen(weights))
+        write_file(self.folder.model, definition.to_plain(), weights)
         self._write_history()
 
     def _with_frozen(self, changing: Mapping[str, Values]) -> Mapping[str, Values]:

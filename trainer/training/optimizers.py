@@ -36,12 +36,14 @@ class Optimizer:
         self.learning_rate = self.schedule.factor * spec.options.learning_rate
         self.state = {variable.name: variable for variable in self.schedule.state}
         self.updates: dict[Tensor, Tensor] = {}
+        if not parameters:
+            return
         rule = _rule(spec, self)
-        gradients = _clipped(spec, graph.gradients(loss, parameters)) if parameters else []
+        gradients = _clipped(spec, graph.gradients(loss, parameters))
         for parameter, gradient in zip(parameters, gradients, strict=True):
             if spec.l1_decay:
                 gradient += sign(parameter) * spec.l1_decay
-            if spec.options.weight_decay and spec.kind != "adamw":
+            if spec.kind != "boosting" and spec.options.weight_decay and spec.kind != "adamw":
                 gradient += parameter * spec.options.weight_decay
             self.updates[parameter] = rule(parameter, gradient, (factors or {}).get(parameter, 1))
 
@@ -143,3 +145,5 @@ def _rule(spec: specs.Optimizer, optimizer: Optimizer) -> Rule:
             return _rmsprop(spec.options, optimizer)
         case "adagrad":
             return _adagrad(spec.options, optimizer)
+        case "boosting":
+            raise ValueError("boosting grows trees, and has no rule for a parameter")

@@ -42,6 +42,8 @@ from trainer.parallel import Ranks
 from trainer.pretrained import resolve
 from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import positive_class
+from trainer.training.boosting.faults import boosting_faults
+from trainer.training.boosting.step import build_boosting_step
 from trainer.training.caching import layers_to_cache, with_stand_ins
 from trainer.training.causality import leak_faults
 from trainer.training.heads import End, ends_of, head_faults, head_needs, with_layers
@@ -139,6 +141,8 @@ class _Checks:
                 summary = network.summary(graph.placeholder("input", (graph.BATCH, *shape)))
             else:
                 summary = network.summary(None)
+        if is_whole and self.reading.is_sound("optimizer", "training", "data"):
+            self.faults += boosting_faults(config, network)
         return network, summary
 
     def _possible_inputs(self) -> tuple[str, ...]:
@@ -247,7 +251,11 @@ def make_plan(
     config, definition = _completed(config, network, dataset, resumed)
     cached = layers_to_cache(config, network, dataset)
     examples = with_stand_ins(dataset.train, cached) if cached else dataset.train
-    step = build_step(config, network, examples, resumed.lengths if resumed else None)
+    step: Step
+    if config.optimizer.kind == "boosting":
+        step = build_boosting_step(config, network, examples, dataset.validation)
+    else:
+        step = build_step(config, network, examples, resumed.lengths if resumed else None)
     for part in (dataset.validation, dataset.test):
         if part.preprocessing.array_shape != dataset.preprocessing.array_shape:
             with checks.collecting("data"):

@@ -70,6 +70,10 @@ class Step:
         arrays = {variable: self.examples.arrays[name] for name, variable in self.stored.items()}
         return {self.rows: self.examples.rows} | arrays
 
+    def to_validate(self, validation: Examples, backend: Backend) -> Examples:
+        """The validation rows, with any outputs of layers that the step has already computed for them."""
+        return validation
+
     def compile(self, backend: Backend) -> tuple[Program, Program]:
         """Bind the data, and compile the shuffle and the step."""
         for variable, values in self.data.items():

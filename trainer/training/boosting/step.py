@@ -1,0 +1,247 @@
+"""The training step that grows one tree.
+
+It has no batch axis: it sees all the training rows and, with no weight, the validation rows. Each row's sum
+of the trees so far is state, so neither a step nor a validation walks an earlier tree.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer import graph
+from trainer.backends import Backend, open_backend
+from trainer.backends.interface import Array
+from trainer.compiler.memory import ceiling, round_up
+from trainer.config import specs
+from trainer.datasets import Examples
+from trainer.datasets.examples import CACHED
+from trainer.graph import BATCH, Computation, Tensor
+from trainer.graph.operations import copy
+from trainer.layers import Network, RowLosses
+from trainer.layers.activations import softmax_of
+from trainer.layers.trees import Forest
+from trainer.model.definition import batch_placeholder, graph_dtype, network_input, reading_only
+from trainer.tasks import Objective
+from trainer.training.averaging import WeightAverage
+from trainer.training.boosting.binning import Binning
+from trainer.training.boosting.growing import Sampling, grow, leaf_values
+from trainer.training.optimizers import Optimizer
+from trainer.training.step import Step
+
+# Values of the input: how many the bins are fitted on, and how many are encoded at a time.
+_FITTED_VALUES, _ENCODED_VALUES = 1 << 22, 1 << 19
+_FEWEST_FITTED_ROWS = 10_000
+# A leaf with next to no curvature, as of rows that are confidently wrong, would leap.
+_LONGEST_STEP = 10.0
+_SOFTMAX_LOSSES = ("cross_entropy", "negative_log_likelihood")
+_SMOOTH_LOSSES = ("mean_squared_error", "binary_cross_entropy", "poisson", "tweedie", "gamma")
+
+
+class BinnedRows:
+    """What `layer` reads for the training and validation rows, in bins. No target has a say in them."""
+
+    def __init__(self, network: Network, source: str, parts: Sequence[Examples], bins: int) -> None:
+        raw, encoded = network_input(parts[0].preprocessing, network)
+        self._computation = reading_only(list(raw.values()), [network.layer_output(encoded, source)])
+        # NumPy needs no compiling, and gives every backend and rank the same bins.
+        self._program = open_backend("reference").compile(self._computation)
+        width = graph.fixed_size(self._computation.outputs[0].shape)
+        self._rows_at_once = ceiling(_ENCODED_VALUES, width)
+        shared = [part.rows for part in parts if part.arrays is parts[0].arrays]
+        rows = np.sort(np.concatenate(shared))
+        if len(rows) > (most := max(_FITTED_VALUES // width, _FEWEST_FITTED_ROWS)):
+            rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+        sample = dataclasses.replace(parts[0], rows=rows)
+        self.binning = Binning.fit(np.concatenate(self._encoded(sample, lambda x: x)), bins)
+
+    def bins(self, examples: Examples) -> list[Array]:
+        """In pieces of (groups, rows)."""
+        return self._encoded(examples, self.binning.bins)
+
+    def _encoded(self, examples: Examples, finish: Callable[[Array], Array]) -> list[Array]:
+        pieces = []
+        for start in range(0, len(examples), self._rows_at_once):
+            stop = min(start + self._rows_at_once, len(examples))
+            inputs = [examples.take(each.name, start, stop) for each in self._computation.inputs]
+            pieces.append(finish(self._program.run(*inputs, rows=stop - start)[0].astype(np.float32)))
+        return pieces
+
+
+class _Table:
+    """A variable of (rows, outputs), stored with whichever axis fills a vector innermost."""
+
+    def __init__(self, name: str, rows: int, outputs: int) -> None:
+        self.order = (0, 1) if outputs >= 8 else (1, 0)
+        self.variable = graph.variable(name, [(rows, outputs)[axis] for axis in self.order])
+        self.values = self.variable.permute(self.order)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoostingStep(Step):
+    """Its shapes fit any other division of the same rows into `examples` and `validation`."""
+
+    validation: Examples
+    seed: int
+    layer: str
+    binned: BinnedRows
+    given: Mapping[str, Tensor]
+    """The variables that `data` fills."""
+    running: _Table
+    """The layer's output for the training rows, and then for the validation rows."""
+
+    @property
+    def data(self) -> dict[Tensor, Array]:
+        order = np.random.default_rng(self.seed % 2**64).permutation(len(self.examples))
+        parts = [dataclasses.replace(self.examples, rows=self.examples.rows[order]), self.validation]
+        size, arrays = self.running.values.size(0), self.binned.binning.tables()
+        bins = np.concatenate([piece for part in parts for piece in self.binned.bins(part)], 1)
+        arrays["bins"] = np.pad(bins, [(0, 0), (0, size - bins.shape[1])])
+        weights = (
+            parts[0].take("weights") if "weights" in parts[0].arrays else np.ones(len(order), np.float32)
+        )
+        # The mean weight is one, so that `l2` means the same in any unit.
+        arrays["weights"] = np.pad(weights / max(weights.mean(), np.float32(1e-30)), (0, size - len(order)))
+        for name in self.given.keys() - arrays.keys():
+            # The step never sees a validation row's target.
+            values = parts[0].take(name)
+            arrays[name] = np.resize(values, (size, *values.shape[1:]))
+        return {variable: arrays[name] for name, variable in self.given.items()}
+
+    def to_validate(self, validation: Examples, backend: Backend) -> Examples:
+        outputs = np.zeros((int(validation.rows.max()) + 1, self.running.values.size(1)), np.float32)
+        stored = backend.view(self.running.variable).transpose(self.running.order)
+        outputs[validation.rows] = stored[len(self.examples) :][: len(validation)]
+        return dataclasses.replace(validation, arrays={**validation.arrays, CACHED + self.layer: outputs})
+
+
+@graph.labelled("boosting")
+def build_boosting_step(
+    config: specs.Config, network: Network, examples: Examples, validation: Examples
+) -> BoostingStep:
+    """The step of a config that has passed `boosting_faults`, and whose loss is complete."""
+    options = config.optimizer.options
+    assert isinstance(options, specs.BoostingConfig) and config.loss
+    node = next(node for node in network.nodes if node.kind == "trees")
+    forest = Forest(*(network.weights[f"{node.name}.{name}"].variable for name in Forest._fields))
+    (count, leaves, outputs), depth = graph.concrete(forest.leaves.shape, 0), forest.inputs.size(1)
+    sampling = _sampling(options, len(examples))
+    size = round_up(len(examples) + len(validation), sampling.length)
+    binned = BinnedRows(network, node.inputs[0], (examples, validation), options.bins)
+    given = {
+        name: graph.variable(f"data.splits.{name}", table.shape, graph_dtype(table.dtype))
+        for name, table in binned.binning.tables().items()
+    }
+    given["bins"] = graph.variable("data.bins", (binned.binning.shape[0], size), "byte")
+
+    counter, running = graph.variable("step", (), "int"), _Table("boosting.outputs", size, outputs)
+    derivatives = _derivatives(config.loss, network, node.name, examples)
+
+    def over_all_rows(tensor: Tensor) -> Tensor:
+        if tensor.op == "placeholder" and tensor.name == CACHED + node.name:
+            return running.values
+        shape = graph.concrete(tensor.shape, size)
+        if tensor.op == "placeholder":
+            return given.setdefault(tensor.name, graph.variable(f"data.{tensor.name}", shape, tensor.dtype))
+        return (
+            Tensor(tensor.op, tensor.inputs, shape, tensor.dtype, tensor.args)
+            if BATCH in tensor.shape
+            else tensor
+        )
+
+    gradients, curvatures, total, weight = derivatives.rewritten(over_all_rows).outputs
+    gradients, curvatures = copy(gradients, running.order), copy(curvatures, running.order)
+    # The second of two classes has the first one's gradient, negated.
+    scored = 1 if outputs == 2 and config.loss.kind in _SOFTMAX_LOSSES else outputs
+    key = graph.random_key(config.seed, counter)
+    tree = grow(options, depth, given, gradients[:, :scored], curvatures[:, :scored].mean(1), sampling, key)
+
+    steps_per_epoch = ceiling(count, config.training.epochs)
+    optimizer = Optimizer(config.optimizer, total, (), counter, steps_per_epoch, config.training.epochs)
+    values = leaf_values(tree.leaf_of_row, leaves, gradients[:, :scored], curvatures[:, :scored], options.l2)
+    values = graph.concat([values, -values], 1) if scored < outputs else values
+    # The last epoch may have more steps than there are trees left.
+    values = graph.clip(values, -_LONGEST_STEP, _LONGEST_STEP) * graph.where(
+        counter < count, optimizer.learning_rate, 0
+    )
+    loss_total, loss_weight = graph.variable("loss_total"), graph.variable("loss_weight")
+    updates = {
+        counter: counter + 1,
+        running.variable: (
+            running.values + graph.take(copy(values, running.order), tree.leaf_of_row)
+        ).permute(running.order),
+        loss_total: total,
+        loss_weight: weight,
+    }
+    for variable, grown in zip(forest, (tree.inputs, tree.thresholds, values), strict=True):
+        is_own = graph.equal(graph.arange(count), counter).reshape(count, *[1] * grown.ndim)
+        updates[variable] = graph.where(is_own, grown, variable)
+    unused = graph.variable("order", (1,), "int")
+    return BoostingStep(
+        computation=Computation(updates=updates),
+        shuffle=Computation(),
+        examples=examples,
+        stored={},
+        rows=unused,
+        order=unused,
+        batch_size=1,
+        last_batch_size=1,
+        steps_per_epoch=steps_per_epoch,
+        counter=counter,
+        loss_total=loss_total,
+        loss_weight=loss_weight,
+        statistics_state=(running.variable,),
+        optimizer=optimizer,
+        average=WeightAverage(network, updates, counter, 0),
+        validation=validation,
+        seed=config.seed,
+        layer=node.name,
+        binned=binned,
+        given=given,
+        running=running,
+    )
+
+
+def _sampling(options: specs.BoostingConfig, rows: int) -> Sampling:
+    """Runs of rows are copied as vectors, but a small table needs a finer choice."""
+    length = 16 if rows >= 1024 else 1
+    blocks = ceiling(rows, length)
+    return Sampling(
+        length, blocks, ceiling(min(max(round(rows * options.rows), 1), options.max_rows), length)
+    )
+
+
+def _derivatives(loss: specs.Loss, network: Network, layer: str, examples: Examples) -> Computation:
+    """For a batch of the layer's outputs: the loss's gradients and curvatures, its total and its weight."""
+    preprocessing = examples.preprocessing
+    raw, encoded = network_input(preprocessing, network)
+    output = graph.placeholder(CACHED + layer, network.layer_output(encoded, layer).shape)
+    raw |= {
+        "targets": batch_placeholder(preprocessing.raw_target),
+        "weights": graph.placeholder("weights", (BATCH,)),
+    }
+    last = network.build(encoded, cached={layer: output}).output
+
+    def losses_of(spec: specs.Loss) -> RowLosses:
+        losses = Objective(preprocessing, spec, None).losses(raw, last)
+        assert isinstance(losses, RowLosses)
+        return losses
+
+    losses, plain = losses_of(loss), losses_of(loss.replace(max_gradient=None))
+    assert losses.weights is not None
+    outputs, weights = output.size(1), losses.weights[:, None]
+    # A row's loss is a mean over its outputs, and each is to step as far as it would alone.
+    unit = (1 if loss.kind in _SOFTMAX_LOSSES else outputs) / loss.scale
+    (gradients,) = graph.gradients(losses.total() * unit, [output])
+    if loss.kind in _SOFTMAX_LOSSES:
+        # Every class steps at once, which Friedman's factor makes up for.
+        shares = softmax_of(output)
+        curvatures = shares * (1 - shares) * weights * (outputs / max(outputs - 1, 1))
+    elif loss.kind in _SMOOTH_LOSSES:
+        (curvatures,) = graph.gradients(graph.gradients(plain.total() * unit, [output])[0], [output])
+        curvatures = graph.maximum(curvatures, 0)
+    else:
+        # A loss made of straight lines has no curvature, so its leaves take plain gradient steps.
+        curvatures = weights.broadcast(output.shape)
+    return Computation(outputs=[gradients, curvatures, losses.total(), losses.total_weight()])
