@@ -22,6 +22,8 @@ from trainer.errors import (
 )
 
 if TYPE_CHECKING:
+    from trainer.analysis.comparison import Comparison, compare
+    from trainer.analysis.explanation import Explanation, explain
     from trainer.drafting import init
     from trainer.interop.export import export
     from trainer.interop.juice.conversion import import_juice
@@ -37,10 +39,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "ConfigError",
     "DataError",
     "Description",
     "DeviceError",
+    "Explanation",
     "InputError",
     "Interrupted",
     "Model",
@@ -53,6 +57,8 @@ __all__ = [
     "TrainerNote",
     "TrainerWarning",
     "TrainingError",
+    "compare",
+    "explain",
     "export",
     "generate",
     "import_juice",
@@ -67,6 +73,8 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("Model", "Predictions", "load"), "trainer.model"),
     **dict.fromkeys(("Run", "train"), "trainer.training.run"),
+    **dict.fromkeys(("Comparison", "compare"), "trainer.analysis.comparison"),
+    **dict.fromkeys(("Explanation", "explain"), "trainer.analysis.explanation"),
     "validate": "trainer.training.validate",
     "Description": "trainer.model.contents",
     "Scores": "trainer.tasks.scores",

@@ -1,5 +1,6 @@
 """Numbers, shapes and layers as the terminal and the report show them."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsFloat
@@ -17,6 +18,13 @@ def number(value: float | None) -> str:
     if isinstance(value, int) or 1e4 <= abs(value) < EXPONENT_FROM:
         return f"{value:,.0f}"
     return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:#.4g}"
+
+
+def numbers_alike(values: Sequence[float | None], sign: str = "") -> list[str]:
+    """All with the decimals that the largest needs, so that a column of them can be scanned."""
+    largest = max((abs(value) for value in values if value), default=1)
+    decimals = max(3 - math.floor(math.log10(largest)), 0) if largest >= 1e4 or largest < 1e-2 else 4
+    return ["-" if value is None else f"{value:{sign}z,.{decimals}f}" for value in values]
 
 
 def in_full(value: SupportsFloat) -> str:

@@ -86,6 +86,8 @@ CASES = {
 @pytest.fixture
 def rows_through_first(monkeypatch):
     """Counts the rows that reach the layer `first` on the reference backend, by the steps that it sees."""
+    # Shuffled columns make new rows, which no cache can hold.
+    monkeypatch.setattr("trainer.report.page.importance_card", lambda *arguments: None)
     counts, compile_program = Counter(), ReferenceBackend.compile
 
     def counting(backend, computation, *arguments):

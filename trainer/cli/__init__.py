@@ -3,6 +3,7 @@
 import click
 
 import trainer
+from trainer.cli.analysis import compare, explain
 from trainer.cli.configs import init, schema, train, validate
 from trainer.cli.devices import devices
 from trainer.cli.generation import generate
@@ -19,6 +20,8 @@ from trainer.cli.options import CONTEXT
         validate,
         evaluate,
         predict,
+        explain,
+        compare,
         generate,
         inspect,
         devices,

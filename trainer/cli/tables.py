@@ -14,7 +14,7 @@ _MAX_CLASSES_SHOWN = 20
 _MAX_KERNELS_SHOWN = 15
 
 
-def _aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
     """The first `text_columns` are set to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
@@ -38,14 +38,14 @@ def scores_table(
     if not present:
         return "\n".join(parts)
     last = list(present.values())[-1]
-    parts.append(_aligned(score_rows(present, {}), 1))
+    parts.append(aligned(score_rows(present, {}), 1))
     for head, own_classes in (heads or {}).items():
         own = {name: scores["heads"][head] for name, scores in present.items()}
         parts.append(f"Head {head}:\n{scores_table(own, own_classes)}")
     matrix = last.get("confusion_matrix")
     if matrix and len(matrix) == len(classes) <= _MAX_CLASSES_SHOWN:
         rows = [[name, *map(number, counts)] for name, counts in zip(classes, matrix, strict=True)]
-        parts.append(_aligned([["true \\ predicted", *classes], *rows], 1))
+        parts.append(aligned([["true \\ predicted", *classes], *rows], 1))
     return "\n\n".join(parts)
 
 
@@ -68,8 +68,8 @@ def profile_tables(timings: Sequence["Timing"]) -> str:
     return "\n\n".join(
         [
             "Microseconds a step, added over all threads. A fused kernel counts toward its first layer.",
-            _aligned([["layer", *headings], *by_layer], 1),
-            _aligned([["largest gaps", "kernel", *headings], *by_kernel], 2),
+            aligned([["layer", *headings], *by_layer], 1),
+            aligned([["largest gaps", "kernel", *headings], *by_kernel], 2),
         ]
     )
 
@@ -101,24 +101,22 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
 
 def contents_tables(contents: Mapping[str, Any]) -> str:
     """What `trainer.validate` or `describe_file` returned."""
-    parts = [_aligned(_facts(contents), 2)]
+    parts = [aligned(_facts(contents), 2)]
     if heads := contents.get("heads"):
         rows = [
             [name, next(iter(head["loss"])), f"{head['weight']:g}", _class_list(head["classes"])]
             for name, head in heads.items()
         ]
-        parts.append(_aligned([["head", "loss", "weight", "classes"], *rows], 4))
+        parts.append(aligned([["head", "loss", "weight", "classes"], *rows], 4))
     if columns := contents.get("columns"):
-        parts.append(
-            _aligned([["column", "type", "encoding"], *(list(each.values()) for each in columns)], 3)
-        )
+        parts.append(aligned([["column", "type", "encoding"], *(list(each.values()) for each in columns)], 3))
     if bodies := contents.get("pretrained"):
-        parts.append(_aligned(pretrained_rows(bodies), 4))
-    return "\n\n".join(filter(None, [*parts, _aligned(layer_rows(contents), 3)]))
+        parts.append(aligned(pretrained_rows(bodies), 4))
+    return "\n\n".join(filter(None, [*parts, aligned(layer_rows(contents), 3)]))
 
 
 def tensors_table(shapes: Mapping[str, Sequence[int]]) -> str:
-    return _aligned([["tensor", "shape"], *([name, shape_text(each)] for name, each in shapes.items())], 2)
+    return aligned([["tensor", "shape"], *([name, shape_text(each)] for name, each in shapes.items())], 2)
 
 
 def signature_tables(signature: "Signature") -> str:
@@ -129,7 +127,7 @@ def signature_tables(signature: "Signature") -> str:
             [port.name, port.dtype.replace("object", "string"), shape_text(port.shape), port.meaning]
             for port in ports.values()
         ]
-        parts.append(_aligned([[heading, "type", "shape", "holds"], *rows], 4))
+        parts.append(aligned([[heading, "type", "shape", "holds"], *rows], 4))
     if signature.classes:
         parts.append(f"Classes, in order: {_class_list(signature.classes)}")
     for head, classes in signature.heads.items():

@@ -44,6 +44,9 @@ class Model:
     Data is a path, an array, a dict of columns or a data frame, as raw as the training data was.
     """
 
+    path: Path | None = None
+    """The file that it was loaded from."""
+
     def __init__(
         self, definition: Definition, network: Network, backend: Backend, steps: int | None = None
     ) -> None:
@@ -229,4 +232,5 @@ def load(
     definition = Definition.from_spec(stored.definition)
     model = Model(definition, definition.network(), open_backend(backend, threads, device))
     model.set_weights(stored.weights)
+    model.path = Path(path).absolute()
     return model

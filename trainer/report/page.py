@@ -22,6 +22,7 @@ from trainer.model.contents import Description
 from trainer.model.definition import Definition
 from trainer.report.charts import Axis, Trace, chart, whole
 from trainer.report.comparisons import comparisons
+from trainer.report.importance import importance_card
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
 from trainer.report.mistakes import worst_mistakes
 from trainer.report.outcomes import find_outcomes
@@ -88,7 +89,7 @@ def report_page(run: FinishedRun) -> bytes:
         cards += [_scores(part), *errors]
     if definition.heads:
         cards.append(tag("h2.part", "Network and data"))
-    cards += [_layers(contents), _data(run, contents), _config(run.config)]
+    cards += [*_importance(run, scored), _layers(contents), _data(run, contents), _config(run.config)]
 
     head = tag(
         "head",
@@ -129,6 +130,15 @@ def _errors(run: FinishedRun, scored: Mapping[str, Scores]) -> list[list[Element
         [*comparisons(outcomes), worst_mistakes(outcomes)] if outcomes else []
         for outcomes in find_outcomes(run.model, split, examples)
     ]
+
+
+def _importance(run: FinishedRun, scored: Mapping[str, Scores]) -> list[Element]:
+    rows_trained = len(run.history) * len(run.dataset.train)
+    cards = (
+        importance_card(run.model, split, getattr(run.dataset, split), rows_trained, run.config.seed)
+        for split in list(scored)[-1:]
+    )
+    return [each for each in cards if each is not None]
 
 
 def _subject(target: Target) -> str:

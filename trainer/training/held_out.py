@@ -14,14 +14,14 @@ def write_held_out(dataset: Dataset, path: Path) -> None:
     """The rows of a separate file or folder are not listed, since all of them are held out."""
     no_rows = dataclasses.replace(dataset.train, rows=dataset.train.rows[:0])
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-        stream.write(",".join(["split", *_origins(no_rows)]) + "\n")
+        stream.write(",".join(["split", *origins_of(no_rows)]) + "\n")
         for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
             if examples.arrays is dataset.train.arrays and len(examples):
                 # A name that leads every line is joined in, which takes a fraction of a column's time.
-                stream.write(f"{name}," + f"\n{name},".join(csv_lines(_origins(examples))) + "\n")
+                stream.write(f"{name}," + f"\n{name},".join(csv_lines(origins_of(examples))) + "\n")
 
 
-def _origins(examples: Examples) -> dict[str, Array]:
+def origins_of(examples: Examples) -> dict[str, Array]:
     rows, origins, series = examples.rows, examples.origins, examples.preprocessing.series
     if examples.preprocessing.kind != "series":
         return {name: places[rows] for name, places in origins.items()} or {"index": rows}

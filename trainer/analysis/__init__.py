@@ -1,0 +1,1 @@
+"""Questions about finished runs: which columns matter, and which run is best."""
