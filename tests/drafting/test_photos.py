@@ -72,7 +72,8 @@ def test_a_smaller_budget_gets_a_cheaper_recipe_and_its_advice_gets_the_best(wor
     text, config, models = drafted(budget=3)
     assert models == [photos.RESNET_18.model] and config.data.options.size[0] < 224
     assert drafted(budget=int(re.search(r"pass --budget (\d+)", text)[1]))[2] == PAIR
-    text, _, models = drafted(budget=1)
+    with pytest.warns(trainer.TrainerWarning, match="over the budget"):
+        text, _, models = drafted(budget=0.5)
     assert models == [] and "The photos train from scratch" in text
 
 

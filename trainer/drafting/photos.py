@@ -20,7 +20,8 @@ PHOTO_SIDE = 64
 # fraction of what any two pixels do.
 _DRAWN_FLATNESS, _NOISY_ROUGHNESS = 0.85, 0.8
 _FULL_SIDE = 224
-_TUNED_BLOCKS, _FEWEST_TUNED_ROWS, _TUNED_RATE_FACTOR = 2, 1000, 0.05
+# On 1,000 images, tuning took several times as long and only drew level.
+_TUNED_BLOCKS, _FEWEST_TUNED_ROWS, _TUNED_RATE_FACTOR = 2, 2000, 0.05
 _BATCH_SIZE, _HEAD_TENSORS = 32, 100
 # Decoding a photo of a few megapixels takes as long as reading this many stored values.
 _DECODED_VALUES = 150_000
