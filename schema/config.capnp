@@ -12,6 +12,7 @@ using import "annotations.capnp".optional;
 using import "annotations.capnp".path;
 using import "annotations.capnp".shorthand;
 using import "data.capnp".DataConfig;
+using import "data.capnp".FeaturesConfig;
 using import "data.capnp".SplitConfig;
 using import "layers.capnp".Layer;
 using import "losses.capnp".Loss;
@@ -22,7 +23,8 @@ struct Config $doc("The top level of a config file.") {
   backend @1 :Backend $default("native") $doc("Where to compute. `gpu` takes the best GPU present.");
   data @2 :DataConfig;
   split @3 :SplitConfig $default("{}");
-  layers @4 :List(Layer) $minLength(1) $doc("The network, from its input to its output.");
+  layers @4 :List(Layer) $default("[]")
+    $doc("The network, from its input to its output. Needed, unless every member has its own.");
   loss @5 :Loss $optional $doc("Decides the task. Left out, it follows from the target and the last layer.");
   optimizer @6 :Optimizer $default("adam");
   training @7 :TrainingConfig $default("{}");
@@ -32,6 +34,21 @@ struct Config $doc("The top level of a config file.") {
     $doc("`bfloat16` lets training multiply on the tensor cores of an NVIDIA GPU. Elsewhere it changes nothing.");
   heads @10 :List(HeadEntry) $map $optional
     $doc("A head for each of a table's targets, by the column's name. `layers` is then what they share.");
+  members @11 :List(MemberEntry) $map $optional
+    $doc("Recipes by name. Each is trained on each fold, and the model is their weighted mean.");
+}
+
+struct MemberEntry {
+  name @0 :Text $doc("Any name.");
+  member @1 :Member $doc("Its recipe.");
+}
+
+struct Member $doc("One recipe of an ensemble. Whatever it leaves out comes from the top level.") {
+  features @0 :FeaturesConfig $optional $doc("Options that replace those of the table's `features`.");
+  layers @1 :List(Layer) $optional $minLength(1) $doc("Its network.");
+  loss @2 :Loss $optional $doc("Its loss.");
+  optimizer @3 :Optimizer $optional $doc("Its optimizer.");
+  training @4 :TrainingConfig $optional $doc("Options that replace those of the top level's `training`.");
 }
 
 struct HeadEntry {

@@ -38,6 +38,8 @@ struct SplitConfig $doc("Which rows are held out. A series is always split by ti
     $doc("A table's column by which the latest rows are held out.");
   groupDuplicates @5 :Bool $default("true")
     $doc("Whether a random split keeps copies of an example on one side.");
+  folds @6 :UInt32 $default("0") $max(100)
+    $doc("Train a network for each of this many folds, which take the place of `validation`, and average them.");
 }
 
 struct TableConfig $doc("A table with one row an example.") {

@@ -1,6 +1,7 @@
 @0xb7e4c91a52f08d33;
 # Model files and checkpoints. Fields are only ever added; docs/model-file.md gives the rules.
 
+using import "annotations.capnp".above;
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
 using import "annotations.capnp".map;
@@ -29,6 +30,20 @@ struct Definition $doc("All that prediction needs, apart from the weights.") {
   epoch @4 :UInt32 $default("0") $doc("How many whole epochs the weights were trained for.");
   positive @5 :Text $default("''") $doc("Of two classes, the one that scores are about. Empty for the second.");
   heads @6 :List(HeadEntry) $map $default("{}") $doc("Their baselines lie side by side in `baseline`.");
+  recipes @7 :List(Recipe) $default("[]") $doc("Those of an ensemble, which has no layers of its own.");
+  calibrations @8 :List(Calibration) $default("[]") $doc("For an ensemble, one for each head, or just one.");
+}
+
+struct Recipe $doc("Networks that differ only in their weights, whose names start with `name/fold/`.") {
+  name @0 :Text;
+  definition @1 :Definition;
+  folds @2 :UInt32 $doc("How many networks.");
+  weights @3 :List(Float64) $doc("The recipe's weight in the blend, for each head, or just one.");
+}
+
+struct Calibration $doc("A classifier's blended logits are divided by the temperature, and the offsets added.") {
+  temperature @0 :Float64 $above(0);
+  offsets @1 :List(Float64) $doc("One for each output, or none.");
 }
 
 struct Tensor {

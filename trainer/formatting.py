@@ -48,7 +48,7 @@ def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str
         totals = (("rows", "rows"), ("total loss", "loss"))
         return [
             ["", *splits],
-            *([title, *(number(each[key]) for each in splits.values())] for title, key in totals),
+            *([title, *(_scored(each, key) for each in splits.values())] for title, key in totals),
         ]
     rows = [["", *(heading for split in splits for heading in (split, "baseline"))]]
     for name in ("characters" if "characters" in last else "rows", "loss", *last["baseline"]):
@@ -58,12 +58,35 @@ def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str
         cells, intervals = [titles.get(name, name) + about], ["95% interval"]
         for scores in splits.values():
             cells += [
-                number(scores[name]),
+                _scored(scores, name),
                 number(scores["baseline"][name]) if name in last["baseline"] else "",
             ]
             intervals += [" to ".join(map(number, scores.get(f"{name}_interval") or [None])), ""]
         rows += [cells, intervals] if f"{name}_interval" in last else [cells]
     return rows
+
+
+def _scored(scores: Mapping[str, Any], name: str) -> str:
+    """With its standard deviation between the folds, if there are any."""
+    shown, spread = number(scores[name]), scores.get("spread", {}).get(name)
+    if spread is None:
+        return shown
+    decimals = len(shown.partition(".")[2])
+    return f"{shown} ± {spread:.1e}" if "e" in shown else f"{shown} ± {spread:,.{decimals}f}"
+
+
+def member_rows(validation: Mapping[str, Any], titles: Mapping[str, str]) -> list[list[str]]:
+    """Headings, then each recipe's weight and own scores, then those of the blend."""
+    names = ["loss", *list(validation.get("baseline", ()))[:1]]
+    rows = [["member", "weight", *(titles.get(name, name) for name in names), "best epochs"]]
+    for member, own in validation["members"].items():
+        if own is None:
+            rows.append([member, "0%", *["-"] * len(names), "diverged"])
+        else:
+            first, last = min(own["best_epochs"]), max(own["best_epochs"])
+            epochs = f"{first:,}" + f" to {last:,}" * (first < last)
+            rows.append([member, f"{own['weight']:.0%}", *(number(own[name]) for name in names), epochs])
+    return [*rows, ["blend", "", *(number(validation[name]) for name in names), ""]]
 
 
 def _input_rows(contents: Mapping[str, Any], embedded: int) -> list[list[str]]:
@@ -84,6 +107,17 @@ def pretrained_rows(bodies: Iterable[Mapping[str, Any]]) -> list[list[str]]:
         for each in bodies
     ]
     return [["layer", "pretrained model", "revision", "licence"], *rows]
+
+
+def networks_of(contents: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """Each recipe of a described ensemble with a title, or else the one network with none."""
+    networks = []
+    for name, own in contents.get("members", {}).items():
+        facts = [f"{own['folds']} folds"] if own.get("folds", 1) > 1 else []
+        # A config's recipes have no weights yet.
+        facts += [f"weight {own['weight']:.0%}"] if "weight" in own and "rows" not in contents else []
+        networks.append((", ".join([f"Member '{name}'", *facts]), own))
+    return networks or [("", contents)]
 
 
 def layer_rows(contents: Mapping[str, Any]) -> list[list[str]]:

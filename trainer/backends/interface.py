@@ -70,6 +70,13 @@ class Backend(ABC):
     def read(self, variable: Tensor) -> Array:
         """A copy of a variable's values."""
 
+    def siblings(self, count: int) -> list[Backend]:
+        """Up to `count` backends that divide this one's device, and may run at once.
+
+        Each has variables of its own, and a computation is compiled once for them all.
+        """
+        return [self]
+
     def view(self, variable: Tensor) -> Array:
         """A variable's values, without a copy where the device allows. Only to be read, and at once."""
         return self.read(variable)

@@ -117,7 +117,8 @@ def train(
     if run.profile:
         click.echo(profile_tables(run.profile) + "\n")
     click.echo(scores_table(run.metrics, run.classes, run.heads))
-    click.echo(f"\nThe weights of epoch {run.best_epoch} are in {run.model_path}")
+    saved = "The blend is" if "fold" in run.history[0] else f"The weights of epoch {run.best_epoch} are"
+    click.echo(f"\n{saved} in {run.model_path}")
     click.echo(f"The report is {run.folder / 'report.html'}")
 
 

@@ -4,7 +4,15 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from trainer.formatting import layer_rows, number, pretrained_rows, score_rows, shape_text
+from trainer.formatting import (
+    layer_rows,
+    member_rows,
+    networks_of,
+    number,
+    pretrained_rows,
+    score_rows,
+    shape_text,
+)
 
 if TYPE_CHECKING:
     from trainer.backends.interface import Timing
@@ -38,7 +46,12 @@ def scores_table(
     if not present:
         return "\n".join(parts)
     last = list(present.values())[-1]
+    validation = present.get("validation", {})
+    if len(validation.get("members", ())) > 1:
+        parts.append(aligned(member_rows(validation, {}), 1))
     parts.append(aligned(score_rows(present, {}), 1))
+    if "folds" in validation:
+        parts[-1] += "\nValidation scores are out of fold, ± their standard deviation between the folds."
     for head, own_classes in (heads or {}).items():
         own = {name: scores["heads"][head] for name, scores in present.items()}
         parts.append(f"Head {head}:\n{scores_table(own, own_classes)}")
@@ -94,6 +107,8 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
         facts.append(["target", ", ".join(target["names"])])
         if classes := target["classes"]:
             facts.append(["classes", _class_list(classes)])
+    if temperatures := contents.get("temperatures"):
+        facts.append(["temperature", ", ".join(map(number, temperatures))])
     if "loss" in contents:
         facts.append(["loss", next(iter(contents["loss"]))])
     return facts
@@ -112,7 +127,9 @@ def contents_tables(contents: Mapping[str, Any]) -> str:
         parts.append(aligned([["column", "type", "encoding"], *(list(each.values()) for each in columns)], 3))
     if bodies := contents.get("pretrained"):
         parts.append(aligned(pretrained_rows(bodies), 4))
-    return "\n\n".join(filter(None, [*parts, aligned(layer_rows(contents), 3)]))
+    for title, own in networks_of(contents):
+        parts.append(f"{title}:\n" * bool(title) + aligned(layer_rows(own), 3))
+    return "\n\n".join(filter(None, parts))
 
 
 def tensors_table(shapes: Mapping[str, Sequence[int]]) -> str:

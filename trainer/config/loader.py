@@ -8,6 +8,7 @@ from typing import Any, Final, cast
 
 import yaml
 
+from trainer.config.members import child, recipe_config, recipe_routes, with_inherited_options
 from trainer.config.message import build_message, read_spec
 from trainer.config.nodes import (
     MAX_BYTES,
@@ -50,6 +51,11 @@ class Reading:
         first = min((int(route[1]) if route[1:] else 0 for route in routes), default=None)
         return tuple(self.spec.layers or ())[:first]
 
+    def of_recipe(self, name: str) -> "Reading":
+        """That of one member, as if it were a config of its own."""
+        routes = frozenset(recipe_routes(self.faulty_routes, self.spec, name))
+        return Reading(recipe_config(self.spec, name), self.faults, routes)
+
 
 def read_config(source: ConfigSource, overrides: Overrides = None) -> Reading:
     """Read a config, and return its faults instead of raising them, unless it cannot be parsed at all."""
@@ -64,11 +70,49 @@ def read_tree(root: ConfigNode) -> Reading:
     """Read a config that has been parsed, and whose overrides are in place."""
     struct = find_struct(CONFIG)
     walker = Walker(Place(root.place.source))
-    message = build_message(CONFIG, walker.walk(struct, _with_loss_lifted(root, struct), "the config"))
+    root = _with_members_completed(_with_loss_lifted(root, struct), struct)
+    message = build_message(CONFIG, walker.walk(struct, root, "the config"))
     spec = cast(Config, read_spec(CONFIG, message, walker.places))
     # Shorthands are stored written out, and inside a checkpoint. That form must be within the limit too.
     from_python({"checkpoint": {"config": spec}}, Place(root.place.source))
-    return Reading(spec, tuple(walker.faults), frozenset(walker.faulty_routes))
+    # A fault in an option that members inherit is met once for each.
+    reading = Reading(spec, tuple(dict.fromkeys(walker.faults)), frozenset(walker.faulty_routes))
+    return _with_missing_layers(reading, is_written=child(root, "layers") is not None)
+
+
+def _with_missing_layers(reading: Reading, is_written: bool) -> Reading:
+    """The top level needs layers, unless every member has its own."""
+    config = reading.spec
+    if config.layers or not reading.is_sound("layers"):
+        return reading
+    if config.members:
+        message = "needs 'layers', since the top level has none."
+        faults = [
+            config.fault(f"The member '{name}' {message}", "members", name)
+            for name, member in config.members.items()
+            if not member.layers and reading.of_recipe(name).is_sound("layers")
+        ]
+    else:
+        message = "layers needs at least 1 entry, but has 0." if is_written else "the config needs 'layers'."
+        faults = [config.fault(message, "layers")] * reading.is_sound("members")
+    if not faults and reading.is_sound("members"):
+        return reading
+    return Reading(config, (*reading.faults, *faults), reading.faulty_routes | {("layers",)})
+
+
+def _with_members_completed(root: ConfigNode, struct: Struct) -> ConfigNode:
+    if not isinstance(root, Entries) or not isinstance(members := child(root, "members"), Entries):
+        return root
+
+    def completed(member: ConfigNode) -> ConfigNode:
+        is_mapping = isinstance(member, Entries)
+        return with_inherited_options(_with_loss_lifted(member, struct) if is_mapping else member, root)
+
+    whole = Entries(
+        members.place, [Entry(each.key, each.place, completed(each.value)) for each in members.entries]
+    )
+    entries = [Entry(each.key, each.place, whole) if each.value is members else each for each in root.entries]
+    return Entries(root.place, entries)
 
 
 def load_config(source: ConfigSource, overrides: Overrides = None) -> Config:

@@ -54,6 +54,7 @@ class Config(Spec):
     positive: str | None
     precision: Precision
     heads: Mapping[str, Head] | None
+    members: Mapping[str, Member] | None
 
 
 class _DataConfig(Spec):
@@ -213,6 +214,7 @@ class SplitConfig(Spec):
     group: str | None
     time: str | None
     group_duplicates: bool
+    folds: int
 
 
 class _Layer(Spec):
@@ -1240,6 +1242,16 @@ class Head(Spec):
     positive: str | None
 
 
+class Member(Spec):
+    """One recipe of an ensemble. Whatever it leaves out comes from the top level."""
+
+    features: FeaturesConfig | None
+    layers: tuple[Layer, ...] | None
+    loss: Loss | None
+    optimizer: Optimizer | None
+    training: TrainingConfig | None
+
+
 class ModelFile(Spec):
     magic: int
     format_version: int
@@ -1260,6 +1272,8 @@ class Definition(Spec):
     epoch: int
     positive: str
     heads: Mapping[str, Head]
+    recipes: tuple[Recipe, ...]
+    calibrations: tuple[Calibration, ...]
 
 
 class Preprocessing(Spec):
@@ -1375,6 +1389,22 @@ class Tensor(Spec):
     shape: tuple[int, ...]
     type: ElementType
     chunks: tuple[bytes, ...]
+
+
+class Recipe(Spec):
+    """Networks that differ only in their weights, whose names start with `name/fold/`."""
+
+    name: str
+    definition: Definition
+    folds: int
+    weights: tuple[float, ...]
+
+
+class Calibration(Spec):
+    """A classifier's blended logits are divided by the temperature, and the offsets added."""
+
+    temperature: float
+    offsets: tuple[float, ...]
 
 
 class Checkpoint(Spec):

@@ -1,11 +1,22 @@
 """What a run asks of its data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from trainer.config import specs
+from trainer.data.notes import Notes
 from trainer.data.preprocessing import Column, Preprocessing, TargetKind
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Memo:
+    """What the recipes of an ensemble have in common, so that a file is read once, and the notes on that."""
+
+    notes: Notes
+    results: list[tuple[object, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,17 @@ class Needs:
     heads: Mapping[str, "Needs"] = field(default_factory=dict)
     pretrained: Mapping[str, specs.PretrainedConfig] = field(default_factory=dict)
     loss: specs.Loss | None = None
+    memo: Memo | None = field(default=None, compare=False)
+
+    def once(self, key: object, work: Callable[[Notes], Result], notes: Notes) -> Result:
+        """The result of `work`, or that which another recipe got for an equal key."""
+        if self.memo is None:
+            return work(notes)
+        if not (found := [result for other, result in self.memo.results if other == key]):
+            found.append(work(self.memo.notes))
+            self.memo.results.append((key, found[0]))
+        result: Result = found[0]
+        return result
 
     def of(self, column: str) -> "Needs":
         """The needs of one target column."""

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -143,15 +144,36 @@ def window_steps(preprocessing: Preprocessing, name: str) -> Array | None:
     return np.arange(1 - preprocessing.series.window, 1, dtype=np.int32)
 
 
+class Fold(NamedTuple):
+    """Stored rows."""
+
+    train: Array
+    validation: Array
+
+
 @dataclass(frozen=True)
 class Dataset:
-    """The three splits. They share arrays, except for one that has files of its own."""
+    """The three splits. They share arrays, except for one that has files of its own.
+
+    With `folds`, `train` is all but the test rows, and `validation` those of them that some fold holds out.
+    """
 
     preprocessing: Preprocessing
     train: Examples
     validation: Examples
     test: Examples
     notes: tuple[str, ...] = ()
+    folds: tuple[Fold, ...] = ()
+    times: Array | None = None
+    """Those of the stored rows, if folds go by time."""
+
+    @cached_property
+    def by_fold(self) -> list[tuple[Examples, Examples]]:
+        """The training and validation examples of each fold or, with no folds, just the data set's own."""
+        return [
+            (replace(self.train, rows=fold.train), replace(self.validation, rows=fold.validation))
+            for fold in self.folds
+        ] or [(self.train, self.validation)]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -182,6 +204,7 @@ class Dataset:
 
     def _checksum(self, stored: Iterable[Array]) -> str:
         arrays = [self.train.rows, self.validation.rows, self.test.rows, *stored]
+        arrays += [rows for fold in self.folds for rows in fold]
         # Fitted statistics follow from the arrays, but their last bits may differ between machines.
         target = self.preprocessing.target
         meanings = [

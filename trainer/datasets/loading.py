@@ -1,6 +1,7 @@
 """From a config's `data` and `split` to a data set, and what can be checked of them without one."""
 
 import codecs
+import functools
 import io
 import re
 from collections import Counter
@@ -14,7 +15,8 @@ from trainer.data.preprocessing import Preprocessing, Shape
 from trainer.data.readers.array_files import split_key
 from trainer.datasets import tables
 from trainer.datasets.examples import Dataset
-from trainer.datasets.own_files import fractions_of, warn_of_reused_files
+from trainer.datasets.folds import with_folds
+from trainer.datasets.own_files import fractions_of, has_own_file, warn_of_reused_files
 from trainer.errors import ConfigError, Fault, suggestion
 from trainer.features import features_of, named_columns
 from trainer.layers.augmentation import coordinates_fault, is_augmented
@@ -39,7 +41,14 @@ def load_dataset(
     """Read, split and fit. Raises ConfigError or DataError."""
     if faults := check_options(data, split):
         raise ConfigError(*faults)
-    notes, options = notes or Notes(), data.options
+    notes = notes or Notes()
+    if data.kind == "table":
+        return _load(data, split, seed, needs, notes)
+    return needs.once(needs, functools.partial(_load, data, split, seed, needs), notes)
+
+
+def _load(data: specs.DataConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes) -> Dataset:
+    options = data.options
     if needs.tokens and data.kind not in ("arrays", "text"):
         hint = " To embed columns, set `features: {categories: embedding}`." if data.kind != "images" else ""
         if data.kind == "table" and "text" in data.options.types.values():
@@ -70,6 +79,8 @@ def load_dataset(
 
         dataset = load_images(data.options, split, seed, needs, notes)
     _check_augmented(data, dataset.preprocessing, needs)
+    if split.folds:
+        dataset = with_folds(dataset, split, seed)
     warn_of_reused_files(options, notes)
     for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
         if getattr(split, name) and not len(examples):
@@ -98,6 +109,11 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
         faults.append(
             split.fault("validation and test must add up to less than 1, to leave rows for training.")
         )
+    if split.folds == 1:
+        faults.append(split.fault("folds is at least 2. For one network, leave it out.", "folds"))
+    if split.folds and has_own_file(options, "validation"):
+        message = "Folds are their own validation rows. Leave out folds, or the validation file."
+        faults.append(split.fault(message, "folds"))
     if split.group and split.time:
         faults.append(split.fault("A split is by group or by time, not both.", "time"))
     for key in ("group", "time"):

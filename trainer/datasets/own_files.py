@@ -20,7 +20,7 @@ def has_own_file(options: Spec, part: str) -> bool:
 
 
 def fractions_of(options: Spec, split: specs.SplitConfig) -> splits.Fractions:
-    validation = 0.0 if has_own_file(options, "validation") else split.validation
+    validation = 0.0 if split.folds or has_own_file(options, "validation") else split.validation
     return splits.Fractions(validation, 0.0 if has_own_file(options, "test") else split.test)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -156,7 +157,7 @@ def scale_weights(weights: Array, used: Array, subject: str) -> Array:
 def load_table(
     options: specs.TableConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
 ) -> Dataset:
-    table, table_format = read_configured(options, split, needs, notes)
+    table, table_format = needs.once("table", partial(read_configured, options, split, needs), notes)
     target = choose_targets(table, options, table_format, needs, notes)
     table, values = read_targets(target, table, table_format, notes)
 
@@ -164,26 +165,33 @@ def load_table(
     unread_group = None if split.group in named_columns(options) else split.group
     left_out = {*options.target, *options.ignore, options.weights, unread_group}
     names = [name for name in table.columns if name not in left_out]
-    parsed = {name: parse_input(table, name, options, table_format, needs, notes) for name in names}
-    named = [name for name in named_columns(options) if name in parsed]
-    fractions, groups = fractions_of(options, split), None
-    if split.group:
-        column = parsed.get(split.group) or parse_column(table, split.group, "category", table_format)
-        groups = splits.own_groups(split.group, column.values, column.is_missing(), notes)
-        parts = splits.split_by_group(groups, fractions, seed)
-    elif split.time:
-        times = _parse_times(table, split.time, options, table_format).values
-        parts, groups = splits.split_by_time(split.time, times, fractions, notes), splits.periods(times)
-    else:
+
+    def parse(notes: Notes) -> dict[str, Parsed]:
+        return {name: parse_input(table, name, options, table_format, needs, notes) for name in names}
+
+    def draw(notes: Notes) -> tuple[Array, Array | None, Array | None]:
+        """The part of each row, its group, and its time."""
+        fractions = fractions_of(options, split)
+        if split.group:
+            column = parsed.get(split.group) or parse_column(table, split.group, "category", table_format)
+            groups = splits.own_groups(split.group, column.values, column.is_missing(), notes)
+            return splits.split_by_group(groups, fractions, seed), groups, None
+        if split.time:
+            times = _parse_times(table, split.time, options, table_format).values
+            return splits.split_by_time(split.time, times, fractions, notes), splits.periods(times), times
         classes = strata_of(target, values) if split.stratify else None
+        named = [name for name in named_columns(options) if name in parsed]
         long = {name: named_columns(options)[name].identities(parsed[name]) for name in named}
         inputs = [
             long.get(name, column.values)
             for name, column in parsed.items()
             if name in named or not _is_row_id(name, column)
         ]
-        groups = find_duplicates(split, inputs, values, notes, list(long.values()))
-        parts = splits.split_randomly(len(table), fractions, seed, classes, groups)
+        copies = find_duplicates(split, inputs, values, notes, list(long.values()))
+        return splits.split_randomly(len(table), fractions, seed, classes, copies), copies, None
+
+    parsed = needs.once(("columns", len(table)), parse, notes)
+    parts, groups, times = needs.once(("split", len(table)), draw, notes)
     train = splits.rows_of(parts, splits.TRAIN)
 
     target = fit_target(target, values[train], options.features, needs)
@@ -210,7 +218,7 @@ def load_table(
         _written(preprocessing, table),
         **{table.line_word: table.lines},
     )
-    return with_validation(dataset, validation)
+    return with_validation(dataclasses.replace(dataset, times=times if split.folds else None), validation)
 
 
 def _written(preprocessing: Preprocessing, table: Table) -> dict[str, Cells]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from trainer.data.preprocessing import Array, Shape
+from trainer.errors import InputError
 from trainer.files import write_whole
 from trainer.model import Model
 from trainer.model.state_dict import torch_modules
@@ -14,6 +15,10 @@ def write_state_dict(model: Model, path: Path) -> dict[str, Shape]:
     """Returns the shape of each tensor written."""
     import safetensors.numpy
 
+    if model.definition.recipes:
+        raise InputError(
+            "This model is a blend of several networks, which no state dict can hold. Export it as ONNX."
+        )
     weights = model.weights
     tensors: dict[str, Array] = {}
     for layer, own in torch_modules(model.definition.preprocessing, model.network).items():

@@ -138,7 +138,7 @@ def _binary_cross_entropy(config: specs.BinaryCrossEntropyConfig, output: Tensor
     if config.class_weights is not None:
         pairs = np.reshape(_listed(config.class_weights), (-1, 2))
         no, yes = no * graph.constant(pairs[:, 0], "float"), yes * graph.constant(pairs[:, 1], "float")
-    logits = _logits(output)
+    logits = logits_of(output)
     if logits is None:
         of_yes, of_no = graph.maximum(output, _TINY), graph.maximum(1 - output, _TINY)
         return _Terms(-(yes * graph.log(of_yes) + no * graph.log(of_no)), output, no / of_no - yes / of_yes)
@@ -153,10 +153,10 @@ def _listed(weights: specs.ClassWeights) -> tuple[float, ...]:
     return weights.options
 
 
-def _logits(output: Tensor) -> Tensor | None:
+def logits_of(output: Tensor) -> Tensor | None:
     """What went into the sigmoid that gave `output`, in the same arrangement."""
     if output.op in ("reshape", "permute", "take"):
-        inner = _logits(output.inputs[0])
+        inner = logits_of(output.inputs[0])
         return None if inner is None else output.with_inputs([inner, *output.inputs[1:]])
     return output.inputs[0] if output.op == "sigmoid" else None
 

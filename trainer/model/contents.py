@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-import numpy as np
-
 from trainer.config import specs
 from trainer.features import features_of
 from trainer.graph import fixed_size
@@ -13,7 +11,7 @@ from trainer.layers import LayerSummary
 from trainer.layers.bodies import changed_layers, without_body
 from trainer.layers.wiring import BodyUse
 from trainer.model.definition import Definition, network_input
-from trainer.model.file import read_file
+from trainer.model.file import read_file, steps_taken
 
 
 class ColumnDescription(TypedDict):
@@ -75,6 +73,15 @@ class Description(TypedDict, total=False):
     heads: dict[str, HeadDescription]
     """If there are any, they take the place of `loss`."""
 
+    members: "dict[str, Description]"
+    """An ensemble's recipes. It has no layers of its own."""
+    temperatures: list[float]
+    """Those of a calibrated ensemble: one for each head that has classes."""
+
+    # Of a recipe.
+    folds: int
+    weight: float
+
     # Of a config that was validated.
     rows: dict[str, int]
     notes: list[str]
@@ -113,9 +120,24 @@ def _describe_body(use: BodyUse) -> PretrainedDescription:
     }
 
 
+def _with_members(contents: Description, definition: Definition) -> Description:
+    members = contents["members"] = {}
+    for recipe in definition.recipes:
+        own = members[recipe.name] = describe(recipe.definition)
+        own["folds"], own["weight"] = recipe.folds, sum(recipe.weights) / len(recipe.weights)
+        own["layer_specs"] = _as_written(recipe.definition.layers)
+    contents["parameters"] = sum(own["folds"] * own["parameters"] for own in members.values())
+    for index, column in enumerate(contents["columns"]):
+        encodings = dict.fromkeys(own["columns"][index]["encoding"] for own in members.values())
+        column["encoding"] = " or ".join(encodings)
+    calibrated = zip(definition.parts, definition.calibrations, strict=False)
+    contents["temperatures"] = [each.temperature for part, each in calibrated if part.task.is_classification]
+    return contents
+
+
 def describe(definition: Definition) -> Description:
     preprocessing, network = definition.preprocessing, definition.network()
-    layers = network.summary(network_input(preprocessing, network)[1])
+    layers = [] if definition.recipes else network.summary(network_input(preprocessing, network)[1])
     parameters = [weight.variable for weight in network.weights.values() if not weight.is_statistic]
     features, target = features_of(preprocessing), preprocessing.target
     contents: Description = {
@@ -148,7 +170,7 @@ def describe(definition: Definition) -> Description:
         }
         for (name, head), own in zip(definition.heads.items(), target.heads, strict=True)
     }
-    return contents
+    return _with_members(contents, definition) if definition.recipes else contents
 
 
 def describe_file(path: Path) -> Description:
@@ -164,7 +186,7 @@ def describe_file(path: Path) -> Description:
     }
     if checkpoint := stored.checkpoint:
         contents |= {
-            "step": int(np.asarray(checkpoint.state["step"])),
+            "step": steps_taken(checkpoint.state),
             "config": checkpoint.config.plain(),
         }
     return contents

@@ -1,7 +1,7 @@
 """Everything about a model but its weights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,29 @@ from trainer.errors import ModelFileError
 from trainer.features import features_of
 from trainer.graph import BATCH, Computation, DType, Tensor
 from trainer.layers import Masked, Network
+from trainer.model.ensemble import Ensemble
 from trainer.model.file import pack_tensor, unpack_tensor
 from trainer.tasks import Objective, Task, task_of
 
 _DTYPES = {np.dtype(numpy_type): dtype for dtype, numpy_type in graph.NUMPY_TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Mirrors the schema's Recipe: `folds` networks of one definition, and their weight for each head."""
+
+    name: str
+    definition: "Definition"
+    folds: int
+    weights: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Mirrors the schema's Calibration."""
+
+    temperature: float = 1.0
+    offsets: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +52,9 @@ class Definition:
     positive: str = ""
     heads: Mapping[str, specs.Head] = field(default_factory=dict)
     """If there are any, they have the losses and positive classes."""
+    recipes: tuple[Recipe, ...] = ()
+    """Those of an ensemble, whose own `preprocessing` stores all that they read. It has no layers."""
+    calibrations: tuple[Calibration, ...] = ()
 
     @property
     def parts(self) -> tuple["Definition", ...]:
@@ -45,6 +67,10 @@ class Definition:
             for head, own, span in zip(self.heads.values(), self.preprocessing.by_head, spans, strict=True)
         ) or (self,)
 
+    def of_recipe(self, name: str) -> "Definition":
+        """That of the recipe with this name, or else this one."""
+        return next((recipe.definition for recipe in self.recipes if recipe.name == name), self)
+
     @property
     def objective(self) -> Objective:
         return Objective(self.preprocessing, self.loss, self.heads)
@@ -56,7 +82,12 @@ class Definition:
 
     def to_plain(self) -> dict[str, Any]:
         baseline = pack_tensor("baseline", self.baseline.astype(np.float64))
-        return vars(self) | {"preprocessing": self.preprocessing.to_plain(), "baseline": baseline}
+        return vars(self) | {
+            "preprocessing": self.preprocessing.to_plain(),
+            "baseline": baseline,
+            "recipes": [vars(each) | {"definition": each.definition.to_plain()} for each in self.recipes],
+            "calibrations": list(map(asdict, self.calibrations)),
+        }
 
     @staticmethod
     def from_spec(stored: specs.Definition) -> "Definition":
@@ -65,11 +96,25 @@ class Definition:
         losses = [stored.loss, *(head.loss for head in stored.heads.values())]
         if sum(map(bool, losses)) != len(preprocessing.target.parts):
             raise ModelFileError("The model does not have one loss for each of its targets.")
+        recipes = [
+            Recipe(each.name, Definition.from_spec(each.definition), each.folds, each.weights)
+            for each in stored.recipes
+        ]
         return Definition(
-            stored.layers, stored.loss, preprocessing, baseline, stored.epoch, stored.positive, stored.heads
+            stored.layers,
+            stored.loss,
+            preprocessing,
+            baseline,
+            stored.epoch,
+            stored.positive,
+            stored.heads,
+            recipes=tuple(recipes),
+            calibrations=tuple(Calibration(each.temperature, each.offsets) for each in stored.calibrations),
         )
 
     def network(self) -> Network:
+        if self.recipes:
+            return Ensemble(self)
         fitted = self.preprocessing
         inputs = features_of(fitted).input_names
         return Network(self.layers, 0, fitted.target, fitted.vocabulary_size, inputs=inputs, heads=self.heads)
@@ -100,4 +145,6 @@ def network_input(
     """Placeholders for a batch of raw inputs, and what the layers get from them."""
     features = features_of(preprocessing)
     raw = {each.name: batch_placeholder(each) for each in features.raw_inputs}
+    if isinstance(network, Ensemble):
+        return raw, dict(raw)
     return raw, features.encode(raw, network.parameter, steps)

@@ -109,6 +109,12 @@ class StoredCheckpoint(NamedTuple):
     lengths: tuple[int, ...]
 
 
+def steps_taken(state: Mapping[str, Values], prefix: str = "") -> int:
+    """By all the networks of a checkpoint whose names start with `prefix`."""
+    counters = (name for name in state if name.startswith(prefix) and name.rpartition("/")[2] == "step")
+    return sum(int(np.asarray(state[name])) for name in counters)
+
+
 class StoredModel(NamedTuple):
     """Tensors go by name, and are read from the file when they are asked for."""
 

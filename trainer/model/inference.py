@@ -1,5 +1,6 @@
 """The compiled programs that predict and score."""
 
+import copy
 import functools
 import itertools
 import threading
@@ -103,6 +104,21 @@ class Inference:
         self._steps, self._is_cached = steps, bool(cached)
         self._after_cache: dict[tuple[tuple[str, Shape], ...], Inference] = {}
         self._shorter: dict[int, Inference] = {}
+
+    def on(self, backend: Backend) -> "Inference":
+        """The same graphs over another backend's weights, so that siblings compile them once."""
+        other = copy.copy(self)
+        other.backend, other.lock, other._scratch = backend, threading.Lock(), self._scratch and Scratch()
+        definition, network, _ = self._with_steps.args
+        other._with_steps = functools.partial(
+            Inference, definition, network, backend, **self._with_steps.keywords
+        )
+        other._programs, other._layer_programs = {}, {}
+        other._other_lengths, other._after_cache, other._shorter = {}, {}, {}
+        other._buckets = Buckets(
+            definition.preprocessing, network, self._steps, other._with_steps.keywords["cached"]
+        )
+        return other
 
     def scorer_of(self, examples: Examples) -> "Inference":
         """The one for the examples' padded length, which starts from any outputs that they have cached."""

@@ -1,9 +1,11 @@
 """The report's page: a summary, curves, scores, errors, the network, the data and the config."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
@@ -11,17 +13,20 @@ import numpy as np
 import trainer
 from trainer.config import specs
 from trainer.config.loader import is_path, to_yaml
+from trainer.config.members import ONLY_RECIPE
 from trainer.config.specs import Metric
 from trainer.data import Target
 from trainer.datasets import Dataset, data_paths
+from trainer.datasets.examples import CACHED
 from trainer.features import features_of
-from trainer.formatting import layer_rows, number, pretrained_rows, score_rows, shape_text
+from trainer.formatting import layer_rows, networks_of, number, pretrained_rows, score_rows, shape_text
 from trainer.layers.bodies import changed_config
 from trainer.model import Model, describe
 from trainer.model.contents import Description
 from trainer.model.definition import Definition
 from trainer.report.charts import Axis, Trace, chart, whole
 from trainer.report.comparisons import comparisons
+from trainer.report.ensembles import ensemble_cards
 from trainer.report.importance import importance_card
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
 from trainer.report.mistakes import worst_mistakes
@@ -78,18 +83,23 @@ def report_page(run: FinishedRun) -> bytes:
         _Part(name, own, {split: scores for split, each in scored.items() if (scores := each["heads"][name])})
         for name, own in zip(definition.heads, definition.parts, strict=False)
     ] or [_Part(None, definition, scored)]
-    cards = [_loss_curves(run)]
+    if definition.recipes:
+        recipes = list(run.config.members or [ONLY_RECIPE])
+        cards = ensemble_cards(recipes, run.history, scored.get("validation"), _METRICS)
+    else:
+        cards = [_loss_curves(run)]
     if definition.heads:
         cards.append(_heads(run, parts))
     for part, errors in zip(parts, _errors(run, scored), strict=True):
         if part.head is not None:
             cards.append(tag("h2.part", _subject(part.definition.preprocessing.target)))
-        if "validation" in part.scored:
+        if "validation" in part.scored and not definition.recipes:
             cards.append(_metric_curve(run, part))
         cards += [_scores(part), *errors]
     if definition.heads:
         cards.append(tag("h2.part", "Network and data"))
-    cards += [*_importance(run, scored), _layers(contents), _data(run, contents), _config(run.config)]
+    cards += [*_importance(run, scored), *itertools.starmap(_layers, networks_of(contents))]
+    cards += [_data(run, contents), _config(run.config)]
 
     head = tag(
         "head",
@@ -133,12 +143,16 @@ def _errors(run: FinishedRun, scored: Mapping[str, Scores]) -> list[list[Element
 
 
 def _importance(run: FinishedRun, scored: Mapping[str, Scores]) -> list[Element]:
-    rows_trained = len(run.history) * len(run.dataset.train)
-    cards = (
-        importance_card(run.model, split, getattr(run.dataset, split), rows_trained, run.config.seed)
-        for split in list(scored)[-1:]
-    )
-    return [each for each in cards if each is not None]
+    # Most networks of a blend of folds have trained on any one validation row.
+    if not (splits := [split for split in scored if split == "test" or not run.dataset.folds]):
+        return []
+    examples, recipes = getattr(run.dataset, splits[-1]), run.model.definition.recipes
+    if recipes:
+        stored = {name: array for name, array in examples.arrays.items() if not name.startswith(CACHED)}
+        examples = replace(examples, arrays=stored)
+    rows_trained = len(run.history) * len(run.dataset.train) // (sum(each.folds for each in recipes) or 1)
+    shown = importance_card(run.model, splits[-1], examples, rows_trained, run.config.seed)
+    return [] if shown is None else [shown]
 
 
 def _subject(target: Target) -> str:
@@ -183,10 +197,17 @@ def _tiles(run: FinishedRun, contents: Description, parts: Sequence[_Part]) -> l
     seconds = sum(record["seconds"] or 0 for record in run.history)
     duration = f"{seconds:.2f} s" if seconds < 100 else f"{seconds / 60:,.1f} min"
     held_out = f"{len(run.dataset.validation):,} validation, {len(run.dataset.test):,} test"
+    length = "best epoch", number(run.best_epoch), f"of {len(run.history):,}, trained in {duration}"
+    size = f"layers: {len(contents['layers']):,}"
+    if recipes := run.model.definition.recipes:
+        length = "networks", number(sum(each.folds for each in recipes)), f"training took {duration} in all"
+        size = f"recipes: {len(recipes):,}"
+    if run.dataset.folds:
+        held_out = f"{len(run.dataset.folds)} folds, {len(run.dataset.test):,} test"
     tiles += [
-        ("best epoch", number(run.best_epoch), f"of {len(run.history):,}, trained in {duration}"),
+        length,
         ("training examples", number(len(run.dataset.train)), held_out),
-        ("parameters", number(contents["parameters"]), f"layers: {len(contents['layers']):,}"),
+        ("parameters", number(contents["parameters"]), size),
     ]
     return [tag("div", tag("span", name), tag("b", value), tag("span", note)) for name, value, note in tiles]
 
@@ -251,17 +272,21 @@ def _scores(part: _Part) -> Element:
     guess = part.definition.task.baseline_in_words
     baseline = "repeats the last value" if preprocessing.kind == "series" else f"always guesses {guess}"
     hint = f"At the best epoch. The baseline {baseline}."
+    if "folds" in scored.get("validation", ()):
+        hint += " Validation scores are out of fold, ± their standard deviation between the folds."
     if any(key.endswith("_interval") for scores in scored.values() for key in scores):
         hint += " The interval shows how far the score could move on other examples like these."
     return card("Scores", hint, tag("div.scores", table(headings, rows, 1)))
 
 
-def _layers(contents: Description) -> Element:
+def _layers(title: str, contents: Mapping[str, Any]) -> Element:
     headings, *rows = layer_rows(contents)
     bodies = [{**each, "model": _without_folders(each["model"])} for each in contents.get("pretrained", ())]
     source_headings, *sources = pretrained_rows(bodies)
     source_table = table(source_headings, sources, 4) if sources else None
-    return card("Layers", "Shapes leave out the batch.", table(headings, rows, 3), source_table)
+    return card(
+        shortened(title) or "Layers", "Shapes leave out the batch.", table(headings, rows, 3), source_table
+    )
 
 
 def _without_folders(model: str) -> str:
@@ -291,14 +316,22 @@ def _data(run: FinishedRun, contents: Description) -> Element:
     )
 
 
+def _without_start_folder(training: specs.TrainingConfig) -> specs.TrainingConfig:
+    return training.replace(start_from=training.start_from and os.path.basename(training.start_from))
+
+
 def _config(config: specs.Config) -> Element:
     """Paths lose their folders, which are nobody's business where the page is passed on."""
     options = config.data.options
     names = {key: os.path.basename(value) for key, value in options.plain().items() if is_path(value)}
-    start = config.training.start_from
+    members = config.members and {
+        name: member.replace(training=member.training and _without_start_folder(member.training))
+        for name, member in config.members.items()
+    }
     config = config.replace(
         data=config.data.replace(options=options.replace(**names)),
-        training=config.training.replace(start_from=start and os.path.basename(start)),
+        training=_without_start_folder(config.training),
+        members=members,
     )
     config = changed_config(
         config,

@@ -12,6 +12,16 @@ class Scores(TypedDict, total=False):
     """The task's metrics for the trivial prediction."""
     heads: dict[str, "Scores | None"]
     """The scores of each head, on the rows that have its target. None if there are no such rows."""
+    folds: "list[Scores]"
+    """Of out-of-fold scores, those on each fold."""
+    spread: "Scores"
+    """The standard deviation of each of them between the folds."""
+    members: "dict[str, Scores | None]"
+    """Of an ensemble's validation scores, each recipe's on its own. None for one that diverged."""
+    weight: float
+    """A recipe's in the blend: the mean, if heads have their own."""
+    best_epochs: list[int]
+    """A recipe's on each fold."""
 
     accuracy: float
     accuracy_interval: list[float]

@@ -1,28 +1,24 @@
 """Checkpoints: a model file of the latest weights, with all that an exact resume needs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from trainer.config import make_spec, specs
 from trainer.config.loader import CONFIG, differences, is_path
-from trainer.errors import InputError, ModelFileError
+from trainer.errors import DeviceError, InputError, Interrupted, ModelFileError
 from trainer.model.definition import Definition
-from trainer.model.file import read_file, write_file
+from trainer.model.file import read_file, steps_taken, write_file
 from trainer.model.tensors import Values
 
 # What may change between the parts of one run. Files may also move, since their contents are compared.
-_MAY_CHANGE = (
-    "backend",
-    "precision",
-    "training.epochs",
-    "training.checkpoint_seconds",
-    "training.early_stopping.patience",
-)
+_MAY_CHANGE = ("backend", "precision")
+_LENGTHS = ("training.epochs", "training.early_stopping.patience")
+# At the top level, or in a member.
+_MAY_CHANGE_ANYWHERE = (*_LENGTHS, "training.checkpoint_seconds")
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class Checkpoint:
 
     @property
     def step(self) -> int:
-        return int(np.asarray(self.state["step"]))
+        return steps_taken(self.state)
 
     def write(self, path: Path, definition: Definition) -> None:
         fields = dict(vars(self))
@@ -66,26 +62,70 @@ class Checkpoint:
             saved.lengths,
         )
 
-    def check_continues(
-        self, path: Path, config: specs.Config, data_fingerprint: str, steps: int, advice: str
-    ) -> None:
-        """Refuse a config or data other than those that the checkpoint was trained with."""
-        # The number of epochs sets how many trees each of them grows.
-        may_change = set(_MAY_CHANGE) - (
-            {"training.epochs"} if config.optimizer.kind == "boosting" else set()
+    def has_length_of(self, config: specs.Config) -> bool:
+        """Whether every network is still to be trained for as long as it was."""
+        return not any(
+            key.endswith(_LENGTHS) for key, _, _ in differences(_compared(self.config), _compared(config))
         )
+
+    def check_continues(
+        self,
+        path: Path,
+        config: specs.Config,
+        data_fingerprint: str,
+        lengths: Mapping[str, tuple[int, int]],
+        advice: str,
+    ) -> None:
+        """Refuse a config or data other than those that the checkpoint was trained with.
+
+        `lengths` has each network's epochs and the steps in one, by the prefix of its names.
+        """
         reasons = [
             f"{key} was {_shown(old)}, and is now {_shown(new)}."
-            for key, old, new in differences(self.config.plain(), config.plain())
-            if key not in may_change and not (is_path(old) and is_path(new))
+            for key, old, new in differences(_compared(self.config), _compared(config))
+            if not _may_change(key, config) and not (is_path(old) and is_path(new))
         ]
         if data_fingerprint != self.data_fingerprint:
             reasons.append("The data, or the way it is split, has changed.")
-        if not reasons and self.step > steps:
-            reasons.append(f"training.epochs is {config.training.epochs}, but the run is already past that.")
+        for prefix, (epochs, steps) in lengths.items():
+            if not reasons and steps_taken(self.state, prefix) > epochs * steps:
+                reasons.append(f"training.epochs is {epochs}, but the run is already past that.")
         if reasons:
             heading = f"{path}: cannot be resumed. Undo the difference, or start a new run.{advice}"
             raise InputError("\n  ".join([heading, *reasons]))
+
+
+@contextmanager
+def resumable(path: Path, save: Callable[[], None]) -> Iterator[None]:
+    """A block of training that saves if it is stopped, and points to its checkpoint if the device fails."""
+    try:
+        yield
+    except Interrupted:
+        save()
+        raise
+    except DeviceError as error:
+        if not path.exists():
+            raise
+        raise DeviceError(f"{error}\nThe last checkpoint is kept. Continue with --resume.") from error
+
+
+def _may_change(key: str, config: specs.Config) -> bool:
+    members = config.members or {}
+    recipes = {f"members.{name}.": member.optimizer or config.optimizer for name, member in members.items()}
+    # The number of epochs sets how many trees each of them grows.
+    for prefix, optimizer in (recipes or {"": config.optimizer}).items():
+        if optimizer.kind == "boosting" and key == f"{prefix}training.epochs":
+            return False
+    return key in _MAY_CHANGE or key.endswith(_MAY_CHANGE_ANYWHERE)
+
+
+def _compared(config: specs.Config) -> Any:
+    """With each member's `training` written out, since giving one more epochs changes nothing else."""
+    members = config.members and {
+        name: member.replace(training=member.training or config.training)
+        for name, member in config.members.items()
+    }
+    return config.replace(members=members).plain()
 
 
 def _unpickled(fields: dict[str, Any]) -> Checkpoint:

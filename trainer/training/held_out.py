@@ -15,7 +15,11 @@ def write_held_out(dataset: Dataset, path: Path) -> None:
     no_rows = dataclasses.replace(dataset.train, rows=dataset.train.rows[:0])
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
         stream.write(",".join(["split", *origins_of(no_rows)]) + "\n")
-        for name, examples in (("validation", dataset.validation), ("test", dataset.test)):
+        folds = [
+            (f"fold {number}" if dataset.folds else "validation", validation)
+            for number, (_, validation) in enumerate(dataset.by_fold, start=1)
+        ]
+        for name, examples in (*folds, ("test", dataset.test)):
             if examples.arrays is dataset.train.arrays and len(examples):
                 # A name that leads every line is joined in, which takes a fraction of a column's time.
                 stream.write(f"{name}," + f"\n{name},".join(csv_lines(origins_of(examples))) + "\n")

@@ -12,10 +12,10 @@ Record = dict[str, float | None]
 
 
 def epoch_scores(scores: Scores, validation: Examples) -> Record:
-    """The metrics that an epoch's record keeps."""
+    """What an epoch's record keeps of them."""
+    record: Record = {"validation_loss": scores["loss"]}
     if "heads" not in scores:
-        return {name: scores[name] for name in validation.task.metric_names}
-    record: Record = {}
+        return record | {name: scores[name] for name in validation.task.metric_names}
     for (head, own), examples in zip(scores["heads"].items(), validation.parts, strict=True):
         record[history_key("loss", head)] = own["loss"] if own else None
         record |= {history_key(name, head): own[name] if own else None for name in examples.task.metric_names}

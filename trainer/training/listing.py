@@ -9,6 +9,7 @@ from trainer.compiler.printing import format_graph, format_kernels
 from trainer.config.loader import ConfigSource, read_config
 from trainer.config.overrides import Overrides
 from trainer.errors import InputError
+from trainer.graph import Computation
 from trainer.model.inference import Inference
 from trainer.observer import Observer
 from trainer.training.plan import make_plan
@@ -26,18 +27,25 @@ def ir(
     # The graph is the same on every backend, and planning a run on a GPU would look for one.
     on_cpu = dataclasses.replace(reading, spec=reading.spec.replace(backend="native"))
     plan = make_plan(on_cpu, Observer(), warm_start=False)
-    computation, capacity = plan.step.computation, plan.step.batch_size
     if predict:
         inference = Inference(plan.definition, plan.network, open_backend("reference"))
-        computation, capacity = inference.predicting, inference.capacity
+        return _listing(inference.predicting, inference.capacity, stage, reading.spec.backend)
+    comment = {"llvm": ";", "wgsl": "//", "cuda": "//"}.get(stage, "#")
+    return "\n".join(
+        f"{comment} Member {name!r}\n" * bool(reading.spec.members)
+        + _listing(own.step.computation, own.step.batch_size, stage, reading.spec.backend)
+        for name, own in (plan.recipes or {"": plan}).items()
+    )
 
+
+def _listing(computation: Computation, capacity: int, stage: IrStage, backend: str) -> str:
     if stage == "graph":
         return format_graph(computation)
     if stage in ("wgsl", "cuda"):
         from trainer.backends.gpu.listing import cuda_listing, wgsl_listing
 
         return (cuda_listing if stage == "cuda" else wgsl_listing)(computation, capacity)
-    if stage == "kernels" and reading.spec.backend != "native":
+    if stage == "kernels" and backend != "native":
         return format_kernels(plan_kernels(computation, capacity, Layout()))
 
     from trainer.backends.native import NativeBackend

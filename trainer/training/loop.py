@@ -1,46 +1,33 @@
-"""The training loop. The backend runs stretches of steps; between them the host reports, saves and stops."""
+"""The training loop of one network: between stretches of steps, it reports, saves and stops."""
 
 import dataclasses
-import functools
-import math
 import time
 from collections.abc import Callable, Mapping
 
-import numpy as np
-
 from trainer.backends import Backend
-from trainer.backends.interface import Array
 from trainer.data.notes import listed
 from trainer.datasets import Dataset
-from trainer.errors import DeviceError, Interrupted, ModelFileError, TrainingError
+from trainer.errors import Interrupted, TrainingError
 from trainer.files import write_whole
-from trainer.graph import Tensor
 from trainer.model import Model
 from trainer.model.file import write_file
-from trainer.model.tensors import Values, copy_values, held_by
+from trainer.model.tensors import Values, held_by
 from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.training.boosting.trimming import with_grown_trees
 from trainer.training.caching import with_cache
-from trainer.training.checkpoint import Checkpoint
+from trainer.training.checkpoint import Checkpoint, resumable
 from trainer.training.feeding import compile_step
 from trainer.training.folder import RunFolder
-from trainer.training.history import History, Record, epoch_scores
+from trainer.training.history import Record, epoch_scores
+from trainer.training.learner import DIVERGENCE_ADVICE, DivergedError, Learner
 from trainer.training.plan import Plan
 from trainer.training.signals import DeferredSignals
 
-# Long enough to hide the cost of returning to Python, and short enough for a prompt Ctrl-C.
-_STRETCH_SECONDS = 0.08
 _HISTORY_SECONDS = 2.0
 
 
-class Loop:
-    """Trains from a checkpoint, which for a new run holds only the first weights.
-
-    The weights, the step's state and the history fix all that follows, and each is saved whole. So neither
-    the length of a stretch nor a stop between two of them changes any result.
-    """
-
+class Loop(Learner):
     def __init__(
         self,
         plan: Plan,
@@ -50,33 +37,30 @@ class Loop:
         observer: Observer,
         ranks: Ranks,
     ):
+        super().__init__(plan.step, plan.network, plan.config.training, backend, ranks)
         self.plan = plan
-        self.backend = backend
         self.folder = folder
         self.observer = observer
-        self.ranks = ranks
-        self.step = step = plan.step
-        self.training = plan.config.training
-        self.history = History(self.training.early_stopping, start.history)
         self.model = Model(plan.definition, plan.network, backend)
-        self.weights = {name: weight.variable for name, weight in plan.network.weights.items()}
-        self.changing = {
-            name: each for name, each in self.weights.items() if each in step.computation.updates
-        }
-        self.best_weights: dict[str, Array] = {}
-        """Of those that change."""
-        self._restore(start)
+        self.restore(start, folder.checkpoint)
         self.signals = DeferredSignals(ranks, observer)
         # Cached and compiled now, while Ctrl-C still acts at once.
         self.dataset = self._cached(start) if plan.cached_layers else plan.dataset
         """With the cached layers' outputs."""
-        self.step = dataclasses.replace(step, examples=self.dataset.train)
+        self.step = dataclasses.replace(plan.step, examples=self.dataset.train)
         self.shuffle, self.program = compile_step(self.step, backend)
         if held_out := self.dataset.validation or self.dataset.test:
             scorer = self.model.inference.scorer_of(held_out)
             scorer.program(True, scorer.capacity)
-        self.stretch = 1
         self._start_clocks(start)
+
+    @property
+    def records(self) -> list[Record]:
+        return self.history.records
+
+    @property
+    def best_epoch(self) -> int:
+        return self.history.best_epoch
 
     def _start_clocks(self, start: Checkpoint) -> None:
         self.saved_at = self.history_written_at = time.monotonic()
@@ -98,132 +82,51 @@ class Loop:
             self._save()
             raise
 
-    def _restore(self, start: Checkpoint) -> None:
-        """Only the leader can fetch the values. It passes them on one tensor at a time."""
-
-        def fetch(values: Values, destination: Array) -> None:
-            if values.shape != destination.shape:
-                raise ModelFileError(f"{self.folder.checkpoint}: has a tensor that does not fit its layers.")
-            if self.ranks.leads:
-                copy_values(values, destination)
-            self.ranks.broadcast(destination)
-
-        for name, variable in self.weights.items():
-            self.backend.fill(variable, functools.partial(fetch, start.weights[name]))
-        for name, values in start.state.items():
-            self.backend.fill(self.step.state[name], functools.partial(fetch, values))
-        for name, values in start.best_weights.items():
-            if name in self.changing:
-                self.best_weights[name] = np.empty(values.shape, values.dtype)
-                fetch(values, self.best_weights[name])
-
     def run(self, on_epoch: Callable[[Record], object] | None = None) -> None:
         """Train to the end and save. The model is left holding the best weights."""
         with self.signals:
             try:
-                while not self.history.is_complete(self.training.epochs):
-                    self._train_epoch()
-                    self._end_epoch()
-                    if on_epoch:
-                        on_epoch(dict(self.history.records[-1]))
-            except Interrupted:
+                with resumable(self.folder.checkpoint, self._save):
+                    while not self.is_complete:
+                        record = self._epoch()
+                        if on_epoch:
+                            on_epoch(dict(record))
                 self._save()
-                raise
-            except DeviceError as error:
-                if not self.folder.checkpoint.exists():
-                    raise
-                raise DeviceError(f"{error}\nThe last checkpoint is kept. Continue with --resume.") from error
-            self._save()
+            except DivergedError as error:
+                raise self._diverged(str(error)) from None
             self.signals.check()
-        for name, values in (self.best_weights or self._weights_to_keep()).items():
-            self.backend.fill(self.weights[name], functools.partial(copy_values, values))
+        self.load_best()
 
-    def _train_epoch(self) -> None:
-        step = self.step
-        done = int(self.backend.read(step.counter)) - len(self.history) * step.steps_per_epoch
-        full_batches = step.steps_per_epoch - (step.last_batch_size < step.batch_size)
+    def _epoch(self) -> Record:
         label = f"epoch {len(self.history) + 1}/{self.training.epochs}"
-        self.shuffle.run()
-        while done < step.steps_per_epoch:
+        self.plan.dataset.check_unchanged()
+        for done in self.train_epoch(self.shuffle, self.program):
+            self.observer.progress(label, done, self.step.steps_per_epoch)
+            self.signals.check()
+            if self.ranks.highest(time.monotonic() - self.saved_at >= self.training.checkpoint_seconds):
+                self._save()
             self.plan.dataset.check_unchanged()
-            if done < full_batches:
-                done += self._run_stretch(full_batches - done)
-            else:
-                self.program.run(rows=step.last_batch_size)
-                done += 1
-            if not math.isfinite(self.backend.read(step.loss_total)):
-                raise self._diverged("the training loss")
-            self._pause(label, done, step.steps_per_epoch)
-
-    def _run_stretch(self, most_steps: int) -> int:
-        steps = min(self.stretch, most_steps)
-        started = time.perf_counter()
-        self.program.run(rows=self.step.batch_size, steps=steps)
-        wanted = min(_STRETCH_SECONDS, self.training.checkpoint_seconds)
-        fitting = int(steps * wanted / max(time.perf_counter() - started, 1e-6))
-        self.stretch = self.ranks.highest(max(fitting, 1))
-        return steps
-
-    def _pause(self, what: str, done: int, total: int) -> None:
-        """A point at which the state is complete."""
-        self.observer.progress(what, done, total)
-        self.signals.check()
-        if self.ranks.highest(time.monotonic() - self.saved_at >= self.training.checkpoint_seconds):
-            self._save()
-
-    def _end_epoch(self) -> None:
-        step, validation = self.step, self.dataset.validation
-        total, weight = (
-            float(self.backend.read(variable)) for variable in (step.loss_total, step.loss_weight)
-        )
-        loss = total / weight if weight else 0.0
-        record: Record = {"epoch": len(self.history) + 1, "train_loss": loss, "validation_loss": None}
-        if rows := len(validation):
-            with step.average.in_place(self.backend):
-                scores = self.model.score(
-                    step.to_validate(validation, self.backend), lambda done: self._validating(done, rows)
-                )
-            if scores["loss"] is None:
-                raise self._diverged("the validation loss")
-            loss = record["validation_loss"] = scores["loss"]
-            record |= epoch_scores(scores, validation)
-        step.optimizer.schedule.end_epoch(self.backend, loss)
-        now = time.monotonic()
-        record["seconds"], self.epoch_started_at = round(now - self.epoch_started_at, 6), now
-        if rows and self.history.would_be_best(record):
-            self._keep_as_best()
-        self.history.add(record)
-        if self.ranks.leads and now - self.history_written_at >= _HISTORY_SECONDS:
+        record = self.end_epoch(self._validate if len(self.dataset.validation) else None)
+        if self.ranks.leads and time.monotonic() - self.history_written_at >= _HISTORY_SECONDS:
             self._write_history()
         self.observer.epoch_ended(dict(record), self.training.epochs)
+        return record
 
-    def _validating(self, done: int, total: int) -> None:
-        # No timed checkpoint here: the state stands still, and a short interval would save it over and over.
-        self.observer.progress("validating", done, total)
-        self.signals.check()
+    def _validate(self) -> Record:
+        def progress(done: int) -> None:
+            # No timed checkpoint here: the state stands still, and a short interval would save it repeatedly.
+            self.observer.progress("validating", done, len(validation))
+            self.signals.check()
 
-    def _finite(self, variables: Mapping[str, Tensor]) -> Mapping[str, Values]:
-        for name, variable in variables.items():
-            values = self.backend.view(variable)
-            # The extremes show NaN too, and unlike isfinite they need no second array.
-            if not (math.isfinite(values.min()) and math.isfinite(values.max())):
-                raise self._diverged(name)
-        return held_by(self.backend, variables)
-
-    def _weights_to_keep(self) -> Mapping[str, Values]:
-        means = self.step.average.means(self.backend)
-        return self._finite({name: means.get(variable, variable) for name, variable in self.changing.items()})
-
-    def _keep_as_best(self) -> None:
-        for name, values in self._weights_to_keep().items():
-            if name not in self.best_weights:
-                self.best_weights[name] = np.empty(values.shape, values.dtype)
-            copy_values(values, self.best_weights[name])
+        validation = self.dataset.validation
+        return epoch_scores(
+            self.model.score(self.step.to_validate(validation, self.backend), progress), validation
+        )
 
     def _save(self) -> None:
         self.plan.dataset.check_unchanged()
-        weights = self._with_frozen(self._finite(self.changing))
-        best = self.best_weights or self._weights_to_keep()
+        weights = self._with_frozen(self.finite(self.changing))
+        best = self.best_or_latest()
         self.ranks.broadcast_result(lambda: self._write_checkpoint(weights, best))
         self.saved_at = time.monotonic()
 
@@ -264,6 +167,5 @@ class Loop:
         kept = f" The last good weights are in {self.folder.model}." if self.folder.model.exists() else ""
         epoch = min(len(self.history) + 1, self.training.epochs)
         return TrainingError(
-            f"Training diverged in epoch {epoch}: {what} became NaN or infinite. Try a lower learning_rate, "
-            f"set optimizer.clip_norm, or look for extreme values in the data.{kept}"
+            f"Training diverged in epoch {epoch}: {what} became NaN or infinite. {DIVERGENCE_ADVICE}{kept}"
         )

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,9 @@ from trainer import graph
 from trainer.backends import check_backend
 from trainer.config import specs
 from trainer.config.loader import Reading
+from trainer.config.members import is_ensemble
 from trainer.data import Needs
+from trainer.data.needs import Memo
 from trainer.data.preprocessing import Array, Column, Preprocessing
 from trainer.datasets import Dataset, Examples, check_options, declared_input_shape
 from trainer.datasets.heads import HeadError
@@ -71,6 +74,8 @@ class Plan:
     warm_start_weights: dict[str, Values]
     cached_layers: tuple[str, ...]
     """Those whose outputs are computed before the first step. Until then the step has stand-ins."""
+    recipes: Mapping[str, "Plan"] = dataclasses.field(default_factory=dict)
+    """Those of an ensemble, whose own `config` is as it was written."""
 
 
 class _Checks:
@@ -153,8 +158,10 @@ class _Checks:
         asked = self.config.training.early_stopping
         if asked is None or not self.reading.is_sound("training", "split"):
             return
-        is_asked = self.config.split.validation or (
-            self.reading.is_sound("data") and has_own_file(self.config.data.options, "validation")
+        is_asked = (
+            self.config.split.validation
+            or self.config.split.folds
+            or (self.reading.is_sound("data") and has_own_file(self.config.data.options, "validation"))
         )
         if not (len(dataset.validation) if dataset else is_asked):
             self.faults.append(asked.fault("early_stopping needs validation rows. Raise split.validation."))
@@ -183,8 +190,19 @@ def _named_inputs(data: specs.DataConfig) -> list[str]:
     return list(named_columns(data.options)) if isinstance(data.options, specs.TableConfig) else []
 
 
-def check_without_data(reading: Reading, fetch: bool = True) -> list[LayerSummary]:
-    """Raise every fault that can be found without a data file and, unless `fetch`, a pretrained model."""
+def check_without_data(reading: Reading, fetch: bool = True) -> dict[str, list[LayerSummary]]:
+    """Raise every fault that can be found without a data file and, unless `fetch`, a pretrained model.
+
+    Returns each recipe's layers. A config that is no ensemble has one, with no name.
+    """
+    if not is_ensemble(reading.spec):
+        return {"": _check_recipe(reading, fetch)}
+    from trainer.training.ensemble.plan import for_each_recipe
+
+    return for_each_recipe(reading, lambda name, own: _check_recipe(own, fetch))
+
+
+def _check_recipe(reading: Reading, fetch: bool) -> list[LayerSummary]:
     if fetch:
         reading = _with_bodies(reading, None, Ranks(), Observer())
     checks = _Checks(reading)
@@ -208,12 +226,33 @@ def make_plan(
 
     Only `warm_start` takes weights from `start_from`. `checkpoint` is that of a run to resume.
     """
-    ranks = ranks or Ranks()
+    plan_recipe = functools.partial(
+        _plan_recipe, warm_start=warm_start, ranks=ranks or Ranks(), threads=threads, checkpoint=checkpoint
+    )
+    if not is_ensemble(reading.spec):
+        return plan_recipe(reading, observer, "", None)
+    from trainer.training.ensemble.plan import plan_ensemble
+
+    return plan_ensemble(reading, observer, plan_recipe)
+
+
+def _plan_recipe(
+    reading: Reading,
+    observer: Observer,
+    recipe: str,
+    memo: Memo | None,
+    *,
+    warm_start: bool,
+    ranks: Ranks,
+    threads: int | None,
+    checkpoint: Path | None,
+) -> Plan:
+    """Only an ensemble's recipe has a name and a memo."""
     reading = _with_bodies(reading, checkpoint, ranks, observer)
     checks, config = _Checks(reading), reading.spec
     source = config.training.start_from if reading.is_sound("training") else None
-    columns = ranks.broadcast_result(lambda: earlier_columns(source, checkpoint))
-    resumed = ranks.broadcast_result(lambda: _earlier_choices(checkpoint))
+    columns = ranks.broadcast_result(lambda: earlier_columns(source, checkpoint, recipe))
+    resumed = ranks.broadcast_result(lambda: _earlier_choices(checkpoint, recipe))
     if resumed and not resumed.group_duplicates and reading.is_sound("split"):
         config = config.replace(split=config.split.replace(group_duplicates=False))
     dataset = None
@@ -221,7 +260,7 @@ def make_plan(
         config = config.replace(loss=None)
     if checks.data_options_are_sound():
         with checks.collecting("data"):
-            dataset, config = _load(config, reading.sound_layers, columns, resumed, ranks, observer)
+            dataset, config = _load(config, reading.sound_layers, columns, resumed, memo, ranks, observer)
     network, summary = checks.network(config, dataset)
     if dataset and config.data.kind == "arrays" and reading.is_sound("layers"):
         shape, target = features_of(dataset.preprocessing).shape, dataset.preprocessing.target
@@ -249,13 +288,15 @@ def make_plan(
             observer.status(f"No loss is given for '{name}', so it is {head.loss.kind}.")
 
     config, definition = _completed(config, network, dataset, resumed)
-    cached = layers_to_cache(config, network, dataset)
-    examples = with_stand_ins(dataset.train, cached) if cached else dataset.train
-    step: Step
-    if config.optimizer.kind == "boosting":
-        step = build_boosting_step(config, network, examples, dataset.validation)
-    else:
-        step = build_step(config, network, examples, resumed.lengths if resumed else None)
+    cached = {} if recipe else layers_to_cache(config, network, dataset)
+    planned = dataclasses.replace(dataset, train=with_stand_ins(dataset.train, cached)) if cached else dataset
+    step = fold_step(
+        config,
+        network,
+        planned,
+        largest_first(planned)[0],
+        resumed.lengths if resumed and not recipe else None,
+    )
     for part in (dataset.validation, dataset.test):
         if part.preprocessing.array_shape != dataset.preprocessing.array_shape:
             with checks.collecting("data"):
@@ -270,6 +311,21 @@ def make_plan(
     checks.raise_faults()
     config = changed_config(config, without_body)
     return Plan(config, dataset, definition, network, step, warm_weights, tuple(cached))
+
+
+def largest_first(dataset: Dataset) -> list[int]:
+    """The folds, so that the step of one has room for any later one with as many training rows."""
+    return sorted(range(len(dataset.by_fold)), key=lambda fold: -sum(map(len, dataset.by_fold[fold])))
+
+
+def fold_step(
+    config: specs.Config, network: Network, dataset: Dataset, fold: int, lengths: Sequence[int] | None = None
+) -> Step:
+    """The step for one of `dataset.by_fold`."""
+    examples, validation = dataset.by_fold[fold]
+    if config.optimizer.kind == "boosting":
+        return build_boosting_step(config, network, examples, validation)
+    return build_step(config, network, examples, lengths)
 
 
 def _with_bodies(reading: Reading, checkpoint: Path | None, ranks: Ranks, observer: Observer) -> Reading:
@@ -304,13 +360,13 @@ class _Choices(NamedTuple):
     lengths: tuple[int, ...]
 
 
-def _earlier_choices(checkpoint: Path | None) -> _Choices | None:
+def _earlier_choices(checkpoint: Path | None, recipe: str) -> _Choices | None:
     if checkpoint is None or not checkpoint.exists():
         return None
     stored = read_file(checkpoint)
     if stored.checkpoint is None:
         return None
-    definition = Definition.from_spec(stored.definition)
+    definition = Definition.from_spec(stored.definition).of_recipe(recipe)
     return _Choices(
         stored.checkpoint.config.split.group_duplicates,
         definition.positive,
@@ -324,6 +380,7 @@ def _load(
     layers: Sequence[specs.Layer],
     columns: tuple[Column, ...],
     resumed: _Choices | None,
+    memo: Memo | None,
     ranks: Ranks,
     observer: Observer,
 ) -> tuple[Dataset, specs.Config]:
@@ -342,6 +399,7 @@ def _load(
         keep_mapped=ranks.count_on_host > 1,
         heads=head_needs(config.heads),
         pretrained=body_inputs(config, _named_inputs(config.data)),
+        memo=memo,
     )
     dataset, notes = load_for_layers(config, needs, layers, observer.progress)
     ends = ends_of(config.replace(layers=layers))
@@ -362,7 +420,7 @@ def _load(
         loss.kind == "binary_cross_entropy" and part.holds_indexes
         for loss, part in zip(losses, parts, strict=True)
     ):
-        return _load(config, layers, columns, resumed, ranks, observer)
+        return _load(config, layers, columns, resumed, memo, ranks, observer)
     observer.pass_on(notes)
     return dataclasses.replace(dataset, notes=tuple(notes)), config
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainer.backends.interface import Timing
 from trainer.config.loader import ConfigSource, read_config, to_yaml
@@ -16,6 +17,8 @@ from trainer.errors import InputError
 from trainer.files import write_whole
 from trainer.graph import fixed_size
 from trainer.model import Model
+from trainer.model.file import read_file
+from trainer.model.tensors import Values
 from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
 from trainer.pretrained import pretrained_weights
@@ -29,6 +32,9 @@ from trainer.training.loop import Loop
 from trainer.training.plan import Plan, make_plan
 from trainer.training.start import first_weights, warm_start_weights
 from trainer.training.validate import split_sizes
+
+if TYPE_CHECKING:
+    from trainer.training.ensemble.loop import EnsembleLoop
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,11 @@ class Run:
     """The classes of each head."""
     profile: list[Timing] = dataclasses.field(default_factory=list, repr=False)
     """If it was asked for: each kernel's processor time in an average step."""
+
+    @property
+    def members(self) -> dict[str, Scores | None]:
+        """For each recipe of an ensemble: its own validation scores, `weight` and `best_epochs`."""
+        return (self.metrics["validation"] or {}).get("members", {})
 
 
 def train(
@@ -81,6 +92,8 @@ def train(
         )
         if profile and plan.config.backend != "native":
             raise InputError("Only the native backend can be profiled.")
+        if profile and plan.recipes:
+            raise InputError("--profile times one network. Leave out folds and members.")
         ranks.check_same(plan.config, plan.dataset.fingerprint)
         opened = ranks.open_backend(plan.config.backend, threads, device)
         claim = claim_folder(out, name, resume=resume, overwrite=overwrite)
@@ -88,38 +101,48 @@ def train(
         start = ranks.broadcast_result(lambda: _prepare_folder(plan, folder, observer, resume))
         if isinstance(start, Run):
             return start
-        loop = Loop(plan, start, opened, folder, observer, ranks)
+        loop = _loop_class(plan)(plan, start, opened, folder, observer, ranks)
         del start
         _announce(loop)
-        timings = loop.program.profile() if profile else list
+        timings = loop.program.profile() if profile and isinstance(loop, Loop) else list
         loop.run(on_epoch if ranks.leads else None)
         stopping = plan.config.training.early_stopping
-        if stopping and len(loop.history) < plan.config.training.epochs:
+        if stopping and not plan.recipes and len(loop.records) < plan.config.training.epochs:
             observer.status(
                 f"Stopped early: {history_key(stopping.metric, stopping.head)} no longer improved."
             )
         splits = {"validation": loop.dataset.validation, "test": loop.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
+        if not isinstance(loop, Loop) and (validation := scores["validation"]):
+            validation.update(loop.details())
         plan.dataset.check_unchanged()
         _write_report(loop, scores)
         ranks.broadcast_result(lambda: write_held_out(plan.dataset, folder.held_out))
         ranks.broadcast_result(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
-        run = ranks.broadcast_result(lambda: _finished(plan, folder, loop.history))
+        run = ranks.broadcast_result(lambda: _finished(plan, folder, loop.records, loop.best_epoch))
         return dataclasses.replace(run, profile=timings())
+
+
+def _loop_class(plan: Plan) -> "type[Loop] | type[EnsembleLoop]":
+    if not plan.recipes:
+        return Loop
+    from trainer.training.ensemble.loop import EnsembleLoop
+
+    return EnsembleLoop
 
 
 def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: bool) -> Checkpoint | Run:
     """Where to train from, or the run if it has already finished."""
     if resume and folder.checkpoint.exists():
         start = Checkpoint.read(folder.checkpoint)
-        steps = plan.step.steps_per_epoch * plan.config.training.epochs
         way_back = f" To go back to the run that it overwrites, delete {folder.path}." * bool(folder.replaces)
-        start.check_continues(folder.checkpoint, plan.config, plan.dataset.fingerprint, steps, way_back)
-        history = History(plan.config.training.early_stopping, start.history)
-        if history.is_complete(plan.config.training.epochs) and folder.metrics.exists():
+        start.check_continues(
+            folder.checkpoint, plan.config, plan.dataset.fingerprint, _lengths(plan), way_back
+        )
+        if folder.metrics.exists() and (outcome := _outcome(plan, folder, start)):
             observer.status(f"The run in {folder.path} has already finished.")
-            return _finished(plan, folder, history)
-        observer.status(f"Resuming after {len(history)} epochs, at step {start.step:,}.")
+            return _finished(plan, folder, *outcome)
+        observer.status(f"Resuming after {len(start.history.splitlines())} epochs, at step {start.step:,}.")
         folder.remove_results()
     else:
         start = _new_start(plan, folder, observer, warm_start=resume)
@@ -127,7 +150,48 @@ def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: b
     return start
 
 
+def _lengths(plan: Plan) -> dict[str, tuple[int, int]]:
+    if not plan.recipes:
+        return {"": (plan.config.training.epochs, plan.step.steps_per_epoch)}
+    from trainer.training.ensemble.members import members_of
+
+    return {
+        each.prefix: (each.plan.config.training.epochs, each.step.steps_per_epoch)
+        for each in members_of(plan)
+    }
+
+
+def _outcome(plan: Plan, folder: RunFolder, start: Checkpoint) -> tuple[list[Record], int] | None:
+    """The history and the best epoch of a run that has its scores, unless it is now to go on."""
+    if not plan.recipes:
+        history = History(plan.config.training.early_stopping, start.history)
+        return (
+            (history.records, history.best_epoch)
+            if history.is_complete(plan.config.training.epochs)
+            else None
+        )
+    if not (start.has_length_of(plan.config) and folder.history.exists() and folder.model.exists()):
+        return None
+    return History(None, folder.history.read_text()).records, read_file(folder.model).definition.epoch
+
+
 def _new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bool) -> Checkpoint:
+    warm = {name: _warm_weights(own, folder, observer, warm_start) for name, own in plan.recipes.items()}
+    if plan.recipes:
+        from trainer.training.ensemble.members import members_of
+
+        weights = {
+            member.prefix + name: values
+            for member in members_of(plan)
+            for name, values in member.first_weights(warm[member.recipe]).items()
+        }
+    else:
+        weights = first_weights(plan.network, _warm_weights(plan, folder, observer, warm_start))
+    folder.remove_run()
+    return Checkpoint(plan.config, plan.dataset.fingerprint, weights)
+
+
+def _warm_weights(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bool) -> dict[str, Values]:
     training, warm_weights = plan.config.training, plan.warm_start_weights
     if training.start_from and Path(training.start_from).resolve() in map(
         Path.resolve, (folder.model, folder.checkpoint, folder.home.model, folder.home.checkpoint)
@@ -137,21 +201,22 @@ def _new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bo
         )
     if warm_start:
         warm_weights = warm_start_weights(training, plan.network, plan.dataset.preprocessing, observer)
-    warm_weights = {**pretrained_weights(plan.network, warm_weights, observer), **warm_weights}
-    folder.remove_run()
-    return Checkpoint(plan.config, plan.dataset.fingerprint, first_weights(plan.network, warm_weights))
+    return {**pretrained_weights(plan.network, warm_weights, observer), **warm_weights}
 
 
-def _announce(loop: Loop) -> None:
-    parameters = sum(fixed_size(variable.shape) for variable in loop.plan.network.trainable)
-    rows = "{train:,} {noun} ({validation:,} for validation, {test:,} for test)".format(
-        **split_sizes(loop.plan), noun="windows of text" if loop.plan.config.data.kind == "text" else "rows"
-    )
-    loop.observer.status(f"Training {parameters:,} parameters on {rows}.")
+def _announce(loop: "Loop | EnsembleLoop") -> None:
+    plan, sizes = loop.plan, split_sizes(loop.plan)
+    recipes, folds = list(plan.recipes.values()) or [plan], len(plan.dataset.by_fold)
+    parameters = folds * sum(fixed_size(each.shape) for own in recipes for each in own.network.trainable)
+    networks = f"{folds * len(recipes)} networks with " * (folds * len(recipes) > 1)
+    noun = "windows of text" if plan.config.data.kind == "text" else "rows"
+    held_out = f"in {folds} folds (" if folds > 1 else f"({sizes['validation']:,} for validation, "
+    rows = f"{sizes['train']:,} {noun} {held_out}{sizes['test']:,} for test)"
+    loop.observer.status(f"Training {networks}{parameters:,} parameters on {rows}.")
     loop.observer.status(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")
     if loop.backend.advice:
         loop.observer.warn(loop.backend.advice)
-    if isinstance(loop.program, Feeder):
+    if isinstance(loop, Loop) and isinstance(loop.program, Feeder):
         loop.observer.status("The device has no room for all the data, so it is sent in chunks.")
     if old := loop.folder.replaces:
         loop.observer.status(f"The run in {old.path} stays until this one has finished.")
@@ -165,27 +230,25 @@ def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | No
     )
 
 
-def _write_report(loop: Loop, scores: Mapping[str, Scores | None]) -> None:
+def _write_report(loop: "Loop | EnsembleLoop", scores: Mapping[str, Scores | None]) -> None:
     from trainer.report import FinishedRun, report_page
 
-    name, plan, history = loop.folder.home.path.resolve().name, loop.plan, loop.history
-    run = FinishedRun(
-        name, plan.config, loop.dataset, loop.model, history.records, history.best_epoch, scores
-    )
+    name = loop.folder.home.path.resolve().name
+    run = FinishedRun(name, loop.plan.config, loop.dataset, loop.model, loop.records, loop.best_epoch, scores)
     # Making the page runs the model, in which every rank takes part.
     page = report_page(run)
     loop.ranks.broadcast_result(lambda: write_whole(loop.folder.report, page))
 
 
-def _finished(plan: Plan, folder: RunFolder, history: History) -> Run:
+def _finished(plan: Plan, folder: RunFolder, history: list[Record], best_epoch: int) -> Run:
     folder = folder.move_home()
     metrics = json.loads(folder.metrics.read_text())
     return Run(
         folder.path,
         folder.model,
         metrics,
-        history.records,
-        history.best_epoch,
+        history,
+        best_epoch,
         plan.dataset.preprocessing.target.classes,
         {head.names[0]: head.classes for head in plan.dataset.preprocessing.target.heads},
     )

@@ -17,7 +17,7 @@ from trainer.observer import Observer
 from trainer.training.torch_start import refuse_pickle, report_groups, torch_weights
 
 
-def earlier_columns(start_from: str | None, checkpoint: Path | None) -> tuple[Column, ...]:
+def earlier_columns(start_from: str | None, checkpoint: Path | None, recipe: str) -> tuple[Column, ...]:
     """The columns of `start_from`. A checkpoint has them too, so resuming does not need that file."""
     if start_from is None:
         return ()
@@ -26,7 +26,7 @@ def earlier_columns(start_from: str | None, checkpoint: Path | None) -> tuple[Co
     except ModelFileError:
         # Reported with its place when the weights are read.
         return ()
-    earlier = Definition.from_spec(stored.definition).preprocessing
+    earlier = Definition.from_spec(stored.definition).of_recipe(recipe).preprocessing
     if earlier.kind == "text":
         return (Column("", "characters", categories=earlier.target.classes),)
     return earlier.columns
@@ -46,6 +46,9 @@ def warm_start_weights(
         stored = read_file(path)
     except ModelFileError as error:
         raise training.error(str(error), "start_from") from None
+    if stored.definition.recipes:
+        message = f"{path} is a blend of several networks. Start from a model without folds or members."
+        raise training.error(message, "start_from")
     weights = stored.weights
     theirs = _by_layer((name, array.shape) for name, array in weights.items())
     ours = _by_layer((name, weight.variable.shape) for name, weight in network.weights.items())

@@ -14,7 +14,10 @@ def validate(
     """Raise whatever `train` would before its first step, or describe the layers and the data."""
     reading = read_config(config, overrides)
     if not data:
-        return {"layers": describe_layers(check_without_data(reading))}
+        recipes: dict[str, Description] = {
+            name: {"layers": describe_layers(layers)} for name, layers in check_without_data(reading).items()
+        }
+        return recipes.get("") or {"layers": [], "members": recipes}
     plan = make_plan(reading, observer or WarningsObserver())
     return describe(plan.definition) | {"rows": split_sizes(plan), "notes": list(plan.dataset.notes)}
 

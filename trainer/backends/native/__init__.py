@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trainer.backends.interface import Array, Backend, Scratch
-from trainer.backends.native.program import NativeProgram, workspace_bytes
+from trainer.backends.native.program import Compiled, NativeProgram, compile_plan, workspace_bytes
 from trainer.backends.native.rewrites import rewrite
 from trainer.backends.native.target import CpuTarget, host_target
 from trainer.compiler import KernelPlan, Layout, plan_kernels
@@ -39,7 +40,16 @@ class NativeBackend(Backend):
     def compile(
         self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None
     ) -> NativeProgram:
-        return NativeProgram(self, computation, self.plan(computation, capacity), capacity, scratch)
+        return NativeProgram(self, computation, self._compiled(computation, capacity), capacity, scratch)
+
+    def _compiled(self, computation: Computation, capacity: int) -> Compiled:
+        return compile_plan(self, self.plan(computation, capacity), capacity)
+
+    def siblings(self, count: int) -> list[Backend]:
+        if (count := min(count, self.threads)) == 1:
+            return [self]
+        family = _Family()
+        return [_Sibling(self.threads // count, self.target, family) for _ in range(count)]
 
     @collector_paused()
     def workspace_bytes(self, computation: Computation, capacity: int) -> int:
@@ -90,3 +100,28 @@ class NativeBackend(Backend):
         memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % _CACHE_LINE
         return memory[start : start + size]
+
+
+class _Family:
+    """What siblings have compiled, by each computation's identity, which holding it keeps from reuse."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.compiled: dict[tuple[int, int], tuple[Computation, Compiled]] = {}
+
+
+class _Sibling(NativeBackend):
+    def __init__(self, threads: int, target: CpuTarget, family: _Family) -> None:
+        super().__init__(threads, target)
+        self._family = family
+
+    def compile(
+        self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None
+    ) -> NativeProgram:
+        with self._family.lock:
+            return super().compile(computation, capacity, scratch)
+
+    def _compiled(self, computation: Computation, capacity: int) -> Compiled:
+        if (key := (id(computation), capacity)) not in self._family.compiled:
+            self._family.compiled[key] = computation, super()._compiled(computation, capacity)
+        return self._family.compiled[key][1]

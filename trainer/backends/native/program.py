@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ from trainer.backends.interface import Array, Program, Scratch, Timing
 from trainer.backends.native.autotuner import ThreadAutotuner
 from trainer.backends.native.driver import COUNTER_SPACING
 from trainer.backends.native.jobs import Call, make_jobs
-from trainer.backends.native.machine_code import compiled
+from trainer.backends.native.machine_code import MachineCode, compiled
 from trainer.backends.native.phases import Phase, make_phases
 from trainer.compiler import KernelPlan
 from trainer.compiler.expressions import Buffer
@@ -35,18 +35,35 @@ _THREAD_CYCLES = 25_000
 _CLOCKS_WORD = 6
 
 
+class Compiled(NamedTuple):
+    """All of a program but its memory. `code` has the driver's, then that of each call."""
+
+    plan: KernelPlan
+    cycles: float
+    threads: int
+    phases: Sequence[Phase]
+    code: Sequence[MachineCode]
+
+
+def compile_plan(backend: NativeBackend, plan: KernelPlan, capacity: int) -> Compiled:
+    autotuner, threads, phases = schedule(backend, plan, capacity)
+    nests = [call.nest for phase in phases for job in phase.jobs for call in job.calls]
+    return Compiled(plan, autotuner.cycles, threads, phases, compiled([None, *nests], backend.target))
+
+
 class NativeProgram(Program):
     def __init__(
         self,
         backend: NativeBackend,
         computation: Computation,
-        plan: KernelPlan,
+        parts: Compiled,
         capacity: int,
         scratch: Scratch | None,
     ) -> None:
         self.backend = backend
         self.capacity = capacity
-        self.autotuner, self.threads, self.phases = schedule(backend, plan, capacity)
+        plan, cycles, self.threads, self.phases, self.code = parts
+        self.autotuner = ThreadAutotuner(cycles)
         self.memory = self._allocate(plan, scratch)
         self.inputs = [
             HostView(self.memory[0][view.buffer], view, x, capacity)
@@ -59,8 +76,6 @@ class NativeProgram(Program):
         self.calls: list[Call | None] = []
         self.callbacks: list[object] = []
         self.profiler: Profiler | None = None
-        nests = [call.nest for phase in self.phases for job in phase.jobs for call in job.calls]
-        self.code = compiled([None, *nests], backend.target)
         self.driver = _DRIVER(self.code[0].address)
         self.arrays = self._tabulate(code.address for code in self.code[1:])
         buffers = self.arrays[-1]
