@@ -16,6 +16,7 @@ using import "data.capnp".FeaturesConfig;
 using import "data.capnp".SplitConfig;
 using import "layers.capnp".Layer;
 using import "losses.capnp".Loss;
+using import "losses.capnp".Threshold;
 using import "optimizers.capnp".Optimizer;
 
 struct Config $doc("The top level of a config file.") {
@@ -36,6 +37,8 @@ struct Config $doc("The top level of a config file.") {
     $doc("A head for each of a table's targets, by the column's name. `layers` is then what they share.");
   members @11 :List(MemberEntry) $map $optional
     $doc("Recipes by name. Each is trained on each fold, and the model is their weighted mean.");
+  threshold @12 :Threshold $optional
+    $doc("For two classes or yes/no labels: a number, or a metric to choose it for. Left out, the likelier wins.");
 }
 
 struct MemberEntry {
@@ -62,6 +65,7 @@ struct Head $doc("The end of the network for one target.") {
   loss @1 :Loss $optional $doc("Left out, it follows from the target and the head's last layer.");
   weight @2 :Float64 $default("1") $min(0) $max(1e6) $doc("What this head's loss counts for in the total.");
   positive @3 :Text $optional $doc("Of two classes, the one that scores are about.");
+  threshold @4 :Threshold $optional $doc("For two classes or yes/no labels, as at the top level.");
 }
 
 enum Precision {

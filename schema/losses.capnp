@@ -76,3 +76,14 @@ struct QuantileConfig $doc("Regression on the pinball loss, for a median and a b
   levels @0 :List(Float64) $default("[0.1, 0.5, 0.9]") $shorthand $above(0) $below(1) $minLength(1)
     $doc("The share of the values that should lie below each prediction. 0.5 is always among them.");
 }
+
+struct Threshold $doc("The probability above which the positive class, or each label, is predicted.") {
+  union {
+    given @0 :Float64 $shorthand $above(0) $below(1) $doc("This one.");
+    f1 @1 :Void $doc("The one with the best F1 on the validation rows.");
+    accuracy @2 :Void $doc("The one with the best accuracy there.");
+    balancedAccuracy @3 :Void $doc("The one with the best mean of the two sides' recalls.");
+    minPrecision @4 :Float64 $above(0) $max(1) $doc("The one with the best recall at this precision or more.");
+    minRecall @5 :Float64 $above(0) $max(1) $doc("The one with the best precision at this recall or more.");
+  }
+}

@@ -62,6 +62,9 @@ struct Target {
   levels @19 :List(Float64) $default("[]") $doc("For the kind `quantiles`, in rising order.");
   baselineBand @20 :List(Float64) $default("[]")
     $doc("For a forecast's quantiles, what the baseline adds to the last value, in the user's units.");
+  thresholds @21 :List(Float64) $default("[]")
+    $doc("The probability above which a class, or each label, is predicted. Empty for the likelier.");
+  thresholdClass @22 :Text $default("''") $doc("Of two classes, the one that the threshold is about.");
 }
 
 enum TargetKind {

@@ -63,6 +63,10 @@ def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str
             ]
             intervals += [" to ".join(map(number, scores.get(f"{name}_interval") or [None])), ""]
         rows += [cells, intervals] if f"{name}_interval" in last else [cells]
+    if thresholds := last.get("thresholds"):
+        low, high = (f"{pick(thresholds.values()):.4g}" for pick in (min, max))
+        title = f"threshold of {next(iter(thresholds))!r}" if len(thresholds) == 1 else "thresholds"
+        rows.append([title, *[low if low == high else f"{low} to {high}", ""] * len(splits)])
     return rows
 
 

@@ -237,3 +237,13 @@ if not trainer.parallel.join().leads:
 trainer.cli.train({TRAIN[4:]})"""),
     )
     assert_same_run("run", trainer.train(config, out="alone").folder)
+
+
+def test_ranks_choose_the_threshold_that_one_process_does(workspace):
+    config = table_config(workspace, "shop", rows=400, threshold="balanced_accuracy", backend="reference")
+    write_config("c.yaml", config | {"training": {"epochs": 1, "batch_size": 60}})
+    alone = trainer.train("c.yaml", out="alone")
+    launch("-n", 2, *TRAIN)
+    found = trainer.load("run/best.model", backend="reference").thresholds
+    assert found == pytest.approx(alone.metrics["test"]["thresholds"], rel=1e-4)
+    assert found == json.loads(Path("run/metrics.json").read_text())["test"]["thresholds"]

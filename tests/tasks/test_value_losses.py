@@ -8,6 +8,8 @@ from sklearn import linear_model, metrics
 import trainer
 from tests.samples import arrays_config, outcome, write_table
 
+pytest_plugins = ["tests.backends_under_test"]
+
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=600).round(3)
 MEAN = np.exp(1 + 0.7 * X)
@@ -193,3 +195,17 @@ def test_heads_take_each_loss_and_resume_bit_for_bit(workspace):
     assert predictions["predicted_price"][0] == pytest.approx(100 * np.exp(1.5), rel=0.2)
     assert predictions["predicted_level_q90"][0] - 1e9 == pytest.approx(1.28, abs=0.4)
     assert "level.quantiles" in export(model)
+
+
+def test_a_target_that_is_always_zero_is_predicted_so(workspace):
+    model = trained(config("count", "poisson", COLUMNS | {"count": np.zeros(600)}, **STILL))
+    assert model.predict(COLUMNS).predicted.max() < 1e-12
+
+
+@pytest.mark.parametrize("loss", ["quantile", "tweedie"])
+def test_every_backend_predicts_as_the_reference_does(workspace, compiled_backend, loss):
+    model = trained(config(["price", "claim"], loss, layers=["linear"], **STILL))
+    twin = trainer.Model(model.definition, model.definition.network(), compiled_backend)
+    twin.set_weights(model.weights)
+    ours, theirs = (np.array(list(each.predict(COLUMNS).values())) for each in (twin, model))
+    assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6 * theirs.max())

@@ -109,6 +109,10 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
             facts.append(["classes", _class_list(classes)])
     if temperatures := contents.get("temperatures"):
         facts.append(["temperature", ", ".join(map(number, temperatures))])
+    if thresholds := contents.get("thresholds"):
+        facts.append(
+            ["threshold", _class_list([f"{name!r} above {at:.4g}" for name, at in thresholds.items()])]
+        )
     if "loss" in contents:
         facts.append(["loss", next(iter(contents["loss"]))])
     return facts

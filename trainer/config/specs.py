@@ -55,6 +55,7 @@ class Config(Spec):
     precision: Precision
     heads: Mapping[str, Head] | None
     members: Mapping[str, Member] | None
+    threshold: Threshold | None
 
 
 class _DataConfig(Spec):
@@ -1240,6 +1241,47 @@ class Head(Spec):
     loss: Loss | None
     weight: float
     positive: str | None
+    threshold: Threshold | None
+
+
+class _Threshold(Spec):
+    """The probability above which the positive class, or each label, is predicted."""
+
+
+class GivenThreshold(_Threshold):
+    kind: Literal["given"]
+    options: float
+
+
+class F1Threshold(_Threshold):
+    kind: Literal["f1"]
+    options: None
+
+
+class AccuracyThreshold(_Threshold):
+    kind: Literal["accuracy"]
+    options: None
+
+
+class BalancedAccuracyThreshold(_Threshold):
+    kind: Literal["balanced_accuracy"]
+    options: None
+
+
+class MinPrecisionThreshold(_Threshold):
+    kind: Literal["min_precision"]
+    options: float
+
+
+class MinRecallThreshold(_Threshold):
+    kind: Literal["min_recall"]
+    options: float
+
+
+Threshold: TypeAlias = (
+    GivenThreshold | F1Threshold | AccuracyThreshold | BalancedAccuracyThreshold | MinPrecisionThreshold |
+    MinRecallThreshold
+)
 
 
 class Member(Spec):
@@ -1316,6 +1358,8 @@ class Target(Spec):
     power: float
     levels: tuple[float, ...]
     baseline_band: tuple[float, ...]
+    thresholds: tuple[float, ...]
+    threshold_class: str
 
 
 class Column(Spec):

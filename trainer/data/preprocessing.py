@@ -99,6 +99,7 @@ class Target:
     `heads` each have one column, and are stored side by side as float32, with NaN where a row lacks one.
     With a `separator`, a cell lists any number of the `classes`.
     A `log_mean` has the `power` of its deviance. Quantiles have `levels`, and in a series a `baseline_band`.
+    Each label, or of two classes the `threshold_class`, is predicted above its entry in `thresholds`, if any.
     """
 
     kind: TargetKind
@@ -122,6 +123,8 @@ class Target:
     power: float = 0.0
     levels: tuple[float, ...] = ()
     baseline_band: tuple[float, ...] = ()
+    thresholds: tuple[float, ...] = ()
+    threshold_class: str = ""
 
     @staticmethod
     def of_heads(heads: Sequence["Target"]) -> "Target":

@@ -69,6 +69,7 @@ class Description(TypedDict, total=False):
     layers: list[LayerDescription]
     parameters: int
     pretrained: list[PretrainedDescription]
+    thresholds: dict[str, float]
     loss: Any
     heads: dict[str, HeadDescription]
     """If there are any, they take the place of `loss`."""
@@ -157,6 +158,7 @@ def describe(definition: Definition) -> Description:
     }
     if network.bodies:
         contents["pretrained"] = list(map(_describe_body, network.bodies))
+    contents["thresholds"] = definition.objective.thresholds
     if definition.loss:
         contents["loss"] = definition.loss.plain()
     contents["heads"] = {

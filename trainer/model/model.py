@@ -1,6 +1,7 @@
 """A trained model: loading, predicting, scoring and saving."""
 
 import contextlib
+import copy
 import functools
 import os
 from collections import deque
@@ -68,6 +69,11 @@ class Model:
         return {head.names[0]: head.classes for head in self.definition.preprocessing.target.heads}
 
     @property
+    def thresholds(self) -> dict[str, float]:
+        """The probability above which each class or label is predicted. With heads, by `head.label`."""
+        return self._objective.thresholds
+
+    @property
     def weights(self) -> dict[str, Array]:
         """Copies of the parameters and running statistics, by name."""
         return {name: self._backend.read(weight.variable) for name, weight in self.network.weights.items()}
@@ -79,6 +85,12 @@ class Model:
             raise ModelFileError("The names and shapes of the weights are not those that the layers need.")
         for name, weight in self.network.weights.items():
             self._backend.fill(weight.variable, functools.partial(copy_values, weights[name]))
+
+    def with_decisions_of(self, definition: Definition) -> "Model":
+        """The same weights and compiled programs, which thresholds have no part in."""
+        other = copy.copy(self)
+        other.definition, other._objective = definition, definition.objective
+        return other
 
     def save(self, path: FilePath) -> None:
         variables = {name: weight.variable for name, weight in self.network.weights.items()}

@@ -1,5 +1,6 @@
 """A model's scores on labelled examples, and those of the trivial prediction."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import cast
@@ -12,6 +13,7 @@ from trainer.errors import DataError
 from trainer.features.image import ImageFeature
 from trainer.model.definition import Definition
 from trainer.model.inference import ScoredBatch
+from trainer.tasks import Task, task_of
 from trainer.tasks.images import Picture
 from trainer.tasks.metrics import Scorer
 from trainer.tasks.scores import Scores
@@ -34,6 +36,19 @@ def in_parts(examples: Examples, batch: ScoredBatch) -> Iterator[tuple[int, Scor
                 index,
                 ScoredBatch(start, stop, *(each[positions[start:stop] - batch.start] for each in own)),
             )
+
+
+def deciding_as(definition: Definition, task: Task) -> Task:
+    """The task of some examples with the model's thresholds, which may be newer than the examples."""
+    own = definition.preprocessing.target
+    return _with_thresholds(task, own.thresholds, own.threshold_class)
+
+
+def _with_thresholds(task: Task, thresholds: tuple[float, ...], of_class: str) -> Task:
+    if task.target.thresholds == thresholds:
+        return task
+    target = dataclasses.replace(task.target, thresholds=thresholds, threshold_class=of_class)
+    return task_of(target, task.horizon)
 
 
 class Tally:
@@ -69,7 +84,8 @@ class _TaskTally:
 
     def __init__(self, definition: Definition, examples: Examples) -> None:
         self._examples = examples
-        self._scorer = _scorer(definition, examples)
+        self._task = deciding_as(definition, examples.scored_task)
+        self._scorer = _scorer(self._task, definition, examples)
         self._loss = self._weight = 0.0
 
     def add(self, batch: ScoredBatch) -> None:
@@ -82,6 +98,8 @@ class _TaskTally:
     def scores(self) -> Scores:
         loss = self._loss / max(self._weight, 1e-30)
         scores = {"rows": len(self._examples), "loss": loss, **self._scorer.scores(_groups(self._examples))}
+        if thresholds := self._task.thresholds:
+            scores["thresholds"] = thresholds
         # JSON has no NaN or infinity.
         undefined = [
             name for name, value in scores.items() if isinstance(value, float) and not math.isfinite(value)
@@ -90,7 +108,11 @@ class _TaskTally:
 
 
 def baseline_scores(definition: Definition, examples: Examples) -> Scores:
-    task, scorer = examples.task, _scorer(definition, examples)
+    # The baseline guesses the commonest class, whatever the model's threshold.
+    task, scorer = (
+        examples.task,
+        _scorer(_with_thresholds(examples.scored_task, (), ""), definition, examples),
+    )
     step = max(_BASELINE_BATCH_VALUES // math.prod(task.target.output_shape), 1)
     last_values = examples.last_values() if definition.preprocessing.kind == "series" else None
     for start in range(0, len(examples), step):
@@ -109,13 +131,11 @@ def baseline_scores(definition: Definition, examples: Examples) -> Scores:
     return cast(Scores, {name: dict(scores)[name] for name in names})
 
 
-def _scorer(definition: Definition, examples: Examples) -> Scorer:
+def _scorer(task: Task, definition: Definition, examples: Examples) -> Scorer:
     steps = examples.counted_steps()
     if steps is not None and not steps.any():
         raise DataError("Every step of the rows to score is padding, so none of their targets counts.")
-    return examples.scored_task.scorer(
-        len(examples) if steps is None else int(steps.sum()), definition.positive
-    )
+    return task.scorer(len(examples) if steps is None else int(steps.sum()), definition.positive)
 
 
 def _groups(examples: Examples) -> Array | None:

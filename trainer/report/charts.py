@@ -26,13 +26,15 @@ class Trace:
     x: Array
     y: Array
     colour: str
-    shape: Literal["line", "dashes", "dots", "mark"] = "line"
+    shape: Literal["line", "dashes", "dots", "mark", "band"] = "line"
+    """A band is the area that the points enclose."""
 
 
 @dataclass(frozen=True)
 class Axis:
     name: str
     label: Callable[[float], str] = "{:,.8g}".format
+    ends: tuple[float, float] | None = None
 
 
 def whole(value: float) -> str:
@@ -56,7 +58,7 @@ def chart(traces: Sequence[Trace], across: Axis, up: Axis, width: int = 600) -> 
         _add_axis(drawing.add_x_scale, drawing.add_x_axis, across, every[:, 0]),
         _add_axis(drawing.add_y_scale, drawing.add_y_axis, up, every[:, 1]),
     ]
-    legend = []
+    legend, filled = [], {f"var(--{trace.colour})" for trace in traces if trace.shape == "band"}
     for trace, pairs in zip(traces, points, strict=True):
         if not len(pairs):
             continue
@@ -76,6 +78,9 @@ def chart(traces: Sequence[Trace], across: Axis, up: Axis, width: int = 600) -> 
     for element in plot.iter():
         for key, value in element.items():
             element.set(key, _LONG_FRACTION.sub(r"\1", value))
+        # leather draws no areas.
+        if element.get("stroke") in filled:
+            element.attrib |= {"fill": element.attrib["stroke"], "stroke": "none"}
     box = f"0 0 {0.9 * width + 40:.0f} {_HEIGHT + 18}"
     picture = tag("svg", tag("title", f"{up.name} against {across.name}"), plot, viewBox=box, role="img")
     return tag("figure", tag("figcaption", *legend), picture)
@@ -83,7 +88,7 @@ def chart(traces: Sequence[Trace], across: Axis, up: Axis, width: int = 600) -> 
 
 def _add_axis(add_scale: Any, add_axis: Any, axis: Axis, values: Array) -> float:
     """Returns the axis's unit: leather finds ticks only for values of ordinary size and spread."""
-    low, high = float(values.min()), float(values.max())
+    low, high = axis.ends or (float(values.min()), float(values.max()))
     if high - low <= 1e-6 * abs(high):
         padding = 1e-6 * abs(high) if high > low else 0.1 * abs(high) or 1
         low, high = low - padding, high + padding

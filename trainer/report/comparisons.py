@@ -6,26 +6,34 @@ import numpy as np
 
 from trainer.data.parsing.dates import DAY, date_texts
 from trainer.formatting import number
-from trainer.report.charts import Axis, Trace, chart, spread
+from trainer.report.charts import Axis, Trace, chart, spread, whole
 from trainer.report.markup import card, shortened, table, tag
 from trainer.report.outcomes import Outcomes
+from trainer.report.probabilities import probability_cards
+from trainer.tasks.quantiles import level_name
 
 _MAX_CLASSES = 20
 _MAX_CONFUSIONS = 10
 _MAX_TARGETS = 3
 _MAX_FORECASTS = 300
+_MAX_BANDS = 150
 
 
 def comparisons(outcomes: Outcomes) -> list[Element]:
-    outcomes = outcomes.without_padding()
+    curves, outcomes = probability_cards(outcomes), outcomes.without_padding()
     if outcomes.examples.preprocessing.target.separator:
-        return [_labels(outcomes)]
+        return [_labels(outcomes), *curves]
     if outcomes.classes:
-        return [_matrix(outcomes) if len(outcomes.classes) <= _MAX_CLASSES else _confusions(outcomes)]
+        return [
+            _matrix(outcomes) if len(outcomes.classes) <= _MAX_CLASSES else _confusions(outcomes),
+            *curves,
+        ]
     preprocessing = outcomes.examples.preprocessing
     shown = range(min(len(preprocessing.target.names), _MAX_TARGETS))
     cards = [_scatter(outcomes, index) for index in shown]
-    return cards + [_forecast(outcomes, index) for index in shown if preprocessing.kind == "series"]
+    if preprocessing.kind == "series":
+        return cards + [_forecast(outcomes, index) for index in shown]
+    return cards + [_band(outcomes, index) for index in shown if outcomes.band]
 
 
 def _pairs(outcomes: Outcomes) -> np.ndarray:
@@ -110,6 +118,34 @@ def _scatter(outcomes: Outcomes, index: int) -> Element:
     )
 
 
+def _band_trace(outcomes: Outcomes, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> Trace:
+    levels = outcomes.examples.preprocessing.target.levels
+    name = f"{level_name(levels[0])} to {level_name(levels[-1])}"
+    return Trace(name, np.concatenate([x, x[::-1]]), np.concatenate([low, high[::-1]]), "band", "band")
+
+
+def _band(outcomes: Outcomes, index: int) -> Element:
+    target = outcomes.examples.preprocessing.target
+    actual, median, low, high = (
+        each[:, index :: len(target.names)].ravel()
+        for each in (outcomes.actual, outcomes.predicted, *outcomes.band)
+    )
+    shown = spread(len(actual), _MAX_BANDS)
+    shown = shown[np.argsort(median[shown], kind="stable")]
+    places = np.arange(1, len(shown) + 1)
+    traces = [
+        _band_trace(outcomes, places, low[shown], high[shown]),
+        Trace("median", places, median[shown], "first"),
+        Trace("actual", places, actual[shown], "second", "dots"),
+    ]
+    hint = (
+        f"It holds {((low <= actual) & (actual <= high)).mean():.0%} of the {outcomes.split} values, "
+        f"and should hold {100 * (target.levels[-1] - target.levels[0]):.4g}%."
+    )
+    across = Axis(f"{len(shown):,} examples, in the order of their median", whole)
+    return card("Band", hint, chart(traces, across, Axis(target.names[index])))
+
+
 def _forecast(outcomes: Outcomes, index: int) -> Element:
     examples = outcomes.examples
     series, name = examples.preprocessing.series, examples.preprocessing.target.names[index]
@@ -132,4 +168,6 @@ def _forecast(outcomes: Outcomes, index: int) -> Element:
         Trace("actual", times, outcomes.actual[shown, index], "second"),
         Trace("forecast", times, outcomes.predicted[shown, index], "first"),
     ]
+    if outcomes.band:
+        traces.insert(0, _band_trace(outcomes, times, *(each[shown, index] for each in outcomes.band)))
     return card("Forecast", hint, chart(traces, across, Axis(name), width=1240), wide=True)

@@ -271,6 +271,8 @@ def _scores(part: _Part) -> Element:
     headings, *rows = score_rows(scored, _METRICS)
     guess = part.definition.task.baseline_in_words
     baseline = "repeats the last value" if preprocessing.kind == "series" else f"always guesses {guess}"
+    if preprocessing.target.baseline_band:
+        baseline += ", with the band of the changes in training"
     hint = f"At the best epoch. The baseline {baseline}."
     if "folds" in scored.get("validation", ()):
         hint += " Validation scores are out of fold, ± their standard deviation between the folds."

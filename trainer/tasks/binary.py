@@ -14,6 +14,7 @@ from trainer.ports import NodeWriter
 from trainer.tasks.classification import Classification, ClassificationLoss
 from trainer.tasks.metrics import ClassScorer, Scorer
 from trainer.tasks.task import Raw
+from trainer.tasks.thresholds import USUAL
 
 
 class Binary(Classification):
@@ -52,7 +53,7 @@ class Binary(Classification):
         return np.stack([truth.size / width - yes, yes], -1)
 
     def scorer(self, rows: int, positive: str = "") -> Scorer:
-        return ClassScorer(self.target, rows, positive, self.choose, self.choose, are_independent=True)
+        return ClassScorer(self.target, rows, positive, self.actual, self.choose, are_independent=True)
 
     @cached_property
     def _has_two_sides(self) -> bool:
@@ -69,15 +70,42 @@ class Binary(Classification):
             estimates = np.stack([1 - estimates, estimates], -1)
         return estimates.reshape(-1, len(self.probability_names))
 
+    @cached_property
+    def threshold_names(self) -> list[str]:
+        target = self.target.scored
+        if target.classes:
+            return [target.threshold_class or target.classes[1]]
+        width = target.shape[-1] // self.horizon
+        return list(target.names) if len(target.names) == width else list(map(str, range(width)))
+
+    @cached_property
+    def _thresholds(self) -> Array:
+        """Each step of a forecast has the same."""
+        thresholds = self.target.thresholds or (USUAL,)
+        return np.array(thresholds * self.horizon if len(thresholds) > 1 else thresholds, np.float32)
+
+    def actual(self, truth: Array) -> Array:
+        return (truth > 0.5).view(np.uint8)
+
+    def certain_of(self, indexes: Array) -> Array:
+        return indexes.astype(np.float32)
+
     def choose(self, estimates: Array) -> Array:
-        return (estimates > 0.5).view(np.uint8)
+        return self._decide(1 - estimates if self._is_first(self.target.threshold_class) else estimates)
+
+    def one_against_rest(self, truth: Array, estimates: Array, positive: str) -> tuple[Array, Array]:
+        yes, is_yes = (each.reshape(-1, len(self.threshold_names)) for each in (estimates, truth > 0.5))
+        return (1 - yes, ~is_yes) if self._is_first(positive) else (yes, is_yes)
 
     def export_choice(self, nodes: NodeWriter, estimates: str) -> tuple[str, Shape, str]:
-        choices = nodes.cast(nodes.add("Greater", estimates, np.float32(0.5)), np.int64)
+        if self._is_first(self.target.threshold_class):
+            estimates = nodes.add("Sub", np.float32(1), estimates)
+        choices = self._export_decision(nodes, estimates)
         meaning = f"of '{self.target.classes[1]}'" if self.target.classes else "of yes, for each target"
         if self.is_single:
             return nodes.add("Squeeze", choices, np.array([1], np.int64)), (), meaning
         return choices, self.target.shape, meaning
 
     def compare(self, truth: Array, estimates: Array) -> tuple[Array, ...]:
-        return self.choose(truth), self.choose(estimates), np.maximum(estimates, 1 - estimates)
+        chosen = self.choose(estimates)
+        return self.actual(truth), chosen, np.where(chosen, estimates, 1 - estimates)

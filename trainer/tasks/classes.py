@@ -68,7 +68,10 @@ class Classes(Classification):
         return np.broadcast_to(counts / counts.sum(), self.target.output_shape)
 
     def as_estimates(self, truth: Array) -> Array:
-        one_hot: Array = truth[..., None] == np.arange(len(self.target.classes))
+        return self.certain_of(truth)
+
+    def certain_of(self, indexes: Array) -> Array:
+        one_hot: Array = indexes[..., None] == np.arange(len(self.target.classes))
         return one_hot.astype(np.float32)
 
     @cached_property
@@ -88,22 +91,38 @@ class Classes(Classification):
         ]
 
     def actual(self, truth: Array) -> Array:
-        """The index of each true class."""
         return truth
 
     def choose(self, estimates: Array) -> Array:
+        if self.target.thresholds:
+            return self._decide(estimates[..., self._index(self.target.threshold_class)])
         likeliest: Array = estimates.argmax(-1)
         return likeliest
 
+    def _index(self, positive: str) -> int:
+        return 0 if self._is_first(positive) else 1
+
+    @cached_property
+    def threshold_names(self) -> list[str]:
+        classes = self.target.classes
+        return [self.target.threshold_class or classes[1]] if len(classes) == 2 else []
+
+    def one_against_rest(self, truth: Array, estimates: Array, positive: str) -> tuple[Array, Array]:
+        count = len(self.target.classes)
+        columns = [self._index(positive)] if count == 2 else list(range(count))
+        return estimates.reshape(-1, count)[:, columns], self.actual(truth).reshape(-1, 1) == columns
+
     def export_choice(self, nodes: NodeWriter, estimates: str) -> tuple[str, Shape, str]:
-        return (
-            nodes.add("ArgMax", estimates, axis=-1, keepdims=0),
-            self.target.output_shape[:-1],
-            "of each class",
-        )
+        if self.target.thresholds:
+            index = np.array(self._index(self.target.threshold_class), np.int64)
+            choices = self._export_decision(nodes, nodes.add("Gather", estimates, index, axis=-1))
+        else:
+            choices = nodes.add("ArgMax", estimates, axis=-1, keepdims=0)
+        return choices, self.target.output_shape[:-1], "of each class"
 
     def compare(self, truth: Array, estimates: Array) -> tuple[Array, ...]:
-        return self.actual(truth), self.choose(estimates), estimates.max(-1)
+        chosen = self.choose(estimates)
+        return self.actual(truth), chosen, np.take_along_axis(estimates, chosen[..., None], -1)[..., 0]
 
     def class_fractions(self, baseline: Array) -> dict[str, float]:
         classes = self.target.classes

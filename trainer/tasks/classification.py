@@ -19,6 +19,7 @@ from trainer.layers import probabilities
 from trainer.layers.masks import Masked
 from trainer.ports import NodeWriter, Port
 from trainer.tasks.task import Exported, Raw, Task, Verdict
+from trainer.tasks.thresholds import USUAL
 
 ClassificationLoss = specs.NegativeLogLikelihoodLoss | specs.CrossEntropyLoss | specs.BinaryCrossEntropyLoss
 
@@ -42,12 +43,41 @@ class Classification(Task):
         """The index of each predicted label."""
 
     @abstractmethod
+    def actual(self, truth: Array) -> Array:
+        """The index of each true label."""
+
+    @abstractmethod
+    def certain_of(self, indexes: Array) -> Array:
+        """The probabilities of a model that is sure of these labels."""
+
+    @abstractmethod
+    def one_against_rest(self, truth: Array, estimates: Array, positive: str) -> tuple[Array, Array]:
+        """Probabilities, and whether each came true: a column a class or label, or just the `positive`'s."""
+
+    @abstractmethod
     def export_choice(self, nodes: NodeWriter, estimates: str) -> tuple[str, Shape, str]:
         """`choose` in ONNX: its value, its shape for one example, and what the probabilities are of."""
 
     @abstractmethod
     def class_counts(self, truth: Array) -> Array:
         """How often each class occurs, along the last axis."""
+
+    @cached_property
+    def _thresholds(self) -> Array:
+        return np.array(self.target.thresholds or USUAL, np.float32)
+
+    def _is_first(self, positive: str) -> bool:
+        """Whether the positive of two classes is the first. Left empty, it is the second."""
+        return bool(positive) and positive == self.target.classes[0]
+
+    def _decide(self, probabilities: Array) -> Array:
+        """Indexes, from the probabilities that the thresholds are about."""
+        is_above = probabilities > self._thresholds
+        return (~is_above if self._is_first(self.target.threshold_class) else is_above).view(np.uint8)
+
+    def _export_decision(self, nodes: NodeWriter, probabilities: str) -> str:
+        comparison = "LessOrEqual" if self._is_first(self.target.threshold_class) else "Greater"
+        return nodes.cast(nodes.add(comparison, probabilities, self._thresholds), np.int64)
 
     @property
     def is_labelled(self) -> bool:

@@ -91,7 +91,7 @@ def _column_scale(values: Array) -> tuple[float, float, float]:
     """The unit, the mean, and the std of the logarithm of a log-normal with these moments, up to 1."""
     unit = storage_scale(np.array([0, values.max()], np.float64))[1]
     stored = values.astype(np.float64) / unit
-    mean = float(stored.mean()) or 1.0
+    mean = float(stored.mean()) or math.exp(-LOG_LIMIT)
     spread = math.sqrt(math.log1p(float((stored / mean).var())))
     return unit, mean, min(max(spread, _LEAST_SPREAD), 1.0)
 

@@ -134,6 +134,10 @@ class MultiLabel(Binary):
     def probability_names(self) -> list[str]:
         return list(map(self.probability_name, self.target.classes))
 
+    @cached_property
+    def threshold_names(self) -> list[str]:
+        return list(self.target.classes)
+
     def probability_columns(self, estimates: Array) -> Array:
         return estimates
 
@@ -153,7 +157,7 @@ class MultiLabel(Binary):
         """ONNX joins strings only from opset 20, so each label keeps a place of its own."""
         classes = self.target.classes
         shape: Shape = (BATCH, len(classes))
-        is_chosen = nodes.cast(nodes.add("Greater", value, np.float32(0.5)), np.int64)
+        is_chosen = self._export_decision(nodes, value)
         places = nodes.add("Mul", is_chosen, np.arange(1, len(classes) + 1, dtype=np.int64))
         labels = nodes.add("Gather", np.array(["", *classes], object), places)
         meaning = f"each label of {self.target.names[0]}, or '' where it does not apply"

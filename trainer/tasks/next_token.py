@@ -57,6 +57,10 @@ class NextToken(Classes):
         """A column for each step of a window would tell nobody anything."""
         return []
 
+    @cached_property
+    def threshold_names(self) -> list[str]:
+        return []
+
     def class_fractions(self, baseline: Array) -> dict[str, float]:
         return {}
 

@@ -60,6 +60,15 @@ class Objective:
         self._heads = list(heads.values()) if heads else []
         self._losses = [each for each in (loss, *(head.loss for head in self._heads)) if each]
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """Those of all tasks. A head's start with its name and a dot."""
+        return {
+            f"{task.target.names[0]}.{name}" if task.is_head else name: threshold
+            for task in self.tasks
+            for name, threshold in task.thresholds.items()
+        }
+
     def split(self, joined: Tensor) -> Sequence[Tensor]:
         """Each task's part of an output, or of estimates."""
         if len(self.tasks) == 1:

@@ -10,7 +10,7 @@ import numpy as np
 from trainer import graph
 from trainer.config import specs
 from trainer.data.needs import Needs
-from trainer.data.preprocessing import Array, Target
+from trainer.data.preprocessing import LARGEST, Array, Target
 from trainer.graph import BATCH, Shape, Tensor
 from trainer.layers.losses import quantile_levels
 from trainer.ports import NodeWriter, Port
@@ -53,9 +53,13 @@ class Quantiles(Regression):
         values = self._stored(ordered, centre[:, None] if self.target.relative else centre, std)
         return [values.reshape(output.shape)]
 
-    @property
+    @cached_property
     def _middle(self) -> int:
         return self.target.levels.index(0.5)
+
+    @cached_property
+    def _others(self) -> Array:
+        return np.flatnonzero(np.array(self.target.levels) != 0.5)
 
     def by_level(self, estimates: Array) -> Array:
         """In the shape of the truth, with a last axis for the levels."""
@@ -92,7 +96,7 @@ class Quantiles(Regression):
     def quantiles(self, estimates: Array) -> tuple[Array, Array]:
         quantiles = self.by_level(estimates)
         rows = len(estimates) * self.horizon
-        columns = np.delete(quantiles, self._middle, axis=-1).reshape(rows, len(self.quantile_names))
+        columns = quantiles.take(self._others, -1).reshape(rows, len(self.quantile_names))
         return quantiles[:, 0] if self.is_single else quantiles, columns
 
     def decode(self, output: Array, estimates: Array) -> tuple[Array, Array | None, Array]:
@@ -123,13 +127,11 @@ def level_name(level: float) -> str:
 
 
 def _sorted(x: Tensor) -> Tensor:
-    """Along the last axis but one. Counting each value's rank takes a few operations for any length."""
-    count = x.size(-2)
+    """Along the last axis but one: place k gets the largest value that has at most k others below it."""
     own, other = x[..., :, None, :], x[..., None, :, :]
-    is_earlier = graph.constant(np.tri(count, k=-1)[..., None], "float") > 0
-    ranks = graph.where(is_earlier, (other <= own).cast("float"), (other < own).cast("float")).sum(-2)
-    places = graph.constant(np.arange(count)[:, None, None], "float")
-    return graph.where(graph.equal(ranks[..., None, :, :], places), other, 0.0).sum(-2)
+    below = (other < own).cast("float").sum(-2)
+    places = graph.constant(np.arange(x.size(-2))[:, None, None], "float")
+    return graph.where(below[..., None, :, :] <= places, other, -LARGEST).max(-2)
 
 
 class _QuantileScorer(RegressionScorer):

@@ -27,6 +27,8 @@ class Scores(TypedDict, total=False):
     accuracy_interval: list[float]
     positive: str
     """Of two classes, the one that the scores are about."""
+    thresholds: dict[str, float]
+    """If the model has any: the probability above which each class or label is predicted."""
     precision: float
     recall: float
     f1: float

@@ -42,7 +42,8 @@ class SoftLabels(Classes):
         return truth
 
     def actual(self, truth: Array) -> Array:
-        return self.choose(truth)
+        likeliest: Array = truth.argmax(-1)
+        return likeliest
 
     def class_fractions(self, baseline: Array) -> dict[str, float]:
         return {}

@@ -154,6 +154,18 @@ class Task(ABC):
         """The loss with all that follows from the training rows filled in."""
         return loss
 
+    # Decisions
+
+    @cached_property
+    def threshold_names(self) -> list[str]:
+        """What each of `target.thresholds` would be about. Empty for a task that can have none."""
+        return []
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """By what they are about. Empty where the likeliest class is predicted."""
+        return dict(zip(self.threshold_names, self.target.thresholds, strict=False))
+
     # Scores
 
     @abstractmethod

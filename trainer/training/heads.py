@@ -34,7 +34,7 @@ def head_faults(config: specs.Config) -> Iterator[Fault]:
     if config.data.kind != "table":
         yield config.fault(f"Only a table can have heads. {_WHY_NOT[config.data.kind]}", "heads")
         return
-    for key in ("loss", "positive"):
+    for key in ("loss", "positive", "threshold"):
         if getattr(config, key) is not None:
             yield config.fault(f"Each head has its own {key}. Move this one under `heads`.", key)
     options = config.data.options

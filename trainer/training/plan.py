@@ -36,6 +36,7 @@ from trainer.layers.augmentation import is_augmented
 from trainer.layers.bodies import body_inputs, changed_config, pretrained_layers, without_body
 from trainer.layers.channels import channels_first_advice
 from trainer.layers.wiring import INPUT
+from trainer.model.decisions import rules_of, threshold_faults, with_given_thresholds
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file
 from trainer.model.lengths import at_length, check_lengths
@@ -270,6 +271,8 @@ def _plan_recipe(
         elif advice:
             checks.faults.append(config.data.options.fault(advice, "inputs"))
     checks.early_stopping(dataset)
+    if dataset and reading.is_sound("threshold", "heads"):
+        checks.faults += threshold_faults(rules_of(config), dataset)
     with checks.collecting("backend"):
         check_backend(config.backend)
     warm_weights = {}
@@ -288,6 +291,7 @@ def _plan_recipe(
             observer.status(f"No loss is given for '{name}', so it is {head.loss.kind}.")
 
     config, definition = _completed(config, network, dataset, resumed)
+    definition = with_given_thresholds(definition, rules_of(config))
     cached = {} if recipe else layers_to_cache(config, network, dataset)
     planned = dataclasses.replace(dataset, train=with_stand_ins(dataset.train, cached)) if cached else dataset
     step = fold_step(

@@ -17,6 +17,7 @@ from trainer.errors import InputError
 from trainer.files import write_whole
 from trainer.graph import fixed_size
 from trainer.model import Model
+from trainer.model.decisions import is_chosen, rules_of, with_chosen_thresholds
 from trainer.model.file import read_file
 from trainer.model.tensors import Values
 from trainer.observer import Observer, WarningsObserver
@@ -111,6 +112,7 @@ def train(
             observer.status(
                 f"Stopped early: {history_key(stopping.metric, stopping.head)} no longer improved."
             )
+        _decide(loop)
         splits = {"validation": loop.dataset.validation, "test": loop.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         if not isinstance(loop, Loop) and (validation := scores["validation"]):
@@ -220,6 +222,18 @@ def _announce(loop: "Loop | EnsembleLoop") -> None:
         loop.observer.status("The device has no room for all the data, so it is sent in chunks.")
     if old := loop.folder.replaces:
         loop.observer.status(f"The run in {old.path} stays until this one has finished.")
+
+
+def _decide(loop: "Loop | EnsembleLoop") -> None:
+    """Choose the finished model's thresholds. The test rows have no say in them."""
+    if not any(map(is_chosen, rules := rules_of(loop.plan.config))):
+        return
+    model, validation = loop.model, loop.dataset.validation
+    definition = dataclasses.replace(model.definition, epoch=loop.best_epoch)
+    batches = model.inference.score(validation)
+    definition = with_chosen_thresholds(definition, rules, validation, batches, loop.observer)
+    loop.model = model.with_decisions_of(definition)
+    loop.ranks.broadcast_result(lambda: loop.model.save(loop.folder.model))
 
 
 def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | None:

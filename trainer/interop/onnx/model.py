@@ -36,7 +36,8 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, Signature]:
     stored = features.export(nodes)
     names = {tensor: stored[tensor.name] for tensor in predicting.inputs if tensor.name in stored}
     translation = Translation(nodes, names, nodes.add("Shape", next(iter(inputs)), end=1), model.weights)
-    is_table = bool(preprocessing.columns)
+    # A caller could not apply a threshold to the last layer's values.
+    is_table = bool(preprocessing.columns or model.thresholds)
     objective, results = model.definition.objective, {}
     values = translation.translate(list(objective.split(predicting.outputs[-1 if is_table else 0])))
     for task, value in zip(objective.tasks, values, strict=True):
@@ -64,6 +65,7 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, Signature]:
         "targets": preprocessing.target.names,
         "caller_steps": signature.caller_steps,
         **({"heads": signature.heads} if signature.heads else {}),
+        **({"thresholds": model.thresholds} if model.thresholds else {}),
         "tokenizers": {name: port.tokenizer for name, port in inputs.items() if port.tokenizer},
     }
     helper.set_model_props(exported, {key: json.dumps(texts) for key, texts in metadata.items()})

@@ -168,6 +168,7 @@ def _numbers(definition: Definition, parts: Sequence[Examples]) -> list[Scores]:
 
 def _without_lists(scores: Mapping[str, Any]) -> Scores:
     kept = {name: value for name, value in scores.items() if not isinstance(value, list | str)}
+    kept.pop("thresholds", None)
     if "heads" in kept:
         kept["heads"] = {name: own and _without_lists(own) for name, own in kept["heads"].items()}
     return cast(Scores, kept)

@@ -17,6 +17,7 @@ from trainer.errors import ConfigError, Fault
 from trainer.features.category import CategoryFeature
 from trainer.layers.bodies import pretrained_layers
 from trainer.layers.losses import tweedie_power
+from trainer.model.decisions import rules_of, with_given_thresholds
 from trainer.model.definition import Definition, Recipe
 from trainer.model.ensemble import is_binary
 from trainer.observer import Observer
@@ -132,6 +133,7 @@ def plan_ensemble(
             Recipe(name, plan.definition, len(dataset.by_fold), weights) for name, plan in recipes.items()
         ),
     )
+    definition = with_given_thresholds(definition, rules_of(config))
     network = definition.network()
     dataset = dataclasses.replace(dataset, notes=tuple(notes))
     return Plan(config, dataset, definition, network, plans[0].step, {}, (), recipes)
