@@ -51,7 +51,7 @@ def test_free_text_is_tuned_and_the_draft_tells_the_download_and_the_time():
 def test_a_smaller_budget_tunes_less_and_names_the_one_that_tunes_all():
     write(words=100)
     whole, found = drafted(budget=1000), []
-    for budget in (60, 40, 30, 12, 4):
+    for budget in (65, 44, 33, 14, 4):
         heading, bodies = drafted(budget=budget)
         found.append(bodies[0].get("tuned_blocks", bodies[0].get("frozen", "all")) if bodies else "bag")
     assert found == ["all", 3, 2, True, "bag"]

@@ -28,7 +28,7 @@ _FEWEST_STEPS = 300
 _WIDTH, _HIDDEN_SIZE, _HEAD_TENSORS = 384, 128, 100
 _BLOCK_PARAMETERS = 12 * _WIDTH**2
 # Batches are padded to one of a few lengths, each of which is compiled.
-_PADDING_FACTOR, _BLOCK_TENSORS = 1.15, 400
+_PADDING_FACTOR, _BLOCK_TENSORS = 1.3, 400
 # Making a token takes as long as reading this many stored values.
 _VALUES_A_TOKEN = 30
 
