@@ -20,7 +20,7 @@ from trainer.backends.reference import ReferenceBackend
 from trainer.compiler import Layout, plan_kernels
 from trainer.compiler.arithmetic import arithmetic
 from trainer.graph import Geometry
-from trainer.graph.operations import all_reduce
+from trainer.graph.operations import all_reduce, scatter_add
 
 GUARD = 256
 
@@ -84,6 +84,19 @@ def test_results_do_not_depend_on_the_thread_count(case):
     for first, *others in zip(*results, strict=True):
         for other in others:
             assert_array_equal(other, first)
+
+
+@pytest.mark.parametrize("width", [2, 4])
+def test_short_vectors_are_added_to_histograms_and_read_back_by_column(width):
+    random = np.random.default_rng(width)
+    values, places = random.integers(0, 9, (50, width)), random.integers(0, 21, (5, 50))
+    rows, chosen = graph.placeholder("rows", values.shape), graph.placeholder("places", places.shape, "int")
+    histograms = scatter_add(rows.broadcast((5, 50, width)), chosen, 1, 1, 21)
+    backend = GuardedBackend(1)
+    program = backend.compile(graph.Computation([rows, chosen], [histograms[..., 0] * histograms[..., -1]]))
+    expected = (places[:, None] == np.arange(21)[:, None]) @ values
+    assert_array_equal(program.run(values, places)[0], expected[..., 0] * expected[..., -1])
+    backend.assert_guards_intact()
 
 
 def test_the_host_changes_a_sum_between_kernels():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS, cast
 from trainer.backends.native.builder import Function, Value
-from trainer.backends.native.tiling import RegisterTile, transposes
+from trainer.backends.native.tiling import SHORT_STRIDES, RegisterTile, transposes
 from trainer.compiler.expressions import (
     Apply,
     Buffer,
@@ -145,6 +145,8 @@ class TileValues:
         match [term for term in load.offset.terms if self.tile.vector in term[0].axes]:
             case [(Lookup() as lookup, 1)] if lookup.extent <= 3 * self.lanes and not load.guards:
                 return self._picked(load, lookup, point)
+        if self.tile.vector and load.offset.stride(self.tile.vector) in SHORT_STRIDES and not load.guards:
+            return self._deinterleaved(load, point)
         pointer, lanes = self.address(load.buffer, load.offset, point)
         mask = self._predicate(load.guards, point) if load.guards else None
         if lanes == 1 and mask and mask.lanes == 1:
@@ -167,6 +169,16 @@ class TileValues:
             )
             result = (places >= first).select(picked, result) if first else picked
         return result
+
+    def _deinterleaved(self, load: Load, point: TilePoint) -> Value:
+        """Reads a few whole vectors and picks from them, which is much quicker than a gather."""
+        element, parts = ELEMENTS[load.buffer.dtype], self._sum(load.offset, point)
+        start = self.pointers[load.buffer].advanced(element, parts.scalar).advanced(element, parts.constant)
+        picks = range(0, parts.stride * self.lanes, parts.stride)
+        inside = picks[: self.tile.width - point.column]
+        mask = self.code.vector([int(place in inside) for place in range(picks.stop)], "i1")
+        whole = self.code.load(start, element, picks.stop, mask)
+        return whole.shuffle(whole, picks)
 
     def _transposed(self, load: Load, point: TilePoint) -> Value:
         """Reads the whole tile along its rows, and interleaves halves until the lanes run the other way."""

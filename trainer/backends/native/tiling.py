@@ -16,6 +16,8 @@ from trainer.graph.ops import ScalarOp
 
 # Every tile along the batch divides this, so that the tallest one is a multiple of the others.
 ROW_MULTIPLE = 16
+SHORT_STRIDES = (2, 4)
+"""Those of the loads that are made of whole vectors and a shuffle."""
 # Costs in issue slots, of which a cycle has two for arithmetic and two for memory.
 _OPERATION_COSTS: dict[ScalarOp, int] = {
     "exp": 14,
