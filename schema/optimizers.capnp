@@ -67,8 +67,8 @@ struct AdagradConfig $doc("Steps divided by the root of the sum of all squared g
 struct BoostingConfig $doc("Gradient boosting: each step grows one tree of the `trees` layer, on all the training rows.") {
   learningRate @0 :Float64 $default("0.06") $shorthand $above(0) $doc("The fraction of its Newton step that each leaf takes.");
   l2 @1 :Float64 $default("1") $min(1e-6) $max(1e30) $doc("Added to each leaf's curvature, which shrinks the leaves of few rows.");
-  bins @2 :Int32 $default("64") $min(2) $max(256) $doc("The most ranges that an input is cut into, by its quantiles.");
-  rows @3 :Float64 $default("0.7") $above(0) $max(1) $doc("The fraction of the rows that chooses a tree's splits. All of them set its leaves.");
+  bins @2 :Int32 $default("240") $min(2) $max(256) $doc("The most ranges that an input is cut into, by its quantiles.");
+  rows @3 :Float64 $default("1") $above(0) $max(1) $doc("The fraction of the rows that chooses a tree's splits. All of them set its leaves.");
   maxRows @4 :Int32 $default("50000") $min(1) $doc("The most rows that choose a tree's splits.");
   inputs @5 :Float64 $default("0.5") $above(0) $max(1) $doc("The fraction of the inputs that each level tries. A one-hot category counts as one.");
   noise @6 :Float64 $default("1") $min(0) $max(1e6) $doc("Randomness in the choice of a split, in units of what a split gains by chance.");

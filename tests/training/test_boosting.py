@@ -12,7 +12,7 @@ from tests.training.test_resume import Signaller
 from trainer.backends import open_backend
 from trainer.config.loader import read_config
 from trainer.model.inference import Inference
-from trainer.training.boosting.binning import Binning
+from trainer.training.boosting.binning import binned
 from trainer.training.plan import make_plan
 
 pytest_plugins = ["tests.backends_under_test"]
@@ -114,29 +114,47 @@ def test_each_task_grows_the_trees_of_a_plain_search(workspace, kind):
 
 def test_bins_part_the_rows_as_their_thresholds_do():
     random = np.random.default_rng(0)
-    mostly_zero = np.maximum(random.normal(-1, 1, 500), 0)
-    neighbours = 1 + np.finfo(np.float32).eps * random.integers(0, 4, 500)
-    levels = np.eye(10)[random.integers(0, 10, 500)]
-    x = np.column_stack([mostly_zero, neighbours, np.ones(500), levels]).astype(np.float32)
-    binning = Binning.fit(x, 8)
-    assert [len(group.inputs) for group in binning.groups][1:] == [3, 7, 3]
-    assert len(binning.groups[0].inputs) >= 4
-    for bins, group in zip(binning.bins(x), binning.groups, strict=True):
+    mostly_zero = np.maximum(random.normal(-1, 1, 900), 0)
+    neighbours = 1 + np.finfo(np.float32).eps * random.integers(0, 4, 900)
+    levels, flags = np.eye(40)[np.arange(900) % 40], np.zeros((900, 2))
+    # The flags meet only in a row that the sample lacks.
+    flags[[0, 1, -1, -1], [0, 1, 0, 1]] = 1
+    x = np.column_stack([mostly_zero, flags, neighbours, np.ones(900), levels]).astype(np.float32)
+    groups = binned(x[:500], [x[:301], x[301:]], 8)
+    assert [len(group.inputs) for group in groups] == [5, 1, 1, 3, 31, 9]
+    for group in groups:
         for split, (index, threshold) in enumerate(zip(group.inputs, group.thresholds, strict=True)):
-            assert_array_equal(bins > split if group.is_ordered else bins == split, x[:, index] > threshold)
+            is_chosen = group.bins > split if group.is_ordered else group.bins == split
+            assert_array_equal(is_chosen, x[:, index] > threshold)
+
+
+def test_a_step_is_found_at_its_exact_place_among_many_values_and_sampled_rows(workspace):
+    x = np.arange(1200) % 200
+    optimizer = {"boosting": {"learning_rate": 0.5, "max_rows": 600}}
+    found = predictions(workspace, {"x": x + 0.5, "target": (x > 76) * 10.5}, optimizer=optimizer)
+    assert_allclose(found.predicted.ravel(), (x > 76) * 10.5, atol=0.01)
 
 
 def test_the_model_holds_the_trees_up_to_its_best_epoch_and_scores_as_it_validated(workspace):
     config = boosted(workspace, training={"epochs": 20, "early_stopping": 2})
     columns = table_columns()
-    columns["kind"][::10] = "on"
+    columns["kind"][::4] = "on"
     write_table(workspace / "table.csv", columns)
     run = trainer.train(config, overrides={"optimizer.boosting.learning_rate": 1})
     assert run.best_epoch == len(run.history) - 2 < 18
     assert trainer.load(run.model_path).weights["trees_1.leaves"].shape == (2 * run.best_epoch, 4, 3)
     best = run.history[run.best_epoch - 1]
     assert best["validation_loss"] == pytest.approx(run.metrics["validation"]["loss"], rel=1e-5)
-    assert run.metrics["test"]["accuracy"] > 0.75
+    assert run.metrics["test"]["accuracy"] > 0.6
+
+
+def test_a_validation_file_of_its_own_scores_as_the_saved_model_does(workspace):
+    config = boosted(workspace, split={"test": 0})
+    path = write_table(workspace / "validation.csv", table_columns(150, seed=1))
+    config["data"]["table"]["validation_path"] = str(path)
+    run = trainer.train(config, backend="reference")
+    loss = trainer.load(run.model_path, backend="reference").evaluate(path)["loss"]
+    assert run.history[run.best_epoch - 1]["validation_loss"] == pytest.approx(loss, rel=1e-5)
 
 
 def test_a_stopped_run_on_two_threads_ends_as_an_unbroken_one_on_one(workspace):

@@ -328,7 +328,7 @@ def fold_step(
     """The step for one of `dataset.by_fold`."""
     examples, validation = dataset.by_fold[fold]
     if config.optimizer.kind == "boosting":
-        return build_boosting_step(config, network, examples, validation)
+        return build_boosting_step(config, network, dataset, examples, validation)
     return build_step(config, network, examples, lengths)
 
 

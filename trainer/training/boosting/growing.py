@@ -2,6 +2,10 @@
 
 A leaf whose rows sum to the gradient G and the curvature H lowers the loss by about G² / (H + l2), if it is
 given the value -G / (H + l2). Each level takes the one split that lowers it most, summed over all leaves.
+
+Scoring costs as much for a bin as for a row, so an input of many bins has them joined in runs of 2, 4 or 8.
+Each tree starts the runs at a random offset. A second histogram, of the winner's single bins around its best
+run, then finds the exact threshold.
 """
 
 from collections.abc import Mapping
@@ -11,10 +15,13 @@ from trainer import graph
 from trainer.config import specs
 from trainer.graph import Tensor
 from trainer.graph.operations import copy, scatter_add
+from trainer.training.boosting.binning import HISTOGRAM_BINS
 
 # The first levels' histograms have room for this many leaves, so that they fill vectors and share their code.
 _FEWEST_LEAVES = 8
-_ROWS, _GROUPS, _NOISE = range(3)
+# How many thresholds on each side of a run's end the second histogram tries.
+_REACH = 7
+_ROWS, _GROUPS, _NOISE, _OFFSETS = range(4)
 
 
 class Tree(NamedTuple):
@@ -40,50 +47,23 @@ def grow(
     sampling: Sampling,
     key: Tensor,
 ) -> Tree:
-    """`binned` has a `Binning`'s tables and its `bins`. The gradients of a row share one curvature."""
-    bins, (groups, width) = binned["bins"], graph.concrete(binned["inputs"].shape, 0)
-    blocks = _sample(sampling.blocks, sampling.taken, graph.random_key(key, _ROWS))
-
-    def sampled(x: Tensor, axis: int = 0) -> Tensor:
-        before, after = x.shape[:axis], x.shape[axis + 1 :]
-        runs = graph.take(x.reshape(*before, -1, sampling.length, *after), blocks, axis)
-        return runs.reshape(*before, -1, *after)
-
-    outputs = gradients.size(1)
-    sums = graph.concat([sampled(curvature)[:, None], sampled(gradients)], 1)
-    # A whole vector, or a power of two of its lanes, is added without a mask.
-    padding = -(outputs + 1) % min(1 << outputs.bit_length(), 16)
-    sums = copy(sums.pad(1, 0, padding)) if padding else sums
-    sampled_bins = copy(sampled(bins, 1).cast("int"))
-    # The score of a split that tells nothing is about the square of this, for each leaf.
-    noise = graph.sqrt((gradients * gradients).sum() / (curvature.sum() + config.l2)) * config.noise
-
+    """`binned` has the tables and `bins` of `BinnedRows`. The gradients of a row share one curvature."""
+    search = _Search(config, binned, gradients, curvature, sampling, key)
+    most_bins = binned["inputs"].size(1)
     leaf_of_row, chosen = graph.full(curvature.shape, 0, "int"), []
     for level in range(depth):
-        tried = _sample(groups, max(round(groups * config.inputs), 1), graph.random_key(key, _GROUPS, level))
-        leaves = max(2**level, _FEWEST_LEAVES)
-        places = graph.take(sampled_bins, tried) * leaves + copy(sampled(leaf_of_row))
-        with graph.labelled("histograms"):
-            histograms = scatter_add(
-                sums.broadcast((*places.shape, sums.size(1))), places, 1, 1, width * leaves
-            )
-        histograms = histograms.reshape(-1, width, leaves, sums.size(1))
-        with graph.labelled("scores"):
-            scores = _scores(histograms, graph.take(binned["is_ordered"], tried), outputs, config.l2)
-            jitter = graph.uniform(graph.random_key(key, _NOISE, level), scores.shape)
-            scores = graph.sqrt(scores) + jitter * noise
-            is_split = graph.arange(width)[:, None] < graph.take(binned["splits"], tried)
-            best = _first_largest(graph.where(is_split, scores, -1).reshape(-1))
-        split, group = best // tried.size(0), graph.take(tried, best % tried.size(0))
-        own = graph.take(bins, group).cast("int")
-        last = graph.where(graph.take(binned["is_ordered"], group) > 0, width, split)
-        first = graph.where(last > split, split + 1, split)
-        leaf_of_row = copy(
-            leaf_of_row + graph.where((own >= first) & (own <= last), graph.constant(2**level), 0)
+        group, split = search.best_split(level, leaf_of_row)
+        bins, is_ordered = (
+            graph.take(binned["bins"], group).cast("int"),
+            graph.take(binned["is_ordered"], group) > 0,
         )
-        chosen.append(group * width + split)
-    splits = graph.stack(chosen, 0)
-    inputs, thresholds = (graph.take(binned[name].reshape(-1), splits) for name in ("inputs", "thresholds"))
+        is_above = (bins >= split + is_ordered.cast("int")) & (
+            bins <= graph.where(is_ordered, most_bins, split)
+        )
+        leaf_of_row = copy(leaf_of_row + is_above.cast("int") * 2**level)
+        chosen.append(group * most_bins + split)
+    path = graph.stack(chosen, 0)
+    inputs, thresholds = (graph.take(binned[name].reshape(-1), path) for name in ("inputs", "thresholds"))
     return Tree(inputs, thresholds, leaf_of_row)
 
 
@@ -93,24 +73,89 @@ def leaf_values(leaf_of_row: Tensor, leaves: int, gradients: Tensor, curvatures:
     return -total / (weight + l2)
 
 
-def _scores(histograms: Tensor, is_ordered: Tensor, outputs: int, l2: float) -> Tensor:
-    """From (groups, bins, leaves, sums), what the split at each bin gains, as (bins, groups)."""
-    by_bin = histograms.permute(1, 0, 2, 3)
-    (one_side,) = graph.scan(
-        lambda state, slices: [state[0] * is_ordered[:, None, None] + slices[0]],
-        [graph.full(by_bin.shape[1:], 0)],
-        [by_bin],
-    )
-    whole = histograms[0].sum(0)
+class _Search:
+    """One tree's sample of the rows, on which its levels choose their splits."""
 
-    def gain(sums: Tensor) -> Tensor:
-        gradients = sums[..., 1 : outputs + 1]
-        return (gradients * gradients).sum(-1) / (graph.maximum(sums[..., 0], 0) + l2)
+    def __init__(
+        self,
+        config: specs.BoostingConfig,
+        binned: Mapping[str, Tensor],
+        gradients: Tensor,
+        curvature: Tensor,
+        sampling: Sampling,
+        key: Tensor,
+    ) -> None:
+        self._config, self._binned, self._key = config, binned, key
+        self._length, self._outputs = sampling.length, gradients.size(1)
+        self._blocks = _sample(sampling.blocks, sampling.taken, graph.random_key(key, _ROWS))
+        sums = graph.concat([self._sampled(curvature)[:, None], self._sampled(gradients)], 1)
+        # A whole vector, or a power of two of its lanes, is added without a mask.
+        padding = -sums.size(1) % min(1 << self._outputs.bit_length(), 16)
+        self._sums = copy(sums.pad(1, 0, padding)) if padding else sums
+        shifts = binned["shifts"]
+        self._spans = graph.take(graph.constant([2**shift for shift in range(8)]), shifts)
+        fractions = graph.uniform(graph.random_key(key, _OFFSETS), shifts.shape)
+        self._offsets = copy((fractions * self._spans.cast("float")).cast("int"))
+        bins = self._sampled(binned["bins"], 1).cast("int")
+        self._runs = copy((bins + self._offsets[:, None]) >> shifts[:, None])
+        # A split that tells nothing scores about the square of this for each leaf.
+        self._chance = graph.sqrt((gradients * gradients).sum() / (curvature.sum() + config.l2))
 
-    return copy(gain(one_side) + gain(whole - one_side)).sum(-1)
+    def best_split(self, level: int, leaf_of_row: Tensor) -> tuple[Tensor, Tensor]:
+        """A group, and one of its splits."""
+        binned, (groups, most_bins) = self._binned, graph.concrete(self._binned["inputs"].shape, 0)
+        count = max(round(groups * self._config.inputs), 1)
+        tried = _sample(groups, count, graph.random_key(self._key, _GROUPS, level))
+        leaves, leaf = max(2**level, _FEWEST_LEAVES), copy(self._sampled(leaf_of_row))
+
+        width = min(most_bins, HISTOGRAM_BINS)
+        scores = self._scores(tried, graph.take(self._runs, tried) * leaves + leaf, width, leaves)
+        jitter = graph.uniform(graph.random_key(self._key, _NOISE, level), scores.shape)
+        scores = graph.sqrt(scores) + jitter * (self._chance * self._config.noise)
+        spans, offsets = graph.take(self._spans, tried), graph.take(self._offsets, tried)
+        splits = (graph.arange(width)[:, None] + 1) * spans - offsets - 1
+        best = _first_largest(scores, splits < graph.take(binned["splits"], tried))
+        group, split = copy(graph.take(tried, best % count)), copy(graph.take(splits.reshape(-1), best))
+        if most_bins == width:
+            return group, split
+
+        bins = self._sampled(graph.take(binned["bins"], group)).cast("int")
+        width, first = 2 * _REACH + 2, split - _REACH
+        places = copy(graph.clip(bins - first, 0, width - 1) * leaves + leaf)
+        scores = self._scores(group[None], places[None], width, leaves)[:-1, 0]
+        splits, span = first + graph.arange(width - 1), graph.take(self._spans, group)
+        is_near = (splits > graph.maximum(split - span, -1)) & (splits < split + span)
+        return group, first + _first_largest(scores, is_near & (splits < graph.take(binned["splits"], group)))
+
+    def _sampled(self, x: Tensor, axis: int = 0) -> Tensor:
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        blocks = graph.take(x.reshape(*before, -1, self._length, *after), self._blocks, axis)
+        return blocks.reshape(*before, -1, *after)
+
+    @graph.labelled("splits")
+    def _scores(self, groups: Tensor, places: Tensor, bins: int, leaves: int) -> Tensor:
+        """What the split at each bin gains, as (bins, groups). `places` joins each row's bin and leaf."""
+        columns = self._sums.size(1)
+        with graph.labelled("histograms"):
+            flat = scatter_add(self._sums.broadcast((*places.shape, columns)), places, 1, 1, bins * leaves)
+        histograms = flat.reshape(-1, bins, leaves, columns)
+        by_bin, carried = histograms.permute(1, 0, 2, 3), graph.take(self._binned["is_ordered"], groups)
+        (one_side,) = graph.scan(
+            lambda state, slices: [state[0] * carried[:, None, None] + slices[0]],
+            [graph.full(by_bin.shape[1:], 0)],
+            [by_bin],
+        )
+
+        def gain(sums: Tensor) -> Tensor:
+            gradients = sums[..., 1 : self._outputs + 1]
+            return (gradients * gradients).sum(-1) / (graph.maximum(sums[..., 0], 0) + self._config.l2)
+
+        return copy(gain(one_side) + gain(histograms[0].sum(0) - one_side)).sum(-1)
 
 
-def _first_largest(x: Tensor) -> Tensor:
+def _first_largest(scores: Tensor, is_allowed: Tensor) -> Tensor:
+    """Its place among all the scores, which are not negative."""
+    x = graph.where(is_allowed, scores, -1).reshape(-1)
     places = graph.arange(x.size(0)).cast("float")
     return graph.where(x >= x.max(), places, float(x.size(0) - 1)).min().cast("int")
 

@@ -5,68 +5,35 @@ of the trees so far is state, so neither a step nor a validation walks an earlie
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from trainer import graph
-from trainer.backends import Backend, open_backend
+from trainer.backends import Backend
 from trainer.backends.interface import Array
 from trainer.compiler.memory import ceiling, round_up
 from trainer.config import specs
-from trainer.datasets import Examples
+from trainer.datasets import Dataset, Examples
 from trainer.datasets.examples import CACHED
 from trainer.graph import BATCH, Computation, Tensor
 from trainer.graph.operations import copy
 from trainer.layers import Network, RowLosses
 from trainer.layers.activations import softmax_of
 from trainer.layers.trees import Forest
-from trainer.model.definition import batch_placeholder, graph_dtype, network_input, reading_only
+from trainer.model.definition import batch_placeholder, graph_dtype, network_input
 from trainer.tasks import Objective
 from trainer.training.averaging import WeightAverage
-from trainer.training.boosting.binning import Binning
+from trainer.training.boosting.binning import BinnedRows
 from trainer.training.boosting.growing import Sampling, grow, leaf_values
 from trainer.training.optimizers import Optimizer
 from trainer.training.step import Step
 
-# Values of the input: how many the bins are fitted on, and how many are encoded at a time.
-_FITTED_VALUES, _ENCODED_VALUES = 1 << 22, 1 << 19
-_FEWEST_FITTED_ROWS = 10_000
 # A leaf with next to no curvature, as of rows that are confidently wrong, would leap.
 _LONGEST_STEP = 10.0
 _SOFTMAX_LOSSES = ("cross_entropy", "negative_log_likelihood")
 _SMOOTH_LOSSES = ("mean_squared_error", "binary_cross_entropy", "poisson", "tweedie", "gamma")
-
-
-class BinnedRows:
-    """What `layer` reads for the training and validation rows, in bins. No target has a say in them."""
-
-    def __init__(self, network: Network, source: str, parts: Sequence[Examples], bins: int) -> None:
-        raw, encoded = network_input(parts[0].preprocessing, network)
-        self._computation = reading_only(list(raw.values()), [network.layer_output(encoded, source)])
-        # NumPy needs no compiling, and gives every backend and rank the same bins.
-        self._program = open_backend("reference").compile(self._computation)
-        width = graph.fixed_size(self._computation.outputs[0].shape)
-        self._rows_at_once = ceiling(_ENCODED_VALUES, width)
-        shared = [part.rows for part in parts if part.arrays is parts[0].arrays]
-        rows = np.sort(np.concatenate(shared))
-        if len(rows) > (most := max(_FITTED_VALUES // width, _FEWEST_FITTED_ROWS)):
-            rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-        sample = dataclasses.replace(parts[0], rows=rows)
-        self.binning = Binning.fit(np.concatenate(self._encoded(sample, lambda x: x)), bins)
-
-    def bins(self, examples: Examples) -> list[Array]:
-        """In pieces of (groups, rows)."""
-        return self._encoded(examples, self.binning.bins)
-
-    def _encoded(self, examples: Examples, finish: Callable[[Array], Array]) -> list[Array]:
-        pieces = []
-        for start in range(0, len(examples), self._rows_at_once):
-            stop = min(start + self._rows_at_once, len(examples))
-            inputs = [examples.take(each.name, start, stop) for each in self._computation.inputs]
-            pieces.append(finish(self._program.run(*inputs, rows=stop - start)[0].astype(np.float32)))
-        return pieces
 
 
 class _Table:
@@ -80,7 +47,7 @@ class _Table:
 
 @dataclass(frozen=True, kw_only=True)
 class BoostingStep(Step):
-    """Its shapes fit any other division of the same rows into `examples` and `validation`."""
+    """Its shapes fit any other division of the data set's rows into `examples` and `validation`."""
 
     validation: Examples
     seed: int
@@ -93,19 +60,15 @@ class BoostingStep(Step):
 
     @property
     def data(self) -> dict[Tensor, Array]:
-        order = np.random.default_rng(self.seed % 2**64).permutation(len(self.examples))
-        parts = [dataclasses.replace(self.examples, rows=self.examples.rows[order]), self.validation]
-        size, arrays = self.running.values.size(0), self.binned.binning.tables()
-        bins = np.concatenate([piece for part in parts for piece in self.binned.bins(part)], 1)
-        arrays["bins"] = np.pad(bins, [(0, 0), (0, size - bins.shape[1])])
-        weights = (
-            parts[0].take("weights") if "weights" in parts[0].arrays else np.ones(len(order), np.float32)
-        )
+        rows = np.random.default_rng(self.seed % 2**64).permutation(self.examples.rows)
+        train, size = dataclasses.replace(self.examples, rows=rows), self.running.values.size(0)
+        arrays = self.binned.tables() | {"bins": self.binned.bins(rows, self.validation.rows, size)}
+        weights = train.take("weights") if "weights" in train.arrays else np.ones(len(rows), np.float32)
         # The mean weight is one, so that `l2` means the same in any unit.
-        arrays["weights"] = np.pad(weights / max(weights.mean(), np.float32(1e-30)), (0, size - len(order)))
+        arrays["weights"] = np.pad(weights / max(weights.mean(), np.float32(1e-30)), (0, size - len(rows)))
         for name in self.given.keys() - arrays.keys():
             # The step never sees a validation row's target.
-            values = parts[0].take(name)
+            values = train.take(name)
             arrays[name] = np.resize(values, (size, *values.shape[1:]))
         return {variable: arrays[name] for name, variable in self.given.items()}
 
@@ -118,7 +81,7 @@ class BoostingStep(Step):
 
 @graph.labelled("boosting")
 def build_boosting_step(
-    config: specs.Config, network: Network, examples: Examples, validation: Examples
+    config: specs.Config, network: Network, dataset: Dataset, examples: Examples, validation: Examples
 ) -> BoostingStep:
     """The step of a config that has passed `boosting_faults`, and whose loss is complete."""
     options = config.optimizer.options
@@ -127,13 +90,13 @@ def build_boosting_step(
     forest = Forest(*(network.weights[f"{node.name}.{name}"].variable for name in Forest._fields))
     (count, leaves, outputs), depth = graph.concrete(forest.leaves.shape, 0), forest.inputs.size(1)
     sampling = _sampling(options, len(examples))
-    size = round_up(len(examples) + len(validation), sampling.length)
-    binned = BinnedRows(network, node.inputs[0], (examples, validation), options.bins)
+    binned = BinnedRows(network, node.inputs[0], dataset, options.bins)
+    size = round_up(len(binned.groups[0].bins), sampling.length)
     given = {
         name: graph.variable(f"data.splits.{name}", table.shape, graph_dtype(table.dtype))
-        for name, table in binned.binning.tables().items()
+        for name, table in binned.tables().items()
     }
-    given["bins"] = graph.variable("data.bins", (binned.binning.shape[0], size), "byte")
+    given["bins"] = graph.variable("data.bins", (len(binned.groups), size), "byte")
 
     counter, running = graph.variable("step", (), "int"), _Table("boosting.outputs", size, outputs)
     derivatives = _derivatives(config.loss, network, node.name, examples)
