@@ -71,7 +71,11 @@ def assert_arrays_match(model, inputs):
         assert_close(session.run(["output"], {"input": batch})[0], model.predict(inputs).output[: len(batch)])
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
+# A language model has no `predict`. Its export is compared where it is tested.
+EXAMPLES = [path for path in sorted((ROOT / "configs").glob("*.yaml")) if "language" not in path.stem]
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_matches_predict(workspace, path):
     if path.stem.startswith("fashion"):
         images = np.random.default_rng(0).integers(256, size=(10, 28, 28, 1), dtype=np.uint8)
