@@ -9,7 +9,7 @@ import pytest
 import yaml
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import trainer
 from tests.backends.gpu.devices_under_test import open_device
@@ -62,6 +62,7 @@ def test_a_tuned_run_resumes_bit_for_bit_without_the_models_files(files):
 def test_a_saved_model_stands_alone(files, command):
     pytest.importorskip("onnxruntime")
     first = trainer.train(photo_config(frozen=True), out="first")
+    assert str(Path.cwd()).encode() not in first.model_path.read_bytes()
     shutil.rmtree("tiny")
     # The export checks itself against `predict`.
     assert "resize its centre (80.0% of the shorter side) bicubically to 16 high" in command(
@@ -71,6 +72,19 @@ def test_a_saved_model_stands_alone(files, command):
     before, after = trainer.load(first.model_path).weights, trained(config).weights
     assert_array_equal(after["body.block1.linear1.weight"], before["body.block1.linear1.weight"])
     assert (after["body.block2.linear1.weight"] != before["body.block2.linear1.weight"]).any()
+
+
+def test_start_from_gives_a_body_no_weights_of_another_model(files, command):
+    first = trainer.train(photo_config(frozen=True), out="first")
+    shutil.copytree("tiny", "other")
+    save_file(
+        {name: -each for name, each in load_file("tiny/model.safetensors").items()}, "other/model.safetensors"
+    )
+    config = photo_config({"start_from": str(first.model_path)}, model="other", frozen=True)
+    Path("second.yaml").write_text(yaml.safe_dump(config))
+    assert "being another pretrained model there: body.\n" in command("train", "second.yaml").output
+    before, after = (trainer.load(path).weights for path in (first.model_path, "runs/second/best.model"))
+    assert_array_equal(after["body.block1.linear1.weight"], -before["body.block1.linear1.weight"])
 
 
 @pytest.mark.slow_on_gpu
@@ -87,7 +101,7 @@ def test_wgpu_trains_to_the_references_result(workspace, family):
 def test_a_body_is_a_line_or_two_with_its_source(files, command):
     run = trainer.train(photo_config(tuned_blocks=1))
     lines = [" ".join(line.split()) for line in command("inspect", run.model_path).output.splitlines()]
-    assert f"body {Path('tiny').absolute()} mit" in lines
+    assert "body ./tiny mit" in lines
     assert lines[-4:] == [
         "body.block1 pretrained (frozen) (17, 8) 1,304",
         "body pretrained (8) 632",
@@ -99,6 +113,15 @@ def test_a_body_is_a_line_or_two_with_its_source(files, command):
     assert written["pretrained"].keys() == {"model", "tuned_blocks", "pooled", "size"}
     report = (run.folder / "report.html").read_text()
     assert ">mit<" in report and str(Path.cwd()) not in report
+
+
+def test_the_end_of_the_frozen_layers_is_named_as_in_the_layer_table(files, command, monkeypatch):
+    monkeypatch.setattr("trainer.training.caching._LEAST_EPOCH_WORK", 0)
+    monkeypatch.setattr("trainer.training.caching._READING_WORK", 0)
+    for name, options in {"body": {"frozen": True}, "body.block1": {"tuned_blocks": 1}}.items():
+        Path("run.yaml").write_text(yaml.safe_dump(photo_config(**options)))
+        assert f"for each row, up to '{name}'." in command("train", "run.yaml", "--out", name).output
+        assert "s after the frozen layers" in Path(name, "report.html").read_text()
 
 
 def test_a_folder_is_found_beside_the_config_and_validated_without_its_weights(files):

@@ -26,7 +26,8 @@ from trainer.errors import ConfigError, Place
 def make_message(struct_name: str, values: Any) -> Any:
     """Check plain values against a struct named as "file.Struct", fill in defaults, and build the message."""
     place = Place(struct_name)
-    walker = Walker(place, finite_only=False)
+    # What a stored model is called must not depend on the folders where it is written or read.
+    walker = Walker(place, finite_only=False, finds_folders=False)
     contents = walker.walk(find_struct(struct_name), from_python(values, place), struct_name)
     if walker.faults:
         raise ConfigError(*walker.faults)

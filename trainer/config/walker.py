@@ -62,8 +62,9 @@ class Walker:
     A faulty value is left out or replaced by its default, so that later checks can still run on the rest.
     """
 
-    def __init__(self, place: Place, *, finite_only: bool = True) -> None:
+    def __init__(self, place: Place, *, finite_only: bool = True, finds_folders: bool = True) -> None:
         self.finite_only = finite_only
+        self.finds_folders = finds_folders
         self.faults: list[Fault] = []
         self.faulty_routes: set[Route] = set()
         self.places: dict[Route, Place] = {(): place}
@@ -152,8 +153,10 @@ class Walker:
         text = str(value)
         if re.search("[\ud800-\udfff]", text):
             raise ValueError("valid Unicode")
-        is_folder = "folder_or_name" in field.annotations and (
-            text.startswith((".", "~", "/")) or os.path.isdir(os.path.join(node.folder or "", text))
+        is_folder = (
+            self.finds_folders
+            and "folder_or_name" in field.annotations
+            and (text.startswith((".", "~", "/")) or os.path.isdir(os.path.join(node.folder or "", text)))
         )
         if "path" not in field.annotations and not is_folder:
             return text

@@ -15,6 +15,7 @@ from trainer.errors import ModelFileError
 from trainer.features import features_of
 from trainer.graph import BATCH, Computation, DType, Tensor
 from trainer.layers import Masked, Network
+from trainer.layers.bodies import changed_heads, changed_layers, pretrained_layers, without_path
 from trainer.model.ensemble import Ensemble
 from trainer.model.file import pack_tensor, unpack_tensor
 from trainer.tasks import Objective, Task, task_of
@@ -80,9 +81,14 @@ class Definition:
         """Of a definition with no heads, as each of `parts` is."""
         return task_of(self.preprocessing.target, self.preprocessing.series.horizon)
 
-    def to_plain(self) -> dict[str, Any]:
+    def to_plain(self, with_paths: bool = False) -> dict[str, Any]:
+        """Only a checkpoint has paths, since a model is passed on."""
         baseline = pack_tensor("baseline", self.baseline.astype(np.float64))
-        return vars(self) | {
+        fields = dict(vars(self))
+        if not with_paths and any(pretrained_layers(self.layers, self.heads)):
+            fields["layers"] = changed_layers(self.layers, without_path)
+            fields["heads"] = changed_heads(self.heads, without_path)
+        return fields | {
             "preprocessing": self.preprocessing.to_plain(),
             "baseline": baseline,
             "recipes": [vars(each) | {"definition": each.definition.to_plain()} for each in self.recipes],

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainer.config import make_spec, specs
 from trainer.errors import ConfigError
-from trainer.layers.bodies import changed_config
+from trainer.layers.bodies import changed_config, public_name
 from trainer.observer import Observer
 from trainer.parallel import Ranks
 from trainer.pretrained.family import architecture_of
@@ -77,9 +77,8 @@ def _is_same_model(asked: specs.PretrainedConfig, stored: specs.PretrainedConfig
     if asked.model == stored.model:
         return asked.revision in (None, stored.revision, stored.body and stored.body.asked)
     # A folder that has gone may be taken for a name on the hub, or have moved with its config.
-    ending = os.path.basename(asked.model) if os.path.isabs(asked.model) else os.path.normpath(asked.model)
     is_gone = not (os.path.isabs(asked.model) and os.path.isdir(asked.model))
-    return is_gone and os.path.isabs(stored.model) and stored.model.endswith(os.sep + ending)
+    return is_gone and public_name(stored.model) == public_name(os.path.abspath(asked.model))
 
 
 def _size(config: specs.Config, options: specs.PretrainedConfig, body: specs.Body) -> tuple[int, ...] | None:

@@ -20,7 +20,7 @@ from trainer.datasets import Dataset, data_paths
 from trainer.datasets.examples import CACHED
 from trainer.features import features_of
 from trainer.formatting import layer_rows, networks_of, number, pretrained_rows, score_rows, shape_text
-from trainer.layers.bodies import changed_config
+from trainer.layers.bodies import changed_config, public_name, without_path
 from trainer.model import Model, describe
 from trainer.model.contents import Description
 from trainer.model.definition import Definition
@@ -99,7 +99,7 @@ def report_page(run: FinishedRun) -> bytes:
     if definition.heads:
         cards.append(tag("h2.part", "Network and data"))
     cards += [*_importance(run, scored), *itertools.starmap(_layers, networks_of(contents))]
-    cards += [_data(run, contents), _config(run.config)]
+    cards += [_data(run, contents), *_sources(contents), _config(run.config)]
 
     head = tag(
         "head",
@@ -197,6 +197,8 @@ def _tiles(run: FinishedRun, contents: Description, parts: Sequence[_Part]) -> l
     seconds = sum(record["seconds"] or 0 for record in run.history)
     duration = f"{seconds:.2f} s" if seconds < 100 else f"{seconds / 60:,.1f} min"
     held_out = f"{len(run.dataset.validation):,} validation, {len(run.dataset.test):,} test"
+    if run.dataset.train.cached_shapes:
+        duration += " after the frozen layers"
     length = "best epoch", number(run.best_epoch), f"of {len(run.history):,}, trained in {duration}"
     size = f"layers: {len(contents['layers']):,}"
     if recipes := run.model.definition.recipes:
@@ -283,16 +285,14 @@ def _scores(part: _Part) -> Element:
 
 def _layers(title: str, contents: Mapping[str, Any]) -> Element:
     headings, *rows = layer_rows(contents)
-    bodies = [{**each, "model": _without_folders(each["model"])} for each in contents.get("pretrained", ())]
-    source_headings, *sources = pretrained_rows(bodies)
-    source_table = table(source_headings, sources, 4) if sources else None
-    return card(
-        shortened(title) or "Layers", "Shapes leave out the batch.", table(headings, rows, 3), source_table
-    )
+    return card(shortened(title) or "Layers", "Shapes leave out the batch.", table(headings, rows, 3))
 
 
-def _without_folders(model: str) -> str:
-    return os.path.basename(model) if is_path(model) else model
+def _sources(contents: Description) -> list[Element]:
+    bodies = [body for _, network in networks_of(contents) for body in network.get("pretrained", ())]
+    headings, *rows = pretrained_rows({**each, "model": public_name(each["model"])} for each in bodies)
+    hint = "The model file holds their weights, so their licences apply to it."
+    return [card("Pretrained models", hint, table(headings, rows, 4), wide=True)] if rows else []
 
 
 def _data(run: FinishedRun, contents: Description) -> Element:
@@ -335,11 +335,6 @@ def _config(config: specs.Config) -> Element:
         training=_without_start_folder(config.training),
         members=members,
     )
-    config = changed_config(
-        config,
-        lambda layer: layer.replace(
-            options=layer.options.replace(model=_without_folders(layer.options.model))
-        ),
-    )
+    config = changed_config(config, without_path)
     hint = "With every default filled in, and files named without their folders."
     return card("Config", hint, tag("pre", to_yaml(config)), wide=True)

@@ -44,7 +44,7 @@ class Checkpoint:
 
     def write(self, path: Path, definition: Definition) -> None:
         fields = dict(vars(self))
-        write_file(path, definition.to_plain(), fields.pop("weights"), fields)
+        write_file(path, definition.to_plain(with_paths=True), fields.pop("weights"), fields)
 
     @staticmethod
     def read(path: Path) -> "Checkpoint":

@@ -9,6 +9,7 @@ from trainer.data.notes import listed
 from trainer.datasets import Dataset
 from trainer.errors import Interrupted, TrainingError
 from trainer.files import write_whole
+from trainer.layers.bodies import part_of
 from trainer.model import Model
 from trainer.model.file import write_file
 from trainer.model.tensors import Values, held_by
@@ -72,7 +73,8 @@ class Loop(Learner):
             self.signals.check()
 
         plan = self.plan
-        self.observer.status(f"Frozen layers run once for each row, up to {listed(plan.cached_layers)}.")
+        names = [part_of(name, plan.network.bodies) for name in plan.cached_layers]
+        self.observer.status(f"Frozen layers run once for each row, up to {listed(names)}.")
         try:
             return with_cache(
                 plan.dataset, plan.definition, plan.network, plan.cached_layers, self.backend, progress

@@ -1,5 +1,6 @@
 """A run's first weights: drawn from the seed, or taken from another model by layer name."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from trainer.data.preprocessing import Column, Preprocessing
 from trainer.errors import ModelFileError
 from trainer.graph import Shape
 from trainer.layers import Network
+from trainer.layers.bodies import folded, pretrained_layers
 from trainer.model.definition import Definition
 from trainer.model.file import read_file
 from trainer.model.safetensors_file import is_safetensors
@@ -52,22 +54,30 @@ def warm_start_weights(
     weights = stored.weights
     theirs = _by_layer((name, array.shape) for name, array in weights.items())
     ours = _by_layer((name, weight.variable.shape) for name, weight in network.weights.items())
-    taken = [layer for layer in ours if ours[layer] == theirs.get(layer)]
+    earlier = Definition.from_spec(stored.definition)
+    earlier_network = earlier.network() if any(pretrained_layers(earlier.layers, earlier.heads)) else None
+    foreign = _of_other_models(network, earlier_network) if earlier_network else set()
+    taken = [layer for layer in ours if ours[layer] == theirs.get(layer) and layer not in foreign]
+    bodies = [use.name for each in (network, earlier_network) if each for use in each.bodies]
     if not taken:
         message = (
-            f"No layer here matches one of this model's in name and shape. It has {listed(list(theirs))}."
-        )
+            "No layer here matches one of this model's in name, shape and pretrained model."
+            if foreign
+            else "No layer here matches one of this model's in name and shape."
+        ) + f" It has {listed(folded(theirs, bodies))}."
         raise training.error(message, "start_from")
+    others = [each for each in ours if each not in taken and each not in foreign]
     groups = {
         f"Taken from {training.start_from}": taken,
-        "Started afresh, having another shape there": [
-            each for each in ours if each in theirs and each not in taken
+        "Started from its own weights, being another pretrained model there": sorted(foreign),
+        "Started afresh, having another shape there": [each for each in others if each in theirs],
+        "Started afresh, having no layer of that name there": [each for each in others if each not in theirs],
+        "Left behind, having no layer of that name here": [
+            each for each in theirs if each not in ours and each not in foreign
         ],
-        "Started afresh, having no layer of that name there": [each for each in ours if each not in theirs],
-        "Left behind, having no layer of that name here": [each for each in theirs if each not in ours],
     }
-    report_groups(groups, observer)
-    if not _mean_the_same(Definition.from_spec(stored.definition).preprocessing, preprocessing):
+    report_groups({heading: folded(layers, bodies) for heading, layers in groups.items()}, observer)
+    if not _mean_the_same(earlier.preprocessing, preprocessing):
         observer.warn("That model had other columns, categories or classes. Weights are taken by position.")
     return {name: weights[name] for layer in taken for name in ours[layer]}
 
@@ -79,6 +89,22 @@ def first_weights(network: Network, warm_weights: Mapping[str, Values]) -> dict[
         else lazy_variable(weight.variable, weight.initial_values)
         for name, weight in network.weights.items()
     }
+
+
+def _of_other_models(ours: Network, theirs: Network) -> set[str]:
+    """The layers of each body whose namesake is another model. Two models may have blocks of one shape.
+
+    A copy of a model in a folder of its name counts as that model.
+    """
+    namesakes = {use.name: use for use in theirs.bodies}
+    layers: set[str] = set()
+    for use in ours.bodies:
+        if other := namesakes.get(use.name):
+            sources = use.spec.options, other.spec.options
+            names = {os.path.basename(each.model) for each in sources}
+            if len(names) > 1 or len({each.revision for each in sources} - {None}) > 1:
+                layers.update(node.name for node in (*use.nodes, *other.nodes))
+    return layers
 
 
 def _by_layer(shapes: Iterable[tuple[str, Shape]]) -> dict[str, dict[str, Shape]]:
