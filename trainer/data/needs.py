@@ -13,10 +13,10 @@ Result = TypeVar("Result")
 
 @dataclass
 class Memo:
-    """What the recipes of an ensemble have in common, so that a file is read once, and the notes on that."""
+    """What the recipes of an ensemble have in common, so that a file is read once."""
 
-    notes: Notes
-    results: list[tuple[object, Any]] = field(default_factory=list)
+    results: list[tuple[object, Any, Notes]] = field(default_factory=list)
+    """Each after its key, and with the notes on it."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,12 @@ class Needs:
         """The result of `work`, or that which another recipe got for an equal key."""
         if self.memo is None:
             return work(notes)
-        if not (found := [result for other, result in self.memo.results if other == key]):
-            found.append(work(self.memo.notes))
-            self.memo.results.append((key, found[0]))
-        result: Result = found[0]
+        if not (found := [each for each in self.memo.results if each[0] == key]):
+            own = Notes(notes.progress)
+            found.append((key, work(own), own))
+            self.memo.results += found
+        notes.include(found[0][2])
+        result: Result = found[0][1]
         return result
 
     def of(self, column: str) -> "Needs":

@@ -1,5 +1,6 @@
 """What the readers tell the user: notes and warnings on the data, and progress."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import SupportsInt
@@ -41,6 +42,11 @@ class Notes:
             so_far[column] = so_far.get(column, 0) + int(count)
         else:
             self._notes[what] = {column: int(count)}
+
+    def include(self, other: "Notes") -> None:
+        """Take over notes on something that these have none on."""
+        self._notes |= copy.deepcopy(other._notes)
+        self.warnings += [each for each in other.warnings if each not in self.warnings]
 
     def forget(self, what: str) -> None:
         self._notes.pop(what, None)

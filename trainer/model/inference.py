@@ -71,7 +71,6 @@ class Inference:
         cached: Mapping[str, Shape] | None = None,
     ) -> None:
         preprocessing = definition.preprocessing
-        self.backend = backend
         self.target = preprocessing.target
         raw, encoded = network_input(preprocessing, network, steps)
         given = cached_placeholders(cached or {})
@@ -91,44 +90,47 @@ class Inference:
                 reading_only(inputs, self.scoring.outputs),
             )
         self.capacity = capacity_of(self.predicting)
-        self._programs: dict[tuple[bool, int], Program] = {}
+        self._definition, self._network, self._steps, self._cached = definition, network, steps, cached or {}
         self._layer_output = functools.partial(network.layer_output, encoded)
-        self._layer_programs: dict[str, tuple[Computation, Program]] = {}
-        self.lock = threading.Lock()
         self._at_length = functools.partial(at_length, definition, network)
         self._shape = preprocessing.array_shape
-        self._other_lengths: dict[Shape, tuple[Inference, int]] = {}
-        self._buckets = Buckets(preprocessing, network, steps, cached)
+        self._variants: dict[object, Inference] = {}
+        self._attach(backend)
+
+    def _attach(self, backend: Backend) -> None:
+        """Start with nothing compiled."""
+        self.backend = backend
+        self.lock = threading.Lock()
+        self._buckets = Buckets(self._definition.preprocessing, self._network, self._steps, self._cached)
         self._scratch = Scratch() if self._buckets.width else None
-        self._with_steps = functools.partial(Inference, definition, network, backend, cached=cached)
-        self._steps, self._is_cached = steps, bool(cached)
+        self._programs: dict[tuple[bool, int], Program] = {}
+        self._layer_programs: dict[str, tuple[Computation, Program]] = {}
+        self._other_lengths: dict[Shape, tuple[Inference, int]] = {}
         self._after_cache: dict[tuple[tuple[str, Shape], ...], Inference] = {}
         self._shorter: dict[int, Inference] = {}
 
     def on(self, backend: Backend) -> "Inference":
         """The same graphs over another backend's weights, so that siblings compile them once."""
         other = copy.copy(self)
-        other.backend, other.lock, other._scratch = backend, threading.Lock(), self._scratch and Scratch()
-        definition, network, _ = self._with_steps.args
-        other._with_steps = functools.partial(
-            Inference, definition, network, backend, **self._with_steps.keywords
-        )
-        other._programs, other._layer_programs = {}, {}
-        other._other_lengths, other._after_cache, other._shorter = {}, {}, {}
-        other._buckets = Buckets(
-            definition.preprocessing, network, self._steps, other._with_steps.keywords["cached"]
-        )
+        other._attach(backend)
         return other
+
+    def _variant(self, steps: int | None, cached: Mapping[str, Shape]) -> "Inference":
+        """Its graphs are those that every copy made by `on` gets."""
+        if (key := (steps, *cached.items())) not in self._variants:
+            built = Inference(self._definition, self._network, self.backend, steps, cached)
+            self._variants.setdefault(key, built)
+        return self._variants[key].on(self.backend)
 
     def scorer_of(self, examples: Examples) -> "Inference":
         """The one for the examples' padded length, which starts from any outputs that they have cached."""
         if examples.preprocessing.array_shape != self._shape:
             return self._at_length_of(examples).scorer_of(examples)
-        if self._is_cached or not (shapes := examples.cached_shapes):
+        if self._cached or not (shapes := examples.cached_shapes):
             return self
         with self.lock:
             if (key := tuple(shapes.items())) not in self._after_cache:
-                self._after_cache[key] = self._with_steps(self._steps, cached=shapes)
+                self._after_cache[key] = self._variant(self._steps, shapes)
                 self._after_cache[key].lock = self.lock
             return self._after_cache[key]
 
@@ -153,7 +155,7 @@ class Inference:
             return self
         with self.lock:
             if steps not in self._shorter:
-                shorter = self._shorter[steps] = self._with_steps(steps)
+                shorter = self._shorter[steps] = self._variant(steps, self._cached)
                 shorter.lock, shorter._scratch = self.lock, self._scratch
                 # No more steps in a batch than at the full length, so that it fits in the same memory.
                 shorter.capacity = min(shorter.capacity, self.capacity * self._buckets.width // steps)

@@ -9,7 +9,6 @@ import numpy as np
 from trainer.config import make_spec, specs
 from trainer.config.loader import Reading
 from trainer.config.members import ONLY_RECIPE
-from trainer.data import Notes
 from trainer.data.needs import Memo
 from trainer.data.preprocessing import Column, Preprocessing, Target
 from trainer.datasets import Dataset, Examples
@@ -102,9 +101,8 @@ def plan_ensemble(
 ) -> Plan:
     """Its definition gives every recipe the same weight, and its step is that of the first."""
     config, observer = reading.spec, _Unrepeated(observer)
-    memo = Memo(Notes(observer.progress))
+    memo = Memo()
     recipes = for_each_recipe(reading, lambda name, own: plan_recipe(own, observer, name, memo))
-    observer.pass_on(memo.notes)
     plans = list(recipes.values())
     first = plans[0].definition
     if first.preprocessing.padding_token is not None:
@@ -117,7 +115,7 @@ def plan_ensemble(
     targets = list(map(_blend_target, plans[0].dataset.train.parts, losses))
     target = Target.of_heads(targets) if first.heads else targets[0]
     dataset = _shared_dataset(plans, target)
-    notes = dict.fromkeys([*memo.notes, *(note for plan in plans for note in plan.dataset.notes)])
+    notes = dict.fromkeys(note for plan in plans for note in plan.dataset.notes)
     heads = {
         name: head.replace(layers=None, loss=loss)
         for (name, head), loss in zip(first.heads.items(), losses, strict=False)
