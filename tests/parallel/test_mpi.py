@@ -108,6 +108,15 @@ def test_ranks_grow_the_trees_of_one_process(workspace):
     assert_same_run("run", "alone")
 
 
+def test_ranks_resume_and_blend_the_folds_of_one_process(workspace):
+    members = {"deep": {}, "flat": {"layers": ["linear"]}}
+    write_config("c.yaml", table_config(workspace, split={"folds": 2}, members=members))
+    trainer.train("c.yaml", out="alone")
+    trainer.train("c.yaml", out="run", overrides={"training.epochs": 2})
+    launch("-n", 2, *TRAIN, "--resume")
+    assert_same_run("run", "alone")
+
+
 def test_a_killed_rank_ends_the_job_and_other_ranks_resume_it(workspace, alone):
     settings = dense(workspace)
     write_config("c.yaml", settings | {"training": settings["training"] | {"checkpoint_seconds": 1e-9}})

@@ -7,7 +7,15 @@ import pytest
 import trainer
 from tests.backends.gpu.devices_under_test import RUNTIMES
 from tests.backends_under_test import open_for_test
-from tests.samples import arrays_config, outcome, table_columns, table_config, write_config, write_table
+from tests.samples import (
+    arrays_config,
+    outcome,
+    table_columns,
+    table_config,
+    weight_bytes,
+    write_config,
+    write_table,
+)
 from trainer.backends.native import NativeBackend
 from trainer.config.loader import load_config
 from trainer.datasets import tables
@@ -134,7 +142,7 @@ class TestATrainedEnsemble:
         assert "±" in command("train", path, "--out", run.folder, "--resume").stdout
         assert "Loss of sharp" in (run.folder / "report.html").read_text()
         for arguments in (
-            ("predict", run.model_path, data, "--layer", "linear1"),
+            ("predict", run.model_path, data, "--layer", "linear_1"),
             ("export", run.model_path, "-o", "m.safetensors"),
             ("train", path, "--set", f"training.start_from={run.model_path}"),
         ):
@@ -182,6 +190,8 @@ def test_recipes_blend_in_the_targets_units_and_the_useless_and_the_diverged_are
         each.weights[0] * on_its_own(model, each, 1).predict(columns).predicted for each in recipes
     )
     np.testing.assert_allclose(model.predict(columns).predicted, expected, rtol=1e-5)
+    with pytest.raises(trainer.InputError, match=r"\n  members was \{"):
+        quietly(config | {"members": None}, out=run.folder, resume=True)
     with pytest.raises(trainer.TrainingError, match="'wild' diverged"):
         quietly(config | {"members": {"wild": members["wild"]}})
 
@@ -221,6 +231,35 @@ def test_trees_share_a_step_among_folds_and_blend_with_a_network(workspace):
         quietly(config, out="run", resume=True, overrides={"training.epochs": 7})
 
 
+@pytest.mark.parametrize("key", ["time", "group"])
+def test_folds_of_unequal_sizes_train_and_resume(workspace, key):
+    trees = {"layers": [{"trees": {"count": 6, "depth": 2}}], "optimizer": {"boosting": 0.7}}
+    members = {"trees": trees, "flat": {"layers": ["linear"]}}
+    config = ensemble(workspace, members=members, split={"folds": 2, key: "day"})
+    config["data"]["table"]["ignore"] += ["day"]
+    write_table("table.csv", table_columns() | {"day": np.sqrt(np.arange(120)).astype(int) // 2})
+
+    def stop(record):
+        if (record["fold"], record["epoch"]) == (2, 3):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(trainer.Interrupted):
+        quietly(config, out="broken", on_epoch=stop)
+    run = quietly(config, out="broken", resume=True)
+    assert run.members["trees"]["accuracy"] > 0.75
+    assert outcome("broken") == outcome(quietly(config).folder)
+
+
+def test_every_fold_starts_from_one_model_and_keeps_its_frozen_layers(workspace):
+    source = quietly(table_config(workspace)).model_path
+    layers = [{"linear": 8, "frozen": True}, "relu", "linear"]
+    config = table_config(workspace, layers=layers, split={"folds": 2})
+    weights = weight_bytes(quietly(config, overrides={"training.start_from": str(source)}).model_path)
+    frozen = weight_bytes(source)["linear_1.weight"]
+    assert weights["model/1/linear_1.weight"] == weights["model/2/linear_1.weight"] == frozen
+    assert weights["model/1/linear_2.weight"] != weights["model/2/linear_2.weight"]
+
+
 def test_heads_are_blended_each_on_its_own(workspace):
     config = ensemble(workspace, heads={"kind": {}, "price": {}, "shop": {"loss": "binary_cross_entropy"}})
     config["data"]["table"] |= {"target": ["kind", "price", "shop"], "ignore": []}
@@ -253,6 +292,8 @@ def test_a_member_takes_what_it_leaves_out_from_the_top_level(workspace):
         ({"members.sharp.layers": [{"pretrained": "a/b"}, "linear"]}, "own copy of the pretrained model"),
         ({"data.table.validation_path": "table.csv"}, "Folds are their own validation rows"),
         ({"data.table.target": "shop", "members.sharp.layers": ["linear", "sigmoid"]}, "cannot be blended"),
+        ({"members.sharp.features.columns": {"shops": "one_hot"}}, "no column 'shops'. Did you mean 'shop'"),
+        ({"members": {"a/1": {}}}, "printable text without a '/'"),
         ({"members.sharp.layers": ["linear", "rleu"]}, "Did you mean 'relu'"),
     ],
 )

@@ -46,6 +46,7 @@ def allow(monkeypatch):
         ({"split.validation": 0, "training.average_epochs": 2}, 4),
         ({"training.average_epochs": 2}, 6),
         ({"optimizer.clip_norm": 1}, 5),
+        ({"members": {"only": {}}}, 8),
     ],
 )
 def test_the_check_counts_each_copy_of_the_weights(config, allow, overrides, copies):

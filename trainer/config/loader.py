@@ -169,7 +169,12 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, 
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     # Where each has a key that the other lacks, as with two kinds of layer, they differ as wholes.
-    if isinstance(old, dict) and isinstance(new, dict) and len(old | new) == max(len(old), len(new)):
+    # The top level never does.
+    if (
+        isinstance(old, dict)
+        and isinstance(new, dict)
+        and (not path or len(old | new) == max(len(old), len(new)))
+    ):
         for key in old | new:
             yield from differences(old.get(key), new.get(key), f"{path}.{key}" if path else key)
     elif old != new:

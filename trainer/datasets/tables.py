@@ -94,20 +94,28 @@ def read_configured(
         format=format_of(options),
     )
     table = read_table(options.path, request, notes)
+    _check_mentions(table, options, mentions)
+    checks_totals = needs.resumed is None or needs.resumed.table_format.checks_totals
+    table = without_filler(table, notes) if checks_totals else rows_of_format_1(table, notes)
+    given = dataclasses.replace(request.format, checks_totals=checks_totals)
+    return table, settle_format(table, given, options, types, split, needs, notes)
+
+
+def _check_mentions(table: Table, options: specs.TableConfig, mentions: Sequence[Mention]) -> None:
     faults = []
     for name, spec, keys in mentions:
         if name not in table.names:
             twins = [other for other in table.names if name_key(other) == name_key(name)]
             hint = suggestion(name, twins or table.names) or f" It has {listed(table.names)}."
-            if keys[0] == "target" and not options.columns and not set(request.known) & set(table.names):
+            if (
+                keys[0] == "target"
+                and not options.columns
+                and not any(each[0] in table.names for each in mentions)
+            ):
                 hint += " If it has no header row, list the names under `columns`."
             faults.append(spec.fault(f"{table.source} has no column '{name}'.{hint}", *keys))
     if faults:
         raise ConfigError(*faults)
-    checks_totals = needs.resumed is None or needs.resumed.table_format.checks_totals
-    table = without_filler(table, notes) if checks_totals else rows_of_format_1(table, notes)
-    given = dataclasses.replace(request.format, checks_totals=checks_totals)
-    return table, settle_format(table, given, options, types, split, needs, notes)
 
 
 def parse_new_column(
@@ -158,6 +166,9 @@ def load_table(
     options: specs.TableConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
 ) -> Dataset:
     table, table_format = needs.once("table", partial(read_configured, options, split, needs), notes)
+    if needs.memo:
+        # The table may have been read for a recipe whose `features` name other columns.
+        _check_mentions(table, options, mentions_of(options, split))
     target = choose_targets(table, options, table_format, needs, notes)
     table, values = read_targets(target, table, table_format, notes)
 

@@ -50,12 +50,16 @@ def shortage(
     network: Network,
     step: Step,
     cached: Mapping[str, Tensor],
+    members: int = 0,
 ) -> str | None:
-    """What to tell the user if the run would not fit."""
+    """What to tell the user if the run would not fit. An ensemble has `members` networks of this recipe."""
     threads = threads or max(allowed_cores() // ranks.count_on_host, 1)
     limit = min(_limits(threads, ranks), key=lambda limit: limit.size - limit.taken)
     room = max(limit.size - limit.taken, _LEAST_ROOM)
     needed = _variable_bytes(backend, network, step, validates=len(dataset.validation) > 0)
+    # The host keeps each member's variables, and each thread of the native backend trains one.
+    lanes = min(threads, members) if members and backend == "native" and ranks.count == 1 else 1
+    needed *= members + lanes
     # A larger array of the cache is a mapped file.
     needed += sum(size for size in cache_bytes(dataset, cached.values()) if size <= IN_MEMORY_BYTES)
     amount = "over"
@@ -64,9 +68,11 @@ def shortage(
         programs = [(step.computation, step.batch_size), (step.shuffle, 1)]
         programs.append((inference.scoring, inference.capacity))
         # A plan fuses and reuses, so it stays far under twice what every tensor would take on its own.
-        if needed + 2 * sum(_unshared_bytes(*program) for program in programs) <= room:
+        if needed + 2 * lanes * sum(_unshared_bytes(*program) for program in programs) <= room:
             return None
-        needed += sum(_workspace(backend, threads, *ranks.share(*program)) for program in programs)
+        needed += lanes * sum(
+            _workspace(backend, threads // lanes, *ranks.share(*program)) for program in programs
+        )
         if needed <= room:
             return None
         amount = "about"
@@ -75,7 +81,7 @@ def shortage(
     )
     return (
         f"Training needs {amount} {_gib(needed)} of memory, and {limit.name} {_gib(limit.size)}{rest}. "
-        "Use smaller layers or a smaller batch_size."
+        f"Use {'fewer folds, members or --threads, ' * bool(members)}smaller layers or a smaller batch_size."
     )
 
 

@@ -308,7 +308,8 @@ def _plan_recipe(
     if (steps := step.steps_per_epoch * config.training.epochs) > _MAX_STEPS:
         message = f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}."
         checks.faults.append(config.training.fault(message, "epochs"))
-    if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step, cached):
+    members = len(dataset.by_fold) if recipe else 0
+    if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step, cached, members):
         checks.faults.append(config.fault(lack, "layers"))
     elif config.data.kind == "text":
         checks.faults += leak_faults(reading.spec.layers, network, dataset.preprocessing)

@@ -178,15 +178,11 @@ def _outcome(plan: Plan, folder: RunFolder, start: Checkpoint) -> tuple[list[Rec
 
 
 def _new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bool) -> Checkpoint:
-    warm = {name: _warm_weights(own, folder, observer, warm_start) for name, own in plan.recipes.items()}
     if plan.recipes:
-        from trainer.training.ensemble.members import members_of
+        from trainer.training.ensemble.members import first_member_weights
 
-        weights = {
-            member.prefix + name: values
-            for member in members_of(plan)
-            for name, values in member.first_weights(warm[member.recipe]).items()
-        }
+        warm = {name: _warm_weights(own, folder, observer, warm_start) for name, own in plan.recipes.items()}
+        weights = first_member_weights(plan, warm)
     else:
         weights = first_weights(plan.network, _warm_weights(plan, folder, observer, warm_start))
     folder.remove_run()

@@ -1,6 +1,7 @@
 """From finished members to one model: the recipes' weights, the calibration, and the out-of-fold scores."""
 
 import dataclasses
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -27,6 +28,8 @@ from trainer.training.plan import Plan
 
 # More of a recipe's values than this tell a few weights no better.
 _FITTED_VALUES = 1 << 19
+# NumPy calibrates and scores fewer values than this sooner than a program is compiled.
+_INTERPRETED_VALUES = 1 << 16
 
 
 class Blend:
@@ -64,14 +67,17 @@ class Blend:
         """The blend's scores on each fold, their spread, and each recipe's scores on its own."""
         weights = {recipe.name: statistics.fmean(recipe.weights) for recipe in model.definition.recipes}
         members: dict[str, Scores | None] = dict.fromkeys(self._plan.recipes)
+        is_small = len(self.validation) * math.prod(model.inference.target.output_shape) < _INTERPRETED_VALUES
+        backend = open_backend("reference") if is_small else model.inference.backend
         for recipe in self._recipes:
-            (scores,) = _numbers(self._fitted([recipe]), [self.validation])
-            members[recipe.name] = scores
+            alone = self._fitted([recipe])
+            inference = Inference(alone, alone.network(), backend, cached=self.validation.cached_shapes)
+            scores = members[recipe.name] = _numbers(alone, inference, self.validation)
             scores["weight"], scores["best_epochs"] = weights.get(recipe.name, 0.0), self._best_epochs(recipe)
         if not (folds := self._plan.dataset.folds):
             return {"members": members}
         parts = [dataclasses.replace(self.validation, rows=fold.validation) for fold in folds]
-        by_fold = _numbers(model.definition, parts)
+        by_fold = [_numbers(model.definition, model.inference, part) for part in parts]
         return {"members": members, "folds": by_fold, "spread": _spread(by_fold)}
 
     def _best_epochs(self, recipe: Recipe) -> list[int]:
@@ -90,7 +96,7 @@ class Blend:
         """The recipes' weights and the calibration, for each head."""
         definition, fits = self._plan.definition, []
         for index, (part, examples) in enumerate(zip(definition.parts, self.validation.parts, strict=True)):
-            most = max(_FITTED_VALUES // int(np.prod(part.task.target.output_shape)), 1000)
+            most = max(_FITTED_VALUES // math.prod(part.task.target.output_shape), 1000)
             if len(examples) > most:
                 rows = np.random.default_rng(0).choice(examples.rows, most, replace=False)
                 examples = dataclasses.replace(examples, rows=np.sort(rows))
@@ -154,16 +160,12 @@ def _log_class_weights(recipe: Definition, shape: tuple[int, int]) -> Array:
     return np.broadcast_to(np.log(np.where(weights > 0, weights, 1)), shape)
 
 
-def _numbers(definition: Definition, parts: Sequence[Examples]) -> list[Scores]:
-    """The single numbers of each part's scores. Only the blend is left to compute, so NumPy does it."""
-    backend, found = open_backend("reference"), []
-    inference = Inference(definition, definition.network(), backend, cached=parts[0].cached_shapes)
-    for examples in parts:
-        tally = Tally(definition, examples)
-        for batch in inference.score(examples):
-            tally.add(batch)
-        found.append(_without_lists(tally.scores()))
-    return found
+def _numbers(definition: Definition, inference: Inference, examples: Examples) -> Scores:
+    """The scores that are single numbers."""
+    tally = Tally(definition, examples)
+    for batch in inference.score(examples):
+        tally.add(batch)
+    return _without_lists(tally.scores())
 
 
 def _without_lists(scores: Mapping[str, Any]) -> Scores:

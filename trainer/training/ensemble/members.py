@@ -1,6 +1,7 @@
 """An ensemble's members, which are one recipe on one fold each, and the lanes that train them in turn."""
 
 import dataclasses
+import itertools
 import json
 import math
 import threading
@@ -52,14 +53,6 @@ class Member:
     def prefix(self) -> str:
         return member_prefix(self.recipe, self.fold)
 
-    def first_weights(self, warm_weights: Mapping[str, Values]) -> dict[str, Values]:
-        """Each fold draws its own, so that their errors differ more."""
-        drawn = {}
-        for name, weight in self.plan.network.weights.items():
-            own = dataclasses.replace(weight, seed=weight.seed + (self.fold << 32))
-            drawn[name] = lazy_variable(weight.variable, own.initial_values)
-        return {**drawn, **warm_weights}
-
     def start_at(self, saved: Checkpoint) -> None:
         self.saved, self.history = saved, History(self.plan.config.training.early_stopping, saved.history)
 
@@ -77,6 +70,17 @@ def members_of(plan: Plan) -> list[Member]:
             labels: Record = {"recipe": number, "fold": fold + 1}
             members.append(Member(name, fold, labels, recipe, step, train, validation))
     return sorted(members, key=lambda member: (member.labels["recipe"], member.fold))
+
+
+def first_member_weights(plan: Plan, warm_weights: Mapping[str, Mapping[str, Values]]) -> dict[str, Values]:
+    """Each fold draws its own, so that their errors differ more. `warm_weights` has each recipe's."""
+    weights = {}
+    for (recipe, own), fold in itertools.product(plan.recipes.items(), range(len(plan.dataset.by_fold))):
+        for name, weight in own.network.weights.items():
+            reseeded = dataclasses.replace(weight, seed=weight.seed + (fold << 32))
+            drawn = lazy_variable(weight.variable, reseeded.initial_values)
+            weights[member_prefix(recipe, fold) + name] = warm_weights[recipe].get(name, drawn)
+    return weights
 
 
 def joined(plan: Plan, members: Sequence[Member]) -> Checkpoint:

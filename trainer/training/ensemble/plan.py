@@ -57,8 +57,8 @@ def _option_faults(reading: Reading) -> Iterator[Fault]:
     for name, member in (config.members or {}).items():
         if member.features and config.data.kind != "table":
             yield member.fault("Only a table has features.", "features")
-        if not name or "/" in name:
-            yield config.fault("A member's name cannot be empty, or have a '/'.", "members", name)
+        if not name or "/" in name or not name.isprintable():
+            yield config.fault("A member's name is printable text without a '/'.", "members", name)
     for name in config.members or [ONLY_RECIPE]:
         own = reading.of_recipe(name)
         if any(pretrained_layers(own.sound_layers, config.heads)):
