@@ -81,7 +81,11 @@ def problem(kind):
     y = y[:, :1].astype(np.float32)
     if kind == "squares":
         return x, y, "mean_squared_error", lambda total: (2 * (total - y), np.full(y.shape, 2))
-    return x, y, "mean_absolute_error", lambda total: (np.sign(total - y), np.ones(y.shape))
+
+    def derivatives(total):
+        return np.sign(total - y), 2 / (abs(total - y) + abs(total - y).mean())
+
+    return x, y, "mean_absolute_error", derivatives
 
 
 def assert_grows_plain_trees(folder, backend, kind):

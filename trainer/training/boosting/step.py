@@ -33,6 +33,9 @@ from trainer.training.step import Step
 # A leaf with next to no curvature, as of rows that are confidently wrong, would leap.
 _LONGEST_STEP = 10.0
 _SOFTMAX_LOSSES = ("cross_entropy", "negative_log_likelihood")
+# Of the losses that are two straight lines: the mean square of the gradient, at the usual levels.
+_SQUARED_SLOPES = {"mean_absolute_error": 1.0, "quantile": 0.14}
+_LEAST_ERROR = 1e-6
 _SMOOTH_LOSSES = ("mean_squared_error", "binary_cross_entropy", "poisson", "tweedie", "gamma")
 
 
@@ -204,7 +207,11 @@ def _derivatives(loss: specs.Loss, network: Network, layer: str, examples: Examp
     elif loss.kind in _SMOOTH_LOSSES:
         (curvatures,) = graph.gradients(graph.gradients(plain.total() * unit, [output])[0], [output])
         curvatures = graph.maximum(curvatures, 0)
+    elif loss.kind in _SQUARED_SLOPES:
+        # On average a kink curves as densely as errors fall on it, which is less the larger they are.
+        size = (losses.values + losses.mean())[:, None] * (0.5 / loss.scale)
+        curvatures = (weights * _SQUARED_SLOPES[loss.kind] / (size + _LEAST_ERROR)).broadcast(output.shape)
     else:
-        # A loss made of straight lines has no curvature, so its leaves take plain gradient steps.
+        # The most that huber curves anywhere, so that no step overshoots.
         curvatures = weights.broadcast(output.shape)
     return Computation(outputs=[gradients, curvatures, losses.total(), losses.total_weight()])
