@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, snapshot_download
 from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file, save_file
 
@@ -60,7 +60,16 @@ class Hub(BaseHTTPRequestHandler):
         return content[:-1] + b"!" if self.server.garbles and path == WEIGHTS else content
 
     def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+        self.wfile.write(self.listing() if self.path.startswith("/api/") else self.do_HEAD())
+
+    def listing(self):
+        files = [
+            {"type": "file", "path": each.name, "size": each.stat().st_size, "oid": COMMIT}
+            for each in Path("tiny").iterdir()
+        ]
+        self.send_response(200)
+        self.end_headers()
+        return json.dumps(files if "/tree/" in self.path else {"id": "someone/tiny", "sha": COMMIT}).encode()
 
     def log_message(self, *arguments):
         pass
@@ -93,6 +102,21 @@ def test_a_file_that_a_mirror_lacks_is_absent_and_not_asked_for_again(hub):
     hub.requests.clear()
     assert trainer.validate(photo_config(model="someone/tiny")) == first
     assert hub.requests == []
+
+
+def test_what_hf_download_fetched_trains_offline_though_it_lacks_an_optional_file(hub, monkeypatch):
+    Path("tiny/preprocessor_config.json").unlink()
+    snapshot_download("someone/tiny", endpoint=constants.ENDPOINT, max_workers=1)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    fetched, own = (trainer.load(train(model=name).model_path).weights for name in ("someone/tiny", "tiny"))
+    assert_array_equal(fetched["linear_1.weight"], own["linear_1.weight"])
+
+
+def test_the_file_that_the_cache_lacks_is_named(hub, monkeypatch):
+    trainer.validate(photo_config(model="someone/tiny"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ConfigError, match=r"model\.safetensors of someone/tiny is not in the cache"):
+        train(model="someone/tiny")
 
 
 def test_only_what_is_needed_is_fetched_and_only_once(hub):

@@ -30,7 +30,8 @@ class HubRepository(Repository):
         self.revision = self._snapshot.name
 
     def find(self, *names: str) -> Path | None:
-        with self._explained():
+        with self._explained(names[0]):
+            names = self._listed(names)
             cached = [hub.try_to_load_from_cache(self.name, name, revision=self.revision) for name in names]
             if path := next((each for each in cached if isinstance(each, str)), None):
                 return Path(path)
@@ -41,7 +42,7 @@ class HubRepository(Repository):
         return None
 
     def has(self, name: str) -> bool:
-        with self._explained(), self._unless_absent(name):
+        with self._explained(name), self._unless_absent(name):
             self._size(name)
             return True
         return False
@@ -57,6 +58,14 @@ class HubRepository(Repository):
             f"The download of {path.name} from {self.name} is damaged: {reason}."
             f" Delete {path.resolve()}, and it will be fetched again. {FROM_SCRATCH}"
         )
+
+    def _listed(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """`hf download` leaves a list of a commit's files in the cache, and no mark for those it lacks."""
+        try:
+            paths = {each.path for each in hub.get_cached_repo_tree(self.name, revision=self.revision)}
+        except errors.CachedRepoTreeNotFoundError:
+            return names
+        return tuple(name for name in names if name in paths)
 
     @contextlib.contextmanager
     def _unless_absent(self, name: str) -> Iterator[None]:
@@ -96,15 +105,16 @@ class HubRepository(Repository):
             return Path(hub.hf_hub_download(self.name, name, revision=self.revision, tqdm_class=Progress))
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, file: str) -> Iterator[None]:
         try:
             yield
         # The HTTP library's errors have no common base with the hub's, and that library has changed twice.
         except Exception as error:
-            raise PretrainedError(f"{self._reason(error)} {FROM_SCRATCH}") from error
+            raise PretrainedError(f"{self._reason(error, file)} {FROM_SCRATCH}") from error
 
-    def _reason(self, error: Exception) -> str:
+    def _reason(self, error: Exception, file: str) -> str:
         name, log_in = self.name, "log in with `hf auth login`"
+        absent = f"{file} of {name} is not in the cache" if self._snapshot else f"{name} is not in the cache"
         match error:
             case errors.HFValidationError():
                 return f"'{name}' is neither a folder nor a name on the hub, such as facebook/dinov2-small."
@@ -122,14 +132,14 @@ class HubRepository(Repository):
                     f"The hub did not give {name}: it answered {error.response.status_code}. Try again later."
                 )
             case errors.OfflineModeIsEnabled():
-                return f"{name} is not in the cache, and HF_HUB_OFFLINE forbids the network."
+                return f"{absent}, and HF_HUB_OFFLINE forbids the network."
             case OSError() if error.filename or error.errno:
                 return f"{name} cannot be saved in {hub.constants.HF_HUB_CACHE}: {error.strerror}."
             case OSError() if not isinstance(error, errors.LocalEntryNotFoundError):
                 return f"The download of {name} is damaged or incomplete. Try again."
         cause = str(error).rstrip(".") or type(error).__name__
         return (
-            f"{name} is not in the cache, and {hub.constants.ENDPOINT} cannot be reached ({cause})."
+            f"{absent}, and {hub.constants.ENDPOINT} cannot be reached ({cause})."
             " Check the network, or name a folder that has it."
         )
 
