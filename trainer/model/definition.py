@@ -91,7 +91,9 @@ class Definition:
         return fields | {
             "preprocessing": self.preprocessing.to_plain(),
             "baseline": baseline,
-            "recipes": [vars(each) | {"definition": each.definition.to_plain()} for each in self.recipes],
+            "recipes": [
+                vars(each) | {"definition": each.definition.to_plain(with_paths)} for each in self.recipes
+            ],
             "calibrations": list(map(asdict, self.calibrations)),
         }
 

@@ -25,7 +25,7 @@ _SPATIAL = (*_CONVOLUTIONS, "max_pool", "average_pool", "upsample", "pixel_shuff
 _RECURRENT = ("lstm", "gru", "rnn")
 # The features that these give do not follow the order of those that they read.
 _MIXING = ("linear", "embedding", "attention", *_RECURRENT, "permute", "reshape", "flatten", "global_pool")
-_NAMES = {
+TORCH_NAMES = {
     "scale": "weight",
     "running_variance": "running_var",
     "input_weight": "in_proj_weight",
@@ -62,6 +62,11 @@ class TorchTensor:
         return values
 
 
+def torch_axes(rank: int) -> list[int]:
+    """Our axes of a matrix or a kernel in PyTorch's order: the outputs, the inputs, then any of space."""
+    return [rank - 1, rank - 2, *range(rank - 2)]
+
+
 def torch_modules(preprocessing: Preprocessing, network: Network) -> dict[str, dict[str, TorchTensor]]:
     """For each layer with weights of its own, in running order, those weights by their full names."""
     outputs = network.build(network_input(preprocessing, network)[1]).outputs
@@ -81,15 +86,13 @@ def torch_modules(preprocessing: Preprocessing, network: Network) -> dict[str, d
 
 def _torch_tensor(node: Node, name: str, shape: Shape, rank: int, orders: Mapping[str, Array]) -> TorchTensor:
     """`rank` is that of the layer's output for one row."""
-    torch_name, view, axes = _NAMES.get(name, name), shape, [*range(len(shape))]
+    torch_name, view, axes = TORCH_NAMES.get(name, name), shape, [*range(len(shape))]
     if found := re.fullmatch(r"(forward|backward)_(\d+)_(input|hidden)_(weight|bias)", name):
         direction, level, source, role = found.groups()
         torch_name = f"{role}_{source[0]}h_l{int(level) - 1}" + "_reverse" * (direction == "backward")
     is_matrix = len(shape) == 2 and node.kind in ("linear", "attention", "residual", *_RECURRENT)
-    if is_matrix:
-        axes = [1, 0]
-    elif node.kind in _CONVOLUTIONS and name == "weight":
-        axes = [axes[-1], axes[-2], *axes[:-2]]
+    if is_matrix or (node.kind in _CONVOLUTIONS and name == "weight"):
+        axes = torch_axes(len(shape))
     torch_shape = tuple(shape[axis] for axis in axes)
     if isinstance(node.spec, specs.TransposedConvolutionLayer) and name == "weight":
         (*kernel, inputs, outputs), groups = shape, node.spec.options.groups

@@ -15,6 +15,7 @@ import numpy as np
 
 from trainer.data.preprocessing import Array
 from trainer.layers.wiring import part_names
+from trainer.model.state_dict import TORCH_NAMES, torch_axes
 from trainer.pretrained.repository import CONFIG_FILE, PretrainedError, Repository, Settings
 
 MOST_BLOCKS = 100
@@ -26,6 +27,12 @@ class Source(NamedTuple):
 
     names: tuple[str, ...]
     convert: Callable[..., Array]
+
+
+def _from_torch(*parts: Array) -> Array:
+    """Matrices or kernels, with their outputs joined, in our layout."""
+    joined = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    return joined.transpose(np.argsort(torch_axes(joined.ndim)))
 
 
 class Part:
@@ -47,25 +54,26 @@ class Part:
 
     def linear(self, name: str, module: str, size: int) -> None:
         self.add("linear", name=name, output_size=size)
-        self.take(f"{name}.weight", f"{module}.weight", convert=np.transpose)
+        self.take(f"{name}.weight", f"{module}.weight", convert=_from_torch)
         self.take(f"{name}.bias", f"{module}.bias")
 
     def convolution(self, name: str, module: str, channels: int, bias: bool, **options: Any) -> None:
         self.add("convolution", name=name, channels=channels, bias=bias, **options)
-        self.take(f"{name}.weight", f"{module}.weight", convert=lambda weight: weight.transpose(2, 3, 1, 0))
+        self.take(f"{name}.weight", f"{module}.weight", convert=_from_torch)
         if bias:
             self.take(f"{name}.bias", f"{module}.bias")
 
     def layer_norm(self, name: str, module: str, epsilon: float) -> None:
         self.add("layer_norm", name=name, epsilon=epsilon)
-        self.take(f"{name}.scale", f"{module}.weight")
-        self.take(f"{name}.bias", f"{module}.bias")
+        self._take_vectors(name, module, "scale", "bias")
 
     def batch_norm(self, name: str, module: str) -> None:
         self.add("batch_norm", name=name)
-        theirs = {"scale": "weight", "running_variance": "running_var"}
-        for weight in ("scale", "bias", "running_mean", "running_variance"):
-            self.take(f"{name}.{weight}", f"{module}.{theirs.get(weight, weight)}")
+        self._take_vectors(name, module, "scale", "bias", "running_mean", "running_variance")
+
+    def _take_vectors(self, name: str, module: str, *weights: str) -> None:
+        for weight in weights:
+            self.take(f"{name}.{weight}", f"{module}.{TORCH_NAMES.get(weight, weight)}")
 
     def attention(
         self, name: str, inputs: Sequence[str], output: str, heads: int, dropout: float = 0
@@ -73,9 +81,9 @@ class Part:
         """`inputs` are the modules of the query, the key and the value."""
         self.add("attention", name=name, heads=heads, dropout=dropout)
         weights, biases = ([f"{module}.{each}" for module in inputs] for each in ("weight", "bias"))
-        self.take(f"{name}.input_weight", *weights, convert=lambda *parts: np.concatenate(parts).T)
+        self.take(f"{name}.input_weight", *weights, convert=_from_torch)
         self.take(f"{name}.input_bias", *biases, convert=lambda *parts: np.concatenate(parts))
-        self.take(f"{name}.output_weight", f"{output}.weight", convert=np.transpose)
+        self.take(f"{name}.output_weight", f"{output}.weight", convert=_from_torch)
         self.take(f"{name}.output_bias", f"{output}.bias")
 
 
