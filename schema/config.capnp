@@ -1,6 +1,7 @@
 @0x9c5d27f0e3b6a814;
 # A whole config.
 
+using import "annotations.capnp".OptionalFloat;
 using import "annotations.capnp".above;
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
@@ -39,6 +40,20 @@ struct Config $doc("The top level of a config file.") {
     $doc("Recipes by name. Each is trained on each fold, and the model is their weighted mean.");
   threshold @12 :Threshold $optional
     $doc("For two classes or yes/no labels: a number, or a metric to choose it for. Left out, the likelier wins.");
+  tune @13 :List(SearchEntry) $map $optional
+    $doc("What `trainer tune` searches, by dotted path. Training takes no notice of it.");
+}
+
+struct SearchEntry {
+  path @0 :Text $doc("As for `--set`. A `*` stands for every layer or member that has the option.");
+  search @1 :Search $doc("Its values.");
+}
+
+struct Search $doc("The values that an option may take in a search: some choices, or a range.") {
+  choices @0 :List(Text) $default("[]") $shorthand $doc("Each is YAML. One that is a list or a mapping goes in quotes.");
+  min @1 :OptionalFloat $optional $doc("The lowest value of a range.");
+  max @2 :OptionalFloat $optional $doc("The highest.");
+  log @3 :Bool $default("false") $doc("Spread the trials evenly over the range's logarithm.");
 }
 
 struct MemberEntry {

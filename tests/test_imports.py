@@ -11,7 +11,7 @@ ORDER = [
     *("errors", "cores", "files", "formatting"),
     *("graph", "ports", "config", "compiler", "backends", "parallel"),
     *("data", "observer", "layers", "features", "tasks", "datasets"),
-    *("model", "pretrained", "report", "training", "analysis", "interop", "drafting"),
+    *("model", "pretrained", "report", "training", "analysis", "interop", "drafting", "tuning"),
     *("__init__", "cli", "__main__"),
 ]
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from trainer.training.listing import ir
     from trainer.training.run import Run, train
     from trainer.training.validate import validate
+    from trainer.tuning import Tuning, tune
 
 __version__ = "0.1.0"
 
@@ -57,6 +58,7 @@ __all__ = [
     "TrainerNote",
     "TrainerWarning",
     "TrainingError",
+    "Tuning",
     "compare",
     "explain",
     "export",
@@ -66,6 +68,7 @@ __all__ = [
     "ir",
     "load",
     "train",
+    "tune",
     "validate",
 ]
 
@@ -75,6 +78,7 @@ _MODULES = {
     **dict.fromkeys(("Run", "train"), "trainer.training.run"),
     **dict.fromkeys(("Comparison", "compare"), "trainer.analysis.comparison"),
     **dict.fromkeys(("Explanation", "explain"), "trainer.analysis.explanation"),
+    **dict.fromkeys(("Tuning", "tune"), "trainer.tuning"),
     "validate": "trainer.training.validate",
     "Description": "trainer.model.contents",
     "Scores": "trainer.tasks.scores",

@@ -110,3 +110,10 @@ def test_a_run_of_format_1_has_no_list_of_held_out_rows(workspace):
     trainer.train(config, out="new", backend="reference", overrides={"seed": 99})
     with pytest.warns(trainer.TrainerWarning, match="does not list the rows"):
         assert trainer.compare(["old", "new"])["options"]["split.group_duplicates"] == [False, True]
+
+
+def test_folds_compare_with_one_network_on_the_test_rows_alone(train):
+    train("one"), train("two", {"split.folds": 2, "optimizer.learning_rate": 1e-5})
+    with pytest.warns(trainer.TrainerWarning, match="The validation scores of two cannot"):
+        scores = trainer.compare(["one", "two"])["scores"]
+    assert (scores["validation"]["loss"]["best"], scores["test"]["loss"]["best"]) == ([], [0])

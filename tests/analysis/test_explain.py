@@ -175,6 +175,15 @@ def test_each_head_has_its_own_changes(workspace):
     assert y["kind.loss"]["change"] > 3 * abs(shop["kind.loss"]["change"])
 
 
+def test_a_blend_of_folds_has_held_out_only_its_test_rows(workspace):
+    config = table_config(workspace, backend="reference", training={"epochs": 1})
+    run = trainer.train(config, overrides={"split.folds": 2})
+    assert explained(run.model_path, "table.csv")[0]["rows"] == 24
+    run = trainer.train(config, overrides={"split.folds": 2, "split.test": 0})
+    assert "Warning: The model trained on" in explained(run.model_path, "table.csv")[1]
+    assert "Left out: with folds, only test rows" in Page(run).source
+
+
 def test_a_series_shuffles_whole_windows(workspace):
     push, noise = np.random.default_rng(0).normal(size=(2, 400))
     level = np.concatenate([[0], np.cumsum(push)[:-1]])

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, cast, get_args
 from trainer.analysis.runs import SPLITS, StoredRun, read_run
 from trainer.config.contrast import contrasts, dotted, without_defaults
 from trainer.config.loader import is_path
-from trainer.config.specs import Config, Metric
+from trainer.config.specs import Config, Loss, Metric
 from trainer.errors import InputError
 from trainer.observer import Observer, WarningsObserver
 from trainer.tasks.metrics import LOWER_IS_BETTER
@@ -72,7 +72,7 @@ def compare(
         losses_differ |= any(loss != losses[0] for loss in losses)
     warnings = [f"The {' and '.join(splits)} scores of {text}" for text, splits in obstacles.items()]
     if losses_differ:
-        observer.note("The runs have different losses, and only those of one kind are ranked by loss.")
+        observer.note("The runs have different losses, or scales of the target. Only like ones are ranked.")
     for warning in warnings:
         observer.warn(warning)
     return {
@@ -128,16 +128,28 @@ def _ranked(
 def _meaning(run: StoredRun, split: str, name: str) -> object:
     """What a score depends on, beside the rows and the predictions."""
     head, _, metric = name.rpartition(".")
-    scores: Any = (run.metrics or {})[split]
-    heads = run.config.heads or {}
-    end, scores = (heads[head], scores["heads"][head]) if head else (run.config, scores)
-    if metric in ("loss", "deviance", "pinball"):
-        # A regression's loss is in the target's scale, which an encoding of the target changes.
-        features = getattr(run.config.data.options, "features", None)
-        targets = getattr(run.config.data.options, "target", ())
-        encodings = [features.columns.get(each) for each in targets] if features else []
-        return end.loss, encodings, [(each.loss, each.weight) for each in heads.values() if not head]
-    return scores.get("positive") if metric in ("precision", "recall", "f1", "average_precision") else None
+    if metric in ("precision", "recall", "f1", "average_precision"):
+        scores: Any = (run.metrics or {})[split]
+        return (scores["heads"][head] if head else scores).get("positive")
+    if metric not in ("loss", "deviance", "pinball"):
+        return None
+    if run.definition is None:
+        return run.config.loss, run.config.heads
+    heads = run.definition.heads
+    parts = [run.definition.parts[list(heads).index(head)]] if head else run.definition.parts
+    # A regression's loss is in the scale that the target was given, which follows from the training rows.
+    scales = [(each.task.target.units, each.task.target.deviations) for each in parts if metric == "loss"]
+    return (
+        [_formula(each.loss) for each in parts],
+        scales,
+        [each.weight for each in heads.values() if not head],
+    )
+
+
+def _formula(loss: Loss | None) -> object:
+    """Without what only serves training, or was filled in from the data."""
+    options = loss.options.plain() | {"num_classes": None} if loss else {}
+    return loss and (loss.kind, loss.scale, options)
 
 
 def _obstacle(one: StoredRun, other: StoredRun, split: str) -> str:

@@ -112,7 +112,8 @@ def _choose_rows(
     if asked not in (None, "all"):
         raise InputError(
             f"--split {asked} needs the model in its run folder, the data as it was trained on, and {asked} "
-            "rows in that folder's held_out.csv. Leave it out to use the rows that there are."
+            "rows in that folder's held_out.csv. With folds, only test rows are held out. "
+            "Leave the option out to use the rows that there are."
         )
     options = run.config.data.options if run else None
     if _is_file(data, getattr(options, "path", None)):
@@ -143,7 +144,7 @@ def _held_out(model: Model, examples: Examples, run: StoredRun, split: str) -> E
 
     So a copy or a data frame of the training file is recognized, and a file that was since sorted is not.
     """
-    scores, listed = (run.metrics or {}).get(split), set((run.held_out or {}).get(split, ()))
+    scores, listed = (run.metrics or {}).get(split), (run.held_out or {}).get(split)
     if split not in run.unseen_splits or not listed or not scores or scores["loss"] is None:
         return None
     origins = origins_of(examples)

@@ -11,12 +11,14 @@ from trainer.cli.interop import export, import_juice
 from trainer.cli.listing import ir
 from trainer.cli.models import evaluate, inspect, predict
 from trainer.cli.options import CONTEXT
+from trainer.cli.tuning import tune
 
 
 @click.group(
     commands=[
         init,
         train,
+        tune,
         validate,
         evaluate,
         predict,

@@ -59,11 +59,15 @@ class Reading:
 
 def read_config(source: ConfigSource, overrides: Overrides = None) -> Reading:
     """Read a config, and return its faults instead of raising them, unless it cannot be parsed at all."""
-    struct = find_struct(CONFIG)
+    return read_tree(apply_settings(parse_config(source), find_struct(CONFIG), read_settings(overrides)))
+
+
+def parse_config(source: ConfigSource) -> ConfigNode:
+    """The tree that overrides apply to."""
     root = from_python(source, Place("config")) if isinstance(source, Mapping) else _read_file(Path(source))
     if not isinstance(root, Entries):
         raise ConfigError(Fault(root.place, "A config is a mapping with at least 'data' and 'layers'."))
-    return read_tree(apply_settings(_with_loss_lifted(root, struct), struct, read_settings(overrides)))
+    return _with_loss_lifted(root, find_struct(CONFIG))
 
 
 def read_tree(root: ConfigNode) -> Reading:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from trainer.config.nodes import ConfigNode, Entries, Entry, Items, Leaf, from_python, from_yaml, is_null
-from trainer.config.schema import List, Struct, Type
+from trainer.config.schema import List, Map, Struct, Type
 from trainer.config.walker import default_node, match_name
 from trainer.errors import ConfigError, Fault, Place
 
@@ -19,12 +19,16 @@ class Setting(NamedTuple):
     value: ConfigNode
 
 
-def read_settings(overrides: Overrides) -> Iterator[Setting]:
-    for path, value in _parsed(overrides):
-        keys = path.strip().replace("[", ".").replace("]", "").split(".")
-        if "" in keys or len(keys) > _MAX_KEYS:
-            raise ConfigError(Fault(value.place, "This is not a path such as training.epochs."))
-        yield Setting(keys, value)
+def read_settings(overrides: Overrides, option: str = "--set") -> Iterator[Setting]:
+    for path, value in _parsed(overrides, option):
+        yield Setting(split_path(path, value.place), value)
+
+
+def split_path(path: str, place: Place) -> list[str]:
+    keys = path.strip().replace("[", ".").replace("]", "").split(".")
+    if "" in keys or len(keys) > _MAX_KEYS:
+        raise ConfigError(Fault(place, "This is not a path such as training.epochs."))
+    return keys
 
 
 def apply_settings(root: ConfigNode, struct: Struct, settings: Iterable[Setting]) -> ConfigNode:
@@ -45,7 +49,7 @@ def _strings(overrides: Iterable[str] | None) -> Iterable[str]:
     return [overrides] if isinstance(overrides, str) else overrides or ()
 
 
-def _parsed(overrides: Overrides) -> Iterator[tuple[str, ConfigNode]]:
+def _parsed(overrides: Overrides, option: str) -> Iterator[tuple[str, ConfigNode]]:
     if isinstance(overrides, Mapping):
         for path, value in overrides.items():
             yield path, from_python(value, Place(f"override {path}"))
@@ -53,8 +57,10 @@ def _parsed(overrides: Overrides) -> Iterator[tuple[str, ConfigNode]]:
     for setting in _strings(overrides):
         path, equals, text = setting.partition("=")
         if not equals:
-            raise ConfigError(Fault(Place(f"--set {path}"), "Write PATH=VALUE, such as training.epochs=5."))
-        yield path, from_yaml(text, f"--set {path}", lines=False)
+            raise ConfigError(
+                Fault(Place(f"{option} {path}"), "Write PATH=VALUE, such as training.epochs=5.")
+            )
+        yield path, from_yaml(text, f"{option} {path}", lines=False)
 
 
 def _with_value(node: ConfigNode, type: Type | None, keys: list[str], value: ConfigNode) -> ConfigNode:
@@ -71,7 +77,7 @@ def _with_value(node: ConfigNode, type: Type | None, keys: list[str], value: Con
         items[int(keys[0])] = _with_value(items[int(keys[0])], type.element, keys[1:], value)
         return Items(items, node.place)
     entries = _entries(node, type)
-    key, child_type = keys[0], None
+    key, child_type = keys[0], type.value.type if isinstance(type, Map) else None
     child: ConfigNode = Leaf(None, value.place, is_null=True)
     if isinstance(type, Struct):
         members = type.fields | type.kinds

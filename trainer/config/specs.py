@@ -56,6 +56,7 @@ class Config(Spec):
     heads: Mapping[str, Head] | None
     members: Mapping[str, Member] | None
     threshold: Threshold | None
+    tune: Mapping[str, Search] | None
 
 
 class _DataConfig(Spec):
@@ -1292,6 +1293,15 @@ class Member(Spec):
     loss: Loss | None
     optimizer: Optimizer | None
     training: TrainingConfig | None
+
+
+class Search(Spec):
+    """The values that an option may take in a search: some choices, or a range."""
+
+    choices: tuple[str, ...]
+    min: float | None
+    max: float | None
+    log: bool
 
 
 class ModelFile(Spec):

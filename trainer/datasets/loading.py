@@ -42,9 +42,9 @@ def load_dataset(
     if faults := check_options(data, split):
         raise ConfigError(*faults)
     notes = notes or Notes()
-    if data.kind == "table":
-        return _load(data, split, seed, needs, notes)
-    return needs.once(needs, functools.partial(_load, data, split, seed, needs), notes)
+    # Only a table is stored differently under other options.
+    key = needs, data if data.kind == "table" else None
+    return needs.once(key, functools.partial(_load, data, split, seed, needs), notes)
 
 
 def _load(data: specs.DataConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes) -> Dataset:

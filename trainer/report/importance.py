@@ -54,6 +54,10 @@ def importance_card(
     return card(_TITLE, hint, tag("div.bars", table(["column", "", "rise in loss"], lines, 2)))
 
 
+def unmeasured_card() -> Element:
+    return card(_TITLE, "Left out: with folds, only test rows are new to the whole model. Raise split.test.")
+
+
 def _bars(columns: Sequence[ColumnImportance]) -> list[Element]:
     """On one scale, with zero at the same place."""
     values = [(each["importance"] or 0, each["std"] or 0) for each in columns]

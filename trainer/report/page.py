@@ -27,7 +27,7 @@ from trainer.model.definition import Definition
 from trainer.report.charts import Axis, Trace, chart, whole
 from trainer.report.comparisons import comparisons
 from trainer.report.ensembles import ensemble_cards
-from trainer.report.importance import importance_card
+from trainer.report.importance import importance_card, unmeasured_card
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
 from trainer.report.mistakes import worst_mistakes
 from trainer.report.outcomes import find_outcomes
@@ -145,7 +145,7 @@ def _errors(run: FinishedRun, scored: Mapping[str, Scores]) -> list[list[Element
 def _importance(run: FinishedRun, scored: Mapping[str, Scores]) -> list[Element]:
     # Most networks of a blend of folds have trained on any one validation row.
     if not (splits := [split for split in scored if split == "test" or not run.dataset.folds]):
-        return []
+        return [unmeasured_card()] if scored and len(run.dataset.preprocessing.columns) > 1 else []
     examples, recipes = getattr(run.dataset, splits[-1]), run.model.definition.recipes
     if recipes:
         stored = {name: array for name, array in examples.arrays.items() if not name.startswith(CACHED)}

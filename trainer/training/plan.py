@@ -222,19 +222,22 @@ def make_plan(
     ranks: Ranks | None = None,
     threads: int | None = None,
     checkpoint: Path | None = None,
+    memo: Memo | None = None,
 ) -> Plan:
     """Read the data and build the step, or raise every fault.
 
-    Only `warm_start` takes weights from `start_from`. `checkpoint` is that of a run to resume.
+    Only `warm_start` takes weights from `start_from`. `checkpoint` is that of a run to resume. Plans
+    with one `memo` read their files once, so they must agree on the data and the split.
     """
+    reading = dataclasses.replace(reading, spec=reading.spec.replace(tune=None))
     plan_recipe = functools.partial(
         _plan_recipe, warm_start=warm_start, ranks=ranks or Ranks(), threads=threads, checkpoint=checkpoint
     )
     if not is_ensemble(reading.spec):
-        return plan_recipe(reading, observer, "", None)
+        return plan_recipe(reading, observer, "", memo)
     from trainer.training.ensemble.plan import plan_ensemble
 
-    return plan_ensemble(reading, observer, plan_recipe)
+    return plan_ensemble(reading, observer, plan_recipe, memo)
 
 
 def _plan_recipe(
@@ -248,7 +251,7 @@ def _plan_recipe(
     threads: int | None,
     checkpoint: Path | None,
 ) -> Plan:
-    """Only an ensemble's recipe has a name and a memo."""
+    """Only an ensemble's recipe has a name."""
     reading = _with_bodies(reading, checkpoint, ranks, observer)
     checks, config = _Checks(reading), reading.spec
     source = config.training.start_from if reading.is_sound("training") else None

@@ -102,7 +102,7 @@ def train(
         start = ranks.broadcast_result(lambda: _prepare_folder(plan, folder, observer, resume))
         if isinstance(start, Run):
             return start
-        loop = _loop_class(plan)(plan, start, opened, folder, observer, ranks)
+        loop = loop_class(plan)(plan, start, opened, folder, observer, ranks)
         del start
         _announce(loop)
         timings = loop.program.profile() if profile and isinstance(loop, Loop) else list
@@ -112,7 +112,7 @@ def train(
             observer.status(
                 f"Stopped early: {history_key(stopping.metric, stopping.head)} no longer improved."
             )
-        _decide(loop)
+        decide(loop)
         splits = {"validation": loop.dataset.validation, "test": loop.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         if not isinstance(loop, Loop) and (validation := scores["validation"]):
@@ -125,7 +125,7 @@ def train(
         return dataclasses.replace(run, profile=timings())
 
 
-def _loop_class(plan: Plan) -> "type[Loop] | type[EnsembleLoop]":
+def loop_class(plan: Plan) -> "type[Loop] | type[EnsembleLoop]":
     if not plan.recipes:
         return Loop
     from trainer.training.ensemble.loop import EnsembleLoop
@@ -147,7 +147,7 @@ def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: b
         observer.status(f"Resuming after {len(start.history.splitlines())} epochs, at step {start.step:,}.")
         folder.remove_results()
     else:
-        start = _new_start(plan, folder, observer, warm_start=resume)
+        start = new_start(plan, folder, observer, warm_start=resume)
     write_whole(folder.config, CONFIG_HEADER + to_yaml(plan.config))
     return start
 
@@ -177,7 +177,7 @@ def _outcome(plan: Plan, folder: RunFolder, start: Checkpoint) -> tuple[list[Rec
     return History(None, folder.history.read_text()).records, read_file(folder.model).definition.epoch
 
 
-def _new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bool) -> Checkpoint:
+def new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bool) -> Checkpoint:
     if plan.recipes:
         from trainer.training.ensemble.members import first_member_weights
 
@@ -220,7 +220,7 @@ def _announce(loop: "Loop | EnsembleLoop") -> None:
         loop.observer.status(f"The run in {old.path} stays until this one has finished.")
 
 
-def _decide(loop: "Loop | EnsembleLoop") -> None:
+def decide(loop: "Loop | EnsembleLoop") -> None:
     """Choose the finished model's thresholds. The test rows have no say in them."""
     if not any(map(is_chosen, rules := rules_of(loop.plan.config))):
         return

@@ -97,11 +97,14 @@ class _Unrepeated(Observer):
 
 
 def plan_ensemble(
-    reading: Reading, observer: Observer, plan_recipe: Callable[[Reading, Observer, str, Memo], Plan]
+    reading: Reading,
+    observer: Observer,
+    plan_recipe: Callable[[Reading, Observer, str, Memo], Plan],
+    memo: Memo | None,
 ) -> Plan:
     """Its definition gives every recipe the same weight, and its step is that of the first."""
     config, observer = reading.spec, _Unrepeated(observer)
-    memo = Memo()
+    memo = memo or Memo()
     recipes = for_each_recipe(reading, lambda name, own: plan_recipe(own, observer, name, memo))
     plans = list(recipes.values())
     first = plans[0].definition
