@@ -194,7 +194,7 @@ def test_a_model_that_cannot_be_followed_is_refused(tiny, spoil, message):
     [
         ({"features": {"columns": {"review": "words"}}}, None, "with its own tokenizer"),
         ({"features": {"text_length": 2}}, None, "text_length must be more"),
-        ({"types": {"review": "category"}}, None, "cannot read the category column"),
+        ({"types": {"review": "category"}}, None, "category column.*give it the type text under"),
         ({}, [{"pretrained": "eyes"}], "reads images, and 'review' is a text"),
         ({}, ["relu", {"pretrained": "tiny"}], "needs a text"),
         (

@@ -56,7 +56,12 @@ class ColumnFeature(Feature):
         cls, name: str, parsed: Parsed, options: specs.FeaturesConfig, reader: specs.PretrainedConfig
     ) -> Column | None:
         """In the place of `fit`, for a column that a pretrained model reads."""
-        raise reader.error(f"{reader.model} cannot read the {cls.column_type} column '{name}'.", "model")
+        kind = "text" if reader.body and reader.body.tokenizer else "image"
+        raise reader.error(
+            f"{reader.model} cannot read the {cls.column_type} column '{name}'."
+            f" If that is the column for it, give it the type {kind} under `types`.",
+            "model",
+        )
 
     @classmethod
     def encoding_fault(cls, name: str, encoding: str) -> str:
