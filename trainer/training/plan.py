@@ -1,16 +1,14 @@
 """Everything before the first step. `validate` is exactly this, so it refuses whatever `train` would."""
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from trainer import graph
 from trainer.backends import check_backend
 from trainer.config import specs
 from trainer.config.loader import Reading
@@ -18,15 +16,12 @@ from trainer.config.members import is_ensemble
 from trainer.data import Needs
 from trainer.data.needs import Memo
 from trainer.data.preprocessing import Array, Column, Preprocessing
-from trainer.datasets import Dataset, Examples, check_options, declared_input_shape
-from trainer.datasets.heads import HeadError
-from trainer.datasets.own_files import has_own_file
-from trainer.errors import ConfigError, InputError, ModelFileError, suggestion
-from trainer.features import features_of, named_columns
+from trainer.datasets import Dataset, Examples
+from trainer.errors import ConfigError, ModelFileError
+from trainer.features import features_of
 from trainer.layers import (
     LayerSummary,
     Network,
-    ending_faults,
     ends_in_activation,
     input_embedding,
     keeps_steps,
@@ -35,9 +30,8 @@ from trainer.layers import (
 from trainer.layers.augmentation import is_augmented
 from trainer.layers.bodies import body_inputs, changed_config, pretrained_layers, without_body
 from trainer.layers.channels import channels_first_advice
-from trainer.layers.wiring import INPUT
 from trainer.model.decisions import rules_of, threshold_faults, with_given_thresholds
-from trainer.model.definition import Definition, network_input
+from trainer.model.definition import Definition
 from trainer.model.file import read_file
 from trainer.model.lengths import at_length, check_lengths
 from trainer.model.tensors import Values
@@ -46,13 +40,12 @@ from trainer.parallel import Ranks
 from trainer.pretrained import resolve
 from trainer.tasks import target_need, task_of
 from trainer.tasks.positive import positive_class
-from trainer.training.boosting.faults import boosting_faults
 from trainer.training.boosting.step import build_boosting_step
 from trainer.training.caching import layers_to_cache, with_stand_ins
 from trainer.training.causality import leak_faults
-from trainer.training.heads import End, ends_of, head_faults, head_needs, with_layers
+from trainer.training.checks import Checks, named_inputs
+from trainer.training.heads import End, ends_of, head_needs
 from trainer.training.memory import shortage
-from trainer.training.optimizers import optimizer_faults
 from trainer.training.output_classes import load_for_layers
 from trainer.training.start import earlier_columns, warm_start_weights
 from trainer.training.step import Step, build_step
@@ -79,118 +72,6 @@ class Plan:
     """Those of an ensemble, whose own `config` is as it was written."""
 
 
-class _Checks:
-    """Collects the faults of independent checks, so that one pass reports them all."""
-
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        self.config = reading.spec
-        self.faults = list(reading.faults)
-        self.error: InputError | None = None
-        if reading.is_sound("optimizer"):
-            self.faults += optimizer_faults(self.config.optimizer)
-
-    @contextlib.contextmanager
-    def collecting(self, section: str) -> Iterator[None]:
-        try:
-            yield
-        except ConfigError as error:
-            self.faults += error.faults
-        except HeadError as error:
-            self.faults.append(self.config.fault(str(error), "heads", error.head))
-        except InputError as error:
-            self.error = error
-            self.faults.append(self.config.fault(str(error), section))
-
-    def raise_faults(self) -> None:
-        if self.error and len(self.faults) == 1:
-            raise self.error
-        if self.faults:
-            raise ConfigError(*self.faults)
-
-    def data_options_are_sound(self) -> bool:
-        count = len(self.faults)
-        if is_readable := self.reading.is_sound("data", "split", "heads"):
-            self.faults += check_options(self.config.data, self.config.split)
-            self.faults += head_faults(self.config)
-        return is_readable and len(self.faults) == count
-
-    def network(self, config: specs.Config, dataset: Dataset | None) -> tuple[Network, list[LayerSummary]]:
-        """Check as many layers as could be read, against as much as is known of the data."""
-        # With a fault in a head, the last shared layer would pass for the network's last.
-        layers = self.reading.sound_layers if self.reading.is_sound("heads") else ()
-        is_whole = self.reading.is_sound("layers", "heads")
-        heads = with_layers(config.heads) if is_whole else {}
-        if not is_whole and any(layer.inputs for layer in config.layers or ()):
-            # Part of a branching network would have faults that the whole has not.
-            layers = ()
-        preprocessing = dataset.preprocessing if dataset else None
-        target = preprocessing.target if preprocessing and is_whole else None
-        batch_size = config.training.batch_size
-        if dataset:
-            batch_size = min(batch_size, len(dataset.train))
-        vocabulary_size = preprocessing.vocabulary_size if preprocessing else 0
-        inputs = features_of(preprocessing).input_names if preprocessing else self._possible_inputs()
-        network = Network(
-            layers, config.seed, target, vocabulary_size, batch_size, inputs, target is not None, heads
-        )
-        ends = ends_of(config.replace(heads=heads))
-        for index, end in enumerate(ends if is_whole and self.reading.is_sound("loss") else ()):
-            if end.loss:
-                self.faults += ending_faults(end.loss, end.layers or ())
-                self.faults += task_of(target.parts[index]).loss_faults(end.loss) if target else ()
-        summary = []
-        with self.collecting("layers"):
-            if preprocessing:
-                summary = network.summary(network_input(preprocessing, network)[1])
-            elif self.reading.is_sound("data") and (shape := declared_input_shape(config.data)):
-                summary = network.summary(graph.placeholder("input", (graph.BATCH, *shape)))
-            else:
-                summary = network.summary(None)
-        if is_whole and self.reading.is_sound("optimizer", "training", "data"):
-            self.faults += boosting_faults(config, network)
-        return network, summary
-
-    def _possible_inputs(self) -> tuple[str, ...]:
-        """As far as the config tells them."""
-        return INPUT, *(_named_inputs(self.config.data) if self.reading.is_sound("data") else ())
-
-    def early_stopping(self, dataset: Dataset | None) -> None:
-        asked = self.config.training.early_stopping
-        if asked is None or not self.reading.is_sound("training", "split"):
-            return
-        is_asked = (
-            self.config.split.validation
-            or self.config.split.folds
-            or (self.reading.is_sound("data") and has_own_file(self.config.data.options, "validation"))
-        )
-        if not (len(dataset.validation) if dataset else is_asked):
-            self.faults.append(asked.fault("early_stopping needs validation rows. Raise split.validation."))
-        if not self.reading.is_sound("heads"):
-            return
-        heads = list(self.config.heads or ())
-        if asked.head is not None and asked.head not in heads:
-            message = f"There is no head '{asked.head}'.{suggestion(asked.head, heads)}"
-            self.faults.append(asked.fault(message, "head"))
-        elif heads and asked.head is None:
-            if asked.metric != "loss":
-                message = f"Say whose {asked.metric} must improve, as in `head: {heads[0]}`."
-                self.faults.append(asked.fault(message, "metric"))
-        elif dataset:
-            examples = dataset.validation.parts[0 if asked.head is None else heads.index(asked.head)]
-            names = ("loss", *examples.task.metric_names)
-            if asked.metric not in names:
-                message = f"This task has no {asked.metric}. Its metrics are {', '.join(names)}."
-                self.faults.append(asked.fault(message, "metric"))
-            if len(dataset.validation) and not len(examples):
-                message = f"No validation row has the target '{asked.head}'. Raise split.validation."
-                self.faults.append(asked.fault(message, "head"))
-
-
-def _named_inputs(data: specs.DataConfig) -> list[str]:
-    return list(named_columns(data.options)) if isinstance(data.options, specs.TableConfig) else []
-
-
 def check_without_data(reading: Reading, fetch: bool = True) -> dict[str, list[LayerSummary]]:
     """Raise every fault that can be found without a data file and, unless `fetch`, a pretrained model.
 
@@ -206,7 +87,7 @@ def check_without_data(reading: Reading, fetch: bool = True) -> dict[str, list[L
 def _check_recipe(reading: Reading, fetch: bool) -> list[LayerSummary]:
     if fetch:
         reading = _with_bodies(reading, None, Ranks(), Observer())
-    checks = _Checks(reading)
+    checks = Checks(reading)
     checks.data_options_are_sound()
     _, summary = checks.network(reading.spec, None)
     checks.early_stopping(None)
@@ -253,7 +134,7 @@ def _plan_recipe(
 ) -> Plan:
     """Only an ensemble's recipe has a name."""
     reading = _with_bodies(reading, checkpoint, ranks, observer)
-    checks, config = _Checks(reading), reading.spec
+    checks, config = Checks(reading), reading.spec
     source = config.training.start_from if reading.is_sound("training") else None
     columns = ranks.broadcast_result(lambda: earlier_columns(source, checkpoint, recipe))
     resumed = ranks.broadcast_result(lambda: _earlier_choices(checkpoint, recipe))
@@ -406,7 +287,7 @@ def _load(
         keeps_steps=keeps_steps(layers),
         keep_mapped=ranks.count_on_host > 1,
         heads=head_needs(config.heads),
-        pretrained=body_inputs(config, _named_inputs(config.data)),
+        pretrained=body_inputs(config, named_inputs(config.data)),
         memo=memo,
     )
     dataset, notes = load_for_layers(config, needs, layers, observer.progress)
