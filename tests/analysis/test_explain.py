@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import trainer
 from tests.pretrained import tiny_texts
@@ -196,6 +197,21 @@ def test_a_series_shuffles_whole_windows(workspace):
     rises = {name: each["importance"] for name, each in by_name(found).items()}
     assert rises["level"] > rises["push"] > 1 > 0.01 > abs(rises["noise"])
     assert [row[0] for row in Page(run).rows["Column importance"][1:]] == list(rises)
+
+
+def test_an_image_column_moves_whole(workspace):
+    shades = np.arange(40) % 2
+    for index, shade in enumerate(shades):
+        Image.new("L", (4, 4), int(200 * shade + index)).save(f"{index}.png")
+    columns = {"photo": [f"{index}.png" for index in range(40)], "n": np.arange(40) % 3, "shade": shades}
+    table = {"path": str(write_table("t.csv", columns)), "target": "shade", "types": {"photo": "image"}}
+    layers = [{"flatten": {"inputs": "photo", "name": "a"}}, {"concat": {"inputs": ["input", "a"]}}, "linear"]
+    run = trainer.train({"data": {"table": table}, "layers": layers, "backend": "reference"})
+    model = trainer.load(run.model_path, backend="reference")
+    found, _ = explained(model, columns, split="all", repeats=2)
+    losses = [own["loss"] for own in shuffled_by_hand(model, columns, "photo", 40, 2)]
+    rise = np.mean(losses) - found["scores"]["loss"]
+    assert by_name(found)["photo"]["importance"] == pytest.approx(rise, abs=1e-6) != 0
 
 
 def test_arrays_are_refused_with_the_reason(workspace):

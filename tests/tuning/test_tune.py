@@ -93,13 +93,16 @@ def test_a_metric_of_which_more_is_better(config):
         tuned(config, metric="acuracy", overwrite=True)
 
 
-@pytest.mark.parametrize("folds", [0, 2])
-def test_the_test_rows_have_no_say(config, folds):
+@pytest.mark.parametrize(("folds", "target"), [(0, "kind"), (2, "price")])
+def test_the_test_rows_have_no_say(config, folds, target):
+    if target == "price":
+        config.write_text(CONFIG.replace("kind, ignore: [price]", "price, ignore: [kind]"))
     before = results(tuned(config, folds=folds, trials=2))
     with (trainer.train(config).folder / "held_out.csv").open() as file:
         rows = [int(row["line"]) - 2 for row in csv.DictReader(file) if row["split"] == "test"]
     columns = table_columns()
     columns["x"][rows], columns["y"][rows] = np.arange(len(rows)) * 100, -5
+    columns["price"][rows] *= -100
     write_table("table.csv", columns)
     assert len(rows) == 24 and results(tuned(config, folds=folds, trials=2, overwrite=True)) == before
 
@@ -243,6 +246,28 @@ def test_the_default_space_has_each_members_options(config):
     ]
 
 
+def test_layers_of_one_size_change_together_even_within_blocks(config):
+    block = {"residual": {"layers": [{"linear": {"output_size": 4}}, {"dropout": 0.1}]}}
+    given = load_config(config, {"layers.1": block})
+    *_, width, dropout, _ = default_dimensions(given)
+    assert [route[1:] for route in width.routes] == [
+        (0, "linear", "output_size"),
+        (1, "residual", "layers", 0, "linear", "output_size"),
+    ]
+    assert (width.choices, dropout.name) == (
+        ("2", "4", "8"),
+        "layers.1.residual.layers.1.dropout.probability",
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_windows_saves_it_keeps_its_comments(config, encoding):
+    config.write_text(CONFIG.replace("Mine", "Größe 🙂"), encoding, newline="\r\n")
+    tuned(config, search={"data.features.numbers": ["quantile"], **RATES}, trials=2)
+    text = Path("out.yaml").read_text("utf-8")
+    assert "# Größe 🙂" in text and "features: {numbers: quantile}}  # next to this file" in text
+
+
 def test_a_series_falls_back_on_its_validation_rows(workspace):
     write_table("s.csv", {"v": np.sin(np.arange(99) / 3)})
     series = {"series": {"path": "s.csv", "target": "v", "window": 3}}
@@ -260,6 +285,7 @@ def test_a_series_falls_back_on_its_validation_rows(workspace):
 def test_what_it_cannot_do_is_refused_with_the_reason(config, command, monkeypatch):
     for name in ("c.yaml", "table.csv"):
         assert "is an input" in command("tune", config, "-o", name, "--overwrite", status=2).stderr
+    assert "no plain file" in command("tune", config, "-o", ".", status=2).stderr
     Path("old.yaml").write_text("mine")
     assert "Pass --overwrite" in command("tune", config, "-o", "old.yaml", status=2).stderr
     monkeypatch.setitem(sys.modules, "optuna", None)

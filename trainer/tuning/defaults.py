@@ -1,10 +1,12 @@
 """The space that is searched where the user names none. It lies around the config's own values."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from trainer.config import specs
 from trainer.config.contrast import dotted
 from trainer.config.spec import Route
+from trainer.layers.wiring import Block
 from trainer.tuning.space import Dimension
 
 _MOST_DEPTH = 12
@@ -46,24 +48,29 @@ def _of_optimizer(optimizer: specs.Optimizer, route: Route) -> Iterator[Dimensio
 
 
 def _of_layers(layers: Sequence[specs.Layer], route: Route) -> Iterator[Dimension]:
+    placed = list(_options_in(layers, route))
     widths: dict[int, list[Route]] = {}
-    linear = [(index, layer) for index, layer in enumerate(layers) if layer.kind == "linear"]
-    for index, layer in linear[:-1]:
-        if layer.options.output_size:
-            widths.setdefault(layer.options.output_size, []).append((*route, index, "linear", "output_size"))
+    for own, options in [each for each in placed if each[0][-1] == "linear"][:-1]:
+        if options.output_size:
+            widths.setdefault(options.output_size, []).append((*own, "output_size"))
     for width, routes in widths.items():
         yield _halved_or_doubled(routes, width)
-    if dropouts := [
-        (*route, index, "dropout", "probability")
-        for index, each in enumerate(layers)
-        if each.kind == "dropout"
-    ]:
+    if dropouts := [(*own, "probability") for own, _ in placed if own[-1] == "dropout"]:
         yield Dimension(_name(dropouts), tuple(dropouts), low=0, high=0.5)
-    for index, each in enumerate(layers):
-        if each.kind == "trees":
-            own, depth = (*route, index, "trees", "depth"), each.options.depth
-            low, high = max(depth - 2, 1), min(depth + 2, _MOST_DEPTH)
-            yield Dimension(dotted(own), (own,), low=low, high=high, is_whole=True)
+    for own, options in placed:
+        if own[-1] == "trees":
+            low, high = max(options.depth - 2, 1), min(options.depth + 2, _MOST_DEPTH)
+            yield Dimension(dotted((*own, "depth")), ((*own, "depth"),), low=low, high=high, is_whole=True)
+
+
+def _options_in(layers: Sequence[specs.Layer], route: Route) -> Iterator[tuple[Route, Any]]:
+    """Of each layer, also within blocks. A route ends in the layer's kind."""
+    for index, layer in enumerate(layers):
+        own = (*route, index, layer.kind)
+        if isinstance(layer, Block):
+            yield from _options_in(layer.options.layers, (*own, "layers"))
+        else:
+            yield own, layer.options
 
 
 def _halved_or_doubled(routes: Sequence[Route], size: int) -> Dimension:
@@ -73,4 +80,6 @@ def _halved_or_doubled(routes: Sequence[Route], size: int) -> Dimension:
 
 def _name(routes: Sequence[Route]) -> str:
     """Of options that move together: `layers.0,3.linear.output_size`."""
+    if len(set(map(len, routes))) > 1:
+        return "+".join(map(dotted, routes))
     return ".".join(",".join(dict.fromkeys(map(str, keys))) for keys in zip(*routes, strict=True))

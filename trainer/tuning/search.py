@@ -76,6 +76,8 @@ def tune(
     """
     started, output, observer = time.monotonic(), Path(output), observer or WarningsObserver()
     _check_options(budget, trials, folds, resume, overwrite)
+    if output.exists() and not output.is_file():
+        raise InputError(f"{output}: is no plain file. -o names one, beside which the trials are recorded.")
     require_optuna()
     settings = list(read_settings(overrides))
     root = apply_settings(parse_config(config), find_struct(CONFIG), settings)
@@ -174,8 +176,6 @@ def _text_of(config: ConfigSource) -> str:
 
 def _journal(output: Path, record: Path, asked: dict[str, Any], resume: bool, overwrite: bool) -> Journal:
     journal = Journal.read(record) if record.exists() else Journal(asked)
-    if output.is_dir():
-        raise InputError(f"{output}: is a folder. -o takes the name of a file.")
     if overwrite:
         return Journal(asked)
     if journal.trials and not resume:
