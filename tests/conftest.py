@@ -15,6 +15,7 @@ def pytest_addoption(parser):
     )
     parser.addoption("--all-gpu-cases", action="store_true", help="Run the slow_on_gpu cases everywhere.")
     parser.addoption("--real-weights", action="store_true", help="Run the tests that download models.")
+    parser.addoption("--thorough", action="store_true", help="Run the slow tests too.")
 
 
 def pytest_configure(config):
@@ -30,8 +31,9 @@ def _needs_gpu(report):
 
 def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
-        if item.get_closest_marker("real_weights") and not config.getoption("--real-weights"):
-            return True
+        for name in ("real_weights", "thorough"):
+            if item.get_closest_marker(name) and not config.getoption(name):
+                return True
         is_slow = item.get_closest_marker("slow_on_gpu") and any(name in item.name for name in RUNTIMES)
         return is_slow and not config.getoption("--all-gpu-cases")
 

@@ -29,11 +29,13 @@ def test_the_shipped_forecast_beats_the_last_value(workspace):
     assert scores["rmse"] < scores["baseline"]["rmse"]
 
 
+@pytest.mark.thorough
 def test_the_shipped_u_net_tells_discs_from_squares(workspace):
     # Finding every shape but guessing its kind scores about 0.56.
     assert trainer.train(CONFIGS / "shapes-unet.yaml").metrics["test"]["iou"] > 0.75
 
 
+@pytest.mark.thorough
 def test_the_shipped_enlarger_beats_bicubic(workspace):
     scores = trainer.train(CONFIGS / "photos-espcn.yaml").metrics["test"]
     assert scores["psnr"] > scores["baseline"]["psnr"] + 0.5

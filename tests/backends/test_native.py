@@ -119,6 +119,7 @@ def test_code_for_64_bit_arm_compiles():
     assert "fmla" in target_machine(target).emit_assembly(module)
 
 
+@pytest.mark.thorough
 def test_winograd_and_recomputation_keep_a_large_normalized_network_right():
     def network(x, first, second):
         for weight in (first, second):

@@ -76,6 +76,7 @@ EXAMPLES = [path for path in sorted((ROOT / "configs").glob("*.yaml")) if "langu
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.thorough
 def test_every_example_matches_predict(workspace, path):
     if path.stem.startswith("fashion"):
         images = np.random.default_rng(0).integers(256, size=(10, 28, 28, 1), dtype=np.uint8)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.backends_under_test import COMPILED_BACKENDS, open_for_test
 from tests.layers.layer_cases import LAYER_CASES
 from tests.layers.random_networks import assert_matches_reference, random_network
 from tests.layers.trials import Trial, apply, assert_gradient, exact_backend, layer_specs
@@ -37,14 +38,23 @@ def test_gradients_match_finite_differences(case):
         )
 
 
-@pytest.mark.parametrize("case", LAYER_CASES, ids=str)
-def test_layer_matches_the_reference(compiled_backend, case):
-    assert_matches_reference(compiled_backend, case)
-
-
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow_on_gpu) for seed in range(4, 40))]
+    ("name", "case"),
+    [
+        pytest.param(name, case, marks=[pytest.mark.thorough] * (name != "native" and place % 5 > 0))
+        for name in COMPILED_BACKENDS
+        for place, case in enumerate(LAYER_CASES)
+    ],
+    ids=str,
 )
+def test_layer_matches_the_reference(name, case):
+    assert_matches_reference(open_for_test(name), case)
+
+
+_FURTHER = [pytest.mark.slow_on_gpu, pytest.mark.thorough]
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=_FURTHER) for seed in range(4, 40))])
 def test_random_network_matches_the_reference(compiled_backend, seed):
     assert_matches_reference(compiled_backend, random_network(seed), training=seed % 4 > 0)
 

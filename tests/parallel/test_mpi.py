@@ -89,6 +89,7 @@ def config(workspace):
 
 
 @pytest.mark.parametrize(("count", "threads", "networks"), [(2, 2, NETWORKS), (3, 1, [dense, convolutional])])
+@pytest.mark.thorough
 def test_ranks_match_one_process(workspace, alone, count, threads, networks):
     jobs = {str(alone[network] / "c.yaml"): network.__name__ for network in networks}
     text = f"""

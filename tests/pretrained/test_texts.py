@@ -96,7 +96,7 @@ def test_a_tuned_model_resumes_bit_for_bit_without_its_folder(tiny):
         assert_array_equal(values, whole[name])
 
 
-@pytest.mark.slow_on_gpu
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["native", "wgpu"])
 def test_a_backend_tunes_to_the_references_result(tiny, name):
     open_for_test(name)

@@ -87,7 +87,7 @@ def test_start_from_gives_a_body_no_weights_of_another_model(files, command):
     assert_array_equal(after["body.block1.linear1.weight"], -before["body.block1.linear1.weight"])
 
 
-@pytest.mark.slow_on_gpu
+@pytest.mark.thorough
 @pytest.mark.parametrize("family", ["resnet", "dinov2"])
 def test_wgpu_trains_to_the_references_result(workspace, family):
     open_device("wgpu")

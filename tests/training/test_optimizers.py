@@ -53,7 +53,8 @@ SHAPES = [(5, 19), (3,)]
 
 def test_every_optimizer_has_a_case():
     kinds = {make_spec("optimizers.Optimizer", ours).kind for ours, _, _ in CASES}
-    assert kinds == set(find_struct("optimizers.Optimizer").kinds)
+    # PyTorch has no boosting, which test_boosting.py holds against NumPy.
+    assert kinds | {"boosting"} == set(find_struct("optimizers.Optimizer").kinds)
 
 
 @pytest.mark.parametrize("ours, theirs, options", CASES, ids=[str(case[0]) for case in CASES])

@@ -87,6 +87,7 @@ def wait_for_training(process):
     assert any(line.startswith("Backend") for line in process.stderr), "The run never started."
 
 
+@pytest.mark.thorough
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(workspace, config):
     config["training"]["epochs"] = 300
     write_config("c.yaml", config)

@@ -100,6 +100,7 @@ LARGE = [
 
 @pytest.mark.parametrize("arch", ["80", "90"], ids="cuda sm_{}".format)
 @pytest.mark.parametrize("case", LARGE, ids=str)
+@pytest.mark.thorough
 def test_tensor_core_kernels_spill_no_registers(monkeypatch, case, arch):
     cuda = pytest.importorskip("trainer.backends.gpu.cuda")
     steps = rounding.with_rounded_operands(plan_kernels(case.build(1)[0], 512, Layout()), 512)

@@ -26,6 +26,7 @@ def losses(run):
     return [record["train_loss"] for record in run.history]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("epochs", [2, pytest.param(20, marks=pytest.mark.slow_on_gpu)])
 def test_digits_train_alike_on_wgpu_and_native(epochs):
     on_wgpu, on_native = (
@@ -83,6 +84,7 @@ def test_a_lost_device_keeps_the_last_checkpoint(monkeypatch):
     assert_allclose(losses(resumed), losses(trainer.train(PENGUINS, overrides=SHORT)), rtol=1e-4)
 
 
+@pytest.mark.thorough
 def test_bfloat16_trains_on_cuda_tensor_cores_to_nearly_the_same_loss():
     overrides = {
         "training.epochs": 1,
