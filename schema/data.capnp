@@ -90,6 +90,8 @@ struct SeriesConfig $doc("A table with one row a time step.") {
     $doc("How many rows the network sees.");
   horizon @4 :UInt32 $default("1") $min(1) $max(100000)
     $doc("How many following rows it forecasts.");
+  season @5 :OptionalInt $optional $min(1) $max(100000)
+    $doc("After how many rows a series repeats itself, or 1 for never. Left out, from the calendar or the data.");
 }
 
 struct TextConfig $doc("A file of running text, for a language model.") {

@@ -145,4 +145,5 @@ struct Series {
   step @5 :Float64 $doc("The usual distance between rows.");
   stepUnit @6 :Text
     $doc("number, second, weekday, month, month_end, month_first_weekday or month_last_weekday.");
+  season @7 :UInt32 $doc("After how many rows it repeats itself. 0 and 1 mean never.");
 }

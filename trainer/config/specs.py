@@ -1436,6 +1436,7 @@ class Series(Spec):
     date_order: str
     step: float
     step_unit: str
+    season: int
 
 
 class Tensor(Spec):
@@ -1480,3 +1481,4 @@ class SeriesConfig(TableConfig):
     group: str | None
     window: int
     horizon: int
+    season: int | None

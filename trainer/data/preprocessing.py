@@ -263,6 +263,7 @@ class Series:
     date_order: str = ""
     step: float = 1.0
     step_unit: str = "number"
+    season: int = 0
 
 
 @dataclass(frozen=True)

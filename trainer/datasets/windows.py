@@ -18,17 +18,16 @@ from trainer.data.readers.cells import Table
 from trainer.data.readers.filler import without_filler
 from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.series import frequency
+from trainer.data.series.season import find_season
 from trainer.data.series.timestamps import order_repeated_hours, read_times, with_zones
 from trainer.datasets import tables, targets
+from trainer.datasets.backtest import split_windows
 from trainer.datasets.examples import Dataset, Examples, divide
-from trainer.datasets.own_files import fractions_of, with_validation
+from trainer.datasets.own_files import with_validation
 from trainer.errors import DataError
 from trainer.features import cell_types, features_of, fit_columns
 from trainer.tasks import task_of
 from trainer.tasks.classification import sort_labels
-
-# The part of a row that ends no usable window.
-_UNUSED = 255
 
 
 @dataclass(frozen=True)
@@ -175,16 +174,8 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
     values = task_of(target).read(table, table_format)[timeline.order]
     ends = _scored_windows(timeline, series, values, table.source, notes)
 
-    # A window belongs where its first target lies, and is dropped if its last lies in a later part.
-    fractions = fractions_of(options, split)
-    starts, finishes = timeline.times.values[ends + 1], timeline.times.values[ends + series.horizon]
-    window_parts = splits.split_in_order(starts, fractions)
-    limits = [starts[window_parts > part].min(initial=np.inf) for part in (splits.TRAIN, splits.VALIDATION)]
-    inside = finishes < np.array([*limits, np.inf])[window_parts]
-    notes.count("Windows whose targets straddle two splits, left out", np.count_nonzero(~inside))
-    parts = np.full(len(table), _UNUSED, np.uint8)
-    parts[ends[inside]] = window_parts[inside]
-    train, past = splits.rows_of(parts, splits.TRAIN), np.flatnonzero(timeline.times.values < limits[0])
+    parts, past = split_windows(ends, timeline.times.values, timeline.first_rows, options, split, notes)
+    train = splits.rows_of(parts, splits.TRAIN)
     if not len(train):
         raise options.error(
             f"{table.source} is too short to leave a training window. Lower `horizon`.", "horizon"
@@ -192,6 +183,9 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
 
     step, unit = frequency.usual_step(timeline.times.select(past), np.diff(timeline.groups.values[past]) == 0)
     series = dataclasses.replace(series, date_order=moments.date_order, step=step, step_unit=unit)
+    dates = timeline.times.values[past] if moments.type == "date" else None
+    season = options.season or find_season(dates, values[past, 0], timeline.first_rows[past])
+    series = dataclasses.replace(series, season=season)
     _note_jumps(timeline, series, notes)
 
     parsed = {_time_name(series): timeline.times} if moments.type == "date" else {}
