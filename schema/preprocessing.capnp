@@ -65,6 +65,8 @@ struct Target {
   thresholds @21 :List(Float64) $default("[]")
     $doc("The probability above which a class, or each label, is predicted. Empty for the likelier.");
   thresholdClass @22 :Text $default("''") $doc("Of two classes, the one that the threshold is about.");
+  centreSteps @23 :UInt32 $default("0")
+    $doc("If each window of a series has its own scale, its centre is the mean of this many last steps.");
 }
 
 enum TargetKind {
@@ -146,4 +148,11 @@ struct Series {
   stepUnit @6 :Text
     $doc("number, second, weekday, month, month_end, month_first_weekday or month_last_weekday.");
   season @7 :UInt32 $doc("After how many rows it repeats itself. 0 and 1 mean never.");
+  slots @8 :List(Float64) $default("[]")
+    $doc("If rows keep to opening hours, those times, in seconds from the start of a week on Thursday.");
+  dayOfMonth @9 :UInt32 $default("0") $doc("The day of monthly rows, which a shorter month may lack.");
+  moreGroups @10 :List(Text) $default("[]") $doc("Further columns that tell series apart.");
+  future @11 :List(Text) $default("[]") $doc("The columns that are known ahead.");
+  constants @12 :List(Text) $default("[]") $doc("Those that are constant within each series.");
+  isSigned @13 :Bool $default("false") $doc("Whether windows have their own scale, and a training target was negative.");
 }

@@ -9,7 +9,7 @@ from trainer.cli.devices import devices
 from trainer.cli.generation import generate
 from trainer.cli.interop import export, import_juice
 from trainer.cli.listing import ir
-from trainer.cli.models import evaluate, inspect, predict
+from trainer.cli.models import evaluate, forecast, inspect, predict
 from trainer.cli.options import CONTEXT
 from trainer.cli.tuning import tune
 
@@ -22,6 +22,7 @@ from trainer.cli.tuning import tune
         validate,
         evaluate,
         predict,
+        forecast,
         explain,
         compare,
         generate,

@@ -125,6 +125,40 @@ def predict(
 
 @click.command(cls=Command)
 @click.argument("model", type=PATH)
+@click.argument("data", type=PATH)
+@click.option(
+    "-o", "--output", type=PATH, metavar="FILE", help=f"Default: CSV on standard output. {_FORMATS}"
+)
+@overwrite_option
+@backend_option
+@threads_option
+@device_option
+def forecast(
+    model: Path,
+    data: Path,
+    output: Path | None,
+    overwrite: bool,
+    backend: str | None,
+    threads: int | None,
+    device: int | None,
+) -> None:
+    """Forecast the steps after each series' last known target."""
+    from trainer.cli.progress import console_observer
+    from trainer.model.writers import write_csv, write_predictions
+
+    check_output(output, [model, data], overwrite=overwrite)
+    loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
+    with console_observer() as observer, observer.notes() as notes:
+        forecasts = loaded.forecast(data, notes=notes)
+    if output:
+        write_predictions([forecasts], output)
+    else:
+        write_csv([forecasts], sys.stdout)
+        sys.stdout.flush()
+
+
+@click.command(cls=Command)
+@click.argument("model", type=PATH)
 @json_option
 def inspect(model: Path, as_json: bool) -> None:
     """Show what a model or checkpoint holds."""

@@ -24,6 +24,7 @@ ColumnEncoding: TypeAlias = Literal[
     "standard", "quantile", "log", "piecewise_linear", "one_hot", "embedding", "ngrams", "words", "characters"
 ]
 ImageFit: TypeAlias = Literal["auto", "resize", "tile"]
+SeriesScaling: TypeAlias = Literal["auto", "window"]
 PoolMode: TypeAlias = Literal["average", "max", "sum", "min"]
 RnnActivation: TypeAlias = Literal["tanh", "relu"]
 UpsampleMode: TypeAlias = Literal["nearest", "linear"]
@@ -1370,6 +1371,7 @@ class Target(Spec):
     baseline_band: tuple[float, ...]
     thresholds: tuple[float, ...]
     threshold_class: str
+    centre_steps: int
 
 
 class Column(Spec):
@@ -1437,6 +1439,12 @@ class Series(Spec):
     step: float
     step_unit: str
     season: int
+    slots: tuple[float, ...]
+    day_of_month: int
+    more_groups: tuple[str, ...]
+    future: tuple[str, ...]
+    constants: tuple[str, ...]
+    is_signed: bool
 
 
 class Tensor(Spec):
@@ -1482,3 +1490,5 @@ class SeriesConfig(TableConfig):
     window: int
     horizon: int
     season: int | None
+    scaling: SeriesScaling
+    future: tuple[str, ...]

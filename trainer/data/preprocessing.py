@@ -24,6 +24,8 @@ UNKNOWN = 0
 LARGEST = 1e30
 BYTE_RANGE = (0.0, 255.0)
 CATEGORY_ENCODINGS = ("one_hot", "embedding")
+# Before the name of a series' stored array: an example also takes its steps ahead, or its last step alone.
+KNOWN_AHEAD, CONSTANT = "ahead.", "constant."
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class Target:
     With a `separator`, a cell lists any number of the `classes`.
     A `log_mean` has the `power` of its deviance. Quantiles have `levels`, and in a series a `baseline_band`.
     Each label, or of two classes the `threshold_class`, is predicted above its entry in `thresholds`, if any.
+    With `centre_steps`, each window of a series has its own mean and deviation: see `WindowScale`.
     """
 
     kind: TargetKind
@@ -125,6 +128,7 @@ class Target:
     baseline_band: tuple[float, ...] = ()
     thresholds: tuple[float, ...] = ()
     threshold_class: str = ""
+    centre_steps: int = 0
 
     @staticmethod
     def of_heads(heads: Sequence["Target"]) -> "Target":
@@ -188,6 +192,11 @@ class Target:
             return self
         shape = self.shape[1:] or (() if self.holds_indexes else (1,))
         return dataclasses.replace(self, shape=shape, per_step=False)
+
+    @property
+    def stored_zeros(self) -> list[float]:
+        """The user's 0 in stored units, or on a log scale, which has no offset."""
+        return [-offset / unit for offset, unit in zip(self.offsets, self.units, strict=True)]
 
     @cached_property
     def is_rescaled(self) -> bool:
@@ -264,6 +273,21 @@ class Series:
     step: float = 1.0
     step_unit: str = "number"
     season: int = 0
+    slots: tuple[float, ...] = ()
+    day_of_month: int = 0
+    more_groups: tuple[str, ...] = ()
+    future: tuple[str, ...] = ()
+    constants: tuple[str, ...] = ()
+    is_signed: bool = False
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return (self.group, *self.more_groups) if self.group else ()
+
+    @property
+    def time_name(self) -> str:
+        """That of the input column which holds the calendar."""
+        return "-".join(self.time)
 
 
 @dataclass(frozen=True)
@@ -295,6 +319,10 @@ class Preprocessing:
     is_tiled: bool = False
     crop: float = 0.0
     filter: str = ""
+
+    @property
+    def scales_windows(self) -> bool:
+        return bool(self.target.centre_steps)
 
     @property
     def has_deep_pixels(self) -> bool:

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from trainer import graph
-from trainer.data.preprocessing import Array, Preprocessing, Shape
+from trainer.data.preprocessing import CONSTANT, KNOWN_AHEAD, Array, Preprocessing, Shape
 from trainer.data.readers.cells import Cells
 from trainer.data.readers.mapped_files import MappedFile, as_on_disk, mapped_files
 from trainer.data.splits import TEST, TRAIN, VALIDATION, rows_of
 from trainer.errors import DataError
 from trainer.features import features_of
 from trainer.graph import BATCH, Tensor
+from trainer.layers.window_scale import LOWEST
 from trainer.tasks import Task, task_of
 
 CACHED = "cached."
@@ -128,20 +129,25 @@ class Examples:
         truth, steps = self.targets(start, stop), self.counted_steps(start, stop)
         return truth if steps is None else truth[steps].reshape(-1, *self.preprocessing.target.scored.shape)
 
-    def last_values(self) -> Array:
+    def last_values(self, stop: int | None = None) -> Array:
         """The forecast that repeats each window's last value, shaped like `targets()`. For series only."""
         target = self.preprocessing.target
-        repeated = np.tile(self.take("last"), self.preprocessing.series.horizon)
-        return target.to_user_units(repeated.reshape(len(self), *target.shape))
+        repeated = np.tile(self.take("last", 0, stop), self.preprocessing.series.horizon)
+        return target.to_user_units(repeated.reshape(len(repeated), *target.shape))
 
 
 def window_steps(preprocessing: Preprocessing, name: str) -> Array | None:
     """Which rows of a stored array an example takes, relative to its own; None for its own row alone."""
-    if preprocessing.kind != "series" or name in ("last", "weights") or name.startswith(CACHED):
+    if (
+        preprocessing.kind != "series"
+        or name in ("last", "weights", LOWEST)
+        or name.startswith((CACHED, CONSTANT))
+    ):
         return None
     if name == "targets":
         return np.arange(1, preprocessing.series.horizon + 1, dtype=np.int32)
-    return np.arange(1 - preprocessing.series.window, 1, dtype=np.int32)
+    ahead = preprocessing.series.horizon if name.startswith(KNOWN_AHEAD) else 0
+    return np.arange(1 - preprocessing.series.window, 1 + ahead, dtype=np.int32)
 
 
 class Fold(NamedTuple):

@@ -128,6 +128,7 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
     if data.kind == "text":
         faults += _check_encoding(data.options)
     if data.kind == "series":
+        faults += _check_roles(data.options)
         for name in named_columns(data.options):
             message = (
                 f"A series has no {data.options.types[name]} columns: a window would hold one at every step."
@@ -136,6 +137,15 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
                 options.fault(f"{message} Use a table, or list '{name}' under `ignore`.", "types", name)
             )
     return faults + (_check_table(data.options, split) if data.kind in ("table", "series") else [])
+
+
+def _check_roles(options: specs.SeriesConfig) -> Iterator[Fault]:
+    taken = {"ignore": options.ignore, "time": options.time, "weights": [options.weights]}
+    for index, name in enumerate(options.future):
+        for key in (key for key, names in taken.items() if name in names):
+            yield options.fault(
+                f"'{name}' is already in `{key}`, and cannot stand in `future`.", "future", index
+            )
 
 
 def _check_images(options: specs.ImagesConfig) -> Iterator[Fault]:

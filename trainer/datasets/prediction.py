@@ -62,7 +62,7 @@ def read_labelled(
     if preprocessing.kind == "series":
         from trainer.datasets.windows import read_series
 
-        return read_series(preprocessing, source, notes, labelled=True)
+        return read_series(preprocessing, source, notes, "scored")
     return tables.read_labelled_table(preprocessing, source, notes)
 
 
@@ -77,7 +77,7 @@ def read_batches(
     if preprocessing.kind == "series":
         from trainer.datasets.windows import read_series
 
-        return (read_series(preprocessing, source, notes, labelled=False, keep=keep),)
+        return (read_series(preprocessing, source, notes, "all", keep),)
     if preprocessing.kind == "text":
         raise DataError(
             "A language model has no rows to predict. Continue a text with `trainer generate MODEL --prompt "
@@ -90,6 +90,15 @@ def read_batches(
 
         return read_image_batches(preprocessing, paths, notes)
     return _array_batches(preprocessing, source, notes)
+
+
+def read_latest(preprocessing: Preprocessing, source: Any, keep: Sequence[str], notes: Notes) -> Examples:
+    """The window that ends at each series' last known target."""
+    if preprocessing.kind != "series":
+        raise DataError("Only a model of a time series forecasts. Use `predict` for this one.")
+    from trainer.datasets.windows import read_series
+
+    return read_series(preprocessing, source, notes, "latest", keep)
 
 
 def clean_rows(preprocessing: Preprocessing, source: Any, notes: Notes) -> Examples | None:

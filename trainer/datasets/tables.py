@@ -63,7 +63,10 @@ def declared_cells(options: specs.TableConfig, name: str) -> CellType | None:
 def mentions_of(options: specs.TableConfig, split: specs.SplitConfig) -> list[Mention]:
     """Every place where a table's or a series' config names a column."""
     mentions: list[Mention] = []
-    for spec, keys in ((options, ("target", "time", "group", "weights")), (split, ("group", "time"))):
+    for spec, keys in (
+        (options, ("target", "time", "group", "weights", "future")),
+        (split, ("group", "time")),
+    ):
         for key in keys:
             value = getattr(spec, key, None) or ()
             names = [value] if isinstance(value, str) else value

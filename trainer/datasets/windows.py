@@ -1,9 +1,8 @@
 """Time series: rows sorted by series and time, of which each example is a window."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from trainer.config import specs
 from trainer.data import splits
 from trainer.data.needs import Needs
 from trainer.data.notes import Notes
-from trainer.data.parsing.columns import Parsed, infer_type, parse_column, parse_required
+from trainer.data.parsing.columns import Parsed, infer_type, parse_column
 from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.preprocessing import Array, Preprocessing, Series, TableFormat, Target
 from trainer.data.readers.cells import Table
@@ -19,93 +18,22 @@ from trainer.data.readers.filler import without_filler
 from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.series import frequency
 from trainer.data.series.season import find_season
-from trainer.data.series.timestamps import order_repeated_hours, read_times, with_zones
-from trainer.datasets import tables, targets
-from trainer.datasets.backtest import split_windows
+from trainer.data.series.timestamps import read_times
+from trainer.datasets import padded_windows, tables, targets
+from trainer.datasets.backtest import UNUSED, split_windows
 from trainer.datasets.examples import Dataset, Examples, divide
+from trainer.datasets.forecast_rows import forecast_labels, forecast_windows
 from trainer.datasets.own_files import with_validation
+from trainer.datasets.timeline import ABSENT, Timeline, arrange
 from trainer.errors import DataError
 from trainer.features import cell_types, features_of, fit_columns
 from trainer.tasks import task_of
-from trainer.tasks.classification import sort_labels
+
+# Enough of the training windows for the statistics of a baseline.
+_SAMPLED_WINDOWS = 50_000
 
 
-@dataclass(frozen=True)
-class _Timeline:
-    """A table's rows by series and then by time. All but `order` are in that order."""
-
-    order: Array
-    times: Parsed
-    zone_offsets: Array
-    groups: Parsed
-    first_rows: Array
-    last_rows: Array
-
-    def filled(self, values: Array) -> Array:
-        """Sorted values, with each gap taking the latest earlier value of its series."""
-        rows = np.arange(len(values))
-        latest = np.maximum.accumulate(np.where(~np.isnan(values) | (rows == self.first_rows), rows, 0))
-        result: Array = values[latest]
-        return result
-
-    def column(self, name: str, column: Parsed, notes: Notes) -> Parsed:
-        column = column.select(self.order)
-        if column.type == "category" or not (gaps := np.count_nonzero(np.isnan(column.values))):
-            return column
-        values = self.filled(column.values)
-        gaps -= np.count_nonzero(np.isnan(values))
-        notes.count("Missing values in {}, filled in with the one before", gaps, name)
-        return dataclasses.replace(column, values=values)
-
-    def continues(self) -> Array:
-        """Whether each row but the first is of the same series as the one before."""
-        same: Array = np.diff(self.groups.values) == 0
-        return same
-
-    def origins(self) -> dict[str, Array]:
-        return {"time": self.times.values, "series": np.array(self.groups.texts, object)[self.groups.values]}
-
-    def window_ends(self, window: int) -> Array:
-        return np.flatnonzero(np.arange(len(self.order)) - self.first_rows >= window - 1)
-
-
-def _time_name(series: Series) -> str:
-    return "-".join(series.time) if len(series.time) > 1 else "".join(series.time)
-
-
-def _arrange(table: Table, series: Series, table_format: TableFormat, moments: Parsed) -> _Timeline:
-    moments, offsets = with_zones(table, series, table_format, moments)
-    groups = Parsed("category", np.zeros(len(table), np.int32), [""])
-    if series.group:
-        groups = parse_column(table, series.group, "category", table_format)
-        parse_required(table, series.group, groups)
-        # By name, so that the order of the file's rows does not matter.
-        ranks = {text: rank for rank, text in enumerate(sort_labels(groups.texts))}
-        codes = np.array([ranks[text] for text in groups.texts], np.int32)[groups.values]
-        groups = Parsed("category", codes, list(ranks))
-    order = np.lexsort((moments.values, groups.values))
-    repeats = np.flatnonzero((np.diff(moments.values[order]) == 0) & (np.diff(groups.values[order]) == 0))
-    if len(repeats):
-        by_clock = None if offsets.any() else order_repeated_hours(moments, groups.values, order, repeats)
-        if by_clock is None:
-            earlier = table.lines[order[repeats[0]]]
-            fix = "Remove one of the rows" + (
-                "."
-                if series.group
-                else " or, if the file holds several series, train with their column as `group`."
-            )
-            problem = f"repeats the time of {table.line_word} {earlier}. {fix}"
-            raise table.error(series.time[-1], np.arange(len(table)) == order[repeats[0] + 1], problem)
-        order = by_clock
-    moments, groups = moments.select(order), groups.select(order)
-    first_rows = np.searchsorted(groups.values, groups.values)
-    last_rows = np.searchsorted(groups.values, groups.values, "right") - 1
-    if not series.time:
-        moments = Parsed("number", np.arange(len(table)) - first_rows + 1.0)
-    return _Timeline(order, moments, offsets[order], groups, first_rows, last_rows)
-
-
-def _scored_windows(timeline: _Timeline, series: Series, values: Array, source: str, notes: Notes) -> Array:
+def _scored_windows(timeline: Timeline, series: Series, values: Array, source: str, notes: Notes) -> Array:
     """The last row of each window that has a last value, and all its targets."""
     ends = timeline.window_ends(series.window)
     ends = ends[ends + series.horizon <= timeline.last_rows[ends]]
@@ -119,22 +47,18 @@ def _scored_windows(timeline: _Timeline, series: Series, values: Array, source: 
             "Add rows, or train with a lower `window` or `horizon`."
         )
     notes.count(f"Windows of {source} with a missing target, left out", np.count_nonzero(~usable))
-    _note_short_series(timeline, series.window + series.horizon, notes)
+    short = timeline.last_rows - timeline.first_rows + 1 < (length := series.window + series.horizon)
+    notes.count(f"Series of fewer than {length:,} rows, left out", len(np.unique(timeline.first_rows[short])))
     scored: Array = ends[usable].astype(np.int32)
     return scored
 
 
-def _note_short_series(timeline: _Timeline, length: int, notes: Notes) -> None:
-    short = timeline.last_rows - timeline.first_rows + 1 < length
-    notes.count(f"Series of fewer than {length:,} rows, left out", len(np.unique(timeline.first_rows[short])))
-
-
-def _note_jumps(timeline: _Timeline, series: Series, notes: Notes) -> None:
+def _note_jumps(timeline: Timeline, series: Series, notes: Notes) -> None:
     jumps = frequency.count_jumps(timeline.times.values, timeline.continues(), series)
     notes.count("Jumps in time, across which windows run as if there were none", jumps)
 
 
-def _last_values(timeline: _Timeline, values: Array) -> Array:
+def _last_values(timeline: Timeline, values: Array) -> Array:
     return np.stack([timeline.filled(column) for column in values.T], axis=1)
 
 
@@ -169,57 +93,115 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         moments = tables.parse_time(table, series.time[0], options, table_format)
     else:
         moments = read_times(table, series, table_format, as_dates=True)
-    timeline = _arrange(table, series, table_format, moments)
+    series = dataclasses.replace(series, date_order=moments.date_order)
+    timeline = arrange(table, series, table_format, moments)
     target = _choose_target(table, options, table_format, needs, notes)
-    values = task_of(target).read(table, table_format)[timeline.order]
-    ends = _scored_windows(timeline, series, values, table.source, notes)
+    if is_padded := padded_windows.scales_windows(options):
+        padded_windows.check_scalable(options, target, needs)
+        series = frequency.with_spacing(series, timeline.times, timeline.continues())
+        timeline = timeline.on_grid(series, table.source)
+    values = timeline.sorted(task_of(target).read(table, table_format))
 
-    parts, past = split_windows(ends, timeline.times.values, timeline.first_rows, options, split, notes)
+    if is_padded:
+        parts, past = _split_padded(timeline, series, values, table.source, options, split, notes)
+    else:
+        ends = _scored_windows(timeline, series, values, table.source, notes)
+        parts, past = split_windows(ends, timeline.times.values, timeline.first_rows, options, split, notes)
     train = splits.rows_of(parts, splits.TRAIN)
     if not len(train):
         raise options.error(
             f"{table.source} is too short to leave a training window. Lower `horizon`.", "horizon"
         )
-
-    step, unit = frequency.usual_step(timeline.times.select(past), np.diff(timeline.groups.values[past]) == 0)
-    series = dataclasses.replace(series, date_order=moments.date_order, step=step, step_unit=unit)
+    if not is_padded:
+        continues = np.diff(timeline.groups.values[past]) == 0
+        series = frequency.with_spacing(series, timeline.times.select(past), continues)
+        _note_jumps(timeline, series, notes)
     dates = timeline.times.values[past] if moments.type == "date" else None
     season = options.season or find_season(dates, values[past, 0], timeline.first_rows[past])
     series = dataclasses.replace(series, season=season)
-    _note_jumps(timeline, series, notes)
 
-    parsed = {_time_name(series): timeline.times} if moments.type == "date" else {}
-    for name in table.columns:
-        if name not in (*series.time, options.weights):
-            column = tables.parse_input(table, name, options, table_format, needs, notes)
-            if name == series.group:
-                column = parse_column(table, name, "category", table_format)
-            parsed[name] = timeline.column(name, column, notes)
-    parsed = {name: column for name, column in parsed.items() if name not in options.ignore}
-    columns = fit_columns(parsed, past, options, needs, notes, trend=False)
+    def parse(name: str) -> Parsed:
+        if name in series.groups:
+            return parse_column(table, name, "category", table_format)
+        return tables.parse_input(table, name, options, table_format, needs, notes)
 
-    # A target's `log` is for its past values, which are an input. The forecast is a change from the last.
-    encodings = [
-        "standard" if options.features.columns.get(name) == "standard" else None for name in target.names
-    ]
-    target = task_of(target).fit(values[past], needs, encodings)
+    names = [name for name in table.columns if name not in (*series.time, options.weights, *options.ignore)]
+    if is_padded:
+        past = past[(timeline.order[past] != ABSENT) & (past <= timeline.last_known(values)[past])]
+        parsed = {name: parse(name) for name in names if name not in target.names}
+        target = task_of(target).fit(
+            values[past], needs, targets.chosen_encodings(target, options.features, needs)
+        )
+        target = dataclasses.replace(target, centre_steps=min(season, series.window))
+        columns, series = padded_windows.fit_inputs(
+            parsed, timeline, past, target, series, options, needs, notes
+        )
+        series = dataclasses.replace(series, is_signed=bool((values[past] < 0).any()))
+    else:
+        has_calendar = moments.type == "date" and series.time_name not in options.ignore
+        parsed = {series.time_name: timeline.times} if has_calendar else {}
+        parsed |= {name: timeline.column(name, parse(name), notes) for name in names}
+        columns = fit_columns(parsed, past, options, needs, notes, trend=False)
+        # A target's `log` is for its past values, which are an input. The forecast is a change from the last.
+        encodings = [
+            "standard" if options.features.columns.get(name) == "standard" else None for name in target.names
+        ]
+        target = task_of(target).fit(values[past], needs, encodings)
     stored = _store_targets(target, timeline, values)
-    target = task_of(target, series.horizon).fit_forecast(stored, train, needs)
+    sample = train[:: -(-len(train) // _SAMPLED_WINDOWS)] if is_padded else train
+    target = task_of(target, series.horizon).fit_forecast(stored, sample, needs)
     preprocessing = Preprocessing("series", target, columns, table_format, series)
-    arrays = features_of(preprocessing).store(parsed, notes) | stored
+    arrays = _store_inputs(preprocessing, parsed, timeline, values, notes) | stored
     if options.weights:
-        # A window weighs what the row of its first target does.
-        weights = tables.read_weights(table, options.weights, table_format, timeline.order[train + 1])
-        arrays["weights"] = np.roll(weights[timeline.order], -1)
+        # A window weighs what the row of its first target does, or else the latest row before that.
+        rows = timeline.order[timeline.latest(timeline.order != ABSENT)]
+        weights = tables.read_weights(table, options.weights, table_format, rows[train + 1])
+        arrays["weights"] = np.roll(weights[rows], -1)
     validation, test = (
-        None if path is None else read_series(preprocessing, path, notes, True)
+        None if path is None else read_series(preprocessing, path, notes, "scored")
         for path in (options.validation_path, options.test_path)
     )
     dataset = divide(preprocessing, arrays, parts, test, written=None, **timeline.origins())
     return with_validation(dataset, validation)
 
 
-def _store_targets(target: Target, timeline: _Timeline, values: Array) -> dict[str, Array]:
+def _split_padded(
+    timeline: Timeline,
+    series: Series,
+    values: Array,
+    source: str,
+    options: specs.SeriesConfig,
+    split: specs.SplitConfig,
+    notes: Notes,
+) -> tuple[Array, Array]:
+    """As `split_windows`. A window that lacks some of its targets trains, but is not scored."""
+    ends, is_whole = padded_windows.windows_with_targets(timeline, series, values)
+    if not len(ends):
+        raise padded_windows.no_windows(source, series, "another")
+    if unused := timeline.others(ends):
+        notes.add(f"These series have too few targets to train on: {unused}.")
+    parts, past = np.full(len(values), UNUSED, np.uint8), np.arange(len(values))
+    if is_whole.any():
+        parts, past = split_windows(
+            ends[is_whole], timeline.times.values, timeline.first_rows, options, split, notes
+        )
+    padded_windows.add_partial_windows(parts, ends[~is_whole], past, values, series.horizon)
+    return parts, past
+
+
+def _store_inputs(
+    preprocessing: Preprocessing,
+    parsed: Mapping[str, Parsed],
+    timeline: Timeline,
+    values: Array,
+    notes: Notes,
+) -> dict[str, Array]:
+    if preprocessing.scales_windows:
+        return padded_windows.store_inputs(preprocessing, parsed, timeline, values, notes)
+    return features_of(preprocessing).store(parsed, notes)
+
+
+def _store_targets(target: Target, timeline: Timeline, values: Array) -> dict[str, Array]:
     last = task_of(target).store(_last_values(timeline, values))
     if not target.holds_indexes:
         last = np.where(np.isnan(last), np.array(target.means, np.float32), last)
@@ -227,73 +209,51 @@ def _store_targets(target: Target, timeline: _Timeline, values: Array) -> dict[s
 
 
 def read_series(
-    preprocessing: Preprocessing, source: Any, notes: Notes, labelled: bool, keep: Sequence[str] = ()
+    preprocessing: Preprocessing,
+    source: Any,
+    notes: Notes,
+    windows: Literal["scored", "all", "latest"],
+    keep: Sequence[str] = (),
 ) -> Examples:
-    """Every window that can be scored or, unless `labelled`, every window up to the last row."""
+    """Every window that can be scored, all up to the last known target, or each series' latest."""
     series, target, table_format = preprocessing.series, preprocessing.target, preprocessing.table_format
-    inputs = [column for column in features_of(preprocessing).columns if column.name != _time_name(series)]
-    group = [series.group] if series.group else []
-    names = [*series.time, *group, *(column.name for column in inputs), *target.names]
-    table = read_table(source, tables.request_for(preprocessing, names, [*group, *keep]), notes)
+    inputs = [column for column in features_of(preprocessing).columns if column.name != series.time_name]
+    names = [*series.time, *series.groups, *(column.name for column in inputs), *target.names]
+    table = read_table(source, tables.request_for(preprocessing, names, [*series.groups, *keep]), notes)
     require_columns(table, [*names, *keep])
     table = without_filler(table, notes, tables.known_labels(preprocessing))
     table = settle_doubts(table, preprocessing, notes)
     moments = read_times(table, series, table_format, as_dates=series.step_unit != "number")
-    timeline = _arrange(table, series, table_format, moments)
-    values = task_of(target).read(table, table_format)[timeline.order]
+    timeline = arrange(table, series, table_format, moments)
     if spacings := frequency.other_spacing(timeline.times.values, timeline.continues(), series):
         found, expected = spacings
         raise DataError(
             f"The rows of {table.source} are {found} apart, "
             f"but the model was trained on rows {expected} apart."
         )
-    _note_jumps(timeline, series, notes)
+    if preprocessing.scales_windows:
+        timeline = timeline.on_grid(series, table.source)
+        parsed = {each.name: each.parse(table) for each in inputs if each.name not in target.names}
+    else:
+        _note_jumps(timeline, series, notes)
+        parsed = {each.name: timeline.column(each.name, each.parse(table), notes) for each in inputs}
+        parsed[series.time_name] = timeline.times
+    values = timeline.sorted(task_of(target).read(table, table_format))
     if (is_empty := np.isnan(values).all(axis=0)).any():
         raise DataError(
             f"{table.source} has no past values of '{target.names[is_empty.argmax()]}' to forecast from."
         )
-    if labelled:
-        ends = _scored_windows(timeline, series, values, table.source, notes)
-    else:
-        ends = timeline.window_ends(series.window).astype(np.int32)
-        if not len(ends):
-            longest = int((timeline.last_rows - timeline.first_rows).max()) + 1
-            raise DataError(
-                f"A forecast needs {series.window:,} rows, but {table.source} has only {longest:,}."
-            )
-        _note_short_series(timeline, series.window, notes)
-
-    parsed = {_time_name(series): timeline.times}
-    for column in inputs:
-        parsed[column.name] = timeline.column(column.name, column.parse(table), notes)
-    arrays = features_of(preprocessing).store(parsed, notes) | _store_targets(target, timeline, values)
-    labels = _forecast_labels(table, timeline, series, ends, keep)
-    return Examples(preprocessing, arrays, ends, labels, timeline.origins())
-
-
-def _forecast_labels(
-    table: Table, timeline: _Timeline, series: Series, ends: Array, keep: Sequence[str]
-) -> dict[str, Array]:
-    """The series, time and kept cells of the row that each forecast is for, if that row exists."""
-    steps = np.tile(np.arange(1, series.horizon + 1), len(ends))
-    origins = np.repeat(ends, series.horizon)
-    rows = np.minimum(origins + steps, timeline.last_rows[origins])
-    beyond = origins + steps - rows
-    labels = {}
-    if series.group:
-        labels[series.group] = np.array(timeline.groups.texts, object)[timeline.groups.values[rows]]
-    moments = np.where(
-        beyond > 0,
-        frequency.advance(timeline.times.values[rows], beyond, series),
-        timeline.times.values[rows],
-    )
-    labels[series.time[0] if len(series.time) == 1 else "time"] = frequency.time_labels(
-        moments, series, timeline.zone_offsets[rows]
-    )
-    if series.horizon > 1:
-        labels["steps_ahead"] = steps
-    for name in keep:
-        labels.setdefault(
-            name, np.where(beyond > 0, "", table.columns[name].as_strings()[timeline.order[rows]])
+    if windows != "scored":
+        ends = forecast_windows(
+            preprocessing, timeline, values, parsed, table.source, notes, windows == "latest"
         )
-    return labels
+    elif preprocessing.scales_windows:
+        ends, is_whole = padded_windows.windows_with_targets(timeline, series, values)
+        if not len(ends := ends[is_whole]):
+            raise padded_windows.no_windows(table.source, series, "one at each")
+    else:
+        ends = _scored_windows(timeline, series, values, table.source, notes)
+    arrays = _store_inputs(preprocessing, parsed, timeline, values, notes)
+    labels = forecast_labels(table, timeline, series, ends, keep, with_steps=windows != "latest")
+    arrays |= _store_targets(target, timeline, values)
+    return Examples(preprocessing, arrays, ends, labels, timeline.origins())

@@ -24,6 +24,7 @@ def fit_columns(
     needs: Needs,
     notes: Notes,
     trend: bool = True,
+    may_be_none: bool = False,
 ) -> tuple[Column, ...]:
     # NumPy would widen the indexes anew for every column.
     fitted, rows = [], rows.astype(np.intp)
@@ -33,7 +34,7 @@ def fit_columns(
         if len(rows) * len(parsed) > 50_000_000:
             notes.progress("Fitting the columns", done, len(parsed))
     columns = tuple(column for column in fitted if column)
-    if not columns:
+    if not (columns or may_be_none):
         raise DataError(f"{options.path} has no input column beside the target and those left out.")
     named = named_columns(options)
     if INPUT in named and any(column.name not in named for column in columns):
@@ -109,7 +110,7 @@ def _keep_encodings(
             {(column.name, column.type, column.embedding_size, column.tokenizer) for column in columns},
         )
 
-    if form(fitted) != form(earlier):
+    if not fitted or form(fitted) != form(earlier):
         return fitted
     notes.add("The columns keep the order, scales and categories of the model in start_from.")
     date_orders = {column.name: column.date_order for column in fitted}

@@ -13,7 +13,7 @@ from trainer.data.parsing.columns import Parsed
 from trainer.data.preprocessing import Array, Preprocessing, RawInput, Shape
 from trainer.features.array import ArrayFeature
 from trainer.features.characters import CharacterFeature
-from trainer.features.column import column_class
+from trainer.features.column import ColumnFeature, column_class
 from trainer.features.feature import Feature, Parameter
 from trainer.features.few_rows import FewRows
 from trainer.features.image import ImageFeature
@@ -34,7 +34,7 @@ class Features:
     def __init__(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing
         self.columns = tuple(
-            column_class(column.type)(column, preprocessing) for column in preprocessing.columns
+            self._place(column_class(column.type)(column, preprocessing)) for column in preprocessing.columns
         )
         self.array = array_feature(preprocessing) if preprocessing.kind not in ("table", "series") else None
         self.picture = self.array if isinstance(self.array, ImageFeature) and self.array.is_picture else None
@@ -43,7 +43,7 @@ class Features:
         self.named = {each.array: each for each in self.columns if isinstance(each, NamedColumn)}
         """The columns that are inputs of their own, by their arrays."""
         joined = (INPUT,) if len(self.named) < len(self.all) else ()
-        self.input_names = (*joined, *(each.name for each in self.named.values()))
+        self.input_names: tuple[str, ...] = (*joined, *(each.name for each in self.named.values()))
         # The order of the arrays is in every checkpoint's fingerprint, and in the first layer's weights.
         self.groups: dict[str, list[Any]] = {}
         for feature in sorted(self.all, key=lambda feature: feature.array != NumericFeature.array):
@@ -56,6 +56,10 @@ class Features:
         if self._steps:
             target = preprocessing.target
             self.raw_inputs += (RawInput("last", (len(target.names),), target.dtype),)
+
+    def _place(self, feature: ColumnFeature) -> ColumnFeature:
+        """The feature, with the array that it is stored in."""
+        return feature
 
     def store(self, parsed: Mapping[str, Parsed], notes: Notes) -> dict[str, Array]:
         """The stored arrays of some rows of the columns."""
@@ -141,22 +145,31 @@ class Features:
 
     def caller_steps(self) -> list[str]:
         """What `predict` does to a file, and an exported model does not."""
-        steps, series = [], self.preprocessing.series
-        if self._steps:
-            source = f" of one '{series.group}'" if series.group else ""
-            steps.append(f"Cut windows of {series.window} consecutive rows{source}, oldest first.")
-            steps.append("Fill a missing number in a window's first row with the latest one before it.")
+        steps = self._window_steps() if self._steps else []
         by_class: dict[type[Feature], list[Feature]] = {}
         for feature in itertools.chain(*self.groups.values()):
             by_class.setdefault(type(feature), []).append(feature)
         return steps + [step for kind, features in by_class.items() for step in kind.caller_steps(features)]
+
+    def _window_steps(self) -> list[str]:
+        series = self.preprocessing.series
+        source = f" of one {' and '.join(map(repr, series.groups))}" if series.group else ""
+        return [
+            f"Cut windows of {series.window} consecutive rows{source}, oldest first.",
+            "Fill a missing number in a window's first row with the latest one before it.",
+        ]
 
 
 def features_of(preprocessing: Preprocessing) -> Features:
     # Kept on the record as a cached property would be. To hash the record would take longer than to predict.
     features: Features | None = preprocessing.__dict__.get("_features")
     if features is None:
-        features = preprocessing.__dict__["_features"] = Features(preprocessing)
+        kind = Features
+        if preprocessing.scales_windows:
+            from trainer.features.windows import WindowFeatures
+
+            kind = WindowFeatures
+        features = preprocessing.__dict__["_features"] = kind(preprocessing)
     return features
 
 

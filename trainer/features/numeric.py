@@ -99,7 +99,10 @@ class NumericFeature(ColumnFeature):
 
     def export_parse(self, nodes: NodeWriter) -> str:
         """The port as float64, with NaN for the config's `missing` numbers and a window's gaps filled."""
-        value, window = self.name, self.preprocessing.series.window
+        value, window = (
+            self.name,
+            0 if self.preprocessing.scales_windows else self.preprocessing.series.window,
+        )
         for marker in self._markers:
             is_marker = nodes.add("Equal", value, np.array(marker, self.port_dtype))
             value = nodes.add("Where", is_marker, np.array(np.nan, self.port_dtype), value)
@@ -123,11 +126,11 @@ class NumericFeature(ColumnFeature):
         return (number.fill + noise * number.deviation) * number.unit + number.offset
 
     def made_up(self, random: np.random.Generator, rows: Array) -> tuple[Array, Parsed]:
-        """In a table, one is missing."""
+        """One is missing, unless a series would fill it in."""
         cells = self.plausible(random.standard_normal(rows[-1] + 1)).astype(self.port_dtype)
         while (is_marker := np.isin(cells, self._markers)).any():
             cells[is_marker] = np.nextafter(cells[is_marker], np.inf)
-        if not self.preprocessing.series.window:
+        if self.preprocessing.scales_windows or not self.preprocessing.series.window:
             cells[random.choice(rows)] = np.nan
         return cells, Parsed(self.cell_type, cells.astype(np.float64))
 

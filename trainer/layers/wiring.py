@@ -10,6 +10,8 @@ from trainer.config import make_spec, specs
 from trainer.errors import ConfigError, Fault, InputError, suggestion
 
 INPUT = "input"
+VIEWS = tuple(f"{INPUT}.{name}" for name in ("history", "past", "future", "constants"))
+"""Parts of a series' input, which a layer may read in its place."""
 MAX_LAYERS = 2000
 Block = specs.SequentialLayer | specs.ResidualLayer
 MERGES = ("add", "subtract", "multiply", "concat")
@@ -109,7 +111,8 @@ class Wiring:
         self._named: dict[str, list[Node]] = {}
         self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         self._prefix = ""
-        shared = self._chain(layers, _UNCHOSEN if has_data and len(inputs) > 1 else inputs[0], (), "")
+        is_several = any(name not in VIEWS for name in inputs[1:])
+        shared = self._chain(layers, _UNCHOSEN if has_data and is_several else inputs[0], (), "")
         self.ends: list[list[Node]] = [] if heads else [self.nodes]
         """The nodes of each head, or all nodes. The last of each list gives an output."""
         for name, own in heads.items():
@@ -303,8 +306,10 @@ class Wiring:
 
     def _report_unread(self, first: specs.Layer) -> None:
         read = {name for node in self.nodes for name in node.inputs}
+        if read.intersection(VIEWS):
+            read.add(INPUT)
         for name in self.inputs:
-            if self.nodes and name not in read:
+            if self.nodes and name not in read and name not in VIEWS:
                 what = ", which holds the other columns" if name == INPUT else ""
                 fix = f"Name it in some inputs, or list {'them' if what else 'it'} under `ignore`."
                 self._fault(first, f"Nothing reads the input '{name}'{what}. {fix}")

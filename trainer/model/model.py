@@ -15,7 +15,7 @@ from trainer.backends import Backend, open_backend
 from trainer.backends.interface import Array
 from trainer.data import Notes
 from trainer.datasets import Examples, read_batches, read_labelled
-from trainer.datasets.prediction import image_paths
+from trainer.datasets.prediction import image_paths, read_latest
 from trainer.errors import DataError, ModelFileError
 from trainer.files import refuse_input_as_output
 from trainer.layers import Network
@@ -133,6 +133,15 @@ class Model:
             done += len(examples)
         if notes is None and not collected.is_empty():
             _WARNINGS.pass_on(collected)
+
+    def forecast(self, data: Any, *, keep: Sequence[str] = (), notes: Notes | None = None) -> Predictions:
+        """The `horizon` rows after each series' last known target. Later rows give the `future` columns."""
+        keep = (keep,) if isinstance(keep, str) else keep
+        with _WARNINGS.notes() if notes is None else contextlib.nullcontext(notes) as collected:
+            examples = read_latest(self.definition.preprocessing, data, keep, collected)
+        output, estimates = self.inference.predict(examples)
+        _check_finite(estimates, 0)
+        return Predictions.decoded(self._objective, examples.passthrough, output, estimates)
 
     def write_images(
         self,

@@ -18,6 +18,8 @@ from trainer.data.statistics import storage_scale
 from trainer.graph import Tensor
 from trainer.layers.encodings import floats
 from trainer.layers.losses import LOG_LIMIT, RowLosses, row_losses, tweedie_power
+from trainer.layers.masks import Masked
+from trainer.layers.window_scale import HISTORY, WindowScale
 from trainer.tasks.metrics import RegressionScorer, Scorer
 from trainer.tasks.regression import Regression, resumed_scale
 from trainer.tasks.scores import Scores
@@ -63,8 +65,21 @@ class LogMean(Regression):
         """The last value may be 0, so a forecast cannot be a multiple of it."""
         return self.target
 
-    def encode(self, raw: Raw) -> Tensor:
-        return raw["targets"].cast("float") / self._each_step(self.target.means)
+    def encode(self, raw: Raw) -> Tensor | Masked:
+        ratios = raw["targets"].cast("float") / self._means(raw)
+        if not self.target.centre_steps:
+            return ratios
+        is_known = ~graph.is_nan(raw["targets"])
+        return Masked(graph.where(is_known, ratios, 1), is_known)
+
+    def _means(self, raw: Raw) -> Tensor:
+        """Those of the training rows, or of each window."""
+        if not self.target.centre_steps:
+            return self._each_step(self.target.means)
+        window = WindowScale.of(raw[HISTORY], self.target)
+        # A window of zeros is taken to hold half a count, so that a multiple of its mean can be positive.
+        total, least = window.values.sum(1), floats([min(mean, 1) / 2 for mean in self.target.means])
+        return self._each_step_of(graph.where(total > 0, total, least) / graph.maximum(window.count, 1))
 
     def losses(
         self, loss: specs.Loss, raw: Raw, output: Tensor, weights: Tensor | None, mask: Tensor | None = None
@@ -75,7 +90,7 @@ class LogMean(Regression):
 
     def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
         factors = graph.exp(graph.clip(self._logarithms(output), -LOG_LIMIT, LOG_LIMIT))
-        return [factors * self._each_step(self.target.means)]
+        return [factors * self._means(raw)]
 
     def _logarithms(self, output: Tensor) -> Tensor:
         return output * self._each_step(self.target.deviations)

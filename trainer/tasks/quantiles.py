@@ -38,7 +38,11 @@ class Quantiles(Regression):
 
     def fit_forecast(self, stored: Mapping[str, Array], train: Array, needs: Needs) -> Target:
         changes = [
-            np.quantile(stored["targets"][train + step] - stored["last"][train], self.target.levels, axis=0)
+            np.quantile(
+                np.nan_to_num(stored["targets"][train + step] - stored["last"][train]),
+                self.target.levels,
+                axis=0,
+            )
             for step in range(1, self.horizon + 1)
         ]
         # Centred, so that the baseline's median is the last value, as that of any other forecast is.
@@ -48,9 +52,11 @@ class Quantiles(Regression):
 
     def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
         """Sorting crossed quantiles never raises their pinball loss (monotone rearrangement)."""
-        centre, std = self._scale(raw)
+        centre, std, floors = self._scale(raw)
         ordered = _sorted(output.reshape(*output.shape[:-1], len(self.target.levels), self.target.shape[-1]))
-        values = self._stored(ordered, centre[:, None] if self.target.relative else centre, std)
+        values = self._stored(
+            ordered, _for_levels(centre), _for_levels(std), None if floors is None else _for_levels(floors)
+        )
         return [values.reshape(output.shape)]
 
     @cached_property
@@ -124,6 +130,10 @@ class Quantiles(Regression):
 
 def level_name(level: float) -> str:
     return f"q{100 * level:.12g}"
+
+
+def _for_levels(x: Tensor) -> Tensor:
+    return x[:, None] if BATCH in x.shape else x
 
 
 def _sorted(x: Tensor) -> Tensor:

@@ -14,13 +14,17 @@ from trainer.data.preprocessing import LARGEST, Array, Target, TargetKind
 from trainer.data.statistics import mean_and_std, storage_scale, to_stored
 from trainer.formatting import number
 from trainer.graph import BATCH, Shape, Tensor
-from trainer.layers.encodings import floats, pick, signed_log
+from trainer.layers.encodings import NARROWEST, floats, pick
+from trainer.layers.masks import Masked
+from trainer.layers.window_scale import HISTORY, LOWEST, WindowScale, log_units, logged
 from trainer.ports import NodeWriter, Port
 from trainer.tasks.metrics import RegressionScorer, Scorer
 from trainer.tasks.task import Exported, Raw, Task, Verdict
 
 # A target that is never negative is predicted no lower than this many stds, or its least value.
 _FLOOR_FRACTION = 0.01
+# After a window that barely moves, a target is held within this many scales, or it would swamp the loss.
+_FARTHEST = 100.0
 
 
 class Regression(Task):
@@ -45,20 +49,20 @@ class Regression(Task):
             _column_scale(column[~np.isnan(column)], encoding, needs.scale_target)
             for column, encoding in zip(values.T, encodings or [None] * values.shape[1], strict=True)
         ]
-        offsets, units, means, stds, log_units, floors = zip(*scales, strict=True)
+        offsets, units, means, stds, logs, floors = zip(*scales, strict=True)
         return dataclasses.replace(
             self.target,
             offsets=offsets,
             units=units,
             means=means,
             deviations=stds,
-            log_units=log_units if any(log_units) else (),
+            log_units=logs if any(logs) else (),
             floors=floors if max(floors) > -LARGEST else (),
         )
 
     def fit_forecast(self, stored: Mapping[str, Array], train: Array, needs: Needs) -> Target:
         """Learning the change from the last value starts a network at the baseline, and follows any trend."""
-        if not needs.scale_target:
+        if self.target.centre_steps or not needs.scale_target:
             return self.target
         squares = [
             np.square(stored["targets"][train + step] - stored["last"][train], dtype=np.float64).mean(axis=0)
@@ -67,45 +71,56 @@ class Regression(Task):
         stds = tuple(std or 1.0 for std in np.sqrt(np.mean(squares, axis=0)).tolist())
         return dataclasses.replace(self.target, deviations=stds, relative=True)
 
-    def encode(self, raw: Raw) -> Tensor:
-        centre, std = self._scale(raw)
-        values = raw["targets"].cast("float")
-        if self.target.log_units:
-            is_logged, units = self._log_units()
-            values = graph.where(is_logged, signed_log(graph.clip(values / units, -LARGEST, LARGEST)), values)
-        return (values - centre) / std
+    def encode(self, raw: Raw) -> Tensor | Masked:
+        centre, std, _ = self._scale(raw)
+        values = logged(raw["targets"].cast("float"), self.target)
+        if not self.target.centre_steps:
+            return (values - centre) / std
+        # A constant window is forecast as it is, whatever the network says, so it has nothing to teach.
+        counts = ~graph.is_nan(raw["targets"]) & (std > 0)
+        scaled = graph.clip((values - centre) / graph.maximum(std, NARROWEST), -_FARTHEST, _FARTHEST)
+        mask = graph.concat([counts.cast("float")] * max(len(self.target.levels), 1), -1) > 0
+        return Masked(graph.where(counts, scaled, 0), mask)
 
     def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
         return [self._stored(output, *self._scale(raw))]
 
-    def _stored(self, output: Tensor, centre: Tensor, std: Tensor) -> Tensor:
+    def _stored(self, output: Tensor, centre: Tensor, std: Tensor, floors: Tensor | None) -> Tensor:
         """The inverse of `encode`, held above the floors."""
-        target = self.target
         values = output * std + centre
-        if target.log_units:
-            is_logged, units = self._log_units()
+        if self.target.log_units:
+            is_logged, units = log_units(self.target, values.size(-1))
             sizes = (graph.exp(graph.minimum(graph.absolute(values), math.log(LARGEST))) - 1) * units
             values = graph.where(is_logged, graph.where(values < 0, -sizes, sizes), values)
-        if not target.floors:
-            return values
-        floors = floats(target.floors * self.horizon)
-        if target.relative:
-            # A series that has gone negative since training is no longer bound by its floor.
-            zeros = [-offset / unit for offset, unit in zip(target.offsets, target.units, strict=True)]
-            floors = graph.where(centre < floats(zeros * self.horizon), -LARGEST, floors)
-        return graph.maximum(values, floors)
+        return values if floors is None else graph.maximum(values, floors)
 
-    def _scale(self, raw: Raw) -> tuple[Tensor, Tensor]:
-        """The centre and the std of the target, shaped to broadcast against it."""
+    def _scale(self, raw: Raw) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The centre, the std and any floors of the target, shaped to broadcast against it."""
         target = self.target
+        if target.centre_steps:
+            return self._window_scale(raw)
         repeats = 1 if len(target.deviations) == 1 else self.horizon
         stds = floats(target.deviations * repeats)
+        floors = floats(target.floors * self.horizon) if target.floors else None
         if not target.relative:
-            return floats(target.means * repeats), stds
-        return pick(raw["last"], list(range(len(target.names))) * self.horizon), stds
+            return floats(target.means * repeats), stds, floors
+        last = self._each_step_of(raw["last"])
+        if floors is not None:
+            # A series that has gone negative since training is no longer bound by its floor.
+            floors = graph.where(last < floats(target.stored_zeros * self.horizon), -LARGEST, floors)
+        return last, stds, floors
 
-    def _log_units(self) -> tuple[Tensor, Tensor]:
-        return floats(self.target.log_units) > 0, floats([unit or 1 for unit in self.target.log_units])
+    def _window_scale(self, raw: Raw) -> tuple[Tensor, Tensor, Tensor]:
+        """A series that has never been negative has the floor 0."""
+        window, zeros = WindowScale.of(raw[HISTORY], self.target), floats(self.target.stored_zeros)
+        is_signed = graph.where(window.present, raw[HISTORY], LARGEST).min(1) < zeros
+        if LOWEST in raw:
+            is_signed |= raw[LOWEST] < zeros
+        floors = graph.where(is_signed, -LARGEST, zeros)
+        return self._each_step_of(window.centre), self._each_step_of(window.scale), self._each_step_of(floors)
+
+    def _each_step_of(self, by_name: Tensor) -> Tensor:
+        return pick(by_name, list(range(len(self.target.names))) * self.horizon)
 
     def default_loss(self, layers: Sequence[specs.Layer]) -> specs.Loss:
         return make_spec("losses.Loss", "mean_squared_error")

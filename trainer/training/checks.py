@@ -16,7 +16,7 @@ from trainer.layers import (
     Network,
     ending_faults,
 )
-from trainer.layers.wiring import INPUT
+from trainer.layers.wiring import INPUT, VIEWS
 from trainer.model.definition import network_input
 from trainer.tasks import task_of
 from trainer.training.boosting.faults import boosting_faults
@@ -98,6 +98,8 @@ class Checks:
 
     def _possible_inputs(self) -> tuple[str, ...]:
         """As far as the config tells them."""
+        if self.reading.is_sound("data") and self.config.data.kind == "series":
+            return INPUT, *VIEWS
         return INPUT, *(named_inputs(self.config.data) if self.reading.is_sound("data") else ())
 
     def early_stopping(self, dataset: Dataset | None) -> None:

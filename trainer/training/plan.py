@@ -338,6 +338,8 @@ def _completed(
 def _fitted(end: End, examples: Examples) -> tuple[specs.Loss, Array, str]:
     """The complete loss, the baseline and the positive class."""
     assert end.loss
-    task, truth = examples.scored_task, examples.scored_targets()
+    # Padded windows may lack targets, and a forecast's baseline is no constant anyway.
+    is_padded = examples.preprocessing.scales_windows
+    task, truth = examples.scored_task, examples.last_values(1) if is_padded else examples.scored_targets()
     baseline = task.baseline(truth)
     return task.complete_loss(end.loss, truth), baseline, positive_class(end, task.target, baseline)

@@ -1,5 +1,7 @@
 """The spacing of a series' rows, and the times that follow its last row."""
 
+import dataclasses
+
 import numpy as np
 
 from trainer.data.parsing.columns import Parsed
@@ -7,21 +9,30 @@ from trainer.data.parsing.dates import DAY, PERIODS, as_datetimes, date_texts
 from trainer.data.preprocessing import Array, Series
 
 _MONTH = PERIODS["year"] / 12
+_WEEK = 7 * DAY
 # Fewer distances than this may all be gaps.
 _FEWEST_DISTANCES = 5
 
 
-def usual_step(times: Parsed, continues: Array) -> tuple[float, str]:
-    """The commonest distance between rows, or the median of irregular ones, and its unit.
+def with_spacing(series: Series, times: Parsed, continues: Array) -> Series:
+    """`series` with the calendar that these rows keep to. `continues` is false between two series."""
+    step, unit = _usual_step(times, continues)
+    series = dataclasses.replace(series, step=step, step_unit=unit)
+    if unit == "month":
+        return dataclasses.replace(series, day_of_month=int(_days_of_month(times.values)[0].max()))
+    if unit == "second":
+        return dataclasses.replace(series, slots=_opening_hours(times.values, continues, step))
+    return series
 
-    `continues` is false between two series.
-    """
-    unit = "number" if times.type == "number" else _calendar_unit(times.values)
+
+def _usual_step(times: Parsed, continues: Array) -> tuple[float, str]:
+    """The commonest distance between rows, or the median of irregular ones, and its unit."""
+    unit = "number" if times.type == "number" else _calendar_unit(times.values, continues)
     distances = np.diff(_count(times.values, unit))[continues]
     if not len(distances):
         return (DAY if unit == "second" else 1.0), unit
     # Rounded, because 0.3 - 0.2 is not 0.2 - 0.1.
-    digits = 6 if unit == "second" else 9 - int(np.log10(distances.max()))
+    digits = 6 if unit == "second" else 9 - int(np.log10(np.median(distances)))
     steps, counts = np.unique(np.round(distances, digits), return_counts=True)
     is_regular = counts.max() > max(1, len(distances) / 4)
     middle = np.searchsorted(np.cumsum(counts), len(distances) / 2)
@@ -50,15 +61,54 @@ def _in_words(distance: float, series: Series) -> str:
     return f"{count} {unit}{'' if count == '1' else 's'}"
 
 
-def _calendar_unit(seconds: Array) -> str:
+def _days_of_month(seconds: Array) -> tuple[Array, Array]:
+    """Each time's day, from 1, and whether that is its month's last."""
+    days = as_datetimes(seconds, "D")
+    months = days.astype("datetime64[M]")
+    return (days - months).astype(np.int64) + 1, (days + 1).astype("datetime64[M]") != months
+
+
+def _opening_hours(seconds: Array, continues: Array, step: float) -> tuple[float, ...]:
+    """The times of the week that have rows, if some are always skipped, as nights and Sundays may be."""
+    distances = np.diff(seconds)[continues]
+    if not 60 <= step <= DAY or DAY % step or np.count_nonzero(distances > 1.5 * step) < 2:
+        return ()
+    distinct = np.unique(seconds)
+    slots, span = np.unique(distinct % _WEEK), np.ptp(distinct)
+    if span < 3 * _WEEK:
+        # Too few weeks to tell a closed hour from a lost row, so every open day has the same hours.
+        days = np.unique(slots // DAY) if span > 2 * _WEEK else np.arange(7)
+        slots = (days[:, None] * DAY + np.unique(slots % DAY)).ravel()
+    if len(slots) >= _WEEK / step or (np.diff(slots) < step).any():
+        return ()
+    are_next = np.diff(_count_slots(seconds, slots))[continues] == 1
+    # The skips that this explains must recur, and the rows must then follow each other closely.
+    is_kept = are_next.mean() > 0.75 and np.count_nonzero(are_next & (distances > 1.5 * step)) >= 2
+    return tuple(slots.tolist()) if is_kept else ()
+
+
+def _count_slots(seconds: Array, slots: Array) -> Array:
+    """A time between two slots counts as the earlier."""
+    return np.asarray(seconds // _WEEK * len(slots) + np.searchsorted(slots, seconds % _WEEK, "right") - 1)
+
+
+def _calendar_unit(times: Array, continues: Array) -> str:
+    seconds = np.unique(times)
     if np.ptp(seconds % DAY):
         return "second"
     days = as_datetimes(seconds, "D")
     months = days.astype("datetime64[M]")
-    if ((days + 1).astype("datetime64[M]") != months).all():
+    day, is_last = _days_of_month(seconds)
+    if is_last.all():
         return "month_end"
-    if (days - months == days[0] - months[0]).all():
+    if (day == day[0]).all():
         return "month"
+    if continues.any() and np.diff(times)[continues].min() >= 28 * DAY:
+        # Each series keeps to its own day, or to the last of a month that lacks it.
+        places = np.searchsorted(seconds, times)
+        change, is_last = np.diff(day[places]), is_last[places]
+        if np.where(change < 0, is_last[1:], (change == 0) | is_last[:-1])[continues].all():
+            return "month"
     for unit in ("month_last_weekday", "month_first_weekday"):
         if (days == _weekday_of(months, unit)).all():
             return unit
@@ -81,13 +131,24 @@ def _count(times: Array, unit: str) -> Array:
     return times
 
 
+def steps_between(times: Array, series: Series) -> Array:
+    """How many steps each time is after the one before, to the nearest."""
+    if series.slots:
+        return np.asarray(np.diff(_count_slots(times, np.array(series.slots))))
+    return np.asarray(np.ceil(np.diff(_count(times, series.step_unit)) / series.step - 0.5))
+
+
 def count_jumps(times: Array, continues: Array, series: Series) -> int:
-    return int(np.count_nonzero(np.diff(_count(times, series.step_unit))[continues] > 1.5 * series.step))
+    return int(np.count_nonzero(steps_between(times, series)[continues] > 1))
 
 
 def advance(times: Array, steps: Array, series: Series) -> Array:
     """Each time, moved on by its number of steps."""
     later: Array
+    if series.slots:
+        slots = np.array(series.slots)
+        weeks, places = np.divmod(_count_slots(times, slots).astype(np.int64) + steps, len(slots))
+        return np.asarray(weeks * _WEEK + slots[places])
     if series.step_unit in ("number", "second"):
         later = times + steps * series.step
         return later
@@ -100,7 +161,9 @@ def advance(times: Array, steps: Array, series: Series) -> Array:
         months = days.astype("datetime64[M]")
         later = (months + units + 1).astype("datetime64[D]") - 1
         if series.step_unit == "month":
-            later = np.minimum(later, (months + units) + (days - months))
+            day, is_last = _days_of_month(times)
+            day = np.where(is_last, np.maximum(day, series.day_of_month), day)
+            later = np.minimum(later, (months + units).astype("datetime64[D]") + (day - 1))
     later = later.astype(np.int64) * DAY + times % DAY
     return later
 

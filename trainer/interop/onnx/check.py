@@ -9,10 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from trainer.backends.interface import Array
 from trainer.data import Notes, Preprocessing
 from trainer.datasets import Examples
+from trainer.datasets.examples import window_steps
 from trainer.errors import TrainerError
 from trainer.features import features_of
 from trainer.features.array import ArrayFeature
+from trainer.features.windows import WindowFeatures
 from trainer.interop.onnx.model import Signature
+from trainer.layers.window_scale import LOWEST
 from trainer.model import Model, Predictions
 from trainer.tasks import task_of
 
@@ -87,16 +90,37 @@ def _made_up_columns(
     preprocessing: Preprocessing, random: np.random.Generator
 ) -> tuple[dict[str, Array], Examples]:
     """Rows with unseen categories and, in a table, missing numbers. A series' windows overlap."""
+    if isinstance(features := features_of(preprocessing), WindowFeatures):
+        return _made_up_windows(features, random)
     window, target = preprocessing.series.window, preprocessing.target
     rows = np.arange(_ROWS) + max(window - 1, 0)
     feed, parsed = {}, {}
-    for feature in features_of(preprocessing).columns:
+    for feature in features.columns:
         cells, parsed[feature.name] = feature.made_up(random, rows)
         feed[feature.name] = np.ascontiguousarray(sliding_window_view(cells, window)) if window else cells
-    arrays = features_of(preprocessing).store(parsed, Notes())
+    arrays = features.store(parsed, Notes())
     if target.relative:
         latest = np.stack([parsed[name].values for name in target.names], axis=1)
         arrays["last"] = task_of(target).store(latest)
     elif window:
         arrays["last"] = np.zeros((rows[-1] + 1, len(target.names)), target.dtype)
     return feed, Examples(preprocessing, arrays, rows)
+
+
+def _made_up_windows(
+    features: WindowFeatures, random: np.random.Generator
+) -> tuple[dict[str, Array], Examples]:
+    preprocessing = features.preprocessing
+    series, target = preprocessing.series, preprocessing.target
+    rows = np.arange(_ROWS + series.horizon) + series.window - 1
+    ends, feed, parsed = rows[:_ROWS], {}, {}
+    for feature in features.columns:
+        cells, parsed[feature.name] = feature.made_up(random, rows)
+        steps = window_steps(preprocessing, feature.array)
+        feed[feature.name] = cells[ends if steps is None else ends[:, None] + steps]
+    arrays = features.store(parsed, Notes())
+    lowest = random.standard_normal((rows[-1] + 1, len(target.names)))
+    arrays[LOWEST] = task_of(target).store(lowest)
+    return feed | dict(zip(features.lowest_ports, lowest[ends].T.copy(), strict=False)), Examples(
+        preprocessing, arrays, ends
+    )
