@@ -40,6 +40,8 @@ struct SplitConfig $doc("Which rows are held out. A series is always split by ti
     $doc("Whether a random split keeps copies of an example on one side.");
   folds @6 :UInt32 $default("0") $max(100)
     $doc("Train a network for each of this many folds, which take the place of `validation`, and average them.");
+  backtest @7 :UInt32 $default("0") $max(10000)
+    $doc("Score on this many of each series' latest horizons, in the place of `test`, then train on all the history.");
 }
 
 struct TableConfig $doc("A table with one row an example.") {

@@ -50,7 +50,7 @@ def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str
             ["", *splits],
             *([title, *(_scored(each, key) for each in splits.values())] for title, key in totals),
         ]
-    rows = [["", *(heading for split in splits for heading in (split, "baseline"))]]
+    rows = [["", *(heading for split in splits.items() for heading in (split_name(*split), "baseline"))]]
     for name in ("characters" if "characters" in last else "rows", "loss", *last["baseline"]):
         about = f" of {last['positive']!r}" if "positive" in last and name in _ABOUT_POSITIVE else ""
         if name == "coverage":
@@ -70,6 +70,40 @@ def score_rows(splits: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str
     return rows
 
 
+def split_name(name: str, scores: Mapping[str, Any]) -> str:
+    return "backtest" if "backtest" in scores else name
+
+
+def baseline_in_words(season: int) -> str:
+    """What that of a forecast does."""
+    return (
+        f"is seasonal naive: it repeats the last {season:,} values"
+        if season > 1
+        else "repeats the last value"
+    )
+
+
+def forecast_rows(
+    heading: str, parts: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str]
+) -> list[list[str]]:
+    """Headings, then the scores of each series or step."""
+    names = [name for name in next(iter(parts.values())) if name not in ("mase", "baseline")]
+    rows = [[heading, titles.get("mase", "mase"), "baseline", *(titles.get(name, name) for name in names)]]
+    for label, own in parts.items():
+        values = own["mase"], own["baseline"]["mase"], *(own[name] for name in names)
+        rows.append([without_controls(label), *map(number, values)])
+    return rows
+
+
+def worst_first(by_series: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    return sorted(by_series, key=lambda name: -(by_series[name]["mase"] or 0))
+
+
+def series_won(by_series: Mapping[str, Mapping[str, Any]]) -> str:
+    won = sum(own["mae"] < own["baseline"]["mae"] for own in by_series.values() if own["mae"] is not None)
+    return f"The model beats the baseline on {won:,} of {len(by_series):,} series."
+
+
 def _scored(scores: Mapping[str, Any], name: str) -> str:
     """With its standard deviation between the folds, if there are any."""
     shown, spread = number(scores[name]), scores.get("spread", {}).get(name)
@@ -81,7 +115,7 @@ def _scored(scores: Mapping[str, Any], name: str) -> str:
 
 def member_rows(validation: Mapping[str, Any], titles: Mapping[str, str]) -> list[list[str]]:
     """Headings, then each recipe's weight and own scores, then those of the blend."""
-    names = ["loss", *list(validation.get("baseline", ()))[:1]]
+    names = ["loss", *[name for name in validation.get("baseline", ()) if name not in ("mase", "wql")][:1]]
     rows = [["member", "weight", *(titles.get(name, name) for name in names), "best epochs"]]
     for member, own in validation["members"].items():
         if own is None:

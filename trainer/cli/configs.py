@@ -118,6 +118,8 @@ def train(
         click.echo(profile_tables(run.profile) + "\n")
     click.echo(scores_table(run.metrics, run.classes, run.heads))
     saved = "The blend is" if "fold" in run.history[0] else f"The weights of epoch {run.best_epoch} are"
+    if "backtest" in (run.metrics["test"] or ()):
+        saved = "The model was then trained again on all the history, and is"
     click.echo(f"\n{saved} in {run.model_path}")
     click.echo(f"The report is {run.folder / 'report.html'}")
 

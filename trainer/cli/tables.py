@@ -5,13 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trainer.formatting import (
+    baseline_in_words,
+    forecast_rows,
     layer_rows,
     member_rows,
     networks_of,
     number,
     pretrained_rows,
     score_rows,
+    series_won,
     shape_text,
+    worst_first,
 )
 
 if TYPE_CHECKING:
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
 
 _MAX_CLASSES_SHOWN = 20
 _MAX_KERNELS_SHOWN = 15
+_FORECAST_ROWS = 5
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int) -> str:
@@ -52,6 +57,9 @@ def scores_table(
     parts.append(aligned(score_rows(present, {}), 1))
     if "folds" in validation:
         parts[-1] += "\nValidation scores are out of fold, ± their standard deviation between the folds."
+    if "by_step" in last:
+        parts[-1] += f"\nThe baseline {baseline_in_words(last['season'])}."
+        parts += _forecast_tables(last)
     for head, own_classes in (heads or {}).items():
         own = {name: scores["heads"][head] for name, scores in present.items()}
         parts.append(f"Head {head}:\n{scores_table(own, own_classes)}")
@@ -60,6 +68,21 @@ def scores_table(
         rows = [[name, *map(number, counts)] for name, counts in zip(classes, matrix, strict=True)]
         parts.append(aligned([["true \\ predicted", *classes], *rows], 1))
     return "\n\n".join(parts)
+
+
+def _forecast_tables(scores: Mapping[str, Any]) -> list[str]:
+    parts, steps = [], scores["by_step"]
+    if len(steps) > 1:
+        shown = {
+            1 + round(place * (len(steps) - 1) / (_FORECAST_ROWS - 1)) for place in range(_FORECAST_ROWS)
+        }
+        by_step = {str(step): steps[step - 1] for step in sorted(shown)}
+        parts.append(aligned(forecast_rows("steps ahead", by_step, {}), 1))
+    if by_series := scores.get("by_series"):
+        worst = {name: by_series[name] for name in worst_first(by_series)[:_FORECAST_ROWS]}
+        heading = "worst series" if len(worst) < len(by_series) else "series"
+        parts.append(f"{aligned(forecast_rows(heading, worst, {}), 1)}\n{series_won(by_series)}")
+    return parts
 
 
 def profile_tables(timings: Sequence["Timing"]) -> str:

@@ -217,6 +217,7 @@ class SplitConfig(Spec):
     time: str | None
     group_duplicates: bool
     folds: int
+    backtest: int
 
 
 class _Layer(Spec):

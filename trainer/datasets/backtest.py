@@ -24,12 +24,33 @@ def split_windows(
 
     `ends` are the last rows of the windows that can be scored. `first_rows` has each row's series' first.
     """
+    parts, is_past = np.full(len(times), UNUSED, np.uint8), np.ones(len(times), bool)
+    if split.backtest:
+        origins = _origins(ends, first_rows, options.horizon, split.backtest)
+        parts[origins] = splits.TEST
+        last_past = np.full(len(times), len(times), np.int32)
+        np.minimum.at(last_past, first_rows[origins], origins)
+        is_past = np.arange(len(times)) <= last_past[first_rows]
+        if not len(ends := ends[is_past[ends + options.horizon]]):
+            raise split.error(
+                "No series is long enough to leave a training window before the backtest. "
+                "Lower `horizon` or `window`, or leave out `backtest`.",
+                "backtest",
+            )
     # A window belongs where its first target lies, and is dropped if its last lies in a later part.
     starts, finishes = times[ends + 1], times[ends + options.horizon]
     window_parts = splits.split_in_order(starts, fractions_of(options, split))
     limits = [starts[window_parts > part].min(initial=np.inf) for part in (splits.TRAIN, splits.VALIDATION)]
     inside = finishes < np.array([*limits, np.inf])[window_parts]
     notes.count("Windows whose targets straddle two splits, left out", np.count_nonzero(~inside))
-    parts = np.full(len(times), UNUSED, np.uint8)
     parts[ends[inside]] = window_parts[inside]
-    return parts, np.flatnonzero(times < limits[0])
+    return parts, np.flatnonzero(is_past & (times < limits[0]))
+
+
+def _origins(ends: Array, first_rows: Array, horizon: int, count: int) -> Array:
+    """Each series' latest window, and those whole horizons before it that stay in its last third."""
+    starts = first_rows[ends]
+    latest = ends[np.searchsorted(starts, starts, "right") - 1]
+    horizons = np.clip((latest + horizon + 1 - starts) // (3 * horizon), 1, count)
+    origins: Array = ends[((latest - ends) % horizon == 0) & (latest - ends < horizons * horizon)]
+    return origins

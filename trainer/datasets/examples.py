@@ -166,6 +166,8 @@ class Dataset:
     folds: tuple[Fold, ...] = ()
     times: Array | None = None
     """Those of the stored rows, if folds go by time."""
+    refit_rows: Array | None = None
+    """After a backtest, the saved model is trained on these: the windows of all the history."""
 
     @cached_property
     def by_fold(self) -> list[tuple[Examples, Examples]]:

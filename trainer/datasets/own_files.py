@@ -21,7 +21,9 @@ def has_own_file(options: Spec, part: str) -> bool:
 
 def fractions_of(options: Spec, split: specs.SplitConfig) -> splits.Fractions:
     validation = 0.0 if split.folds or has_own_file(options, "validation") else split.validation
-    return splits.Fractions(validation, 0.0 if has_own_file(options, "test") else split.test)
+    return splits.Fractions(
+        validation, 0.0 if split.backtest or has_own_file(options, "test") else split.test
+    )
 
 
 def with_validation(dataset: Dataset, validation: Examples | None) -> Dataset:

@@ -216,6 +216,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         for path in (options.validation_path, options.test_path)
     )
     dataset = divide(preprocessing, arrays, parts, test, written=None, **timeline.origins())
+    dataset = dataclasses.replace(dataset, refit_rows=ends if split.backtest else None)
     return with_validation(dataset, validation)
 
 

@@ -181,22 +181,22 @@ class Model:
                 notes.progress("scoring", batch.stop, len(examples))
                 yield batch
 
-        tally = Tally(self.definition, examples)
+        tally = Tally(self.definition, examples, with_baseline=True)
         if output is None:
             deque(batches(), maxlen=0)
         else:
             write_predictions((self._with_losses(examples, batch) for batch in batches()), Path(output))
-        return tally.scores(with_baseline=True)
+        return tally.scores()
 
     def score(
         self, examples: Examples, progress: Callable[[int], None], with_baseline: bool = False
     ) -> Scores:
         """The scores of examples that have been read already."""
-        tally = Tally(self.definition, examples)
+        tally = Tally(self.definition, examples, with_baseline)
         for batch in self.inference.score(examples):
             tally.add(batch)
             progress(batch.stop)
-        return tally.scores(with_baseline)
+        return tally.scores()
 
     def _objective_for(self, examples: Examples) -> Objective:
         """Sequences of another length have another number of outputs."""

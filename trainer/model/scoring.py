@@ -12,6 +12,7 @@ from trainer.datasets import Examples
 from trainer.errors import DataError
 from trainer.features.image import ImageFeature
 from trainer.model.definition import Definition
+from trainer.model.forecast_scores import ForecastTally, Windows, forecast_scores
 from trainer.model.inference import ScoredBatch
 from trainer.tasks import Task, task_of
 from trainer.tasks.images import Picture
@@ -52,22 +53,22 @@ def _with_thresholds(task: Task, thresholds: tuple[float, ...], of_class: str) -
 
 
 class Tally:
-    """Adds up the batches of some examples, for each head."""
+    """Adds up the batches of some examples, for each head.
 
-    def __init__(self, definition: Definition, examples: Examples) -> None:
+    The baseline is the best constant guess or, for a series, seasonal naive. MASE comes with it.
+    """
+
+    def __init__(self, definition: Definition, examples: Examples, with_baseline: bool = False) -> None:
         self._heads, self._examples = definition.heads, examples
-        self._parts = list(zip(definition.parts, examples.parts, strict=True))
-        self._tallies = {index: _TaskTally(*part) for index, part in enumerate(self._parts) if len(part[1])}
+        parts = enumerate(zip(definition.parts, examples.parts, strict=True))
+        self._tallies = {index: _TaskTally(*part, with_baseline) for index, part in parts if len(part[1])}
 
     def add(self, batch: ScoredBatch) -> None:
         for index, part in in_parts(self._examples, batch):
             self._tallies[index].add(part)
 
-    def scores(self, with_baseline: bool = False) -> Scores:
-        """The baseline is the best constant guess or, for a series, the last value."""
+    def scores(self) -> Scores:
         scores = {index: tally.scores() for index, tally in self._tallies.items()}
-        for index in scores if with_baseline else ():
-            scores[index]["baseline"] = baseline_scores(*self._parts[index])
         if not self._heads:
             return scores[0]
         weights = [head.weight for head in self._heads.values()]
@@ -82,8 +83,14 @@ class Tally:
 class _TaskTally:
     """Adds up the batches of one task's examples."""
 
-    def __init__(self, definition: Definition, examples: Examples) -> None:
-        self._examples = examples
+    def __init__(self, definition: Definition, examples: Examples, with_baseline: bool) -> None:
+        self._definition, self._examples, self._with_baseline = definition, examples, with_baseline
+        self._windows = (
+            Windows(examples) if with_baseline and examples.preprocessing.kind == "series" else None
+        )
+        self._forecasts = None
+        if self._windows and self._windows.target.holds_values:
+            self._forecasts = ForecastTally(self._windows), ForecastTally(self._windows)
         self._task = deciding_as(definition, examples.scored_task)
         self._scorer = _scorer(self._task, definition, examples)
         self._loss = self._weight = 0.0
@@ -92,6 +99,9 @@ class _TaskTally:
         steps = self._examples.counted_steps(batch.start, batch.stop)
         if len(truth := self._examples.scored_targets(batch.start, batch.stop)):
             self._scorer.add(batch.estimates if steps is None else batch.estimates[steps], truth)
+        if self._windows and self._forecasts:
+            self._forecasts[0].add(batch.start, batch.estimates)
+            self._forecasts[1].add(batch.start, self._windows.seasonal_naive(batch.start, batch.stop))
         self._loss += float(np.sum(batch.losses * batch.weights, dtype=np.float64))
         self._weight += float(np.sum(batch.weights, dtype=np.float64))
 
@@ -104,27 +114,33 @@ class _TaskTally:
         undefined = [
             name for name, value in scores.items() if isinstance(value, float) and not math.isfinite(value)
         ]
-        return cast(Scores, scores | dict.fromkeys(undefined))
+        found = cast(Scores, scores | dict.fromkeys(undefined))
+        if self._with_baseline:
+            found["baseline"] = _baseline_scores(self._definition, self._examples, self._windows)
+        if self._windows and self._forecasts:
+            own = forecast_scores(self._windows, *self._forecasts)
+            own["baseline"] |= found.pop("baseline")
+            found |= own
+        return found
 
 
-def baseline_scores(definition: Definition, examples: Examples) -> Scores:
+def _baseline_scores(definition: Definition, examples: Examples, windows: Windows | None) -> Scores:
     # The baseline guesses the commonest class, whatever the model's threshold.
     task, scorer = (
         examples.task,
         _scorer(_with_thresholds(examples.scored_task, (), ""), definition, examples),
     )
     step = max(_BASELINE_BATCH_VALUES // math.prod(task.target.output_shape), 1)
-    last_values = examples.last_values() if definition.preprocessing.kind == "series" else None
     for start in range(0, len(examples), step):
         if not len(truth := examples.scored_targets(start, start + step)):
             continue
         if isinstance(task, Picture):
             inputs = examples.take("input", start, start + step)
             guesses = task.resized(ImageFeature(definition.preprocessing).pictures(inputs))
-        elif last_values is None:
+        elif windows is None:
             guesses = np.broadcast_to(definition.baseline, (len(truth), *definition.baseline.shape))
         else:
-            guesses = task.as_estimates(last_values[start : start + step])
+            guesses = windows.seasonal_naive(start, start + step)
         scorer.add(guesses, truth)
     scores = scorer.scores()
     names = (*task.metric_names, *task.other_score_names)

@@ -19,7 +19,15 @@ from trainer.data import Target
 from trainer.datasets import Dataset, data_paths
 from trainer.datasets.examples import CACHED
 from trainer.features import features_of
-from trainer.formatting import layer_rows, networks_of, number, pretrained_rows, score_rows, shape_text
+from trainer.formatting import (
+    baseline_in_words,
+    layer_rows,
+    networks_of,
+    number,
+    pretrained_rows,
+    score_rows,
+    shape_text,
+)
 from trainer.layers.bodies import changed_config, public_name, without_path
 from trainer.model import Model, describe
 from trainer.model.contents import Description
@@ -38,6 +46,8 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _METRICS = {
     "rmse": "RMSE",
     "mae": "MAE",
+    "mase": "MASE",
+    "wql": "WQL",
     "r2": "R²",
     "f1": "F1",
     "iou": "IoU",
@@ -272,9 +282,8 @@ def _scores(part: _Part) -> Element:
         return card("Scores", "No examples were held out, so there are none. Raise split.test to get some.")
     headings, *rows = score_rows(scored, _METRICS)
     guess = part.definition.task.baseline_in_words
-    baseline = "repeats the last value" if preprocessing.kind == "series" else f"always guesses {guess}"
-    if preprocessing.target.baseline_band:
-        baseline += ", with the band of the changes in training"
+    is_series = preprocessing.kind == "series"
+    baseline = baseline_in_words(preprocessing.series.season) if is_series else f"always guesses {guess}"
     hint = f"At the best epoch. The baseline {baseline}."
     if "folds" in scored.get("validation", ()):
         hint += " Validation scores are out of fold, ± their standard deviation between the folds."

@@ -46,6 +46,16 @@ class Scores(TypedDict, total=False):
     band: list[float]
     """The lowest and the highest level, between whose quantiles `coverage` counts the values."""
 
+    mase: float | None
+    """A forecast's mean absolute error over its series' mean seasonal difference. Series weigh alike."""
+    wql: float | None
+    """Twice the pinball loss, over the mean size of the values."""
+    season: int
+    by_series: "dict[str, Scores]"
+    by_step: "list[Scores]"
+    backtest: int
+    """The most horizons that a series was scored on, if the rows are a backtest's."""
+
     iou: float | None
     dice: float | None
     psnr: float | None

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -31,6 +32,15 @@ class RunFolder:
     @property
     def replacement(self) -> "RunFolder":
         return RunFolder(self.path / _REPLACEMENT, self)
+
+    @property
+    def refit(self) -> "RunFolder":
+        """Where training on all the history keeps its files, until the run has finished."""
+        return RunFolder(self.path / ".refit")
+
+    def remove_refit(self) -> None:
+        if self.refit.path.exists():
+            shutil.rmtree(self.refit.path)
 
     @property
     def model(self) -> Path:
@@ -82,6 +92,7 @@ class RunFolder:
     def remove_run(self) -> None:
         """Remove the run's files, in an order that leaves a consistent run if it is cut short."""
         self.remove_results()
+        self.remove_refit()
         for path in (self.model, self.history, self.checkpoint):
             path.unlink(missing_ok=True)
 

@@ -63,6 +63,11 @@ class Loop(Learner):
     def best_epoch(self) -> int:
         return self.history.best_epoch
 
+    @property
+    def best_epochs(self) -> dict[str, int]:
+        """By recipe, as for an ensemble."""
+        return {"": self.best_epoch}
+
     def _start_clocks(self, start: Checkpoint) -> None:
         self.saved_at = self.history_written_at = time.monotonic()
         self.epoch_started_at = self.saved_at - start.epoch_seconds

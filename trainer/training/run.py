@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from trainer.backends.interface import Timing
 from trainer.config.loader import ConfigSource, read_config, to_yaml
 from trainer.config.overrides import Overrides, with_override
@@ -19,6 +21,7 @@ from trainer.graph import fixed_size
 from trainer.model import Model
 from trainer.model.decisions import is_chosen, rules_of, with_chosen_thresholds
 from trainer.model.file import read_file
+from trainer.model.forecast_scores import Windows
 from trainer.model.tensors import Values
 from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import join
@@ -31,6 +34,7 @@ from trainer.training.held_out import write_held_out
 from trainer.training.history import History, Record
 from trainer.training.loop import Loop
 from trainer.training.plan import Plan, make_plan
+from trainer.training.refit import finished_like, refit_plan
 from trainer.training.start import first_weights, warm_start_weights
 from trainer.training.validate import split_sizes
 
@@ -118,7 +122,11 @@ def train(
         if not isinstance(loop, Loop) and (validation := scores["validation"]):
             validation.update(loop.details())
         plan.dataset.check_unchanged()
+        if test := plan.config.split.backtest and scores["test"]:
+            test["backtest"] = int(np.bincount(Windows(plan.dataset.test).series).max())
+            _refit(loop)
         _write_report(loop, scores)
+        ranks.broadcast_result(folder.remove_refit)
         ranks.broadcast_result(lambda: write_held_out(plan.dataset, folder.held_out))
         ranks.broadcast_result(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
         run = ranks.broadcast_result(lambda: _finished(plan, folder, loop.records, loop.best_epoch))
@@ -209,7 +217,8 @@ def _announce(loop: "Loop | EnsembleLoop") -> None:
     networks = f"{folds * len(recipes)} networks with " * (folds * len(recipes) > 1)
     noun = "windows of text" if plan.config.data.kind == "text" else "rows"
     held_out = f"in {folds} folds (" if folds > 1 else f"({sizes['validation']:,} for validation, "
-    rows = f"{sizes['train']:,} {noun} {held_out}{sizes['test']:,} for test)"
+    test = "the backtest" if plan.config.split.backtest else "test"
+    rows = f"{sizes['train']:,} {noun} {held_out}{sizes['test']:,} for {test})"
     loop.observer.status(f"Training {networks}{parameters:,} parameters on {rows}.")
     loop.observer.status(f"Backend: {loop.backend.description}. Run folder: {loop.folder.path}")
     if loop.backend.advice:
@@ -230,6 +239,29 @@ def decide(loop: "Loop | EnsembleLoop") -> None:
     definition = with_chosen_thresholds(definition, rules, validation, batches, loop.observer)
     loop.model = model.with_decisions_of(definition)
     loop.ranks.broadcast_result(lambda: loop.model.save(loop.folder.model))
+
+
+def _refit(loop: "Loop | EnsembleLoop") -> None:
+    """Save a model of all the history. The loop's own keeps the weights that were scored."""
+    plan, folder = refit_plan(loop.plan, loop.best_epochs), loop.folder.refit
+    observer, ranks, scored = loop.observer, loop.ranks, loop.model.weights
+
+    def start() -> Checkpoint:
+        if folder.checkpoint.exists() and (saved := Checkpoint.read(folder.checkpoint)).has_length_of(
+            plan.config
+        ):
+            return saved
+        folder.path.mkdir(exist_ok=True)
+        return new_start(plan, folder, Observer(), warm_start=True)
+
+    observer.status(
+        f"The backtest is done. Training again on all the history, {len(plan.dataset.train):,} rows."
+    )
+    again = loop_class(plan)(plan, ranks.broadcast_result(start), loop.backend, folder, observer, ranks)
+    again.run()
+    model = finished_like(loop.model, again.model, again.best_epoch)
+    ranks.broadcast_result(lambda: model.save(loop.folder.model))
+    loop.model.set_weights(scored)
 
 
 def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | None:

@@ -74,6 +74,12 @@ class EnsembleLoop:
     def best_epoch(self) -> int:
         return self.model.definition.epoch
 
+    @property
+    def best_epochs(self) -> dict[str, int]:
+        """Of each recipe in the blend, on its last fold."""
+        names = {recipe.name for recipe in self.model.definition.recipes}
+        return {each.recipe: each.history.best_epoch for each in self.members if each.recipe in names}
+
     def run(self, on_epoch: Callable[[Record], object] | None = None) -> None:
         works = [self._work(lane) for lane in self._lanes]
         with self._signals, ThreadPoolExecutor(len(works), "member") as pool:

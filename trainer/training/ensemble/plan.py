@@ -26,7 +26,6 @@ from trainer.training.plan import Plan
 Result = TypeVar("Result")
 
 _WHY_NOT = {
-    "series": "A series is scored on its latest windows, which folds would take from training.",
     "text": "A language model generates from one network's own state.",
 }
 
@@ -52,6 +51,9 @@ def _option_faults(reading: Reading) -> Iterator[Fault]:
         return
     if config.data.kind in _WHY_NOT:
         yield _refusal(config, _WHY_NOT[config.data.kind])
+    elif config.data.kind == "series" and config.split.folds:
+        reason = "A series is scored on its latest windows, which folds would take from training."
+        yield config.split.fault(f"This config cannot have folds. {reason} Leave them out.", "folds")
     elif config.data.kind == "images" and config.data.options.targets:
         yield _refusal(config, "A model of paired images is rebuilt for each size of image.")
     for name, member in (config.members or {}).items():
@@ -243,4 +245,10 @@ def _shared_dataset(plans: Sequence[Plan], target: Target) -> Dataset:
         splits[name] = dataclasses.replace(
             examples, preprocessing=preprocessing, arrays=arrays[id(examples.arrays)]
         )
-    return Dataset(preprocessing, splits["train"], splits["validation"], splits["test"], folds=first.folds)
+    return dataclasses.replace(
+        first,
+        preprocessing=preprocessing,
+        train=splits["train"],
+        validation=splits["validation"],
+        test=splits["test"],
+    )
