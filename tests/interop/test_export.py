@@ -210,6 +210,14 @@ def test_a_size_or_length_that_a_model_cannot_take_is_refused(workspace, options
         trainer.export(trained(table_config(workspace)), "m.onnx", **options)
 
 
+def test_a_model_is_exported_from_its_path_and_never_over_it(workspace):
+    model = trained(table_config(workspace))
+    trainer.export(model, "loaded.onnx"), trainer.export(str(model.path), "named.onnx")
+    assert (workspace / "named.onnx").read_bytes() == (workspace / "loaded.onnx").read_bytes()
+    with pytest.raises(trainer.InputError, match="is an input"):
+        trainer.export(model.path, model.path)
+
+
 def test_a_missing_extra_is_named(workspace, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(trainer.TrainerError, match=r"\[onnx\]"):

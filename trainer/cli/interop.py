@@ -31,7 +31,7 @@ def export(model: Path, output: Path, size: list[int] | None, length: int | None
     from trainer.cli.tables import signature_tables, tensors_table
 
     _check_new_model(output, model, overwrite)
-    exported = trainer.export(trainer.load(model), output, size=size, length=length)
+    exported = trainer.export(model, output, size=size, length=length)
     if exported.signature is None:
         click.echo(tensors_table(exported.tensors))
         click.echo(f"\nWrote {output}. It holds the weights alone, without the preprocessing.", err=True)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from trainer.data.preprocessing import Shape
 from trainer.errors import InputError, TrainerError
-from trainer.files import write_whole
+from trainer.files import refuse_input_as_output, write_whole
 from trainer.interop.pytorch import write_state_dict
+from trainer.model import load
 from trainer.model.model import FilePath, Model
 from trainer.model.safetensors_file import is_safetensors
 
@@ -33,13 +34,19 @@ class Export:
 
 
 def export(
-    model: Model, path: FilePath, *, size: int | Sequence[int] | None = None, length: int | None = None
+    model: Model | FilePath,
+    path: FilePath,
+    *,
+    size: int | Sequence[int] | None = None,
+    length: int | None = None,
 ) -> Export:
     """Write `model` as ONNX, with its preprocessing inside. Needs the `onnx` extra.
 
     The file takes images of `size`, or tokens padded to `length`. Left out, each is that of training.
     A path that ends in .safetensors gets the weights alone, with PyTorch's names and layouts.
     """
+    model = model if isinstance(model, Model) else load(model)
+    refuse_input_as_output(Path(path), [model.path])
     if is_safetensors(Path(path)):
         if size is not None or length is not None:
             raise InputError("A safetensors file holds only weights, so it takes no --size or --length.")
