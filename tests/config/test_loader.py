@@ -46,6 +46,12 @@ def test_the_schema_decides_what_is_text_and_what_is_a_number(load):
     assert (config.seed, config.training.epochs, config.training.batch_size) == (10, 100, 1024)
 
 
+def test_a_bad_bare_value_is_named_by_the_key_that_was_written(faults):
+    (threshold,) = faults(BASE + "threshold: 2")
+    (weights,) = faults(BASE + "loss: {cross_entropy: {class_weights: [1, 0]}}")
+    assert "threshold must be below 1" in threshold and "class_weights must be above 0" in weights
+
+
 def test_defaults_come_from_the_schema(load):
     config = load(BASE)
     assert (config.backend, config.optimizer.kind, config.training.checkpoint_seconds) == (

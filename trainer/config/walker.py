@@ -1,5 +1,6 @@
 """The walk from a tree of nodes to the contents of a Cap'n Proto message, collecting every fault."""
 
+import dataclasses
 import difflib
 import functools
 import math
@@ -303,7 +304,9 @@ class Walker:
                 self._fault(entry.place, inner, f"'{entry.key}' must be indented under '{member.name}:'.")
         result = self._fields(struct, others, route, member.name)
         if member.type != Scalar("void"):
-            return result | {member.stored_name: self.value(member.type, member, options, inner)}
+            # A kind that was not written, as in `threshold: 2`, would mean nothing in a message.
+            shown = dataclasses.replace(member, name=name) if chosen.value is node else member
+            return result | {member.stored_name: self.value(member.type, shown, options, inner)}
         if isinstance(options, Entries):
             self._fields(Struct(member.name, ""), options.entries, inner, member.name)
         elif not is_null(options):
