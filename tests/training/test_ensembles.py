@@ -285,6 +285,31 @@ def test_a_member_takes_what_it_leaves_out_from_the_top_level(workspace):
 
 
 @pytest.mark.parametrize(
+    ("path", "value", "own"),
+    [
+        ("training.epochs", 3, "training.epochs"),
+        ("optimizer.learning_rate", 0.5, "optimizer.learning_rate"),
+        ("layers.0.output_size", 3, "layers.0.output_size"),
+        ("data.features.bins", 3, "features.bins"),
+    ],
+)
+def test_a_setting_that_no_member_would_take_is_refused_with_the_paths_that_work(workspace, path, value, own):
+    member = {"layers": LAYERS, "optimizer": "sgd", "training": {"epochs": 2}, "features": {"bins": 2}}
+    config = ensemble(workspace, members={"a": member, "b": member})
+    del config["layers"]
+    with pytest.raises(trainer.ConfigError, match=f"change nothing. Set members.a.{own} or members.b.{own}"):
+        load_config(config, {path: value})
+    given, changed = load_config(config).members, load_config(config, {f"members.a.{own}": value}).members
+    assert changed["a"] != given["a"] and changed["b"] == given["b"]
+    assert load_config(config, {"training.batch_size": 5}).members["b"].training.batch_size == 5
+    assert not load_config(config | {"layers": LAYERS}, {path: value, "members": None}).members
+
+
+def test_validate_counts_the_rows_of_folds_once(workspace, command):
+    assert "96 in 3 folds, 24 test" in command("validate", write_config("c.yaml", ensemble(workspace))).stdout
+
+
+@pytest.mark.parametrize(
     ("overrides", "message"),
     [
         ({"data": {"series": {"path": "table.csv", "target": "x", "window": 4}}}, "A series is scored on"),

@@ -99,8 +99,10 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
         for key in ("kind", "format_version", "epoch", "step")
         if key in contents
     ]
-    if "rows" in contents:
-        facts.append(["rows", ", ".join(f"{count:,} {name}" for name, count in contents["rows"].items())])
+    if rows := contents.get("rows"):
+        if (folds := max((each["folds"] for each in contents.get("members", {}).values()), default=1)) > 1:
+            rows = {f"in {folds} folds": rows["train"], "test": rows["test"]}
+        facts.append(["rows", ", ".join(f"{count:,} {name}" for name, count in rows.items())])
     if (token := contents.get("padding_token")) is not None:
         facts.append(["padding token", str(token)])
     if target := contents.get("target"):

@@ -1,14 +1,20 @@
 """A whole config, from a YAML file or a dict to a Spec, and back to YAML."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, cast
 
 import yaml
 
-from trainer.config.members import child, recipe_config, recipe_routes, with_inherited_options
+from trainer.config.members import (
+    child,
+    recipe_config,
+    recipe_routes,
+    shadowed_faults,
+    with_inherited_options,
+)
 from trainer.config.message import build_message, read_spec
 from trainer.config.nodes import (
     MAX_BYTES,
@@ -21,7 +27,7 @@ from trainer.config.nodes import (
     from_yaml,
     is_null,
 )
-from trainer.config.overrides import Overrides, apply_settings, read_settings
+from trainer.config.overrides import Overrides, Setting, apply_settings, read_settings
 from trainer.config.schema import Struct, find_struct
 from trainer.config.spec import Route, Spec
 from trainer.config.specs import Config, Layer
@@ -59,7 +65,16 @@ class Reading:
 
 def read_config(source: ConfigSource, overrides: Overrides = None) -> Reading:
     """Read a config, and return its faults instead of raising them, unless it cannot be parsed at all."""
-    return read_tree(apply_settings(parse_config(source), find_struct(CONFIG), read_settings(overrides)))
+    return read_tree(with_user_settings(parse_config(source), list(read_settings(overrides))))
+
+
+def with_user_settings(root: ConfigNode, settings: Sequence[Setting]) -> ConfigNode:
+    """Refuses those that would be ignored."""
+    struct = find_struct(CONFIG)
+    of_members = [each for each in settings if match_name(each.keys[0], ["members"])]
+    if faults := list(shadowed_faults(settings, apply_settings(root, struct, of_members))):
+        raise ConfigError(*faults)
+    return apply_settings(root, struct, settings)
 
 
 def parse_config(source: ConfigSource) -> ConfigNode:

@@ -1,11 +1,13 @@
 """A config's `members`: recipes that take whatever they leave out from the top level."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trainer.config import specs
 from trainer.config.nodes import ConfigNode, Entries, Entry, is_null
+from trainer.config.overrides import Setting
 from trainer.config.spec import Route
 from trainer.config.walker import match_name
+from trainer.errors import Fault
 
 ONLY_RECIPE = "model"
 """The name of the recipe of a config that has folds and no `members`."""
@@ -24,6 +26,11 @@ def recipe_config(config: specs.Config, name: str) -> specs.Config:
     if member.features and config.data and isinstance(config.data.options, specs.TableConfig):
         own["data"] = config.data.replace(options=config.data.options.replace(features=member.features))
     return config.replace(members=None, **{key: value for key, value in own.items() if value is not None})
+
+
+def recipe_configs(config: specs.Config) -> list[specs.Config]:
+    """One for each member, or the config itself."""
+    return [recipe_config(config, name) for name in config.members or [ONLY_RECIPE]]
 
 
 def recipe_routes(routes: frozenset[Route], config: specs.Config, name: str) -> Iterator[Route]:
@@ -51,6 +58,29 @@ def with_inherited_options(member: ConfigNode, root: Entries) -> ConfigNode:
             entry = Entry(entry.key, entry.place, Entries(entry.value.place, [*own, *rest]))
         entries.append(entry)
     return Entries(member.place, entries)
+
+
+def shadowed_faults(settings: Sequence[Setting], root: ConfigNode) -> Iterator[Fault]:
+    """For each setting of the top level that would change nothing, since every member has its own."""
+    members = child(root, "members")
+    if not isinstance(members, Entries) or not members.entries:
+        return
+    for keys, value in settings:
+        if match_name(keys[0], ["data"]):
+            keys = keys[2:] if keys[1:] and match_name(keys[1], ["table"]) else keys[1:]
+        if keys and not is_null(value) and all(_has_own(member.value, keys) for member in members.entries):
+            paths = " or ".join(".".join(["members", member.key, *keys]) for member in members.entries)
+            yield Fault(value.place, f"Every member has its own, so this would change nothing. Set {paths}.")
+
+
+def _has_own(member: ConfigNode, keys: Sequence[str]) -> bool:
+    section = match_name(keys[0], ["layers", "loss", "optimizer", "features", "training"])
+    if not section or (own := child(member, section)) is None or is_null(own):
+        return False
+    if section not in ("features", "training"):
+        return True
+    written = {_spelling(each.key) for each in own.entries} if isinstance(own, Entries) else set()
+    return bool(keys[1:]) and _spelling(keys[1]) in written - {_spelling("checkpoint_seconds")}
 
 
 def child(node: ConfigNode | None, *keys: str) -> ConfigNode | None:

@@ -13,7 +13,7 @@ import yaml
 
 from trainer.config import specs
 from trainer.config.contrast import brief, contrasts, dotted, without_defaults
-from trainer.config.loader import CONFIG, ConfigSource, parse_config, read_tree, to_yaml
+from trainer.config.loader import CONFIG, ConfigSource, parse_config, read_tree, to_yaml, with_user_settings
 from trainer.config.nodes import ConfigNode, Entries, Entry, from_python
 from trainer.config.overrides import Overrides, Setting, apply_settings, read_settings
 from trainer.config.schema import find_struct
@@ -80,7 +80,7 @@ def tune(
         raise InputError(f"{output}: is no plain file. -o names one, beside which the trials are recorded.")
     require_optuna()
     settings = list(read_settings(overrides))
-    root = apply_settings(parse_config(config), find_struct(CONFIG), settings)
+    root = with_user_settings(parse_config(config), settings)
     space, given = _space(root, search)
     text, record = _text_of(config), journal_path(output)
     for path in (output, record):

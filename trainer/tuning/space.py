@@ -7,7 +7,7 @@ from typing import Any
 from trainer.config import Spec, specs
 from trainer.config.contrast import dotted, parts_of
 from trainer.config.loader import CONFIG, Reading, read_tree
-from trainer.config.members import recipe_config
+from trainer.config.members import recipe_configs
 from trainer.config.nodes import ConfigNode, Leaf, from_yaml
 from trainer.config.overrides import Setting, apply_settings, split_path
 from trainer.config.schema import find_struct
@@ -140,7 +140,7 @@ def _dimension(
         if search.log and low <= 0:
             raise refusal("A range with log: true must start above 0.")
         dimension = replace(dimension, low=low, high=high, log=search.log, is_whole=type(value) is int)
-    if all(_recipes(each) == _recipes(config) for each in configs):
+    if all(recipe_configs(each) == recipe_configs(config) for each in configs):
         hint = (
             f" Each member has its own: write members.*.{path}."
             if any(each != config for each in configs)
@@ -148,10 +148,6 @@ def _dimension(
         )
         raise refusal(f"None of its values changes what is trained.{hint}")
     return dimension
-
-
-def _recipes(config: specs.Config) -> list[specs.Config]:
-    return [recipe_config(config, name) for name in config.members or [""]]
 
 
 def _why_fixed(route: Route) -> str:
