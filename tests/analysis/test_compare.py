@@ -41,6 +41,15 @@ def test_the_best_is_marked_beside_the_options_that_differ(train, command):
     assert ["layers.0.linear.output_size", "4", "8"] in lines
 
 
+def test_a_blend_with_no_layers_of_its_own_is_ranked_beside_one_network(train):
+    blend = {"layers": None, "members": {"a": {"layers": ["linear"]}}, "split.folds": 2}
+    train("blend", blend), train("poor", {"optimizer.learning_rate": 1e-5})
+    found = trainer.compare(["poor", "blend"], observer=trainer.Observer())
+    assert found["scores"]["test"]["loss"]["best"] == [1]
+    (warning,) = found["warnings"]
+    assert warning.startswith("The validation scores") and "held out different rows" in warning
+
+
 def test_a_long_list_of_layers_stays_readable(train, command):
     train("short")
     train("long", {"layers": [{"linear": {"output_size": 8}}, "relu"] * 6 + ["linear"], "training.epochs": 1})

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, cast, get_args
 from trainer.analysis.runs import SPLITS, StoredRun, read_run
 from trainer.config.contrast import contrasts, dotted, without_defaults
 from trainer.config.loader import is_path
+from trainer.config.members import recipe_configs
 from trainer.config.specs import Config, Loss, Metric
 from trainer.errors import InputError
 from trainer.observer import Observer, WarningsObserver
@@ -170,7 +171,8 @@ def _obstacle(one: StoredRun, other: StoredRun, split: str) -> str:
     has_own_file = any(_options(one.config, own_files))
     if differ(lambda run: _options(run.config, own_files if has_own_file else (*own_files, *_FILE_OPTIONS))):
         return "they read different files"
-    if not differ(lambda run: _reading(run.config)) and one.fingerprint and other.fingerprint:
+    is_read_alike = not differ(lambda run: [*map(_reading, recipe_configs(run.config))])
+    if is_read_alike and one.fingerprint and other.fingerprint:
         return "the data changed between them"
     if not has_own_file:
         are_listed = one.held_out is not None and other.held_out is not None
