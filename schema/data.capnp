@@ -40,6 +40,8 @@ struct SplitConfig $doc("Which rows are held out. A series is always split by ti
     $doc("Whether a random split keeps copies of an example on one side.");
   folds @6 :UInt32 $default("0") $max(100)
     $doc("Train a network for each of this many folds, which take the place of `validation`, and average them.");
+  backtest @7 :UInt32 $default("0") $max(10000)
+    $doc("Score on this many of each series' latest horizons, in the place of `test`, then train on all the history.");
 }
 
 struct TableConfig $doc("A table with one row an example.") {
@@ -90,6 +92,8 @@ struct SeriesConfig $doc("A table with one row a time step.") {
     $doc("How many rows the network sees.");
   horizon @4 :UInt32 $default("1") $min(1) $max(100000)
     $doc("How many following rows it forecasts.");
+  season @5 :OptionalInt $optional $min(1) $max(100000)
+    $doc("After how many rows a series repeats itself, or 1 for never. Left out, from the calendar or the data.");
 }
 
 struct TextConfig $doc("A file of running text, for a language model.") {

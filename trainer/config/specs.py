@@ -217,6 +217,7 @@ class SplitConfig(Spec):
     time: str | None
     group_duplicates: bool
     folds: int
+    backtest: int
 
 
 class _Layer(Spec):
@@ -1436,6 +1437,7 @@ class Series(Spec):
     date_order: str
     step: float
     step_unit: str
+    season: int
 
 
 class Tensor(Spec):
@@ -1480,3 +1482,4 @@ class SeriesConfig(TableConfig):
     group: str | None
     window: int
     horizon: int
+    season: int | None
