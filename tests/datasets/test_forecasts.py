@@ -82,7 +82,7 @@ def test_nothing_after_a_window_changes_its_forecast_but_future_columns(shop_mod
     cut = days(60)[random.integers(2, 50)]
     changed, later = frame.copy(), frame.t > cut
     for name in ("y", "rain", "size"):
-        changed.loc[later, name] += 1e3 * random.standard_normal(later.sum())
+        changed.loc[later, name] += random.integers(-1000, 1000, later.sum())
     changed.loc[later, "sky"] = "hail"
 
     def from_before_the_cut(source):

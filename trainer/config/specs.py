@@ -218,6 +218,7 @@ class SplitConfig(Spec):
     time: str | None
     group_duplicates: bool
     folds: int
+    backtest: int
 
 
 class _Layer(Spec):

@@ -32,7 +32,26 @@ def check_scalable(options: specs.SeriesConfig, target: Target, needs: Needs) ->
         raise options.error(f"{message} End the network with a linear layer.", key)
 
 
-def windows_with_targets(timeline: Timeline, series: Series, values: Array) -> tuple[Array, Array]:
+def training_windows(
+    timeline: Timeline, series: Series, values: Array, source: str, notes: Notes
+) -> tuple[Array, Array]:
+    ends, is_whole = _with_targets(series, values)
+    if not len(ends):
+        raise _no_windows(source, series, "another at any")
+    if unused := timeline.others(ends):
+        notes.add(f"These series have too few targets to train on: {unused}.")
+    return ends, is_whole
+
+
+def scored_windows(series: Series, values: Array, source: str) -> Array:
+    ends, is_whole = _with_targets(series, values)
+    if not is_whole.any():
+        raise _no_windows(source, series, "one at each")
+    scored: Array = ends[is_whole]
+    return scored
+
+
+def _with_targets(series: Series, values: Array) -> tuple[Array, Array]:
     """The last rows of the windows that have any of their targets, and whether each has them all."""
     is_known = has_target(values)
     ends = np.flatnonzero(is_known).astype(np.int32)
@@ -46,9 +65,9 @@ def windows_with_targets(timeline: Timeline, series: Series, values: Array) -> t
     return ends[has_any], (ahead(np.isnan(values.sum(axis=1))) == 0)[has_any]
 
 
-def no_windows(source: str, series: Series, wanted: str) -> DataError:
+def _no_windows(source: str, series: Series, wanted: str) -> DataError:
     return DataError(
-        f"No series in {source} has a target that is followed by {wanted} in the next {series.horizon:,} "
+        f"No series in {source} has a target that is followed by {wanted} of the next {series.horizon:,} "
         "steps. Add rows, or train with another `horizon`."
     )
 

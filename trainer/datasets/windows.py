@@ -20,7 +20,7 @@ from trainer.data.series import frequency
 from trainer.data.series.season import find_season
 from trainer.data.series.timestamps import read_times
 from trainer.datasets import padded_windows, tables, targets
-from trainer.datasets.backtest import UNUSED, split_windows
+from trainer.datasets.backtest import split_windows
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.datasets.forecast_rows import forecast_labels, forecast_windows
 from trainer.datasets.own_files import with_validation
@@ -103,11 +103,21 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
     values = timeline.sorted(task_of(target).read(table, table_format))
 
     if is_padded:
-        parts, past = _split_padded(timeline, series, values, table.source, options, split, notes)
+        ends, is_whole = padded_windows.training_windows(timeline, series, values, table.source, notes)
+        parts, past = split_windows(
+            ends[is_whole], timeline.times.values, timeline.first_rows, options, split, notes
+        )
+        padded_windows.add_partial_windows(parts, ends[~is_whole], past, values, series.horizon)
     else:
         ends = _scored_windows(timeline, series, values, table.source, notes)
         parts, past = split_windows(ends, timeline.times.values, timeline.first_rows, options, split, notes)
     train = splits.rows_of(parts, splits.TRAIN)
+    if not len(train) and split.backtest:
+        raise split.error(
+            "No series is long enough to leave a training window before the backtest. "
+            "Lower `horizon` or `window`, or leave out `backtest`.",
+            "backtest",
+        )
     if not len(train):
         raise options.error(
             f"{table.source} is too short to leave a training window. Lower `horizon`.", "horizon"
@@ -162,31 +172,8 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         for path in (options.validation_path, options.test_path)
     )
     dataset = divide(preprocessing, arrays, parts, test, written=None, **timeline.origins())
+    dataset = dataclasses.replace(dataset, refit_rows=ends if split.backtest else None)
     return with_validation(dataset, validation)
-
-
-def _split_padded(
-    timeline: Timeline,
-    series: Series,
-    values: Array,
-    source: str,
-    options: specs.SeriesConfig,
-    split: specs.SplitConfig,
-    notes: Notes,
-) -> tuple[Array, Array]:
-    """As `split_windows`. A window that lacks some of its targets trains, but is not scored."""
-    ends, is_whole = padded_windows.windows_with_targets(timeline, series, values)
-    if not len(ends):
-        raise padded_windows.no_windows(source, series, "another")
-    if unused := timeline.others(ends):
-        notes.add(f"These series have too few targets to train on: {unused}.")
-    parts, past = np.full(len(values), UNUSED, np.uint8), np.arange(len(values))
-    if is_whole.any():
-        parts, past = split_windows(
-            ends[is_whole], timeline.times.values, timeline.first_rows, options, split, notes
-        )
-    padded_windows.add_partial_windows(parts, ends[~is_whole], past, values, series.horizon)
-    return parts, past
 
 
 def _store_inputs(
@@ -248,9 +235,7 @@ def read_series(
             preprocessing, timeline, values, parsed, table.source, notes, windows == "latest"
         )
     elif preprocessing.scales_windows:
-        ends, is_whole = padded_windows.windows_with_targets(timeline, series, values)
-        if not len(ends := ends[is_whole]):
-            raise padded_windows.no_windows(table.source, series, "one at each")
+        ends = padded_windows.scored_windows(series, values, table.source)
     else:
         ends = _scored_windows(timeline, series, values, table.source, notes)
     arrays = _store_inputs(preprocessing, parsed, timeline, values, notes)
