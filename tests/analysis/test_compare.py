@@ -96,6 +96,13 @@ def test_unlike_losses_are_not_ranked(train, command):
     assert "different losses" in result.stderr
 
 
+def test_a_median_as_baseline_is_not_taken_for_changed_data(train):
+    train("mean", {"data.target": "price"})
+    train("median", {"data.target": "price", "loss": "quantile", "data.ignore": ["y"]})
+    found = trainer.compare(["mean", "median"], observer=trainer.Observer())
+    assert found["warnings"] == [] and len(found["scores"]["test"]["rmse"]["best"]) == 1
+
+
 def test_an_unfinished_run_shows_its_options_and_other_folders_are_refused(train, command):
     train("a"), train("b", {"training.epochs": 1})
     for name in ("metrics.json", "last.checkpoint"):

@@ -182,10 +182,11 @@ def _obstacle(one: StoredRun, other: StoredRun, split: str) -> str:
             return "they split the data differently, and one does not list the rows that it held out"
     if ours["rows"] != theirs["rows"] or _class_sizes(ours) != _class_sizes(theirs):
         return "the data changed between them"
-    # The baseline follows from the targets alone, of the training rows too.
+    # The baseline follows from the targets alone, of the training rows too. That of quantiles is a median.
     is_split_alike = not differ(lambda run: (run.config.seed, run.config.split, _files(run.config)))
+    is_baseline_alike = is_split_alike and ("pinball" in ours) == ("pinball" in theirs)
     errors = [each.get("baseline", {}).get("rmse") for each in (ours, theirs)]
-    if is_split_alike and all(errors) and abs(errors[0] / errors[1] - 1) > 1e-5:
+    if is_baseline_alike and all(errors) and abs(errors[0] / errors[1] - 1) > 1e-5:
         return "the data changed between them"
     return ""
 
