@@ -97,7 +97,7 @@ def test_unlike_losses_are_not_ranked(train, command):
 
 
 def test_a_median_as_baseline_is_not_taken_for_changed_data(train):
-    train("mean", {"data.target": "price"})
+    train("mean", {"data.target": "price", "data.ignore": ["kind"]})
     train("median", {"data.target": "price", "loss": "quantile", "data.ignore": ["y"]})
     found = trainer.compare(["mean", "median"], observer=trainer.Observer())
     assert found["warnings"] == [] and len(found["scores"]["test"]["rmse"]["best"]) == 1
