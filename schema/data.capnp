@@ -245,6 +245,8 @@ enum NumberEncoding {
   quantile @1;
   log @2;
   piecewiseLinear @3;
+  robust @4;
+  periodic @5;
 }
 
 enum CategoryEncoding {
@@ -262,6 +264,8 @@ enum ColumnEncoding {
   ngrams @6;
   words @7;
   characters @8;
+  robust @9;
+  periodic @10;
 }
 
 enum DecimalMark {

@@ -101,7 +101,7 @@ struct Number {
   part @0 :Text $doc("A date's calendar feature.");
   offset @1 :Float64 $doc("The graph takes (value - offset) / unit; the fields below are in those units.");
   unit @2 :Float64 $doc("See offset.");
-  encoding @3 :Text $doc("standard, log, quantile or piecewise_linear.");
+  encoding @3 :Text $doc("standard, log, quantile, piecewise_linear, robust or periodic.");
   fill @4 :Float64 $doc("What replaces a missing value.");
   missingShare @5 :Float64 $doc("The share of training rows with no value. Above 0, a feature flags them.");
   edges @6 :List(Float64) $doc("The edges of the bins.");

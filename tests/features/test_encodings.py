@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.data.helpers import inputs_of, load_text, rows_text
@@ -9,7 +10,7 @@ from trainer.datasets.examples import gather
 from trainer.features import features_of
 from trainer.graph import BATCH
 
-ENCODINGS = ["standard", "log", "quantile", "piecewise_linear"]
+ENCODINGS = ["standard", "log", "quantile", "piecewise_linear", "robust"]
 GRAPH_TYPES = {"float32": "float", "int32": "int", "uint8": "byte"}
 
 
@@ -67,6 +68,39 @@ def test_one_feature_encodings(tmp_path, encoding, expected):
     assert_allclose(features(one_column(tmp_path, VALUES, encoding))[:, 0], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("values", "scaled"),
+    [([1, 2, 3, 6, 4003], [-0.5, -0.25, 0, 0.75, 1000]), ([0, 0, 0, 0, 8], [0, 0, 0, 0, 2])],
+)
+def test_robust_numbers_are_scaled_by_their_quartiles_and_softly_clipped(tmp_path, values, scaled):
+    expected = scaled / np.sqrt(1 + np.square(scaled) / 9)
+    assert_allclose(features(one_column(tmp_path, values, "robust"))[:, 0], expected, atol=1e-6)
+
+
+def test_periodic_numbers_and_their_gradients_match_pytorch(tmp_path):
+    dataset, random = one_column(tmp_path, VALUES, "periodic"), np.random.default_rng(0)
+    ours, theirs = {}, {}
+
+    def parameter(name, shape, initializer):
+        values = initializer(shape, random)
+        ours[name], theirs[name] = graph.constant(values), torch.tensor(values, requires_grad=True)
+        return ours[name]
+
+    def build(raw):
+        encoded = features_of(dataset.preprocessing).encode(raw, parameter)["input"]
+        # Scaled so that the gradients are of the size of the values, which the tolerance is for.
+        return [encoded, *graph.gradients((encoded * encoded).sum() / 20, list(ours.values()))]
+
+    found = run(dataset.train.arrays, build)
+    x = torch.tensor(features(one_column(tmp_path, VALUES, "robust")))
+    waves = torch.sin(2 * torch.pi * x * theirs["frequencies"] + theirs["phases"])
+    encoded = torch.cat([x, waves @ theirs["mixes"][0]], 1)
+    gradients = torch.autograd.grad(encoded.square().sum() / 20, list(theirs.values()))
+    assert features_of(dataset.preprocessing).shape == (4,)
+    for actual, expected in zip(found, [encoded.detach(), *gradients], strict=True):
+        assert_allclose(actual, expected, atol=1e-5)
+
+
 def test_piecewise_linear_is_one_centred_ramp_a_bin(tmp_path):
     dataset = one_column(tmp_path, [0, 1, 1, 5], "piecewise_linear")
     ramps = np.array([[0, 0], [0.5, 0], [1, 0.25], [1, 1]])
@@ -89,7 +123,7 @@ def test_a_constant_column_is_zero_whatever_comes_later(tmp_path, encoding):
     )
 
 
-@pytest.mark.parametrize("encoding", ["standard", "quantile", "piecewise_linear"])
+@pytest.mark.parametrize("encoding", ["standard", "quantile", "piecewise_linear", "robust"])
 @pytest.mark.parametrize(("offset", "unit"), [(1e12, 0.25), (0, 1e200), (0, 1e-200)])
 def test_numbers_beyond_float32_encode_as_ordinary_ones(tmp_path, encoding, offset, unit):
     dataset = one_column(tmp_path, offset + VALUES * unit, encoding)

@@ -130,7 +130,7 @@ def _table(kind, rows, loss, width, family, dice, numbers, folder):
         cells = zip(*columns.values(), target, strict=True)
         csv.writer(file).writerows([[*columns, "y"], *([x if x == x else "" for x in row] for row in cells)])
     features = {
-        "numbers": family.choice(("standard", "quantile", "log", "piecewise_linear")),
+        "numbers": family.choice(("standard", "quantile", "log", "piecewise_linear", "robust", "periodic")),
         "categories": family.choice(("one_hot", "embedding")),
         "bins": family.choice((2, 5)),
         "embedding_size": family.choice(WIDTHS[:5]),

@@ -18,10 +18,11 @@ Precision: TypeAlias = Literal["float32", "bfloat16"]
 ColumnType: TypeAlias = Literal["number", "category", "boolean", "date", "text", "image"]
 DecimalMark: TypeAlias = Literal["auto", "point", "comma"]
 DateOrder: TypeAlias = Literal["auto", "day_first", "month_first", "year_first"]
-NumberEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear"]
+NumberEncoding: TypeAlias = Literal["standard", "quantile", "log", "piecewise_linear", "robust", "periodic"]
 CategoryEncoding: TypeAlias = Literal["one_hot", "embedding"]
 ColumnEncoding: TypeAlias = Literal[
-    "standard", "quantile", "log", "piecewise_linear", "one_hot", "embedding", "ngrams", "words", "characters"
+    "standard", "quantile", "log", "piecewise_linear", "one_hot", "embedding", "ngrams", "words",
+    "characters", "robust", "periodic"
 ]
 ImageFit: TypeAlias = Literal["auto", "resize", "tile"]
 PoolMode: TypeAlias = Literal["average", "max", "sum", "min"]

@@ -11,7 +11,7 @@ from trainer.features.numeric import NumericFeature
 
 class NumberFeature(NumericFeature):
     column_type = "number"
-    encodings = ("standard", "log", "quantile", "piecewise_linear")
+    encodings = ("standard", "log", "quantile", "piecewise_linear", "robust", "periodic")
     meaning = "a number, or NaN if missing"
 
     def __init__(self, column: Column, preprocessing: Preprocessing) -> None:

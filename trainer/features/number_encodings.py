@@ -1,9 +1,10 @@
-"""The encodings standard, log, quantile and piecewise_linear: how each is fitted, and their graph.
+"""The encodings of numbers: how each is fitted, and their graph.
 
 The graph is a few wide operations over all numbers at once, steered by constant tables.
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,8 +13,18 @@ import numpy as np
 from trainer import graph
 from trainer.data.preprocessing import Array, Number
 from trainer.data.statistics import fit_bounds, mean_and_std, storage_scale, to_stored
+from trainer.features.feature import Parameter
 from trainer.graph import Tensor
+from trainer.graph.waves import wave
 from trainer.layers.encodings import FARTHEST, NARROWEST, floats, pick, signed_log
+from trainer.layers.initializers import normal, uniform
+
+# Robust scaling, smooth clipping and the periodic embedding follow RealMLP (Holzmüller et al., 2024).
+_ROBUST = ("robust", "periodic")
+_SOFT_LIMIT = 3
+WAVES, WAVE_MIXES = 8, 3
+# In turns for each interquartile range.
+_FREQUENCY_STD = 0.2
 
 
 def fit_number(values: Array, encoding: str, bins: int, part: str = "") -> Number:
@@ -37,6 +48,10 @@ def fit_number(values: Array, encoding: str, bins: int, part: str = "") -> Numbe
     if len(stored) < len(values):
         stored = np.insert(stored, middle, np.full(len(values) - len(stored), stored[middle]))
     number = dataclasses.replace(number, encoding=encoding)
+    if encoding in _ROBUST:
+        lowest, lower, median, upper, highest = np.quantile(stored.astype(np.float64), np.linspace(0, 1, 5))
+        spread = upper - lower or (highest - lowest) / 2
+        return dataclasses.replace(number, mean=float(median), deviation=float(spread))
     if encoding == "log":
         stored = np.sign(stored) * np.log1p(np.abs(stored))
     elif encoding != "standard":
@@ -85,7 +100,13 @@ def _standardized(source: int, number: Number) -> _Ramp:
     return _Ramp(source, number.mean - reach, number.mean + reach, number.mean, scale)
 
 
-def encode_numbers(numbers: Sequence[Number], x: Tensor) -> Tensor:
+def width_of(number: Number) -> int:
+    widths = {"piecewise_linear": len(number.edges) - 1, "periodic": 1 + WAVE_MIXES}
+    return widths.get(number.encoding, 1) + (number.missing_share > 0)
+
+
+def encode_numbers(numbers: Sequence[Number], x: Tensor, parameter: Parameter) -> list[Tensor]:
+    """Each number's own features, then the flags of missing values, then the periodic embeddings."""
     is_missing = graph.is_nan(x)
     filled = graph.where(is_missing, floats([number.fill for number in numbers]), x)
     logged = [index for index, number in enumerate(numbers) if number.encoding == "log"]
@@ -100,8 +121,11 @@ def encode_numbers(numbers: Sequence[Number], x: Tensor) -> Tensor:
         sources.append(graph.is_nan(pick(x, flagged)).cast("float"))
 
     derived = {index: place for place, index in enumerate([*logged, *ranked], start=len(numbers))}
-    ramps = []
+    ramps: list[_Ramp] = []
+    places: dict[str, list[int]] = {encoding: [] for encoding in _ROBUST}
     for index, number in enumerate(numbers):
+        if number.encoding in _ROBUST:
+            places[number.encoding].append(len(ramps))
         if number.encoding != "piecewise_linear":
             ramps.append(_standardized(derived.get(index, index), number))
             continue
@@ -112,7 +136,25 @@ def encode_numbers(numbers: Sequence[Number], x: Tensor) -> Tensor:
 
     picked, lows, highs, origins, scales, shifts = zip(*ramps, strict=True)
     clipped = graph.clip(pick(graph.concat(sources, axis=-1), picked), floats(lows), floats(highs))
-    return (clipped - floats(origins)) * floats(scales) - floats(shifts)
+    encoded = (clipped - floats(origins)) * floats(scales) - floats(shifts)
+    if softened := places["robust"] + places["periodic"]:
+        ratios = encoded * floats((np.isin(np.arange(len(ramps)), softened) / _SOFT_LIMIT).tolist())
+        encoded /= graph.sqrt(1 + ratios * ratios)
+    if not places["periodic"]:
+        return [encoded]
+    return [encoded, _periodic(pick(encoded, places["periodic"]), parameter)]
+
+
+def _periodic(x: Tensor, parameter: Parameter) -> Tensor:
+    """For each number, a few learned mixes of sine waves with learned frequencies and phases."""
+    count = x.size(-1)
+    frequencies = parameter("frequencies", (count, WAVES), normal(_FREQUENCY_STD))
+    phases = parameter("phases", (count, WAVES), uniform(-math.pi, math.pi))
+    mixes = parameter("mixes", (count, WAVES, WAVE_MIXES), normal((3 * WAVES) ** -0.5))
+    waves = wave(x[..., None] * frequencies + phases * (1 / math.tau))
+    rows = "bs"[: x.ndim - 1]
+    mixed = graph.contract(f"{rows}nw,nwm->{rows}nm", waves, mixes)
+    return mixed.reshape(*x.shape[:-1], count * WAVE_MIXES)
 
 
 def _ranks(numbers: Sequence[Number], x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from trainer.data.preprocessing import LARGEST, Array, CellType, Column, Shape
 from trainer.data.statistics import to_stored
 from trainer.features.column import ColumnFeature
 from trainer.features.feature import Parameter
-from trainer.features.number_encodings import encode_numbers, fit_number
+from trainer.features.number_encodings import encode_numbers, fit_number, width_of
 from trainer.graph import Tensor
 from trainer.ports import NodeWriter
 
@@ -69,15 +69,11 @@ class NumericFeature(ColumnFeature):
 
     @classmethod
     def encode(cls, group: Sequence[Self], stored: Tensor, parameter: Parameter) -> list[Tensor]:
-        return [encode_numbers([number for feature in group for number in feature.column.numbers], stored)]
+        return encode_numbers([number for each in group for number in each.column.numbers], stored, parameter)
 
     @property
     def shape(self) -> Shape:
-        width = 0
-        for number in self.column.numbers:
-            width += len(number.edges) - 1 if number.encoding == "piecewise_linear" else 1
-            width += number.missing_share > 0
-        return (width,)
+        return (sum(map(width_of, self.column.numbers)),)
 
     def describe(self) -> tuple[str, str]:
         return self.column_type, ", ".join(number.part or number.encoding for number in self.column.numbers)

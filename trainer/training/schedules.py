@@ -8,6 +8,7 @@ from trainer import graph
 from trainer.backends import Backend
 from trainer.config import specs
 from trainer.graph import Tensor
+from trainer.graph.waves import acute_sine
 
 _LAST_STEP = 2**31 - 1
 
@@ -68,7 +69,7 @@ class Schedule:
 
     def _cosine(self, config: specs.CosineScheduleConfig) -> Tensor:
         # (1 + cos(pi * done)) / 2, in a form that keeps its precision as it nears zero.
-        sine = _sine(self._fraction_left(config) * (math.pi / 2))
+        sine = acute_sine(self._fraction_left(config) * (math.pi / 2))
         return _down_to(config.final_factor, sine * sine)
 
     def _plateau(self, config: specs.PlateauScheduleConfig) -> Tensor:
@@ -85,11 +86,3 @@ class Schedule:
 
 def _down_to(final_factor: float, falling: Tensor) -> Tensor:
     return falling * (1 - final_factor) + final_factor
-
-
-def _sine(angle: Tensor) -> Tensor:
-    """The Taylor series, which up to a right angle is exact to 1e-11. The graph has no sine of its own."""
-    square, series = angle * angle, graph.constant(1.0)
-    for power in range(15, 1, -2):
-        series = 1 - series * square * (1 / (power * (power - 1)))
-    return angle * series
