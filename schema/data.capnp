@@ -249,6 +249,8 @@ enum NumberEncoding {
   quantile @1;
   log @2;
   piecewiseLinear @3;
+  robust @4;
+  periodic @5;
 }
 
 enum CategoryEncoding {
@@ -266,6 +268,8 @@ enum ColumnEncoding {
   ngrams @6;
   words @7;
   characters @8;
+  robust @9;
+  periodic @10;
 }
 
 enum DecimalMark {
