@@ -305,6 +305,15 @@ def test_a_setting_that_no_member_would_take_is_refused_with_the_paths_that_work
     assert not load_config(config | {"layers": LAYERS}, {path: value, "members": None}).members
 
 
+def test_a_setting_adds_a_member_only_if_it_gives_it_whole(workspace):
+    config = ensemble(workspace)
+    for name, hint in (("shrap", "Did you mean 'sharp'"), ("*", "It has smooth, sharp")):
+        with pytest.raises(trainer.ConfigError, match=f"has no member .*{hint}"):
+            load_config(config, [f"members.{name}.training.epochs=2"])
+    added = load_config(config, ["members.new={layers: [linear]}", "members.new.training.epochs=2"]).members
+    assert list(added) == ["smooth", "sharp", "new"] and added["new"].training.epochs == 2
+
+
 def test_validate_counts_the_rows_of_folds_once(workspace, command):
     assert "96 in 3 folds, 24 test" in command("validate", write_config("c.yaml", ensemble(workspace))).stdout
 

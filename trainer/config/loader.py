@@ -13,6 +13,7 @@ from trainer.config.members import (
     recipe_config,
     recipe_routes,
     shadowed_faults,
+    unknown_member_faults,
     with_inherited_options,
 )
 from trainer.config.message import build_message, read_spec
@@ -69,10 +70,11 @@ def read_config(source: ConfigSource, overrides: Overrides = None) -> Reading:
 
 
 def with_user_settings(root: ConfigNode, settings: Sequence[Setting]) -> ConfigNode:
-    """Refuses those that would be ignored."""
+    """Refuses those that would be ignored, or that name no member."""
     struct = find_struct(CONFIG)
     of_members = [each for each in settings if match_name(each.keys[0], ["members"])]
-    if faults := list(shadowed_faults(settings, apply_settings(root, struct, of_members))):
+    faults = list(unknown_member_faults(of_members, root))
+    if faults := faults or list(shadowed_faults(settings, apply_settings(root, struct, of_members))):
         raise ConfigError(*faults)
     return apply_settings(root, struct, settings)
 

@@ -7,7 +7,7 @@ from trainer.config.nodes import ConfigNode, Entries, Entry, is_null
 from trainer.config.overrides import Setting
 from trainer.config.spec import Route
 from trainer.config.walker import match_name
-from trainer.errors import Fault
+from trainer.errors import Fault, suggestion
 
 ONLY_RECIPE = "model"
 """The name of the recipe of a config that has folds and no `members`."""
@@ -58,6 +58,21 @@ def with_inherited_options(member: ConfigNode, root: Entries) -> ConfigNode:
             entry = Entry(entry.key, entry.place, Entries(entry.value.place, [*own, *rest]))
         entries.append(entry)
     return Entries(member.place, entries)
+
+
+def unknown_member_faults(settings: Sequence[Setting], root: ConfigNode) -> Iterator[Fault]:
+    """For each setting of `members` that would add one by a slip, which would then be trained and blended."""
+    members = child(root, "members")
+    names = [each.key for each in members.entries] if isinstance(members, Entries) else []
+    for (_, *keys), value in settings:
+        if not keys:
+            names = [each.key for each in value.entries] if isinstance(value, Entries) else []
+        elif not keys[1:]:
+            names.append(keys[0])
+        elif keys[0] not in names:
+            hint = suggestion(keys[0], names) or f" It has {', '.join(names) or 'none'}."
+            whole = f"To add one, give it whole, as in 'members.{keys[0]}={{layers: [linear]}}'."
+            yield Fault(value.place, f"The config has no member '{keys[0]}'.{hint} {whole}")
 
 
 def shadowed_faults(settings: Sequence[Setting], root: ConfigNode) -> Iterator[Fault]:
