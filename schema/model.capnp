@@ -32,6 +32,9 @@ struct Definition $doc("All that prediction needs, apart from the weights.") {
   heads @6 :List(HeadEntry) $map $default("{}") $doc("Their baselines lie side by side in `baseline`.");
   recipes @7 :List(Recipe) $default("[]") $doc("Those of an ensemble, which has no layers of its own.");
   calibrations @8 :List(Calibration) $default("[]") $doc("For an ensemble, one for each head, or just one.");
+  ruleWeights @9 :List(Float64) $default("[]")
+    $doc("Of seasonal naive and exponential smoothing in a forecast. The network has the rest.");
+  width @10 :Float64 $default("0") $doc("With rule weights, the factor on each quantile's distance from the median.");
 }
 
 struct Recipe $doc("Networks that differ only in their weights, whose names start with `name/fold/`.") {

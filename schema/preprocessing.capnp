@@ -60,8 +60,7 @@ struct Target {
   separator @17 :Text $default("''") $doc("For the kind `multiLabel`, what stands between a cell's labels.");
   power @18 :Float64 $default("0") $doc("For the kind `logMean`, that of its Tweedie deviance.");
   levels @19 :List(Float64) $default("[]") $doc("For the kind `quantiles`, in rising order.");
-  baselineBand @20 :List(Float64) $default("[]")
-    $doc("For a forecast's quantiles, what the baseline adds to the last value, in the user's units.");
+  baselineBand @20 :List(Float64) $default("[]") $doc("Unused.");
   thresholds @21 :List(Float64) $default("[]")
     $doc("The probability above which a class, or each label, is predicted. Empty for the likelier.");
   thresholdClass @22 :Text $default("''") $doc("Of two classes, the one that the threshold is about.");
@@ -155,4 +154,5 @@ struct Series {
   future @11 :List(Text) $default("[]") $doc("The columns that are known ahead.");
   constants @12 :List(Text) $default("[]") $doc("Those that are constant within each series.");
   isSigned @13 :Bool $default("false") $doc("Whether windows have their own scale, and a training target was negative.");
+  isScaled @14 :Bool $default("false") $doc("Whether windows are padded, and each has its own scale.");
 }

@@ -95,6 +95,25 @@ def forecast_rows(
     return rows
 
 
+def blend_rows(scores: Mapping[str, Any], titles: Mapping[str, str]) -> list[list[str]]:
+    """Headings, then the network and each rule on its own, then their blend."""
+    rows = [
+        [name.replace("_", " "), f"{own['weight']:.0%}", number(own["mase"])]
+        for name, own in scores["blend"].items()
+    ]
+    return [["forecast", "weight", titles.get("mase", "mase")], *rows, ["blend", "", number(scores["mase"])]]
+
+
+def blend_in_words(scores: Mapping[str, Any]) -> str:
+    """Which scores have had a say in the model."""
+    words = "The weights were chosen on the backtest, which flatters the blend's scores but not its parts'."
+    if "width" in scores:
+        held = scores["blend"]["network"]["coverage"]
+        words += f"\nSo was the band's width: {scores['width']:.2f} times the network's, "
+        words += f"which alone covered {held:.0%}."
+    return words
+
+
 def worst_first(by_series: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return sorted(by_series, key=lambda name: -(by_series[name]["mase"] or 0))
 

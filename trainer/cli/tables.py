@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from trainer.formatting import (
     baseline_in_words,
+    blend_in_words,
+    blend_rows,
     forecast_rows,
     layer_rows,
     member_rows,
@@ -72,6 +74,8 @@ def scores_table(
 
 def _forecast_tables(scores: Mapping[str, Any]) -> list[str]:
     parts, steps = [], scores["by_step"]
+    if "blend" in scores:
+        parts.append(f"{aligned(blend_rows(scores, {}), 1)}\n{blend_in_words(scores)}")
     if len(steps) > 1:
         shown = {
             1 + round(place * (len(steps) - 1) / (_FORECAST_ROWS - 1)) for place in range(_FORECAST_ROWS)

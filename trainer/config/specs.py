@@ -1329,6 +1329,8 @@ class Definition(Spec):
     heads: Mapping[str, Head]
     recipes: tuple[Recipe, ...]
     calibrations: tuple[Calibration, ...]
+    rule_weights: tuple[float, ...]
+    width: float
 
 
 class Preprocessing(Spec):
@@ -1447,6 +1449,7 @@ class Series(Spec):
     future: tuple[str, ...]
     constants: tuple[str, ...]
     is_signed: bool
+    is_scaled: bool
 
 
 class Tensor(Spec):

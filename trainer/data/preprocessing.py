@@ -100,7 +100,7 @@ class Target:
     One that `is_image` comes from files. A mask that `is_blurred` gives a pixel the nearest colour's class.
     `heads` each have one column, and are stored side by side as float32, with NaN where a row lacks one.
     With a `separator`, a cell lists any number of the `classes`.
-    A `log_mean` has the `power` of its deviance. Quantiles have `levels`, and in a series a `baseline_band`.
+    A `log_mean` has the `power` of its deviance. Quantiles have `levels`. `baseline_band` is unused.
     Each label, or of two classes the `threshold_class`, is predicted above its entry in `thresholds`, if any.
     With `centre_steps`, each window of a series has its own mean and deviation: see `WindowScale`.
     """
@@ -279,6 +279,7 @@ class Series:
     future: tuple[str, ...] = ()
     constants: tuple[str, ...] = ()
     is_signed: bool = False
+    is_scaled: bool = False
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -322,7 +323,7 @@ class Preprocessing:
 
     @property
     def scales_windows(self) -> bool:
-        return bool(self.target.centre_steps)
+        return self.series.is_scaled
 
     @property
     def has_deep_pixels(self) -> bool:

@@ -146,7 +146,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         columns, series = padded_windows.fit_inputs(
             parsed, timeline, past, target, series, options, needs, notes
         )
-        series = dataclasses.replace(series, is_signed=bool((values[past] < 0).any()))
+        series = dataclasses.replace(series, is_scaled=True, is_signed=bool((values[past] < 0).any()))
     else:
         has_calendar = moments.type == "date" and series.time_name not in options.ignore
         parsed = {series.time_name: timeline.times} if has_calendar else {}

@@ -18,6 +18,7 @@ from trainer.layers import Masked, Network
 from trainer.layers.bodies import changed_heads, changed_layers, pretrained_layers, without_path
 from trainer.model.ensemble import Ensemble
 from trainer.model.file import pack_tensor, unpack_tensor
+from trainer.model.rules import RULES
 from trainer.tasks import Objective, Task, task_of
 
 _DTYPES = {np.dtype(numpy_type): dtype for dtype, numpy_type in graph.NUMPY_TYPES.items()}
@@ -56,6 +57,9 @@ class Definition:
     recipes: tuple[Recipe, ...] = ()
     """Those of an ensemble, whose own `preprocessing` stores all that they read. It has no layers."""
     calibrations: tuple[Calibration, ...] = ()
+    rule_weights: tuple[float, ...] = ()
+    """Of `RULES`, if a backtest has blended them into the forecast."""
+    width: float = 0.0
 
     @property
     def parts(self) -> tuple["Definition", ...]:
@@ -104,6 +108,10 @@ class Definition:
         losses = [stored.loss, *(head.loss for head in stored.heads.values())]
         if sum(map(bool, losses)) != len(preprocessing.target.parts):
             raise ModelFileError("The model does not have one loss for each of its targets.")
+        if stored.rule_weights and (
+            len(stored.rule_weights) != len(RULES) or not preprocessing.scales_windows
+        ):
+            raise ModelFileError("The model has weights for rules that it cannot have.")
         recipes = [
             Recipe(each.name, Definition.from_spec(each.definition), each.folds, each.weights)
             for each in stored.recipes
@@ -118,6 +126,8 @@ class Definition:
             stored.heads,
             recipes=tuple(recipes),
             calibrations=tuple(Calibration(each.temperature, each.offsets) for each in stored.calibrations),
+            rule_weights=stored.rule_weights,
+            width=stored.width,
         )
 
     def network(self) -> Network:

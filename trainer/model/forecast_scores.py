@@ -80,6 +80,10 @@ class Windows:
         steps = np.arange(self.horizon)
         sources = rows + 1 + steps % self.season - self.season
         sources = np.where(sources < self.starts[series, None], rows, sources)
+        is_missing = (
+            np.isnan(self.examples.arrays["targets"][sources]).reshape(*sources.shape, -1).any(axis=2)
+        )
+        sources = np.where(is_missing, rows, sources)
         guesses = self.examples.arrays["last"][sources]
         guesses = self.target.to_user_units(guesses.reshape(len(rows), *self.target.shape))
         if not self.target.levels:

@@ -27,6 +27,7 @@ from trainer.model.definition import (
     reading_only,
 )
 from trainer.model.lengths import at_length, check_lengths
+from trainer.model.rules import with_rules
 
 # Each value of a layer becomes a named column, which takes as much memory as this many rows of it.
 _LEAST_PIECE_ROWS = 64
@@ -78,6 +79,8 @@ class Inference:
         output, mask = forward.output, forward.mask
         objective = definition.objective
         results = [hidden(each, mask) for each in objective.outputs(raw, output)]
+        if definition.rule_weights:
+            results = [with_rules(results[0], preprocessing, raw, definition.rule_weights, definition.width)]
         self.predicting = Computation(list(raw.values()), results)
         raw = raw | {"targets": batch_placeholder(preprocessing.raw_target)}
         losses = objective.losses(raw, output, mask)

@@ -4,13 +4,12 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from trainer.data.parsing.dates import DAY, date_texts
 from trainer.formatting import number
 from trainer.report.charts import Axis, Trace, chart, spread, whole
+from trainer.report.forecasts import band_trace, time_axis
 from trainer.report.markup import card, shortened, table, tag
 from trainer.report.outcomes import Outcomes
 from trainer.report.probabilities import probability_cards
-from trainer.tasks.quantiles import level_name
 
 _MAX_CLASSES = 20
 _MAX_CONFUSIONS = 10
@@ -118,12 +117,6 @@ def _scatter(outcomes: Outcomes, index: int) -> Element:
     )
 
 
-def _band_trace(outcomes: Outcomes, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> Trace:
-    levels = outcomes.examples.preprocessing.target.levels
-    name = f"{level_name(levels[0])} to {level_name(levels[-1])}"
-    return Trace(name, np.concatenate([x, x[::-1]]), np.concatenate([low, high[::-1]]), "band", "band")
-
-
 def _band(outcomes: Outcomes, index: int) -> Element:
     target = outcomes.examples.preprocessing.target
     actual, median, low, high = (
@@ -134,7 +127,7 @@ def _band(outcomes: Outcomes, index: int) -> Element:
     shown = shown[np.argsort(median[shown], kind="stable")]
     places = np.arange(1, len(shown) + 1)
     traces = [
-        _band_trace(outcomes, places, low[shown], high[shown]),
+        band_trace(target.levels, places, low[shown], high[shown]),
         Trace("median", places, median[shown], "first"),
         Trace("actual", places, actual[shown], "second", "dots"),
     ]
@@ -158,16 +151,17 @@ def _forecast(outcomes: Outcomes, index: int) -> Element:
         shown = shown[-_MAX_FORECASTS:]
         hint += f" These are its last {_MAX_FORECASTS} steps."
     times = examples.origins["time"][examples.rows[shown] + 1]
-    across = Axis(", ".join(series.time) or "step", "{:.10g}".format)
-    if series.step_unit != "number":
-        # Counted in days, so that the ticks fall on midnights.
-        times = times / DAY
-        step = DAY if np.ptp(times) > 10 else 1
-        across = Axis(across.name, lambda day: date_texts(np.array([round(day * DAY) // step * step]))[0])
+    across, unit = time_axis(series, times)
+    times = times / unit
     traces = [
         Trace("actual", times, outcomes.actual[shown, index], "second"),
         Trace("forecast", times, outcomes.predicted[shown, index], "first"),
     ]
     if outcomes.band:
-        traces.insert(0, _band_trace(outcomes, times, *(each[shown, index] for each in outcomes.band)))
+        traces.insert(
+            0,
+            band_trace(
+                examples.preprocessing.target.levels, times, *(each[shown, index] for each in outcomes.band)
+            ),
+        )
     return card("Forecast", hint, chart(traces, across, Axis(name), width=1240), wide=True)

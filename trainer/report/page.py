@@ -16,6 +16,7 @@ from trainer.config.loader import is_path, to_yaml
 from trainer.config.members import ONLY_RECIPE
 from trainer.config.specs import Metric
 from trainer.data import Target
+from trainer.data.preprocessing import Array
 from trainer.datasets import Dataset, data_paths
 from trainer.datasets.examples import CACHED
 from trainer.features import features_of
@@ -27,14 +28,17 @@ from trainer.formatting import (
     pretrained_rows,
     score_rows,
     shape_text,
+    split_name,
 )
 from trainer.layers.bodies import changed_config, public_name, without_path
 from trainer.model import Model, describe
 from trainer.model.contents import Description
 from trainer.model.definition import Definition
+from trainer.model.forecast_scores import Windows
 from trainer.report.charts import Axis, Trace, chart, whole
 from trainer.report.comparisons import comparisons
 from trainer.report.ensembles import ensemble_cards
+from trainer.report.forecasts import error_cards, series_cards
 from trainer.report.importance import importance_card, unmeasured_card
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
 from trainer.report.mistakes import worst_mistakes
@@ -70,6 +74,8 @@ class FinishedRun:
     history: Sequence[Mapping[str, float | None]]
     best_epoch: int
     scores: Mapping[str, Scores | None]
+    latest: Mapping[int, Array] | None = None
+    """After a backtest, the saved model's forecast for each series, by the last row of its window."""
 
 
 @dataclass(frozen=True)
@@ -146,8 +152,12 @@ def _errors(run: FinishedRun, scored: Mapping[str, Scores]) -> list[list[Element
         from trainer.report.pairs import image_cards
 
         return [image_cards(run.model, split, examples, scored[split])]
+    forecasts = error_cards(scored[split], _METRICS) if "by_step" in scored[split] else []
+    if run.latest is not None and "by_step" in scored[split]:
+        estimates = run.model.inference.predict(examples)[1]
+        return [[*forecasts, *series_cards(Windows(examples), estimates, run.latest, scored[split])]]
     return [
-        [*comparisons(outcomes), worst_mistakes(outcomes)] if outcomes else []
+        [*forecasts, *comparisons(outcomes), worst_mistakes(outcomes)] if outcomes else []
         for outcomes in find_outcomes(run.model, split, examples)
     ]
 
@@ -189,7 +199,9 @@ def _task(run: FinishedRun) -> str:
 
 
 def _score_tile(part: _Part) -> tuple[str, str, str]:
-    metric, (split, scores) = part.metric, list(part.scored.items())[-1]
+    scores: Mapping[str, Any]
+    split, scores = list(part.scored.items())[-1]
+    metric = "mase" if "backtest" in scores and "mase" in scores else part.metric
 
     def shown(value: float | None) -> str:
         return f"{value:.1%}" if metric == "accuracy" and value is not None else number(value)
@@ -199,7 +211,7 @@ def _score_tile(part: _Part) -> tuple[str, str, str]:
     if interval := intervals.get(metric):
         note = f"95% interval {shown(interval[0])} to {shown(interval[1])}, {note}"
     of_head = "" if part.head is None else f" of {shortened(part.head)}"
-    return f"{split} {_METRICS.get(metric, metric)}{of_head}", shown(scores[metric]), note
+    return f"{split_name(split, scores)} {_METRICS.get(metric, metric)}{of_head}", shown(scores[metric]), note
 
 
 def _tiles(run: FinishedRun, contents: Description, parts: Sequence[_Part]) -> list[Element]:
@@ -285,6 +297,10 @@ def _scores(part: _Part) -> Element:
     is_series = preprocessing.kind == "series"
     baseline = baseline_in_words(preprocessing.series.season) if is_series else f"always guesses {guess}"
     hint = f"At the best epoch. The baseline {baseline}."
+    if "backtest" in scored.get("test", ()):
+        hint += (
+            " No training target lay in the backtest. The saved model was then trained on all the history."
+        )
     if "folds" in scored.get("validation", ()):
         hint += " Validation scores are out of fold, ± their standard deviation between the folds."
     if any(key.endswith("_interval") for scores in scored.values() for key in scores):

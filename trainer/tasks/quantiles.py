@@ -2,14 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
 from trainer import graph
 from trainer.config import specs
-from trainer.data.needs import Needs
 from trainer.data.preprocessing import LARGEST, Array, Target
 from trainer.graph import BATCH, Shape, Tensor
 from trainer.layers.losses import quantile_levels
@@ -35,20 +33,6 @@ class Quantiles(Regression):
         # The levels must not lie along the steps.
         shape = (*target.shape, 1) if target.per_step and len(target.shape) == 1 else target.shape
         return dataclasses.replace(target, kind=cls.kind, shape=shape, levels=quantile_levels(loss.options))
-
-    def fit_forecast(self, stored: Mapping[str, Array], train: Array, needs: Needs) -> Target:
-        changes = [
-            np.quantile(
-                np.nan_to_num(stored["targets"][train + step] - stored["last"][train]),
-                self.target.levels,
-                axis=0,
-            )
-            for step in range(1, self.horizon + 1)
-        ]
-        # Centred, so that the baseline's median is the last value, as that of any other forecast is.
-        by_level = np.stack(changes, axis=1) * np.array(self.target.units)
-        band = tuple((by_level - by_level[self._middle]).ravel().tolist())
-        return dataclasses.replace(super().fit_forecast(stored, train, needs), baseline_band=band)
 
     def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
         """Sorting crossed quantiles never raises their pinball loss (monotone rearrangement)."""
@@ -83,8 +67,7 @@ class Quantiles(Regression):
         return np.concatenate(list(quantiles), axis=-1, dtype=np.float64)
 
     def as_estimates(self, truth: Array) -> Array:
-        repeated: Array = np.tile(truth, len(self.target.levels)) + np.array(self.target.baseline_band or 0)
-        return repeated
+        return np.tile(truth, len(self.target.levels))
 
     @cached_property
     def is_single(self) -> bool:

@@ -55,6 +55,10 @@ class Scores(TypedDict, total=False):
     by_step: "list[Scores]"
     backtest: int
     """The most horizons that a series was scored on, if the rows are a backtest's."""
+    blend: "dict[str, Scores]"
+    """The `weight` of the network and of each rule, which a backtest chose, and their own scores on it."""
+    width: float
+    """The factor on the network's band, which a backtest chose."""
 
     iou: float | None
     dice: float | None

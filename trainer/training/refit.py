@@ -3,8 +3,12 @@
 import dataclasses
 from collections.abc import Mapping
 
-from trainer.datasets import Dataset
+import numpy as np
+
+from trainer.data.preprocessing import KNOWN_AHEAD, UNKNOWN
+from trainer.datasets import Dataset, Examples
 from trainer.model import Model
+from trainer.model.forecast_scores import Windows
 from trainer.training.plan import Plan, fold_step
 
 
@@ -32,11 +36,28 @@ def finished_like(scored: Model, refitted: Model, epoch: int) -> Model:
         for each in refitted.definition.recipes
     )
     definition = dataclasses.replace(scored.definition, recipes=recipes, epoch=epoch)
-    model = Model(
-        definition, definition.network() if recipes else refitted.network, refitted.inference.backend
-    )
+    if not recipes:
+        # The same network, whose programs are compiled already.
+        return scored.with_decisions_of(definition)
+    model = Model(definition, definition.network(), refitted.inference.backend)
     model.set_weights(refitted.weights)
     return model
+
+
+def latest_windows(examples: Examples) -> Examples:
+    """Those that end at each series' last known target, and have every input that is known ahead."""
+    windows, horizon = Windows(examples), examples.preprocessing.series.horizon
+    targets = examples.arrays["targets"]
+    known = np.flatnonzero(~np.isnan(targets.reshape(len(targets), -1)).all(axis=1))
+    latest = dataclasses.replace(
+        examples, rows=known[np.searchsorted(known, windows.stops) - 1].astype(np.int32)
+    )
+    is_whole = np.ones(len(latest), bool)
+    for name in examples.arrays:
+        if name.startswith(KNOWN_AHEAD):
+            ahead = latest.take(name)[:, -horizon:]
+            is_whole &= ~(np.isnan(ahead) if ahead.dtype.kind == "f" else ahead == UNKNOWN).any(axis=(1, 2))
+    return dataclasses.replace(latest, rows=latest.rows[is_whole])
 
 
 def _all_history(dataset: Dataset) -> Dataset:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainer.backends.interface import Timing
+from trainer.backends.interface import Array, Timing
 from trainer.config.loader import ConfigSource, read_config, to_yaml
 from trainer.config.overrides import Overrides, with_override
 from trainer.datasets import Examples
@@ -34,7 +34,8 @@ from trainer.training.held_out import write_held_out
 from trainer.training.history import History, Record
 from trainer.training.loop import Loop
 from trainer.training.plan import Plan, make_plan
-from trainer.training.refit import finished_like, refit_plan
+from trainer.training.refit import finished_like, latest_windows, refit_plan
+from trainer.training.rule_blend import blend_with_rules
 from trainer.training.start import first_weights, warm_start_weights
 from trainer.training.validate import split_sizes
 
@@ -117,15 +118,24 @@ def train(
                 f"Stopped early: {history_key(stopping.metric, stopping.head)} no longer improved."
             )
         decide(loop)
+        blend: Scores = {}
+        if (
+            plan.config.split.backtest
+            and plan.dataset.preprocessing.scales_windows
+            and len(loop.dataset.test)
+        ):
+            loop.model, blend = blend_with_rules(loop.model, loop.dataset.test, ranks)
         splits = {"validation": loop.dataset.validation, "test": loop.dataset.test}
         scores = {name: _scores(loop.model, examples, observer) for name, examples in splits.items()}
         if not isinstance(loop, Loop) and (validation := scores["validation"]):
             validation.update(loop.details())
         plan.dataset.check_unchanged()
-        if test := plan.config.split.backtest and scores["test"]:
-            test["backtest"] = int(np.bincount(Windows(plan.dataset.test).series).max())
-            _refit(loop)
-        _write_report(loop, scores)
+        latest = None
+        if plan.config.split.backtest:
+            if test := scores["test"]:
+                test.update(blend | {"backtest": int(np.bincount(Windows(plan.dataset.test).series).max())})
+            latest = _refit(loop)
+        _write_report(loop, scores, latest)
         ranks.broadcast_result(folder.remove_refit)
         ranks.broadcast_result(lambda: write_held_out(plan.dataset, folder.held_out))
         ranks.broadcast_result(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
@@ -241,8 +251,8 @@ def decide(loop: "Loop | EnsembleLoop") -> None:
     loop.ranks.broadcast_result(lambda: loop.model.save(loop.folder.model))
 
 
-def _refit(loop: "Loop | EnsembleLoop") -> None:
-    """Save a model of all the history. The loop's own keeps the weights that were scored."""
+def _refit(loop: "Loop | EnsembleLoop") -> dict[int, Array]:
+    """Save a model of all the history, and return its forecasts. The loop's own is left as it was."""
     plan, folder = refit_plan(loop.plan, loop.best_epochs), loop.folder.refit
     observer, ranks, scored = loop.observer, loop.ranks, loop.model.weights
 
@@ -261,7 +271,10 @@ def _refit(loop: "Loop | EnsembleLoop") -> None:
     again.run()
     model = finished_like(loop.model, again.model, again.best_epoch)
     ranks.broadcast_result(lambda: model.save(loop.folder.model))
+    ends = latest_windows(plan.dataset.train)
+    latest = dict(zip(ends.rows.tolist(), model.inference.predict(ends)[1], strict=True))
     loop.model.set_weights(scored)
+    return latest
 
 
 def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | None:
@@ -272,11 +285,15 @@ def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | No
     )
 
 
-def _write_report(loop: "Loop | EnsembleLoop", scores: Mapping[str, Scores | None]) -> None:
+def _write_report(
+    loop: "Loop | EnsembleLoop", scores: Mapping[str, Scores | None], latest: Mapping[int, Array] | None
+) -> None:
     from trainer.report import FinishedRun, report_page
 
     name = loop.folder.home.path.resolve().name
-    run = FinishedRun(name, loop.plan.config, loop.dataset, loop.model, loop.records, loop.best_epoch, scores)
+    run = FinishedRun(
+        name, loop.plan.config, loop.dataset, loop.model, loop.records, loop.best_epoch, scores, latest
+    )
     # Making the page runs the model, in which every rank takes part.
     page = report_page(run)
     loop.ranks.broadcast_result(lambda: write_whole(loop.folder.report, page))

@@ -208,8 +208,12 @@ def _blend_target(examples: Examples, loss: specs.Loss) -> Target:
     """Values are stored as the first recipe's are, and only divided, which keeps the digits of small ones."""
     target = examples.preprocessing.target
     if examples.task.is_classification or tweedie_power(loss):
-        return target
-    stds = examples.take("targets").reshape(-1, len(target.offsets)).std(0, np.float64)
+        # Each recipe undoes its windows' scale itself.
+        return dataclasses.replace(target, centre_steps=0)
+    if examples.preprocessing.kind == "series":
+        stds = np.nanstd(examples.arrays["targets"][examples.rows + 1], 0, np.float64)
+    else:
+        stds = examples.take("targets").reshape(-1, len(target.offsets)).std(0, np.float64)
     plain = Target(
         "values",
         target.names,

@@ -1,0 +1,104 @@
+"""What a backtest decides: the weights of the classical rules beside the network, and the band's width."""
+
+import dataclasses
+import itertools
+import math
+
+import numpy as np
+
+from trainer.data.preprocessing import Array
+from trainer.datasets import Examples
+from trainer.features import features_of
+from trainer.model import Model
+from trainer.model.definition import batch_placeholder, reading_only
+from trainer.model.forecast_scores import ForecastTally, Windows
+from trainer.model.inference import capacity_of
+from trainer.model.rules import RULES, rule_forecast
+from trainer.parallel import Ranks
+from trainer.tasks.scores import Scores
+
+# Of the network and each rule. With little evidence, a plain mean of good forecasts is hard to beat.
+_PRIOR, _PRIOR_STD = np.array([0.45, 0.05, 0.5]), 0.3
+_GRID_STEPS = 10
+# A rule with less is not worth computing.
+_LEAST_WEIGHT = 0.01
+_WIDTHS = (0.1, 30.0)
+# A backtest of this many windows narrows a band half way. Any backtest may widen it.
+_WINDOWS_TO_NARROW = 10
+
+
+def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Model, Scores]:
+    """The model with its rules, and the scores of each part on its own."""
+    windows, backend = Windows(backtest), model.inference.backend
+    quantiles = windows.by_level(model.inference.predict(backtest)[1]).astype(np.float64)
+    median = quantiles[windows.levels.tolist().index(0.5)]
+    forecasts, truth = np.stack([median, *_rule_forecasts(model, backtest)]), windows.truth()
+
+    def fit() -> tuple[Array, float]:
+        # So that series weigh alike, however many windows each has.
+        scales = (windows.scales * np.bincount(windows.series)[:, None])[windows.series, None]
+        evidence = len(backtest) * math.sqrt(windows.horizon)
+        weights = fit_weights(
+            np.nan_to_num((forecasts - truth) / scales).reshape(len(forecasts), -1), evidence
+        )
+        errors = truth - np.tensordot(weights, forecasts, 1)
+        band = windows.levels[-1] - windows.levels[0]
+        return weights, fit_width(
+            errors, quantiles[0] - median, quantiles[-1] - median, band
+        ) if band else 1.0
+
+    weights, width = ranks.broadcast_result(fit)
+    parts: dict[str, Scores] = {}
+    for name, weight, own in zip(("network", *RULES), weights.tolist(), forecasts, strict=True):
+        tally = ForecastTally(windows)
+        tally.add(0, np.tile(own.reshape(len(own), -1), len(windows.levels)))
+        parts[name] = {"weight": weight, "mase": tally.overall()["mase"]}
+    scores: Scores = {"blend": parts}
+    if len(windows.levels) > 1:
+        parts["network"]["coverage"] = float(((quantiles[0] <= truth) & (truth <= quantiles[-1])).mean())
+        scores["width"] = width
+    definition = dataclasses.replace(model.definition, rule_weights=tuple(weights[1:].tolist()), width=width)
+    return Model(definition, model.network, backend), scores
+
+
+def _rule_forecasts(model: Model, examples: Examples) -> list[Array]:
+    preprocessing = examples.preprocessing
+    raw = {each.name: batch_placeholder(each) for each in features_of(preprocessing).raw_inputs}
+    computation = reading_only(
+        list(raw.values()), [rule_forecast(name, preprocessing, raw) for name in RULES]
+    )
+    capacity = capacity_of(computation)
+    program, batches = model.inference.backend.compile(computation, capacity), []
+    for start in range(0, len(examples), capacity):
+        inputs = [examples.take(each.name, start, start + capacity) for each in computation.inputs]
+        batches.append(program.run(*inputs, rows=len(inputs[0])))
+    return [preprocessing.target.to_user_units(np.concatenate(own)) for own in zip(*batches, strict=True)]
+
+
+def fit_weights(errors: Array, evidence: float) -> Array:
+    """The posterior mean, under Laplace errors, of the weights whose blend is no worse than the best rule.
+
+    `errors` has a row for the network and for each rule, which count as `evidence` independent values. The
+    mean absolute error is convex in the weights, so the mean of such weights is no worse either.
+    """
+    counts = itertools.product(range(_GRID_STEPS + 1), repeat=len(errors))
+    grid = np.array([each for each in counts if sum(each) == _GRID_STEPS]) / _GRID_STEPS
+    losses = np.maximum([np.abs(weights @ errors).mean() for weights in grid], 1e-30)
+    limit = losses[grid[:, 1:].max(axis=1) == 1].min()
+    logs = -evidence * np.log(losses) - np.square(grid - _PRIOR).sum(axis=1) / (2 * _PRIOR_STD**2)
+    logs[losses > limit] = -np.inf
+    posterior = np.exp(logs - logs.max())
+    weights: Array = posterior @ grid / posterior.sum()
+    kept: Array = np.where(weights < _LEAST_WEIGHT, 0, weights)
+    kept /= kept.sum()
+    return kept if np.abs(kept @ errors).mean() <= limit else weights
+
+
+def fit_width(errors: Array, below: Array, above: Array, coverage: float) -> float:
+    """The factor on the band's reach with which it holds that fraction of the errors (split conformal)."""
+    with np.errstate(all="ignore"):
+        needed = np.where(errors == 0, 0, np.abs(errors / np.where(errors < 0, below, above)))
+    level = min(coverage * (1 + 1 / needed.size), 1)
+    # A little more, so that rounding leaves no value just outside.
+    width = float(np.clip(np.quantile(needed, level, method="inverted_cdf") * 1.001, *_WIDTHS))
+    return width if width > 1 else float(width ** (len(errors) / (len(errors) + _WINDOWS_TO_NARROW)))
