@@ -13,10 +13,10 @@ STEPS = np.arange(52.0)
 QUARTERS = np.resize([0.5, 1.5, 1.2, 0.8], len(STEPS))
 
 
-def forecast(history, season, horizon=4, backend=None):
+def forecast(history, season, horizon=4, backend=None, longer_season=1):
     history = np.atleast_2d(history).astype(np.float32)
     x = placeholder_like("x", history)
-    output = smoothing_forecast(x, ~graph.is_nan(x), season, horizon)
+    output = smoothing_forecast(x, ~graph.is_nan(x), season, horizon, longer_season)
     program = (backend or exact_backend()).compile(graph.Computation([x], [output]), len(history))
     return program.run(history, rows=len(history))[0]
 
@@ -44,6 +44,12 @@ def test_padding_changes_nothing_and_a_gap_little():
     padded, with_gap = np.append(np.full(30, np.nan), series), np.where(abs(STEPS - 30) < 4, np.nan, series)
     assert_allclose(forecast(padded, 4), forecast(series, 4), rtol=1e-5)
     assert_allclose(forecast(with_gap, 4), forecast(series, 4), rtol=0.01)
+
+
+def test_a_longer_season_is_fitted_too():
+    hours = np.arange(24 * 7 * 5)
+    series = (2 + np.sin(hours * np.pi / 12)) * np.where(hours // 24 % 7 < 5, 100, 50)
+    assert_allclose(forecast(series[:-72], 24, 72, longer_season=168)[0], series[-72:], rtol=0.05)
 
 
 def test_noise_is_not_taken_for_a_season():

@@ -15,16 +15,21 @@ _LEVEL_RATES = (0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0)
 _TREND_RATES = (0.02, 0.1, 0.3)
 _DAMPING = 0.9
 # A season's weight in the seasonal indices, as a fraction of the next season's.
-_SEASON_DECAY = 0.8
+_SEASON_DECAY = 0.7
 # Below this fraction of the mean, a value is too small to divide by.
 _NEAR_ZERO = 0.01
+# In mean absolute deviations.
+_OUTLIER = 1.5
 _TINY = 1e-12
 
 
-def smoothing_forecast(history: Tensor, observed: Tensor, season: int, horizon: int) -> Tensor:
+def smoothing_forecast(
+    history: Tensor, observed: Tensor, season: int, horizon: int, longer_season: int = 1
+) -> Tensor:
     """From (batch, window) values in their own units to (batch, horizon). `observed` is 0 for a missing step.
 
-    Seasons multiply where the whole window is clear of zero, and otherwise add.
+    Seasons multiply where the whole window is clear of zero, and otherwise add. A `longer_season`, such as
+    the week of hourly rows, is fitted to what the first leaves.
     """
     observed = observed.cast("float")
     values = graph.where(observed > 0, history, 0)
@@ -32,18 +37,21 @@ def smoothing_forecast(history: Tensor, observed: Tensor, season: int, horizon: 
     size = graph.where(size > 0, size, 1)
     values = values / size
     window = values.size(1)
-    if not 1 < season < window:
-        return _extrapolated(values, observed, horizon) * size
     lowest = graph.where(observed > 0, values, 1).min(1, keepdims=True)
     multiplies = lowest > _NEAR_ZERO * graph.absolute(values).sum(1, keepdims=True) / _total(observed)
-    indices = _seasonal_indices(values, observed, multiplies, season)
-    past, ahead = (
-        graph.take(indices, graph.constant(steps % season, "int"), axis=1)
-        for steps in (np.arange(-window, 0), np.arange(horizon))
-    )
-    adjusted = graph.where(multiplies, values / (1 + past), values - past)
-    trend = _extrapolated(adjusted, observed, horizon)
-    return graph.where(multiplies, trend * (1 + ahead), trend + ahead) * size
+    coming = []
+    for period in (each for each in (season, longer_season) if 1 < each < window):
+        indices = _seasonal_indices(values, observed, multiplies, period)
+        past, ahead = (
+            graph.take(indices, graph.constant(steps % period, "int"), axis=1)
+            for steps in (np.arange(-window, 0), np.arange(horizon))
+        )
+        values = graph.where(multiplies, values / (1 + past), values - past)
+        coming.append(ahead)
+    forecast = _extrapolated(values, observed, horizon)
+    for ahead in coming:
+        forecast = graph.where(multiplies, forecast * (1 + ahead), forecast + ahead)
+    return forecast * size
 
 
 def _seasonal_indices(values: Tensor, observed: Tensor, multiplies: Tensor, season: int) -> Tensor:
@@ -63,15 +71,21 @@ def _seasonal_indices(values: Tensor, observed: Tensor, multiplies: Tensor, seas
         each.pad(1, -window % season, 0).reshape(BATCH, -1, season) for each in (departures, weights)
     )
     totals = weights.sum(1)
-    means = (weights * departures).sum(1) / graph.maximum(totals, _TINY)
     seasons = (totals * totals / graph.maximum((weights * weights).sum(1), _TINY)).mean(1, keepdims=True)
-    residuals = departures - means[:, None]
-    variance = (weights * residuals * residuals).sum((1, 2))[:, None] / _total(totals)
+    misses = graph.absolute(departures - _phase_means(departures, weights)[:, None])
+    variance = (weights * misses * misses).sum(1).sum(1, keepdims=True) / _total(totals)
+    # One step of Huber's weights, so that a holiday does not mark its weekday for weeks.
+    limit = _OUTLIER * (weights * misses).sum((1, 2), keepdims=True) / _total(totals)[:, None] + _TINY
+    means = _phase_means(departures, weights * limit / graph.maximum(misses, limit))
     indices = means - means.mean(1, keepdims=True)
     signal = graph.maximum((indices * indices).mean(1, keepdims=True), _TINY)
     kept = graph.maximum(1 - variance / graph.maximum(seasons - 1, _TINY) / signal, 0)
     indices = indices * graph.where(seasons > 1.01, kept, 0)
     return graph.where(multiplies, graph.maximum(indices, -0.999), indices)
+
+
+def _phase_means(departures: Tensor, weights: Tensor) -> Tensor:
+    return (weights * departures).sum(1) / graph.maximum(weights.sum(1), _TINY)
 
 
 def _moving_average(x: Tensor, season: int) -> Tensor:
