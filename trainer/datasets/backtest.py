@@ -31,12 +31,9 @@ def split_windows(
         last_past = np.full(len(times), len(times), np.int32)
         np.minimum.at(last_past, first_rows[origins], origins)
         is_past = np.arange(len(times)) <= last_past[first_rows]
-        if not len(ends := ends[is_past[ends + options.horizon]]):
-            raise split.error(
-                "No series is long enough to leave a training window before the backtest. "
-                "Lower `horizon` or `window`, or leave out `backtest`.",
-                "backtest",
-            )
+        ends = ends[is_past[ends + options.horizon]]
+    if not len(ends):
+        return parts, np.flatnonzero(is_past)
     # A window belongs where its first target lies, and is dropped if its last lies in a later part.
     starts, finishes = times[ends + 1], times[ends + options.horizon]
     window_parts = splits.split_in_order(starts, fractions_of(options, split))
