@@ -49,7 +49,8 @@ def scores_table(
 ) -> str:
     """Each split's scores beside its baseline, then the last split's confusion matrix, for each head."""
     present = {name: scores for name, scores in splits.items() if scores}
-    parts = [f"There are no {name} rows." for name in splits if name not in present]
+    has_backtest = "backtest" in present.get("test", ())
+    parts = [f"There are no {name} rows." for name in splits if name not in present and not has_backtest]
     if not present:
         return "\n".join(parts)
     last = list(present.values())[-1]

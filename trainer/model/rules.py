@@ -5,26 +5,31 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from trainer import graph
-from trainer.data.preprocessing import LARGEST, Preprocessing
+from trainer.data.preprocessing import LARGEST, Preprocessing, Series
+from trainer.data.series.season import longer_season
 from trainer.graph import BATCH, Tensor
 from trainer.layers.encodings import floats
 from trainer.layers.smoothing import smoothing_forecast
 from trainer.layers.window_scale import HISTORY, LOWEST
 
 
-def _seasonal_naive(history: Tensor, observed: Tensor, season: int, horizon: int) -> Tensor:
+def _seasonal_naive(history: Tensor, observed: Tensor, series: Series) -> Tensor:
     """The last value stands in for one that is missing."""
-    window = history.size(1)
+    window, season = history.size(1), max(series.season, 1)
     places = graph.where(observed, graph.arange(window).cast("float"), -1)
     is_last = graph.equal(places, places.max(1, keepdims=True))
     filled = graph.where(observed, history, graph.where(is_last, history, 0).sum(1, keepdims=True))
-    sources = window - season + np.arange(horizon) % season
+    sources = window - season + np.arange(series.horizon) % season
     return graph.take(filled, graph.constant(np.where(sources < 0, window - 1, sources), "int"), axis=1)
 
 
-RULES: dict[str, Callable[[Tensor, Tensor, int, int], Tensor]] = {
+def _smoothing(history: Tensor, observed: Tensor, series: Series) -> Tensor:
+    return smoothing_forecast(history, observed, series.season, series.horizon, longer_season(series))
+
+
+RULES: dict[str, Callable[[Tensor, Tensor, Series], Tensor]] = {
     "seasonal_naive": _seasonal_naive,
-    "smoothing": smoothing_forecast,
+    "smoothing": _smoothing,
 }
 """In the order of a model's `rule_weights`."""
 
@@ -34,8 +39,7 @@ def rule_forecast(name: str, preprocessing: Preprocessing, raw: Mapping[str, Ten
     series, observed = preprocessing.series, ~graph.is_nan(raw[HISTORY])
     history = graph.where(observed, raw[HISTORY], 0)
     by_target = [
-        RULES[name](history[:, :, index], observed[:, :, index], max(series.season, 1), series.horizon)
-        for index in range(history.size(2))
+        RULES[name](history[:, :, index], observed[:, :, index], series) for index in range(history.size(2))
     ]
     return _floored(graph.stack(by_target, 2)[:, None], preprocessing, raw)[:, 0]
 

@@ -151,8 +151,8 @@ def _forecast(outcomes: Outcomes, index: int) -> Element:
         shown = shown[-_MAX_FORECASTS:]
         hint += f" These are its last {_MAX_FORECASTS} steps."
     times = examples.origins["time"][examples.rows[shown] + 1]
-    across, unit = time_axis(series, times)
-    times = times / unit
+    across, place = time_axis(series, times)
+    times = place(times)
     traces = [
         Trace("actual", times, outcomes.actual[shown, index], "second"),
         Trace("forecast", times, outcomes.predicted[shown, index], "first"),

@@ -1,6 +1,6 @@
 """A forecaster's cards: some series with their backtest and forecast, and the error by step and by series."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -23,14 +23,15 @@ _LEAST_HISTORY = 30
 _MAX_BAND_STEPS = 300
 
 
-def time_axis(series: Series, times: Array) -> tuple[Axis, float]:
-    """The axis for these times, and what they are divided by on it."""
+def time_axis(series: Series, times: Array) -> tuple[Axis, Callable[[Array], Array]]:
+    """The axis for these times, and where any time lies on it."""
     name = ", ".join(series.time) or "step"
     if series.step_unit == "number":
-        return Axis(name, "{:.10g}".format), 1
-    # Counted in days, so that the ticks fall on midnights.
-    step = DAY if np.ptp(times) > 10 * DAY else 1
-    return Axis(name, lambda day: date_texts(np.array([round(day * DAY) // step * step]))[0]), DAY
+        return Axis(name, "{:.10g}".format), lambda each: each
+    # Counted in days from the first, so that the ticks fall on midnights and the axis starts with the data.
+    step, first = DAY if np.ptp(times) > 10 * DAY else 1, times.min() // DAY * DAY
+    axis = Axis(name, lambda day: date_texts(np.array([round(first + day * DAY) // step * step]))[0])
+    return axis, lambda each: (each - first) / DAY
 
 
 def band_trace(levels: Sequence[float], x: Array, low: Array, high: Array, colour: str = "band") -> Trace:
@@ -110,20 +111,20 @@ def _series_chart(
         max(2 * len(rows), 3 * windows.season, _LEAST_HISTORY), max(_MAX_STEPS - len(rows), len(rows))
     )
     start = max(rows[0] - length, windows.starts[index])
-    across, unit = time_axis(series, times[start:stop])
+    across, place = time_axis(series, times[start:stop])
     pieces = [("backtest", times[rows], estimates[own], "first", "band")]
     if forecast:
         later = advance(np.full(len(steps), times[forecast[0]]), steps, series)
         pieces.append(("forecast", later, forecast[1][None], "fifth", "later-band"))
     bands, lines = (
         [],
-        [Trace("actual", times[start:stop] / unit, windows.values(start, stop)[:, target], "second")],
+        [Trace("actual", place(times[start:stop]), windows.values(start, stop)[:, target], "second")],
     )
     for name, x, values, colour, band_colour in pieces:
         by_level, levels = windows.by_level(values)[..., target].reshape(-1, len(x)), windows.levels.tolist()
-        lines.append(Trace(name, x / unit, by_level[levels.index(0.5)], colour))
+        lines.append(Trace(name, place(x), by_level[levels.index(0.5)], colour))
         if len(levels) > 1:
             shown = spread(len(x), _MAX_BAND_STEPS)
             low, high = by_level[[0, -1]][:, shown]
-            bands.append(band_trace(levels, x[shown] / unit, low, high, band_colour))
+            bands.append(band_trace(levels, place(x[shown]), low, high, band_colour))
     return chart([*bands, *lines], across, Axis(windows.target.names[target]), width=1240)

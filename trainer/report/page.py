@@ -218,7 +218,8 @@ def _tiles(run: FinishedRun, contents: Description, parts: Sequence[_Part]) -> l
     tiles = [_score_tile(part) for part in parts if part.scored]
     seconds = sum(record["seconds"] or 0 for record in run.history)
     duration = f"{seconds:.2f} s" if seconds < 100 else f"{seconds / 60:,.1f} min"
-    held_out = f"{len(run.dataset.validation):,} validation, {len(run.dataset.test):,} test"
+    test = "backtest" if run.config.split.backtest else "test"
+    held_out = f"{len(run.dataset.validation):,} validation, {len(run.dataset.test):,} {test}"
     if run.dataset.train.cached_shapes:
         duration += " after the frozen layers"
     length = "best epoch", number(run.best_epoch), f"of {len(run.history):,}, trained in {duration}"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trainer.data.parsing.dates import DAY
-from trainer.data.preprocessing import Array
+from trainer.data.preprocessing import Array, Series
 
 _LONGEST = 400
 _MOST_ROWS = 100_000
@@ -24,6 +24,16 @@ def find_season(times: Array | None, values: Array, first_rows: Array) -> int:
     if times is not None and continues.any() and (season := _of_calendar(times, continues)):
         return season
     return _of_values(values, first_rows)
+
+
+def longer_season(series: Series) -> int:
+    """The rows in a week where the season is a day, and in 52 weeks where it is a week. Otherwise 1."""
+    if series.step_unit == "weekday":
+        return 260 if series.season == 5 else 1
+    if len(series.slots) > series.season:
+        return len(series.slots)
+    span = series.step * series.season if series.step_unit == "second" else 0
+    return series.season * {DAY: 7, 7 * DAY: 52}.get(span, 1) if series.season > 1 else 1
 
 
 def _of_calendar(times: Array, continues: Array) -> int:
