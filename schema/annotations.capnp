@@ -48,6 +48,9 @@ annotation folderOrName @0xe1f0a7c2b3d4950f (field) :Void;
 annotation internal @0xe1f0a7c2b3d49510 (field) :Void;
 # Filled in for the model file. A config does not write it, and the reference leaves it out.
 
+annotation joined @0xe1f0a7c2b3d49511 (field) :Void;
+# Text that is written and read as a list of names. Stored files hold one name there, which is a list of one.
+
 struct OptionalInt $box {
   value @0 :Int64;
 }

@@ -5,6 +5,7 @@ using import "annotations.capnp".below;
 using import "annotations.capnp".default;
 using import "annotations.capnp".doc;
 using import "annotations.capnp".inline;
+using import "annotations.capnp".joined;
 using import "annotations.capnp".map;
 using import "annotations.capnp".max;
 using import "annotations.capnp".maxLength;
@@ -86,8 +87,8 @@ struct SeriesConfig $doc("A table with one row a time step.") {
     $doc("The keys of a table.");
   time @1 :List(Text) $maxLength(6) $default("[]")
     $doc("A date or number column, or year, month, day, hour... columns. Left out, the file's order.");
-  group @2 :Text $optional
-    $doc("The column that tells several series apart.");
+  group @2 :Text $joined $optional
+    $doc("The column or columns that tell several series apart.");
   window @3 :UInt32 $default("24") $min(1) $max(100000)
     $doc("How many rows the network sees.");
   horizon @4 :UInt32 $default("1") $min(1) $max(100000)

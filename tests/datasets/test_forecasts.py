@@ -205,6 +205,36 @@ def test_absent_times_are_missing_steps_and_a_long_gap_is_not_stored(tmp_path):
     assert len(train.arrays["history"]) == 13
 
 
+def test_several_columns_tell_series_apart(tmp_path):
+    keys = [("a", 10), ("a", 9), ("b", 9)]
+    rows = [(*key, step, 100 * index + step) for index, key in enumerate(keys) for step in range(5)]
+    dataset = load_windows(tmp_path, rows, "shop,item,t,y", group=["shop", "item"])
+    latest = read_latest(dataset.preprocessing, tmp_path / "table.csv", (), Notes())
+    labels = {name: cells.tolist() for name, cells in latest.passthrough.items()}
+    assert labels == {"shop": ["a", "a", "b"], "item": ["9", "10", "9"], "t": [5, 5, 5]}
+    assert latest.take("history")[:, -1, 0].tolist() == [104, 4, 204]
+
+
+@pytest.mark.thorough
+def test_members_blend_to_the_mean_of_their_forecasts(workspace, command):
+    frame = shops(np.random.default_rng(0))
+    config = config_for(workspace, frame, group="shop", future="promo") | {
+        "split": {"validation": 0, "test": 0}
+    }
+    members = {"plain": {"layers": config["layers"]}, "parts": {"layers": PARTS}}
+    blend = trainer.load(trainer.train(config | {"members": members}, out="blend").model_path)
+    forecasts = []
+    for name, member in members.items():
+        alone = trainer.load(trainer.train(config | member, out=name).model_path)
+        alone.set_weights({key: blend.weights[f"{name}/1/{key}"] for key in alone.weights})
+        forecasts.append(alone.forecast(frame).quantiles)
+    sizes = np.abs(forecasts).max(axis=(0, 2, 3))[:, None, None]
+    np.testing.assert_allclose(
+        blend.forecast(frame).quantiles / sizes, np.mean(forecasts, 0) / sizes, atol=1e-5
+    )
+    command("export", blend.path, "-o", "m.onnx")
+
+
 def monthly(day, count):
     return [str((pd.Timestamp(2015, 1, day) + pd.DateOffset(months=each)).date()) for each in range(count)]
 

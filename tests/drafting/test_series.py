@@ -35,7 +35,7 @@ def test_a_column_that_tells_series_apart_is_found(workspace):
     rows = np.arange(150)
     columns = {"day": rows // 3, "shop": np.array([*"abc"])[rows % 3], "sales": np.sin(rows)}
     options = drafted(columns, time="day", target="sales")
-    assert (options.group, options.window) == ("shop", 10)
+    assert (options.group, options.window) == (("shop",), 10)
 
 
 @pytest.mark.parametrize("target", ["level", "state"])
@@ -64,4 +64,4 @@ def test_quarters_are_times_and_a_code_with_its_name_is_one_group(workspace):
         "sales": np.sin(rows),
     }
     options = drafted(columns | {"name": np.array([*"ab"])[rows % 2]}, time="year", target="sales")
-    assert (options.time, options.group) == (("year", "quarter"), "shop")
+    assert (options.time, options.group) == (("year", "quarter"), ("shop",))

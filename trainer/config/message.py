@@ -7,6 +7,7 @@ from typing import Any, Literal, overload
 from trainer.config import specs
 from trainer.config.nodes import from_python
 from trainer.config.schema import (
+    JOINER,
     Box,
     Enum,
     List,
@@ -118,6 +119,8 @@ def _read_struct(struct: Struct, reader: Any, route: Route, places: Mapping[Rout
         holder = getattr(reader, field.inlined_in) if field.inlined_in else reader
         if field.is_pointer and not holder._has(field.stored_name):
             values[name] = None
+        elif "joined" in field.annotations:
+            values[name] = tuple(filter(None, getattr(holder, field.stored_name).split(JOINER)))
         else:
             values[name] = _read(field.type, getattr(holder, field.stored_name), (*route, name), places)
     if struct.kinds:

@@ -13,6 +13,9 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the schema inside the package; a checkout holds it beside.
 SCHEMA_FOLDER = _PACKAGE / "schema" if (_PACKAGE / "schema").is_dir() else _PACKAGE.parent / "schema"
 
+# Between the names of a `$joined` field: ASCII's unit separator.
+JOINER = "\x1f"
+
 _INTEGER_RANGES = {
     **{f"int{bits}": range(-(2 ** (bits - 1)), 2 ** (bits - 1)) for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": range(2**bits) for bits in (8, 16, 32, 64)},
@@ -182,6 +185,8 @@ def _field(member: Any) -> Field:
     if "map" in annotations:
         assert isinstance(described, List) and isinstance(described.element, Struct)
         described = Map(*described.element.fields.values())
+    if "joined" in annotations:
+        described = List(described)
     return Field(snake_case(proto.name), proto.name, described, annotations)
 
 

@@ -1488,7 +1488,7 @@ class SeriesConfig(TableConfig):
     """A table with one row a time step."""
 
     time: tuple[str, ...]
-    group: str | None
+    group: tuple[str, ...] | None
     window: int
     horizon: int
     season: int | None

@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from trainer.config.nodes import ConfigNode, Entries, Entry, Items, Leaf, from_yaml, is_null
-from trainer.config.schema import Box, Enum, Field, List, Map, Scalar, Struct, Type, snake_case
+from trainer.config.schema import JOINER, Box, Enum, Field, List, Map, Scalar, Struct, Type, snake_case
 from trainer.config.spec import Route
 from trainer.errors import Fault, Place, suggestion
 
@@ -122,7 +122,8 @@ class Walker:
             case Box():
                 return {"value": self.value(type.content, field, node, route)}
             case List():
-                return self._list(type, field, node, route)
+                items = self._list(type, field, node, route)
+                return JOINER.join(items) if "joined" in field.annotations else items
             case Map():
                 return self._map(type, field, node, route)
             case Enum():

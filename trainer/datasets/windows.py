@@ -82,11 +82,13 @@ def _choose_target(
 
 def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Needs, notes: Notes) -> Dataset:
     table, table_format = tables.read_configured(options, split, needs, notes)
+    group, *more_groups = dict.fromkeys(options.group or [""])
     series = Series(
         options.window,
         options.horizon,
         options.time,
-        options.group or "",
+        group,
+        more_groups=tuple(more_groups),
         date_order=tables.date_order_of(options),
     )
     if len(series.time) == 1:

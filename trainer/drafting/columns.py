@@ -77,7 +77,12 @@ def leave_out_flawed(draft: Draft, columns: Collection[ColumnSurvey]) -> list[Co
     roles = {*options.target, *getattr(options, "time", ()), options.weights, config.split.group}
     inputs = [column for column in columns if column.name not in roles and column.name not in options.ignore]
     # A column that the user has said anything about is meant to be used.
-    wanted = {*options.types, *options.features.columns, getattr(options, "group", None), config.split.time}
+    wanted = {
+        *options.types,
+        *options.features.columns,
+        *(getattr(options, "group", None) or ()),
+        config.split.time,
+    }
     flaws = {column.name: _flaw(column) for column in inputs if column.name not in wanted}
     for flaw, reason in _REASONS.items():
         if names := [name for name in flaws if flaws[name] == flaw]:

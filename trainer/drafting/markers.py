@@ -28,7 +28,7 @@ def list_markers(draft: Draft, columns: Collection[ColumnSurvey]) -> bool:
     """List as missing each usual marker that lies far from a column's values. Says whether any did."""
     config, options = draft.read(), draft.read_options(specs.TableConfig)
     # The user has said what these columns are, so their values are meant as they stand.
-    settled = {*options.types, *getattr(options, "time", ()), getattr(options, "group", None)}
+    settled = {*options.types, *getattr(options, "time", ()), *(getattr(options, "group", None) or ())}
     settled |= {config.split.group, config.split.time}
     needed = {*settled, *options.target}
     used = [each for each in columns if each.name in needed or not (each.flaw or each.name in options.ignore)]

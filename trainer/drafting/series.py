@@ -55,8 +55,8 @@ def draft_series(draft: Draft) -> None:
 def _settle_time(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> Sequence[int]:
     """Where times repeat, find the rest of the date or the column of the series. Returns their lengths."""
     options = draft.read_options(specs.SeriesConfig)
-    time, group = list(options.time), options.group
-    if len(time) == 1 and name_key(time[0]) == "year" and _repeats(surveyed, [*time, group]):
+    time, group = list(options.time), options.group or ()
+    if len(time) == 1 and name_key(time[0]) == "year" and _repeats(surveyed, [*time, *group]):
         by_key = {name_key(name): name for name in surveyed}
         while len(time) < len(_DATE_PARTS) and _DATE_PARTS[len(time)] in by_key:
             time.append(by_key[_DATE_PARTS[len(time)]])
@@ -64,7 +64,7 @@ def _settle_time(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> Sequence
             time += [by_key[key] for key in (*WEEK_NAMES, *QUARTER_NAMES) if key in by_key][:1]
     clocks = [name for name, column in surveyed.items() if name not in options.ignore and _is_clock(column)]
     is_day = len(time) == 1 and surveyed[time[0]].parsed.type == "date"
-    if is_day and len(clocks) == 1 and _repeats(surveyed, [*time, group]):
+    if is_day and len(clocks) == 1 and _repeats(surveyed, [*time, *group]):
         time += clocks
     if len(time) > len(options.time):
         draft.amendments["data.time"] = time
@@ -78,10 +78,11 @@ def _settle_time(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> Sequence
         fitting = [column.name for column in labels if not _repeats(surveyed, [*time, column.name])]
         # A code and a name for the same series are one choice.
         if fitting and _count_distinct(surveyed, fitting) == min(surveyed[name].distinct for name in fitting):
-            group = draft.options["group"] = fitting[0]
-            draft.note(f"Times repeat, so each value of {group!r} is taken for a series of its own.")
+            group, draft.options["group"] = (fitting[0],), fitting[0]
+            draft.note(f"Times repeat, so each value of {group[0]!r} is taken for a series of its own.")
     if group:
-        return list(np.unique(surveyed[group].parsed.values, return_counts=True)[1])
+        keys = np.stack([surveyed[name].parsed.values for name in group], axis=1)
+        return list(np.unique(keys, axis=0, return_counts=True)[1])
     return [len(surveyed[options.target[0]].parsed.values)]
 
 

@@ -24,6 +24,7 @@ from trainer.layers.activations import exponentials
 from trainer.layers.encodings import floats
 from trainer.layers.losses import logits_of
 from trainer.layers.network import Inputs
+from trainer.tasks.regression import Regression
 
 if TYPE_CHECKING:
     from trainer.model.definition import Definition, Recipe
@@ -70,6 +71,8 @@ class Ensemble(Network):
                 terms.append([_total(own) * (1 / len(own)) for own in zip(*by_fold, strict=True)])
         with graph.labelled("blend"):
             outputs = [self._blended(index, own) for index, own in enumerate(zip(*terms, strict=True))]
+            if definition.preprocessing.scales_windows and isinstance(task := definition.task, Regression):
+                outputs = [task.to_output(raw, outputs[0])]
             return Forward(graph.concat(outputs, -1) if definition.heads else outputs[0], {}, None, {})
 
     def _results(self, recipe: "Recipe", raw: Mapping[str, Tensor]) -> list[Tensor]:

@@ -80,7 +80,7 @@ def _origin(examples: Examples, example: int, output: int) -> list[tuple[str, st
     if preprocessing.kind == "series":
         ahead = output // len(names) + 1
         time = time_labels(examples.origins["time"][[row + ahead]], series)[0]
-        origin = [(series.group, examples.origins["series"][row])] if series.group else []
+        origin = [(" / ".join(series.groups), examples.origins["series"][row])] if series.group else []
         origin += [("time", str(time)), *[("steps ahead", str(ahead))] * (series.horizon > 1)]
     elif preprocessing.kind == "images":
         origin = [("file", "/".join(PurePath(examples.origins["file"][row]).parts[-2:]))]

@@ -82,6 +82,12 @@ class Regression(Task):
         mask = graph.concat([counts.cast("float")] * max(len(self.target.levels), 1), -1) > 0
         return Masked(graph.where(counts, scaled, 0), mask)
 
+    def to_output(self, raw: Raw, stored: Tensor) -> Tensor:
+        """The output that stands for these stored values, of a series whose windows have their own scale."""
+        by_level = stored.reshape(BATCH, -1, self.target.shape[-1])
+        centre, std, _ = self._window_scale(raw)
+        return ((by_level - centre[:, None]) / graph.where(std > 0, std, 1)[:, None]).reshape(stored.shape)
+
     def outputs(self, loss: specs.Loss, raw: Raw, output: Tensor) -> list[Tensor]:
         return [self._stored(output, *self._scale(raw))]
 

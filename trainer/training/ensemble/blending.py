@@ -128,7 +128,12 @@ def _fit_regression(
         return np.full(len(recipes), 1 / len(recipes)), Calibration()
     truth = examples.take("targets") / np.array(value_scales(examples.preprocessing.target))
     values = np.array([examples.task.compare(truth, own)[1].reshape(len(truth), -1) for own in terms])
-    return fit_values(values, truth.reshape(len(truth), -1), _row_weights(examples)), Calibration()
+    truth, weights = truth.reshape(len(truth), -1), _row_weights(examples)
+    if examples.preprocessing.scales_windows:
+        # Or the largest series alone would decide.
+        squares = np.square(values - truth).mean(axis=(0, 2))
+        weights = weights / np.where(squares > 0, squares, np.inf)
+    return fit_values(values, truth, weights), Calibration()
 
 
 def _fit_classifier(

@@ -163,6 +163,11 @@ def _mismatches(config: specs.Config, recipes: Mapping[str, Plan]) -> Iterator[F
             for column in own.preprocessing.category_columns
             if not widest[column.name].category_indexes.keys() >= set(column.categories)
         ]
+        if own.preprocessing.scales_windows:
+            known = {column.name: column.categories for column in first.preprocessing.columns}
+            differing += [
+                each.name for each in own.preprocessing.columns if each.categories != known.get(each.name)
+            ]
         if differing or own.preprocessing.array_dtype != first.preprocessing.array_dtype:
             subject = f"the column '{differing[0]}'" if differing else "the input"
             message = (
@@ -201,6 +206,8 @@ def _blend_loss(parts: Sequence[Definition]) -> specs.Loss:
     if first.task.is_classification:
         return make_spec("losses.Loss", "binary_cross_entropy" if is_binary(first) else "cross_entropy")
     is_shared = first.task.target.levels or all(part.loss == first.loss for part in parts)
+    # A blend of windows is scored on each one's linear scale, where a deviance has no meaning.
+    is_shared = is_shared and not (first.task.target.centre_steps and tweedie_power(first.loss))
     return first.loss if is_shared else make_spec("losses.Loss", "mean_squared_error")
 
 
@@ -209,7 +216,9 @@ def _blend_target(examples: Examples, loss: specs.Loss) -> Target:
     target = examples.preprocessing.target
     if examples.task.is_classification or tweedie_power(loss):
         return target
-    stds = examples.take("targets").reshape(-1, len(target.offsets)).std(0, np.float64)
+    stds = np.ones(len(target.offsets))
+    if not target.centre_steps:
+        stds = examples.take("targets").reshape(-1, len(target.offsets)).std(0, np.float64)
     plain = Target(
         "values",
         target.names,
@@ -219,6 +228,7 @@ def _blend_target(examples: Examples, loss: specs.Loss) -> Target:
         units=target.units,
         means=(0.0,) * len(stds),
         deviations=tuple(std or 1.0 for std in stds.tolist()),
+        centre_steps=target.centre_steps,
     )
     return for_loss(plain, loss)
 
