@@ -1329,6 +1329,8 @@ class Definition(Spec):
     heads: Mapping[str, Head]
     recipes: tuple[Recipe, ...]
     calibrations: tuple[Calibration, ...]
+    rule_weights: tuple[float, ...]
+    width: float
 
 
 class Preprocessing(Spec):

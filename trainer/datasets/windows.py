@@ -29,9 +29,6 @@ from trainer.errors import DataError
 from trainer.features import cell_types, features_of, fit_columns
 from trainer.tasks import task_of
 
-# Enough of the training windows for the statistics of a baseline.
-_SAMPLED_WINDOWS = 50_000
-
 
 def _scored_windows(timeline: Timeline, series: Series, values: Array, source: str, notes: Notes) -> Array:
     """The last row of each window that has a last value, and all its targets."""
@@ -160,8 +157,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         ]
         target = task_of(target).fit(values[past], needs, encodings)
     stored = _store_targets(target, timeline, values)
-    sample = train[:: -(-len(train) // _SAMPLED_WINDOWS)] if is_padded else train
-    target = task_of(target, series.horizon).fit_forecast(stored, sample, needs)
+    target = task_of(target, series.horizon).fit_forecast(stored, train, needs)
     preprocessing = Preprocessing("series", target, columns, table_format, series)
     arrays = _store_inputs(preprocessing, parsed, timeline, values, notes) | stored
     if options.weights:

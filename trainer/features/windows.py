@@ -19,6 +19,9 @@ from trainer.layers.window_scale import HISTORY, LOWEST, WindowScale
 from trainer.layers.wiring import INPUT, VIEWS
 from trainer.ports import NodeWriter, Port
 
+Cells = tuple[Parsed, Array | slice, Array | slice]
+"""A column's values, which of them to store, and at which rows."""
+
 
 class WindowFeatures(Features):
     """`input` has every column at every step of the window and the horizon. The `VIEWS` hold its parts.
@@ -75,9 +78,7 @@ class WindowFeatures(Features):
     def shape(self) -> Shape:
         return self.input_shapes[INPUT]
 
-    def store_at(
-        self, cells: Callable[[str], tuple[Parsed, Array | slice]], length: int, notes: Notes
-    ) -> dict[str, Array]:
+    def store_at(self, cells: Callable[[str], Cells], length: int, notes: Notes) -> dict[str, Array]:
         """Stored arrays of `length` rows, with each column's `cells` at their rows and missing elsewhere."""
         arrays = {}
         for name, group in self.groups.items():
@@ -85,9 +86,9 @@ class WindowFeatures(Features):
             blank = np.nan if raw.dtype == "float32" else UNKNOWN
             arrays[name] = np.full((length, *raw.shape), blank, raw.dtype)
             for feature in group:
-                parsed, rows = cells(feature.name)
+                parsed, sources, rows = cells(feature.name)
                 for column in feature.store(parsed, notes):
-                    arrays[name][rows, place] = column
+                    arrays[name][rows, place] = column[sources]
                     place += 1
         return arrays
 
