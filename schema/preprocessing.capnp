@@ -154,5 +154,4 @@ struct Series {
   future @11 :List(Text) $default("[]") $doc("The columns that are known ahead.");
   constants @12 :List(Text) $default("[]") $doc("Those that are constant within each series.");
   isSigned @13 :Bool $default("false") $doc("Whether windows have their own scale, and a training target was negative.");
-  isScaled @14 :Bool $default("false") $doc("Whether windows are padded, and each has its own scale.");
 }

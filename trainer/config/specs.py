@@ -1449,7 +1449,6 @@ class Series(Spec):
     future: tuple[str, ...]
     constants: tuple[str, ...]
     is_signed: bool
-    is_scaled: bool
 
 
 class Tensor(Spec):
@@ -1491,7 +1490,7 @@ class SeriesConfig(TableConfig):
     """A table with one row a time step."""
 
     time: tuple[str, ...]
-    group: str | None
+    group: tuple[str, ...] | None
     window: int
     horizon: int
     season: int | None

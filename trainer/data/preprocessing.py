@@ -279,7 +279,6 @@ class Series:
     future: tuple[str, ...] = ()
     constants: tuple[str, ...] = ()
     is_signed: bool = False
-    is_scaled: bool = False
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -323,7 +322,7 @@ class Preprocessing:
 
     @property
     def scales_windows(self) -> bool:
-        return self.series.is_scaled
+        return bool(self.target.centre_steps)
 
     @property
     def has_deep_pixels(self) -> bool:

@@ -14,7 +14,7 @@ from trainer.data.preprocessing import Array, Column, Number, Preprocessing, Ser
 from trainer.datasets.timeline import ABSENT, Timeline, has_target
 from trainer.errors import DataError
 from trainer.features import features_of, fit_columns
-from trainer.features.windows import WindowFeatures
+from trainer.features.windows import Cells, WindowFeatures
 from trainer.layers.window_scale import LOWEST
 from trainer.tasks import task_of
 
@@ -133,13 +133,16 @@ def store_inputs(
     is_gap = (np.diff(history) > 1) & (np.diff(timeline.groups.values[history]) == 0)
     notes.count("Gaps in time, taken as missing steps", np.count_nonzero(is_gap))
 
-    def place(name: str) -> tuple[Parsed, Array | slice]:
+    def place(name: str) -> Cells:
+        every = slice(None)
         if name == series.time_name:
-            return timeline.times, slice(None)
+            # Series share their times, so the calendar of each is worked out once.
+            times = np.unique(timeline.times.values)
+            return Parsed("date", times), np.searchsorted(times, timeline.times.values), every
         if name in target.names:
-            return Parsed("number", values[history, target.names.index(name)]), history
+            return Parsed("number", values[history, target.names.index(name)]), every, history
         rows = given if name in series.future else history
-        return parsed[name].select(timeline.order[rows]), rows
+        return parsed[name].select(timeline.order[rows]), every, rows
 
     arrays = features.store_at(place, len(values), notes)
     if series.is_signed:

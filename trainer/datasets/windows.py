@@ -29,9 +29,6 @@ from trainer.errors import DataError
 from trainer.features import cell_types, features_of, fit_columns
 from trainer.tasks import task_of
 
-# Enough of the training windows for the statistics of a baseline.
-_SAMPLED_WINDOWS = 50_000
-
 
 def _scored_windows(timeline: Timeline, series: Series, values: Array, source: str, notes: Notes) -> Array:
     """The last row of each window that has a last value, and all its targets."""
@@ -82,11 +79,13 @@ def _choose_target(
 
 def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Needs, notes: Notes) -> Dataset:
     table, table_format = tables.read_configured(options, split, needs, notes)
+    group, *more_groups = dict.fromkeys(options.group or [""])
     series = Series(
         options.window,
         options.horizon,
         options.time,
-        options.group or "",
+        group,
+        more_groups=tuple(more_groups),
         date_order=tables.date_order_of(options),
     )
     if len(series.time) == 1:
@@ -146,7 +145,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         columns, series = padded_windows.fit_inputs(
             parsed, timeline, past, target, series, options, needs, notes
         )
-        series = dataclasses.replace(series, is_scaled=True, is_signed=bool((values[past] < 0).any()))
+        series = dataclasses.replace(series, is_signed=bool((values[past] < 0).any()))
     else:
         has_calendar = moments.type == "date" and series.time_name not in options.ignore
         parsed = {series.time_name: timeline.times} if has_calendar else {}
@@ -158,8 +157,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         ]
         target = task_of(target).fit(values[past], needs, encodings)
     stored = _store_targets(target, timeline, values)
-    sample = train[:: -(-len(train) // _SAMPLED_WINDOWS)] if is_padded else train
-    target = task_of(target, series.horizon).fit_forecast(stored, sample, needs)
+    target = task_of(target, series.horizon).fit_forecast(stored, train, needs)
     preprocessing = Preprocessing("series", target, columns, table_format, series)
     arrays = _store_inputs(preprocessing, parsed, timeline, values, notes) | stored
     if options.weights:
