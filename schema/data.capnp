@@ -96,7 +96,7 @@ struct SeriesConfig $doc("A table with one row a time step.") {
   season @5 :OptionalInt $optional $min(1) $max(100000)
     $doc("After how many rows a series repeats itself, or 1 for never. Left out, from the calendar or the data.");
   scaling @6 :SeriesScaling $default("auto")
-    $doc("`window` puts each window on its own scale, and masks what it lacks. `auto` does so only with `future`.");
+    $doc("`window` puts each window on its own scale, and masks what it lacks. `auto` does so with `future` or a backtest.");
   future @7 :List(Text) $default("[]")
     $doc("Columns that are known ahead, such as a price or a holiday. The network also sees them at the steps that it forecasts.");
 }

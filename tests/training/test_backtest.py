@@ -60,7 +60,7 @@ def test_no_training_target_lies_in_the_backtest_of_its_series(workspace):
 
     assert [days(dataset.test.rows, shop) for shop in "abc"] == [[78, 85, 92], [45, 52], [27]]
     assert [max(days(dataset.train.rows, shop)) + 7 for shop in "abc"] == [78, 45, 27]
-    assert [max(days(dataset.refit_rows, shop)) + 7 for shop in "abc"] == [99, 59, 34]
+    assert [max(days(dataset.refit_rows, shop)) + 1 for shop in "abc"] == [99, 59, 34]
 
 
 def test_series_of_mixed_scale_weigh_alike_against_seasonal_naive(workspace, command):
@@ -108,6 +108,7 @@ def test_the_values_give_the_season_where_there_are_no_dates():
     assert find_season(None, walk, first_rows) == 1
 
 
+@pytest.mark.thorough
 def test_the_saved_model_has_learned_the_latest_rows(workspace):
     values = weekly(210) / np.resize(WEEK, 210)
     values[146::7] = 0
@@ -116,6 +117,16 @@ def test_the_saved_model_has_learned_the_latest_rows(workspace):
     *others, sunday = trainer.load(run.model_path).predict("sales.csv")["predicted_sales"][-7:]
     assert sunday < 15
     assert min(others) > 80
+
+
+@pytest.mark.thorough
+def test_the_saved_network_is_that_of_a_run_that_holds_nothing_out(workspace):
+    write({"a": weekly(70)})
+    own = config()
+    own["data"]["series"] |= {"scaling": "window", "ignore": ["day", "shop"]}
+    refitted = trainer.load(trainer.train(own, out="run").model_path).weights
+    whole = trainer.train(own | {"split": {"validation": 0, "test": 0}}, out="whole")
+    np.testing.assert_equal(refitted, trainer.load(whole.model_path).weights)
 
 
 class StopsInRefit(Observer):
@@ -127,9 +138,10 @@ class StopsInRefit(Observer):
 MEMBERS = {"one": {}, "two": {"layers": ["flatten", {"linear": {"output_size": 4}}, "relu", "linear"]}}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "changes",
-    [{}, pytest.param({"members": MEMBERS, "split": {"backtest": 2}}, marks=pytest.mark.thorough)],
+    [{}, {"members": MEMBERS, "split": {"backtest": 2}}],
     ids=["network", "members"],
 )
 def test_a_run_that_stops_in_its_refit_resumes_bit_for_bit(workspace, changes):
@@ -146,7 +158,8 @@ def test_a_run_that_stops_in_its_refit_resumes_bit_for_bit(workspace, changes):
 
 
 def test_a_backtest_that_leaves_nothing_to_train_on_is_refused(workspace):
-    write({"a": weekly(25)})
-    with pytest.raises(ConfigError, match="leave out `backtest`"):
+    write({"a": weekly(8)})
+    with pytest.raises(ConfigError, match="Lower `horizon`"):
         trainer.validate(config())
-    assert trainer.validate(config(split={"validation": 0, "test": 0}))["rows"]["train"] == 5
+    rows = trainer.validate(config(), overrides=["data.series.horizon=2"])["rows"]
+    assert rows == {"train": 5, "validation": 0, "test": 1}

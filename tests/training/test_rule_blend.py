@@ -10,7 +10,7 @@ from trainer.training.rule_blend import fit_weights, fit_width
 
 def scaled(**changes):
     own = config(loss="quantile", **changes)
-    own["data"]["series"] |= {"scaling": "window", "window": 28}
+    own["data"]["series"] |= {"window": 28}
     return own
 
 

@@ -19,8 +19,12 @@ from trainer.layers.window_scale import LOWEST
 from trainer.tasks import task_of
 
 
-def scales_windows(options: specs.SeriesConfig) -> bool:
-    return options.scaling == "window" or bool(options.future)
+def scales_windows(
+    options: specs.SeriesConfig, split: specs.SplitConfig, target: Target, needs: Needs
+) -> bool:
+    # The rules that a backtest blends in read such windows.
+    has_rules = split.backtest and target.holds_values and needs.scale_target
+    return options.scaling == "window" or bool(options.future or has_rules)
 
 
 def check_scalable(options: specs.SeriesConfig, target: Target, needs: Needs) -> None:

@@ -95,7 +95,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
     series = dataclasses.replace(series, date_order=moments.date_order)
     timeline = arrange(table, series, table_format, moments)
     target = _choose_target(table, options, table_format, needs, notes)
-    if is_padded := padded_windows.scales_windows(options):
+    if is_padded := padded_windows.scales_windows(options, split, target, needs):
         padded_windows.check_scalable(options, target, needs)
         series = frequency.with_spacing(series, timeline.times, timeline.continues())
         timeline = timeline.on_grid(series, table.source)
