@@ -1,94 +1,139 @@
-"""Test error of drafted configs beside that of scikit-learn's default HistGradientBoosting.
+"""Test error and wall time of drafted configs beside those of default CatBoost.
 
-    python -m benchmarks.tables [--seeds 3] [--threads N] [--no-bundled] [FILE.csv:TARGET]...
+    python -m benchmarks.tables [--half tuning|held-out|none] [--only NAME]... [FILE.csv:TARGET]...
 
-Both get the same training and test rows, the same columns and the same task. The error is the share of wrong
-classes, or the RMSE. Any files need a header row.
+Both get the same three quarters of a table to learn from, the same columns and the same task. The error is
+the log loss or the RMSE on the last quarter. Our time is that of the commands `init` and `train`, from the
+start of Python to the report. CatBoost's is that of reading the same files, fitting and predicting.
 """
 
 import argparse
 import statistics
+import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
+import catboost
 import pandas as pd
 import yaml
-from sklearn import datasets
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
-from statsmodels import datasets as statsmodels_datasets
 
 import trainer
-
-PENGUINS = Path(__file__).parent.parent / "data" / "penguins.csv"
-
-
-def bundled_tables():
-    """Name, rows and target of the tables of 300 rows or more that come with the packages."""
-    yield "star98", _star98(), "above_median"
-    yield "penguins", pd.read_csv(PENGUINS).dropna(subset="body_mass_g"), "body_mass_g"
-    yield "diabetes", datasets.load_diabetes(as_frame=True, scaled=False).frame, "target"
-    yield "breast_cancer", datasets.load_breast_cancer(as_frame=True).frame, "target"
-    yield "anes96", statsmodels_datasets.anes96.load_pandas().data, "vote"
-    yield "digits", datasets.load_digits(as_frame=True).frame, "target"
-    fair = statsmodels_datasets.fair.load_pandas().data
-    yield "fair", fair.assign(affairs=fair.affairs > 0), "affairs"
-    yield "randhie", statsmodels_datasets.randhie.load_pandas().data, "mdvis"
+from benchmarks.table_sets import HALVES, from_file, packaged
 
 
-def _star98():
-    districts = statsmodels_datasets.star98.load_pandas().data
-    above, below = districts.pop("NABOVE"), districts.pop("NBELOW")
-    return districts.assign(above_median=above / (above + below))
+class Result(NamedTuple):
+    error: float
+    seconds: float
 
 
-def named_table(argument):
-    path, _, target = argument.rpartition(":")
-    return Path(path).stem, pd.read_csv(path, skipinitialspace=True).dropna(subset=target), target
+def drafted(table, folder, threads):
+    """Our result, and the columns that the draft leaves out."""
+    config, run = folder / "config.yaml", folder / "run"
+
+    def command(*arguments):
+        done = subprocess.run([sys.executable, "-m", "trainer", *arguments], capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{table.name}: {done.stderr}")
+
+    def draft(*settings):
+        options = [
+            each
+            for setting in (f"data.test_path={folder / 'test.csv'}", *settings)
+            for each in ("--set", setting)
+        ]
+        started = time.perf_counter()
+        command("init", folder / "train.csv", "--target", table.target, "-o", config, "--overwrite", *options)
+        return yaml.safe_load(config.read_text()), time.perf_counter() - started
+
+    written, seconds = draft()
+    if not table.has_classes and written["loss"] == "cross_entropy":
+        # A few whole numbers pass for classes, but CatBoost is given them as amounts.
+        written, seconds = draft("loss=mean_squared_error")
+    started = time.perf_counter()
+    command("train", config, "--out", run, *(["--threads", str(threads)] if threads else []))
+    seconds += time.perf_counter() - started
+
+    model = trainer.load(run / "best.model")
+    scores = model.evaluate(folder / "test.csv")
+    error = scores["loss" if table.has_classes else "rmse"]
+    return Result(error, seconds), written["data"]["table"].get("ignore", [])
 
 
-def errors(frame, target, seed, threads, folder):
-    """Our error and the trees' on one 80/20 split. Our validation rows come out of the 80."""
-    texts = [name for name in frame if name != target and not pd.api.types.is_numeric_dtype(frame[name])]
-    train, test = train_test_split(
-        frame.astype(dict.fromkeys(texts, "category")), test_size=0.2, random_state=seed
+def boosted(table, folder, threads, ignored):
+    started = time.perf_counter()
+    categories = [
+        name
+        for name in table.frame.columns.drop([table.target, *ignored])
+        if not pd.api.types.is_numeric_dtype(table.frame[name])
+    ]
+
+    def read(name):
+        frame = pd.read_csv(folder / name, dtype=dict.fromkeys(categories, str)).drop(columns=ignored)
+        return frame.drop(columns=table.target).fillna(dict.fromkeys(categories, "")), frame[table.target]
+
+    kind = catboost.CatBoostClassifier if table.has_classes else catboost.CatBoostRegressor
+    model = kind(cat_features=categories, verbose=0, thread_count=threads or -1, allow_writing_files=False)
+    model.fit(*read("train.csv"))
+    inputs, truth = read("test.csv")
+    if table.has_classes:
+        error = log_loss(truth, model.predict_proba(inputs), labels=model.classes_)
+    else:
+        error = root_mean_squared_error(truth, model.predict(inputs))
+    return Result(error, time.perf_counter() - started)
+
+
+def compare(table, threads):
+    classes = table.frame[table.target] if table.has_classes else None
+    train, test = train_test_split(table.frame, test_size=0.25, random_state=0, stratify=classes)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        train.to_csv(folder / "train.csv", index=False)
+        test.to_csv(folder / "test.csv", index=False)
+        ours, ignored = drafted(table, folder, threads)
+        return ours, boosted(table, folder, threads, ignored)
+
+
+def report(title, tables, threads):
+    print(f"\n{title}\n\n| Table | Rows | Error | Drafted | CatBoost | Ratio | Seconds | CatBoost's |")
+    print("|---|--:|---|--:|--:|--:|--:|--:|")
+    pairs = []
+    for table in tables:
+        ours, theirs = compare(table, threads)
+        pairs.append((ours, theirs))
+        print(
+            f"| {table.name} | {len(table.frame):,} | {'log loss' if table.has_classes else 'RMSE'} "
+            f"| {ours.error:.5g} | {theirs.error:.5g} | {ours.error / theirs.error:.3f} "
+            f"| {ours.seconds:.1f} | {theirs.seconds:.1f} |",
+            flush=True,
+        )
+    ratios = [ours.error / theirs.error for ours, theirs in pairs]
+    our_time, their_time = (sum(each.seconds for each in side) for side in zip(*pairs, strict=True))
+    print(
+        f"\nThe ratios' geometric mean is {statistics.geometric_mean(ratios):.3f}, and the worst "
+        f"{max(ratios):.3f}. In all {our_time:.0f} s, and CatBoost {their_time:.0f} s.",
+        flush=True,
     )
-    train.to_csv(folder / "train.csv", index=False)
-    test.to_csv(folder / "test.csv", index=False)
-    settings = {"seed": seed, "data.test_path": folder / "test.csv"}
-    draft = trainer.init(folder / "train.csv", target=target, overrides=settings, output=folder / "c.yaml")
-    run = trainer.train(folder / "c.yaml", out=folder / "run", threads=threads)
-
-    left_out = [target, *yaml.safe_load(draft)["data"]["table"].get("ignore", [])]
-    kind = HistGradientBoostingClassifier if run.classes else HistGradientBoostingRegressor
-    trees = kind(random_state=seed).fit(train.drop(columns=left_out), train[target])
-    predicted, truth = trees.predict(test.drop(columns=left_out)), test[target].to_numpy()
-    if run.classes:
-        return 1 - run.metrics["test"]["accuracy"], np.mean(predicted != truth)
-    return run.metrics["test"]["rmse"], np.sqrt(np.mean((predicted - truth) ** 2))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="*", metavar="FILE.csv:TARGET")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--half", choices=[*HALVES, "none"], help="Left out, both.")
+    parser.add_argument("--only", action="append", metavar="NAME", help="Just this table of the halves.")
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--no-bundled", action="store_true")
     arguments = parser.parse_args()
-    tables = [*(() if arguments.no_bundled else bundled_tables()), *map(named_table, arguments.files)]
-
-    print("| Table | Rows | Drafted | Trees | Ratio |\n|---|--:|--:|--:|--:|")
-    ratios = []
-    for name, frame, target in tables:
-        pairs = []
-        for seed in range(arguments.seeds):
-            with tempfile.TemporaryDirectory() as folder:
-                pairs.append(errors(frame, target, seed, arguments.threads, Path(folder)))
-        ours, trees = np.mean(pairs, axis=0)
-        ratios.append(ours / trees)
-        print(f"| {name} | {len(frame):,} | {ours:.5g} | {trees:.5g} | {ratios[-1]:.3f} |", flush=True)
-    print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.3f}")
+    for half, entries in HALVES.items():
+        if arguments.only:
+            entries = [each for each in entries if each.split()[0].split("/")[-1] in arguments.only]
+        if entries and arguments.half in (None, half):
+            report(f"The {half} half", map(packaged, entries), arguments.threads)
+    if arguments.files:
+        report("Your files", map(from_file, arguments.files), arguments.threads)
 
 
 if __name__ == "__main__":

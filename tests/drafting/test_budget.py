@@ -13,7 +13,7 @@ from trainer.drafting.draft import Draft
 from trainer.errors import TrainerWarning
 
 DRAFTS = {
-    "table": (ROOT / "data/penguins.csv", "--target", "species"),
+    "table": (ROOT / "data/penguins.csv", "--target", "species", "--set", "optimizer.learning_rate=0.003"),
     "series": (ROOT / "data/sunspots.csv", "--time", "YEAR"),
     "images": ("photos",),
 }
@@ -53,7 +53,8 @@ def test_the_users_own_layers_and_epochs_are_estimated_and_kept():
 def test_layers_that_cannot_be_counted_keep_the_drafted_epochs():
     data, settings = ROOT / "data/penguins.csv", {"layers": [{"gru": 2}, "linear"]}
     text = trainer.init(data, target="species", overrides=settings, budget=0.1)
-    assert "is not estimated" in text and epochs(text) == epochs(trainer.init(data, target="species"))
+    usual = trainer.init(data, target="species", overrides={"layers": ["linear"]})
+    assert "is not estimated" in text and epochs(text) == epochs(usual)
 
 
 @pytest.mark.parametrize("budget", [0, -1, np.nan])

@@ -30,7 +30,11 @@ class Said(trainer.Observer):
 def drafted(columns, **arguments):
     said, path = Said(), write_table("t.csv", columns)
     text = trainer.init(path, target="y", output="c.yaml", overwrite=True, observer=said, **arguments)
-    return yaml.safe_load(text), said
+    config = yaml.safe_load(text)
+    # These tests are about what divides the rows, whatever the number of folds.
+    if split := {key: value for key, value in config.pop("split", {}).items() if key != "folds"}:
+        config["split"] = split
+    return config, said
 
 
 def trained(epochs=20):

@@ -16,7 +16,7 @@ def drafted(command, columns, *arguments):
 
 def test_two_commands_give_a_good_model(command, workspace):
     command("init", ROOT / "data/penguins.csv", "--target", "species", "-o", "c.yaml")
-    assert len((workspace / "c.yaml").read_text().splitlines()) < 35
+    assert len((workspace / "c.yaml").read_text().splitlines()) < 60
     metrics = trainer.train("c.yaml").metrics
     assert metrics["test"]["accuracy"] > 0.95
 

@@ -28,6 +28,8 @@ _TRAINING_PASSES = 3
 # For a network that is not counted: a transformer or a ResNet computes a value for this many multiply-adds.
 _MULTIPLY_ADDS_A_VALUE, _USUAL_TENSORS = 40, 600
 _SAMPLED_ROWS = 2000
+# Of two cores over the one on which trees were timed.
+_BOOSTING_SPEEDUP = 1.7
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,13 @@ class Recipe:
         return total
 
 
+def boosting_seconds(trees: int, rows: int, histograms: int, outputs: int) -> tuple[float, float]:
+    """To grow all the trees of depth 6 on four fifths of the rows, and to compile their step."""
+    summing = 6 * min(0.8 * rows, 50_000) * (1.1 if outputs < 4 else 1.5 * math.ceil((outputs + 1) / 16))
+    nanoseconds = histograms / 2 * (summing + 1250 * (outputs + 1)) + rows * (8 + 2 * outputs) + 20_000
+    return trees * nanoseconds * 1e-9 / _BOOSTING_SPEEDUP, 0.5
+
+
 def first_that_fits(draft: Draft, recipes: Sequence[Recipe]) -> int | None:
     """The index of the first recipe within the budget."""
     return next((index for index, recipe in enumerate(recipes) if recipe.seconds <= draft.budget), None)
@@ -95,7 +104,7 @@ def settle_epochs(draft: Draft, recipe: Recipe) -> int:
     shorter = [dataclasses.replace(recipe, epochs=epochs) for epochs in counts]
     index = first_that_fits(draft, shorter)
     chosen = shorter[-1 if index is None else index]
-    estimate = f"Training should take about {_in_words(chosen.seconds)} on two cores"
+    estimate = f"Training should take about {in_words(chosen.seconds)} on two cores"
     budget = f"the budget of {draft.budget:g} s"
     if index is None:
         cause = "That is over" if "epochs" in given else "Even this one epoch is over"
@@ -103,7 +112,7 @@ def settle_epochs(draft: Draft, recipe: Recipe) -> int:
     elif index:
         draft.note(
             f"{estimate}. To fit {budget}, the epochs are cut from {recipe.epochs} to {chosen.epochs}. "
-            f"All would take {_in_words(recipe.seconds)}: pass --budget {math.ceil(recipe.seconds)}."
+            f"All would take {in_words(recipe.seconds)}: pass --budget {math.ceil(recipe.seconds)}."
         )
     else:
         draft.status(f"{estimate}.")
@@ -152,7 +161,7 @@ def _network(draft: Draft, preprocessing: Preprocessing) -> Network:
     )
 
 
-def _in_words(seconds: float) -> str:
+def in_words(seconds: float) -> str:
     if seconds < 100:
         return f"{round(seconds) if seconds < 20 else 5 * round(seconds / 5)} s"
     return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"

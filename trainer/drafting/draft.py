@@ -1,5 +1,6 @@
 """A config in the making: what has been chosen so far, under the user's own settings."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -89,6 +90,14 @@ class Draft:
     def read_network(self) -> specs.Config:
         """As `read`, with the user's layers too."""
         return self._read((*_READING_SECTIONS, "layers"))
+
+    def given(self) -> Any:
+        """The user's settings alone, as plain values. Those within a list's entries stand for the list."""
+        root = from_python({"data": {self.kind: {}}}, Place("init"))
+        for keys, value in self.settings:
+            outer = list(itertools.takewhile(lambda key: not key.isdecimal(), keys))
+            root = apply_settings(root, find_struct(CONFIG), [Setting(outer or keys, value)])
+        return to_plain(root)
 
     def given_training(self) -> dict[str, int]:
         """Those of `epochs` and `batch_size` that the user has set."""

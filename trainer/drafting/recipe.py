@@ -20,9 +20,9 @@ def table_weight_decay(rows: int) -> float:
 def set_training(
     draft: Draft, learning_rate: float, weight_decay: float, epochs: int, batch_size: int
 ) -> None:
-    adamw = {"learning_rate": learning_rate, "weight_decay": _rounded(weight_decay), "spare_biases": True}
+    adamw = {"learning_rate": learning_rate, "weight_decay": rounded(weight_decay), "spare_biases": True}
     draft.sections["optimizer"] = {"adamw": adamw, "schedule": "cosine"}
-    average_epochs = _rounded(epochs * _AVERAGED_FRACTION)
+    average_epochs = rounded(epochs * _AVERAGED_FRACTION)
     draft.sections["training"] = {
         "epochs": epochs,
         "batch_size": batch_size,
@@ -37,6 +37,6 @@ def warm_up(draft: Draft, epochs: int) -> None:
     draft.sections["optimizer"]["schedule"] = {"cosine": {}, "warmup_epochs": epochs / 20}
 
 
-def _rounded(value: float) -> float:
-    rounded = float(f"{value:.2g}")
-    return int(rounded) if rounded.is_integer() else rounded
+def rounded(value: float) -> float:
+    short = float(f"{value:.2g}")
+    return int(short) if short.is_integer() else short

@@ -8,24 +8,31 @@ import numpy as np
 from trainer.config import specs
 from trainer.data import Target
 from trainer.data.notes import listed
+from trainer.datasets import Dataset
 from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting import branches, columns
+from trainer.drafting.blends import draft_blend
 from trainer.drafting.budget import Part, counted_recipe, settle_epochs
-from trainer.drafting.draft import Draft
+from trainer.drafting.draft import Draft, LossKinds
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.leaks import gives_away, marks_one_class
+from trainer.drafting.members import (
+    FEWEST_STEPS,
+    HIDDEN_SIZE,
+    LARGE,
+    TableSize,
+    binned_width,
+    bins_for,
+    fewest_epochs,
+    size_of,
+)
 from trainer.drafting.recipe import epochs_for, set_training, table_weight_decay
 from trainer.drafting.splitting import choose_split
 from trainer.drafting.targets import settle_tasks
 from trainer.features import features_of, named_columns
 from trainer.tasks import task_of
 
-# All number columns together get about this many bins at most, which bounds the cost of a step.
-_MOST_BINS_IN_ALL = 2048
 _FINE_BINS = 128
-_HIDDEN_SIZE = 128
-_FEWEST_STEPS = 1500
-_LARGE = 10_000
 _ENOUGH_GROUPS = 100
 
 
@@ -42,33 +49,39 @@ def draft_table(draft: Draft) -> None:
     inputs = [column for column in inputs if column.name not in named]
     dataset, loss = columns.load(draft)
     target, rows = dataset.preprocessing.target, len(dataset.train)
-    draft.describe(f"Predicts {columns.task_in_words(dataset)}, from {rows:,} training rows.")
+    size = size_of(dataset, inputs, all(task_of(part).is_classification for part in target.parts))
+    draft.describe(f"Predicts {columns.task_in_words(dataset)}, from {size.rows:,} training and validation rows.")
     for part in target.parts:
         if part.holds_indexes:
             _comment_on_classes(draft, surveyed[part.names[0]], part)
         _warn_of_leaks(draft, surveyed, part, inputs)
-    is_classifier = all(task_of(part).is_classification for part in target.parts)
-
-    if bins := _bins(inputs, rows):
-        draft.options["features"] = {
-            "numbers": "piecewise_linear",
-            "bins": bins,
-        }
-        draft.comments["features"] = "Bins let the network follow steps and bends in a number, as trees do."
     if features_of(dataset.preprocessing).named:
+        _set_bins(draft, size, rows)
         branches.draft_network(draft, dataset, loss, surveyed)
-        return
+    elif not draft_blend(draft, dataset, loss, size):
+        _draft_one_network(draft, dataset, loss, size)
+
+
+def _set_bins(draft: Draft, size: TableSize, rows: int) -> int:
+    if bins := bins_for(size.numbers, 32 if rows < 2000 else 64 if rows < LARGE else _FINE_BINS):
+        draft.options["features"] = {"numbers": "piecewise_linear", "bins": bins}
+        draft.comments["features"] = "Bins let the network follow steps and bends in a number, as trees do."
+    return bins
+
+
+def _draft_one_network(draft: Draft, dataset: Dataset, loss: LossKinds, size: TableSize) -> None:
+    rows, is_classifier = len(dataset.train), size.is_classifier
+    bins = _set_bins(draft, size, rows)
     dropout = {"dropout": {"probability": 0.2 if is_classifier else 0.1}}
-    draft.set_network([{"linear": {"output_size": _HIDDEN_SIZE}}, "relu", dropout] * 2, loss)
-    batch_size = 64 if rows < _LARGE else 128 if rows < 200_000 else 256
-    # A large table needs few passes, and a small one enough steps.
-    fewest_epochs = min(max(1_000_000 // rows, 5), 25)
-    epochs = epochs_for(rows, batch_size, _FEWEST_STEPS, fewest_epochs, 400)
+    draft.set_network([{"linear": {"output_size": HIDDEN_SIZE}}, "relu", dropout] * 2, loss)
+    batch_size = 64 if rows < LARGE else 128 if rows < 200_000 else 256
+    epochs = epochs_for(rows, batch_size, FEWEST_STEPS, fewest_epochs(rows, 25), 400)
     recipe = counted_recipe(draft, dataset, epochs, batch_size)
     # The data was loaded before its numbers had bins.
-    width = _binned_width(inputs, bins)
-    binned = Part(width * _HIDDEN_SIZE, width * _HIDDEN_SIZE, values=4 * width, tensors=0)
-    epochs = settle_epochs(draft, dataclasses.replace(recipe, parts=[*recipe.parts, binned]))
+    width = binned_width(size.numbers, bins)
+    binned = Part(width * HIDDEN_SIZE, width * HIDDEN_SIZE, values=4 * width, tensors=0)
+    parts = [*recipe.parts, binned] * max(len(dataset.folds), 1)
+    epochs = settle_epochs(draft, dataclasses.replace(recipe, parts=parts))
     learning_rate, weight_decay = 3e-3, table_weight_decay(rows)
     if bins == _FINE_BINS and is_classifier:
         # With bins this fine, a classifier learns its training rows by heart before it has settled.
@@ -112,15 +125,3 @@ def _comment_on_classes(draft: Draft, column: ColumnSurvey, target: Target) -> N
             text for text, count in zip(column.parsed.texts, counts, strict=True) if text and count == 1
         ]:
             draft.note(f"Classes with a single row, perhaps mistyped: {listed(lone)}.")
-
-
-def _bins(inputs: Sequence[ColumnSurvey], rows: int) -> int:
-    """Bins a number column, or 0 where plain standardized numbers are better."""
-    bins = 32 if rows < 2000 else 64 if rows < _LARGE else _FINE_BINS
-    while bins >= 4 and _binned_width(inputs, bins) > _MOST_BINS_IN_ALL:
-        bins //= 2
-    return bins if any(column.parsed.type == "number" for column in inputs) and bins >= 4 else 0
-
-
-def _binned_width(inputs: Sequence[ColumnSurvey], bins: int) -> int:
-    return sum(min(column.distinct - 1, bins) for column in inputs if column.parsed.type == "number")

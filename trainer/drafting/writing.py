@@ -12,7 +12,7 @@ from trainer.config.nodes import ConfigNode, Entries, Items
 
 _WIDTH = 110
 # Sections by how many levels of them are written a line a key.
-_BLOCK_LEVELS = {"data": 2, "layers": 1, "heads": 1, "optimizer": 1}
+_BLOCK_LEVELS = {"data": 2, "layers": 1, "heads": 1, "optimizer": 1, "members": 2}
 _BARE = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
@@ -55,6 +55,8 @@ def commented_yaml(config: Mapping[str, Any], heading: Sequence[str], comments: 
 
 def _entry(key: str, value: Any, levels: int, indent: str, comments: Mapping[str, str]) -> Iterator[str]:
     yield from _comment(comments.get(key, ""), indent)
+    if key == "layers" and len(f"{indent}{key}: {_inline(value)}") > _WIDTH:
+        levels = 1
     if not levels or not value or not isinstance(value, dict | list):
         is_single = key in ("target", "time") and isinstance(value, list) and len(value) == 1
         yield f"{indent}{key}: {_inline(value[0] if is_single else value)}"
@@ -62,7 +64,9 @@ def _entry(key: str, value: Any, levels: int, indent: str, comments: Mapping[str
     yield f"{indent}{key}:"
     if isinstance(value, dict):
         for inner_key, inner in value.items():
-            yield from _entry(inner_key, inner, levels - 1, indent + "  ", comments)
+            # A member's keys have the names of the top level's, whose comments are not about them.
+            own = {inner_key: comments.get(inner_key, "")} if key == "members" else comments
+            yield from _entry(inner_key, inner, levels - 1, indent + "  ", own)
         return
     for item in value:
         is_one_key = isinstance(item, dict) and len(item) == 1
