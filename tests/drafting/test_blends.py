@@ -12,8 +12,8 @@ ROWS = 300
 ALL = ["smooth", "binned", "trees"]
 
 
-def table():
-    random = np.random.default_rng(0)
+def table(seed=0):
+    random = np.random.default_rng(seed)
     x, z, noise = random.normal(size=(3, ROWS)).round(3)
     return {
         "x": x,
@@ -51,7 +51,7 @@ def test_the_held_out_rows_give_a_smooth_target_to_the_smooth_member(workspace):
         (["kind"], ["split.group=w"], 5, ALL),
         (["kind"], ["split.time=w"], 0, ALL),
         (["kind"], ["split={validation: 0.3}"], 0, ALL),
-        (["kind"], ["data.validation_path=t.csv"], 0, ALL),
+        (["kind"], ["data.validation_path=v.csv"], 0, ALL),
         (["tags"], [], 5, ALL),
         (["kind", "price"], [], 5, ALL[:2]),
         (["price"], ["data.features.categories=embedding"], 5, ALL[:2]),
@@ -60,6 +60,7 @@ def test_the_held_out_rows_give_a_smooth_target_to_the_smooth_member(workspace):
     ],
 )
 def test_folds_and_members_suit_the_task_and_the_split(workspace, target, settings, folds, members):
+    write_table("v.csv", table(seed=1))
     config = drafted(target, settings)
     assert (config.split.folds, list(config.members or ())) == (folds, members)
 

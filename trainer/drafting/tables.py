@@ -50,7 +50,9 @@ def draft_table(draft: Draft) -> None:
     dataset, loss = columns.load(draft)
     target, rows = dataset.preprocessing.target, len(dataset.train)
     size = size_of(dataset, inputs, all(task_of(part).is_classification for part in target.parts))
-    draft.describe(f"Predicts {columns.task_in_words(dataset)}, from {size.rows:,} training and validation rows.")
+    draft.describe(
+        f"Predicts {columns.task_in_words(dataset)}, from {size.rows:,} training and validation rows."
+    )
     for part in target.parts:
         if part.holds_indexes:
             _comment_on_classes(draft, surveyed[part.names[0]], part)
