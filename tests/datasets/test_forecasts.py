@@ -205,6 +205,35 @@ def test_absent_times_are_missing_steps_and_a_long_gap_is_not_stored(tmp_path):
     assert len(train.arrays["history"]) == 13
 
 
+@pytest.mark.thorough
+def test_a_series_with_a_gap_in_every_horizon_is_scored_on_what_it_has(workspace):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"t": days(90), "y": 10 * np.resize(WEEK, 90) + random.random(90)})[
+        np.arange(90) % 5 != 1
+    ]
+    members = {
+        name: {"layers": ["flatten", {"linear": size}, "linear"]} for name, size in [("a", 2), ("b", 3)]
+    }
+    config = config_for(workspace, frame, horizon=7) | {
+        "split": {"backtest": 3, "validation": 0.2},
+        "members": members,
+    }
+    run = trainer.train(config, out="run")
+    assert run.metrics["test"]["mase"] <= run.metrics["test"]["baseline"]["mase"] + 1e-6
+    assert "nan" not in (run.folder / "report.html").read_text().lower().replace("dominant", "")
+
+    model = trainer.load(run.model_path)
+    scores = model.evaluate(frame, output="rows.csv")
+    rows = pd.read_csv("rows.csv").merge(frame)
+    errors = rows.predicted_y - rows.y
+    assert (scores["mae"], scores["rmse"]) == pytest.approx(
+        (errors.abs().mean(), np.sqrt((errors**2).mean())), 1e-4
+    )
+    assert scores["coverage"] == pytest.approx(
+        rows.y.between(rows.predicted_y_q10, rows.predicted_y_q90).mean()
+    )
+
+
 def test_several_columns_tell_series_apart(tmp_path):
     keys = [("a", 10), ("a", 9), ("b", 9)]
     rows = [(*key, step, 100 * index + step) for index, key in enumerate(keys) for step in range(5)]
@@ -256,6 +285,10 @@ def hours(day_count):
         (monthly(29, 14), ["2016-03-29", "2016-04-29"]),
         (hours(15), ["2024-01-22T09:00:00", "2024-01-22T10:00:00"]),
         (hours(31)[:-1], ["2024-02-12T16:00:00", "2024-02-13T09:00:00"]),
+        (
+            [f"{each}+0{1 + (each > '2024-03-31')}:00" for each in hours(75)],
+            ["2024-04-15T09:00:00+02:00", "2024-04-15T10:00:00+02:00"],
+        ),
         ([day for index, day in enumerate(days(34)) if index % 7 != 6], ["2024-02-05", "2024-02-06"]),
         (days(34).delete([6, 12, 20]), ["2024-02-04", "2024-02-05"]),
     ],

@@ -20,6 +20,11 @@ def test_it_predicts_the_same_and_resumes_to_the_same_history(workspace, version
     # Another backend sums in another order.
     assert_allclose(output.ravel(), expected["output"], rtol=1e-4, atol=1e-5)
 
+    if make.__name__ == "series":
+        forecast = trainer.load(stem.with_suffix(".model"), backend="reference").forecast(data)
+        assert forecast["t"].tolist() == [30, 31]
+        assert_allclose(forecast["predicted_y"], expected["output"][-2:], rtol=1e-4)
+
     Path("run").mkdir()
     shutil.copy(stem.with_suffix(".checkpoint"), "run/last.checkpoint")
     trainer.train(config, out="run", resume=True, backend="reference")

@@ -78,7 +78,9 @@ def forecast_labels(
     beyond = origins + steps - rows
     labels = {name: cells[timeline.groups.values[rows]] for name, cells in timeline.keys.items()}
     moments, later = timeline.times.values[rows], np.flatnonzero(beyond)
-    moments[later] = frequency.advance(moments[later], beyond[later], series)
+    moments[later] = frequency.advance(
+        moments[later], beyond[later], series, timeline.zone_offsets[rows[later]]
+    )
     labels[series.time[0] if len(series.time) == 1 else "time"] = frequency.time_labels(
         moments, series, timeline.zone_offsets[rows]
     )

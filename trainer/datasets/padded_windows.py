@@ -36,44 +36,22 @@ def check_scalable(options: specs.SeriesConfig, target: Target, needs: Needs) ->
         raise options.error(f"{message} End the network with a linear layer.", key)
 
 
-def training_windows(
-    timeline: Timeline, series: Series, values: Array, source: str, notes: Notes
+def windows_with_targets(
+    timeline: Timeline, series: Series, values: Array, source: str
 ) -> tuple[Array, Array]:
-    ends, is_whole = _with_targets(series, values)
-    if not len(ends):
-        raise _no_windows(source, series, "another at any")
-    if unused := timeline.others(ends):
-        notes.add(f"These series have too few targets to train on: {unused}.")
-    return ends, is_whole
+    """The last rows of the windows that have any of their targets, and whether each can be scored.
 
-
-def scored_windows(series: Series, values: Array, source: str) -> Array:
-    ends, is_whole = _with_targets(series, values)
-    if not is_whole.any():
-        raise _no_windows(source, series, "one at each")
-    scored: Array = ends[is_whole]
-    return scored
-
-
-def _with_targets(series: Series, values: Array) -> tuple[Array, Array]:
-    """The last rows of the windows that have any of their targets, and whether each has them all."""
+    One whose horizon runs past its series' end cannot, or near steps would count for more than far ones.
+    """
     is_known = has_target(values)
-    ends = np.flatnonzero(is_known).astype(np.int32)
-
-    def ahead(flags: Array) -> Array:
-        so_far = np.cumsum(flags, dtype=np.int32)
-        counts: Array = so_far[ends + series.horizon] - so_far[ends]
-        return counts
-
-    has_any = ahead(is_known) > 0
-    return ends[has_any], (ahead(np.isnan(values.sum(axis=1))) == 0)[has_any]
-
-
-def _no_windows(source: str, series: Series, wanted: str) -> DataError:
-    return DataError(
-        f"No series in {source} has a target that is followed by {wanted} of the next {series.horizon:,} "
-        "steps. Add rows, or train with another `horizon`."
-    )
+    ends, so_far = np.flatnonzero(is_known).astype(np.int32), np.cumsum(is_known, dtype=np.int32)
+    ends = ends[so_far[ends + series.horizon] > so_far[ends]]
+    if not len(ends):
+        raise DataError(
+            f"No series in {source} has a target that another follows within {series.horizon:,} steps. "
+            "Add rows, or train with a higher `horizon`."
+        )
+    return ends, ends + series.horizon <= timeline.last_known(values)[ends]
 
 
 def add_partial_windows(parts: Array, ends: Array, past: Array, values: Array, horizon: int) -> None:

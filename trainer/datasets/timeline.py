@@ -88,7 +88,7 @@ class Timeline:
         padding between two series is such a gap, and belongs to the first.
         """
         reach = max(series.window - 1, series.horizon)
-        distances = frequency.steps_between(self.times.values, series)
+        distances = frequency.steps_between(self.times.values, series, self.zone_offsets)
         gaps = np.append(np.where(self.continues(), np.clip(distances - 1, 0, reach), reach), series.horizon)
         lengths = gaps.astype(np.int64) + 1
         lengths[0] += series.window - 1
@@ -101,10 +101,11 @@ class Timeline:
         places = (np.cumsum(lengths) - gaps - 1).astype(np.int32)
         beyond = np.arange(total, dtype=np.int32) - places[rows]
         absent, times, order = np.flatnonzero(beyond), self.times.values[rows], self.order[rows]
-        times[absent], order[absent] = frequency.advance(times[absent], beyond[absent], series), ABSENT
+        offsets, order[absent] = self.zone_offsets[rows], ABSENT
+        times[absent] = frequency.advance(times[absent], beyond[absent], series, offsets[absent])
         groups = self.groups.select(rows)
         moments = dataclasses.replace(self.times, values=times)
-        return Timeline(order, moments, self.zone_offsets[rows], groups, self.keys, *_bounds(groups.values))
+        return Timeline(order, moments, offsets, groups, self.keys, *_bounds(groups.values))
 
 
 def has_target(values: Array) -> Array:

@@ -51,7 +51,8 @@ def _scored_windows(timeline: Timeline, series: Series, values: Array, source: s
 
 
 def _note_jumps(timeline: Timeline, series: Series, notes: Notes) -> None:
-    jumps = frequency.count_jumps(timeline.times.values, timeline.continues(), series)
+    steps = frequency.steps_between(timeline.times.values, series, timeline.zone_offsets)
+    jumps = np.count_nonzero(steps[timeline.continues()] > 1)
     notes.count("Jumps in time, across which windows run as if there were none", jumps)
 
 
@@ -97,12 +98,14 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
     target = _choose_target(table, options, table_format, needs, notes)
     if is_padded := padded_windows.scales_windows(options, split, target, needs):
         padded_windows.check_scalable(options, target, needs)
-        series = frequency.with_spacing(series, timeline.times, timeline.continues())
+        series = frequency.with_spacing(series, timeline.times, timeline.zone_offsets, timeline.continues())
         timeline = timeline.on_grid(series, table.source)
     values = timeline.sorted(task_of(target).read(table, table_format))
 
     if is_padded:
-        ends, is_whole = padded_windows.training_windows(timeline, series, values, table.source, notes)
+        ends, is_whole = padded_windows.windows_with_targets(timeline, series, values, table.source)
+        if unused := timeline.others(ends):
+            notes.add(f"These series have too few targets to train on: {unused}.")
         parts, past = split_windows(
             ends[is_whole], timeline.times.values, timeline.first_rows, options, split, notes
         )
@@ -123,9 +126,11 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         )
     if not is_padded:
         continues = np.diff(timeline.groups.values[past]) == 0
-        series = frequency.with_spacing(series, timeline.times.select(past), continues)
+        series = frequency.with_spacing(
+            series, timeline.times.select(past), timeline.zone_offsets[past], continues
+        )
         _note_jumps(timeline, series, notes)
-    dates = timeline.times.values[past] if moments.type == "date" else None
+    dates = (timeline.times.values + timeline.zone_offsets)[past] if moments.type == "date" else None
     season = options.season or find_season(dates, values[past, 0], timeline.first_rows[past])
     series = dataclasses.replace(series, season=season)
 
@@ -233,7 +238,11 @@ def read_series(
             preprocessing, timeline, values, parsed, table.source, notes, windows == "latest"
         )
     elif preprocessing.scales_windows:
-        ends = padded_windows.scored_windows(series, values, table.source)
+        ends, is_whole = padded_windows.windows_with_targets(timeline, series, values, table.source)
+        if not len(ends := ends[is_whole]):
+            raise DataError(
+                f"Scoring needs a series of more than {series.horizon:,} steps, and {table.source} has none."
+            )
     else:
         ends = _scored_windows(timeline, series, values, table.source, notes)
     arrays = _store_inputs(preprocessing, parsed, timeline, values, notes)

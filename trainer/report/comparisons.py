@@ -102,9 +102,10 @@ def _labels(outcomes: Outcomes) -> Element:
 def _scatter(outcomes: Outcomes, index: int) -> Element:
     names = outcomes.examples.preprocessing.target.names
     actual, predicted = (each[:, index :: len(names)] for each in (outcomes.actual, outcomes.predicted))
+    actual, predicted = actual[known := ~np.isnan(actual)], predicted[known]
     chosen = spread(actual.size)
     x, y = actual.flat[chosen], predicted.flat[chosen]
-    ends = np.array([x.min(), x.max()])
+    ends = x[[x.argmin(), x.argmax()]] if len(x) else x
     sample = f"{len(chosen):,} of the" if len(chosen) < actual.size else "All"
     return card(
         "Predicted against actual",

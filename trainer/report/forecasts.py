@@ -73,7 +73,7 @@ def series_cards(
     if len(by_series := scores.get("by_series", ())) > 1:
         names = worst_first(by_series)
         worst, typical = (windows.names.index(names[place]) for place in (0, len(names) // 2))
-        sizes = np.bincount(windows.series, np.abs(windows.truth()).mean(axis=(1, 2))) / np.bincount(
+        sizes = np.bincount(windows.series, np.nanmean(np.abs(windows.truth()), axis=(1, 2))) / np.bincount(
             windows.series
         )
         roles: dict[int, list[str]] = {}
@@ -114,7 +114,11 @@ def _series_chart(
     across, place = time_axis(series, times[start:stop])
     pieces = [("backtest", times[rows], estimates[own], "first", "band")]
     if forecast:
-        later = advance(np.full(len(steps), times[forecast[0]]), steps, series)
+        later = (
+            times[forecast[0] + steps]
+            if examples.preprocessing.scales_windows
+            else advance(np.full(len(steps), times[forecast[0]]), steps, series, np.zeros(1))
+        )
         pieces.append(("forecast", later, forecast[1][None], "fifth", "later-band"))
     bands, lines = (
         [],

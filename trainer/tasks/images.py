@@ -181,7 +181,7 @@ class PictureScorer(RegressionScorer):
     def _scores(self, row_means: Array, groups: Array | None) -> Scores:
         scores = super()._scores(row_means, groups)
         # An exact copy would score infinity, so the error is at least that of one level in one value.
-        error = max(float(row_means.mean()), 1 / (self.count * self.outputs))
+        error = max(float(row_means.mean()), 1 / self.count)
         del scores["r2"]
         return {"psnr": 10 * math.log10(WHITE**2 / error), **scores}
 

@@ -125,12 +125,12 @@ class _DevianceScorer(RegressionScorer):
         else:
             rise, fall = 2 - power, 1 - power
             halves = y**rise / (rise * fall) - np.where(y > 0, y * mean**fall, 0) / fall + mean**rise / rise
-        self.deviance += 2 * float(halves.sum())
+        self.deviance += 2 * float(halves[~np.isnan(y)].sum())
         return super()._add(predictions, truth)
 
     def _scores(self, row_means: Array, groups: Array | None) -> Scores:
         # A series' baseline may repeat a 0, under which any other count is impossible.
-        deviance = self.deviance / (self.count * self.outputs)
+        deviance = self.deviance / self.count
         return {
             **super()._scores(row_means, groups),
             "deviance": deviance if math.isfinite(deviance) else None,

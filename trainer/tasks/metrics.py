@@ -50,23 +50,35 @@ class RegressionScorer(Scorer):
         # A vector's entries are targets of their own. The pixels of an image make up one.
         self.is_vector = sum(size > 1 for size in target.shape) <= 1
         self.sums = np.zeros((4, self.outputs))
-        self.count = 0
+        self.counts = np.zeros(self.outputs, np.int64)
+
+    @property
+    def count(self) -> int:
+        """Of the values so far. One that a forecast's truth lacks, as NaN, is not scored."""
+        return int(self.counts.sum())
 
     def _add(self, predictions: Array, truth: Array) -> Array:
         """Returns the squared errors."""
         actual = truth.reshape(-1, self.outputs).astype(np.float64)
+        is_missing = np.isnan(actual)
         if not self.count:
             # Measured from one of the values, a constant target has a variance of exactly zero.
-            self.origin = actual[0].copy()
+            self.origin = np.nan_to_num(actual[is_missing.argmin(axis=0), np.arange(self.outputs)])
         error, offset = predictions.reshape(actual.shape) - actual, actual - self.origin
+        self.counts += len(actual)
+        if has_gaps := is_missing.any():
+            error[is_missing] = offset[is_missing] = 0
+            self.counts -= is_missing.sum(axis=0)
         squared: Array = error**2
         for total, values in zip(self.sums, (squared, abs(error), offset, offset**2), strict=True):
             total += values.sum(axis=0)
-        self.count += len(actual)
+        if has_gaps:
+            squared = squared.reshape(len(truth), -1)
+            squared /= 1 - is_missing.reshape(squared.shape).mean(axis=1, keepdims=True)
         return squared
 
     def _scores(self, row_means: Array, groups: Array | None) -> Scores:
-        squared, absolute, offset, squared_offset = self.sums / self.count
+        squared, absolute, offset, squared_offset = (self.sums / self.counts)[:, self.counts > 0]
         variance = squared_offset - offset**2
         if not self.is_vector:
             squared, variance = squared.mean(keepdims=True), variance.mean(keepdims=True)

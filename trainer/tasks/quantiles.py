@@ -137,12 +137,12 @@ class _QuantileScorer(RegressionScorer):
     def _add(self, predictions: Array, truth: Array) -> Array:
         levels = np.array(self.task.target.levels)
         shortfall = truth[..., None].astype(np.float64) - self.task.by_level(predictions)
-        self.pinball += float((shortfall * (levels - (shortfall < 0))).mean(axis=-1).sum())
+        self.pinball += float((shortfall * (levels - (shortfall < 0))).mean(axis=-1)[~np.isnan(truth)].sum())
         self.covered += int(np.count_nonzero((shortfall[..., 0] >= 0) & (shortfall[..., -1] <= 0)))
         return super()._add(self.task.median(predictions), truth)
 
     def _scores(self, row_means: Array, groups: Array | None) -> Scores:
-        values, levels = self.count * self.outputs, self.task.target.levels
+        values, levels = self.count, self.task.target.levels
         return {
             "pinball": self.pinball / values,
             "coverage": self.covered / values if len(levels) > 1 else None,

@@ -161,7 +161,7 @@ class Regression(Task):
 
     def verdict(self, *compared: Array) -> tuple[int, Verdict]:
         actual, predicted = compared
-        output = int(np.abs(predicted - actual).argmax())
+        output = int(np.nan_to_num(np.abs(predicted - actual), nan=-1).argmax())
         truth, estimate = float(actual[output]), float(predicted[output])
         return output, [
             ("actual", number(truth)),

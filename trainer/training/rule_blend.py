@@ -55,7 +55,9 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
         parts[name] = {"weight": weight, "mase": tally.overall()["mase"]}
     scores: Scores = {"blend": parts}
     if len(windows.levels) > 1:
-        parts["network"]["coverage"] = float(((quantiles[0] <= truth) & (truth <= quantiles[-1])).mean())
+        parts["network"]["coverage"] = float(
+            ((quantiles[0] <= truth) & (truth <= quantiles[-1]))[~np.isnan(truth)].mean()
+        )
         scores["width"] = width
     definition = dataclasses.replace(model.definition, rule_weights=tuple(weights[1:].tolist()), width=width)
     return Model(definition, model.network, backend), scores
@@ -98,6 +100,7 @@ def fit_width(errors: Array, below: Array, above: Array, coverage: float) -> flo
     """The factor on the band's reach with which it holds that fraction of the errors (split conformal)."""
     with np.errstate(all="ignore"):
         needed = np.where(errors == 0, 0, np.abs(errors / np.where(errors < 0, below, above)))
+    needed = needed[~np.isnan(errors)]
     level = min(coverage * (1 + 1 / needed.size), 1)
     # A little more, so that rounding leaves no value just outside.
     width = float(np.clip(np.quantile(needed, level, method="inverted_cdf") * 1.001, *_WIDTHS))

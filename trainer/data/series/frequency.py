@@ -14,14 +14,17 @@ _WEEK = 7 * DAY
 _FEWEST_DISTANCES = 5
 
 
-def with_spacing(series: Series, times: Parsed, continues: Array) -> Series:
-    """`series` with the calendar that these rows keep to. `continues` is false between two series."""
+def with_spacing(series: Series, times: Parsed, offsets: Array, continues: Array) -> Series:
+    """`series` with the calendar that these rows keep to. `continues` is false between two series.
+
+    Each of `offsets` is a zone's distance from UTC, since opening hours go by the local clock.
+    """
     step, unit = _usual_step(times, continues)
     series = dataclasses.replace(series, step=step, step_unit=unit)
     if unit == "month":
         return dataclasses.replace(series, day_of_month=int(_days_of_month(times.values)[0].max()))
     if unit == "second":
-        return dataclasses.replace(series, slots=_opening_hours(times.values, continues, step))
+        return dataclasses.replace(series, slots=_opening_hours(times.values + offsets, continues, step))
     return series
 
 
@@ -131,24 +134,20 @@ def _count(times: Array, unit: str) -> Array:
     return times
 
 
-def steps_between(times: Array, series: Series) -> Array:
+def steps_between(times: Array, series: Series, offsets: Array) -> Array:
     """How many steps each time is after the one before, to the nearest."""
     if series.slots:
-        return np.asarray(np.diff(_count_slots(times, np.array(series.slots))))
+        return np.asarray(np.diff(_count_slots(times + offsets, np.array(series.slots))))
     return np.asarray(np.ceil(np.diff(_count(times, series.step_unit)) / series.step - 0.5))
 
 
-def count_jumps(times: Array, continues: Array, series: Series) -> int:
-    return int(np.count_nonzero(steps_between(times, series)[continues] > 1))
-
-
-def advance(times: Array, steps: Array, series: Series) -> Array:
+def advance(times: Array, steps: Array, series: Series, offsets: Array) -> Array:
     """Each time, moved on by its number of steps."""
     later: Array
     if series.slots:
         slots = np.array(series.slots)
-        weeks, places = np.divmod(_count_slots(times, slots).astype(np.int64) + steps, len(slots))
-        return np.asarray(weeks * _WEEK + slots[places])
+        weeks, places = np.divmod(_count_slots(times + offsets, slots).astype(np.int64) + steps, len(slots))
+        return np.asarray(weeks * _WEEK + slots[places] - offsets)
     if series.step_unit in ("number", "second"):
         later = times + steps * series.step
         return later

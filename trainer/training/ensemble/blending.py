@@ -130,6 +130,7 @@ def _fit_regression(
     values = np.array([examples.task.compare(truth, own)[1].reshape(len(truth), -1) for own in terms])
     truth, weights = truth.reshape(len(truth), -1), _row_weights(examples)
     if examples.preprocessing.scales_windows:
+        values, truth = np.where(np.isnan(truth), 0, values), np.nan_to_num(truth)
         # Or the largest series alone would decide.
         squares = np.square(values - truth).mean(axis=(0, 2))
         weights = weights / np.where(squares > 0, squares, np.inf)

@@ -204,6 +204,8 @@ class _Validation:
         stopping = member.plan.config.training.early_stopping
         is_plain = self._metric == "rmse" or member.train.preprocessing.target.kind in ("classes", "yes_no")
         self._truth = None
+        # Such windows may lack targets.
+        is_plain &= not member.train.preprocessing.scales_windows
         if is_plain and (stopping is None or stopping.metric in ("loss", self._metric)):
             self._task, self._truth = self._examples.task, self._examples.targets()
 
