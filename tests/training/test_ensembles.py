@@ -314,6 +314,13 @@ def test_a_setting_adds_a_member_only_if_it_gives_it_whole(workspace):
     assert list(added) == ["smooth", "sharp", "new"] and added["new"].training.epochs == 2
 
 
+def test_a_setting_of_validation_rows_is_refused_until_folds_are_off(workspace):
+    with pytest.raises(trainer.ConfigError, match=r"change nothing. Set split.folds=0 too"):
+        load_config(ensemble(workspace), ["split.validation=0.25"])
+    found = trainer.validate(ensemble(workspace), overrides=["split.validation=0.25", "split.folds=0"])
+    assert found["rows"]["validation"] == pytest.approx(30, abs=1)
+
+
 def test_validate_counts_the_rows_of_folds_once(workspace, command):
     assert "96 in 3 folds, 24 test" in command("validate", write_config("c.yaml", ensemble(workspace))).stdout
 

@@ -66,7 +66,16 @@ class Reading:
 
 def read_config(source: ConfigSource, overrides: Overrides = None) -> Reading:
     """Read a config, and return its faults instead of raising them, unless it cannot be parsed at all."""
-    return read_tree(with_user_settings(parse_config(source), list(read_settings(overrides))))
+    root, settings = parse_config(source), list(read_settings(overrides))
+    reading = read_tree(with_user_settings(root, settings))
+    # Only a setting is refused, since a run's config.yaml has both.
+    for keys, value in settings if reading.spec.split and reading.spec.split.folds else ():
+        if [match_name(key, ["split", "validation"]) for key in keys] == ["split", "validation"]:
+            message = (
+                "Folds are their own validation rows, so this would change nothing. Set split.folds=0 too."
+            )
+            raise ConfigError(*reading.faults, Fault(value.place, message))
+    return reading
 
 
 def with_user_settings(root: ConfigNode, settings: Sequence[Setting]) -> ConfigNode:
