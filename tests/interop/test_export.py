@@ -150,7 +150,7 @@ def test_forecasts(workspace, target, options):
     series = {"path": "t.csv", "time": "when", "target": target, "window": 5, **options}
     ending = [{"linear": 6}, {"reshape": {"shape": [2, 3]}}] if target == "kind" else ["linear"]
     model = trained({"data": {"series": series}, "layers": [{"gru": {"hidden_size": 4}}, *ending]})
-    frame.loc[146:149, "price"] = np.nan
+    frame.loc[145:148, "price"] = np.nan
     session = assert_columns_match(model, frame)
     assert "windows of 5" in session.get_modelmeta().custom_metadata_map["caller_steps"]
 
