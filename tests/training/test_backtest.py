@@ -162,4 +162,4 @@ def test_a_backtest_that_leaves_nothing_to_train_on_is_refused(workspace):
     with pytest.raises(ConfigError, match="Lower `horizon`"):
         trainer.validate(config())
     rows = trainer.validate(config(), overrides=["data.series.horizon=2"])["rows"]
-    assert rows == {"train": 5, "validation": 0, "test": 1}
+    assert rows == {"train": 4, "validation": 0, "test": 1}

@@ -48,6 +48,8 @@ def _origins(ends: Array, first_rows: Array, horizon: int, count: int) -> Array:
     """Each series' latest window, and those whole horizons before it that stay in its last third."""
     starts = first_rows[ends]
     latest = ends[np.searchsorted(starts, starts, "right") - 1]
-    horizons = np.clip((latest + horizon + 1 - starts) // (3 * horizon), 1, count)
+    # Counted from the first window, since a series may start with padding.
+    earliest = ends[np.searchsorted(starts, starts)]
+    horizons = np.clip((latest + horizon + 1 - earliest) // (3 * horizon), 1, count)
     origins: Array = ends[((latest - ends) % horizon == 0) & (latest - ends < horizons * horizon)]
     return origins

@@ -54,12 +54,12 @@ class Windows:
             zip(self.starts, self._first_ends + 1, self.stops, strict=True)
         ):
             for last, lag in ((end, self.season), (stop, self.season), (stop, 1)):
-                if last - start < min(2 * lag, stop - start) or last - start <= lag:
+                if last - start <= lag:
                     continue
                 values = self.values(start, last)
                 changes = np.abs(values[lag:] - values[:-lag])
                 counts = np.maximum(np.count_nonzero(known := changes == changes, axis=0), 1)
-                changes[~known] = 0
+                changes[~known | ((counts < lag) & (last < stop))] = 0
                 own = changes.sum(axis=0) / counts, np.sqrt(np.square(changes).sum(axis=0) / counts)
                 found[:, index] = np.where(found[0, index] > 0, found[:, index], own)
                 if found[0, index].all():
