@@ -26,6 +26,10 @@ from trainer.cli.options import (
 @click.option("--target", multiple=True, metavar="COLUMN", help="The column to predict.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out.")
 @click.option("--time", multiple=True, metavar="COLUMN", help="The column that makes the table a series.")
+@click.option("--horizon", type=int, metavar="N", help="How many rows of a series to forecast. Default: 1.")
+@click.option("--group", multiple=True, metavar="COLUMN", help="A column that tells several series apart.")
+@click.option("--future", multiple=True, metavar="COLUMN", help="A column of a series that is known ahead.")
+@click.option("--season", type=int, metavar="N", help="After how many rows a series repeats. Default: found.")
 @click.option("--language-model", is_flag=True, help="Predict the next character of a text file.")
 @click.option(
     "--budget", type=float, default=300, metavar="SECONDS", help="How long training may take. Default: 300."
@@ -39,6 +43,10 @@ def init(
     target: tuple[str, ...],
     ignore: tuple[str, ...],
     time: tuple[str, ...],
+    horizon: int | None,
+    group: tuple[str, ...],
+    future: tuple[str, ...],
+    season: int | None,
     language_model: bool,
     budget: float,
     from_scratch: bool,
@@ -56,6 +64,10 @@ def init(
             target=target,
             ignore=ignore,
             time=time,
+            horizon=horizon,
+            group=group,
+            future=future,
+            season=season,
             language_model=language_model,
             budget=budget,
             from_scratch=from_scratch,

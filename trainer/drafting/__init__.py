@@ -23,6 +23,10 @@ def init(
     target: str | Sequence[str] = (),
     ignore: str | Sequence[str] = (),
     time: str | Sequence[str] = (),
+    horizon: int | None = None,
+    group: str | Sequence[str] = (),
+    future: str | Sequence[str] = (),
+    season: int | None = None,
     language_model: bool = False,
     budget: float = DEFAULT_BUDGET,
     from_scratch: bool = False,
@@ -36,13 +40,14 @@ def init(
     Returns its YAML, and writes that to `output` if given. Paths start from `output`'s folder, or else from
     the working directory. The recipe should train within `budget` seconds on two cores, and with
     `from_scratch` it uses no pretrained model. With `language_model`, `data` is a file of running text.
+    `horizon`, `group`, `future` and `season` become the series' options of those names.
     """
     if not budget > 0:
         raise InputError(f"--budget is {budget:g}, but must be a number of seconds above 0.")
     path, settings = Path(data).expanduser(), list(read_settings(overrides))
     if output is not None and Path(output).is_file() and not overwrite:
         raise InputError(f"{output}: exists already. Choose another -o, or pass --overwrite.")
-    named = {"target": target, "time": time, "ignore": ignore}
+    named = {"target": target, "time": time, "ignore": ignore, "group": group, "future": future}
     columns = {key: [names] if isinstance(names, str) else [*names] for key, names in named.items() if names}
     if language_model:
         if columns:
@@ -60,7 +65,13 @@ def init(
         kind, complete = "series", draft_series
     else:
         kind, complete = "table", draft_table
-    options = {"path": str(path), **columns}
+    counts = {key: count for key, count in (("horizon", horizon), ("season", season)) if count is not None}
+    for key in (*counts, *(key for key in ("group", "future") if key in columns)):
+        if kind != "series":
+            raise InputError(f"--{key} is for a time series. Name its column of times with --time.")
+        if counts.get(key, 1) < 1:
+            raise InputError(f"--{key} is {counts[key]}, but must be a number of rows from 1 up.")
+    options = {"path": str(path), **columns, **counts}
     draft = Draft(kind, options, settings, observer or WarningsObserver(), budget, from_scratch)
     try:
         complete(draft)

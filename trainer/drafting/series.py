@@ -14,7 +14,9 @@ from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting import columns
 from trainer.drafting.budget import counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft
+from trainer.drafting.forecaster import draft_forecaster
 from trainer.drafting.recipe import epochs_for, set_training
+from trainer.tasks import target_need
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 _USUAL_WINDOW = 24
@@ -23,15 +25,30 @@ _USUAL_WINDOW = 24
 def draft_series(draft: Draft) -> None:
     surveyed = columns.survey(draft)
     if not columns.has_target(draft):
-        time = draft.options.get("time", ())
-        others = [name for name, column in surveyed.items() if name not in time and not column.flaw]
+        options = draft.read_options(specs.SeriesConfig)
+        roles = {*options.time, *(options.group or ()), *options.future}
+        others = [name for name, column in surveyed.items() if name not in roles and not column.flaw]
         if len(others) != 1:
             raise columns.no_target(draft, surveyed)
         draft.options["target"] = others
     lengths = _settle_time(draft, surveyed)
     columns.leave_out_flawed(draft, surveyed.values())
+    draft.options.setdefault("horizon", 1)
+    if _forecasts_numbers(draft, surveyed):
+        draft_forecaster(draft, lengths)
+    else:
+        _draft_recurrent(draft, surveyed, lengths)
+
+
+def _forecasts_numbers(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
+    targets = draft.read_options(specs.SeriesConfig).target
+    is_number = all(surveyed[name].parsed.type == "number" for name in targets if name in surveyed)
+    return is_number and target_need(draft.read().loss, ()) in ("infer", "values")
+
+
+def _draft_recurrent(draft: Draft, surveyed: Mapping[str, ColumnSurvey], lengths: Sequence[int]) -> None:
+    """For classes, which have no scale and no classical rule."""
     draft.options["window"] = _window(draft, surveyed, int(np.median(lengths)))
-    draft.options["horizon"] = 1
     draft.comments["window"] = "The network sees `window` rows, and forecasts the next `horizon`."
 
     dataset, loss = columns.load(draft)

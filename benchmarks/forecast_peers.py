@@ -1,0 +1,52 @@
+"""The forecasts of statsforecast's AutoETS and AutoTheta, on one core, saved for benchmarks.forecasts.
+
+    python -m benchmarks.forecast_peers CACHE [NAME | FILE:TIME:TARGET:HORIZON:SEASON[:GROUP]]...
+
+It does not import trainer, so it can run in an environment of its own: statsforecast limits pandas' version.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.forecast_sets import HALVES, from_file
+
+PEERS = ("AutoETS", "AutoTheta")
+
+
+def cached_path(cache, name, peer):
+    return Path(cache) / f"{name}.{peer}.npz"
+
+
+def save_forecasts(cache, name, series_set):
+    """`forecasts` has the shape (series, horizon, 3): the point forecast, and the ends of its 80% band."""
+    from statsforecast import models
+
+    Path(cache).mkdir(parents=True, exist_ok=True)
+    histories = [rows.to_numpy(float) for _, rows in series_set.split()[0].groupby("id").y]
+    for peer in PEERS:
+        if not (path := cached_path(cache, name, peer)).exists():
+            model, start = getattr(models, peer)(season_length=series_set.season), time.perf_counter()
+            results = [model.forecast(history, series_set.horizon, level=[80]) for history in histories]
+            forecasts = [np.stack([each[key] for key in ("mean", "lo-80", "hi-80")], 1) for each in results]
+            np.savez(path, forecasts=forecasts, seconds=time.perf_counter() - start)
+
+
+def chosen_sets(arguments):
+    """The half, name and set of each argument, which may also name a half. With none, both halves."""
+    for argument in arguments or HALVES:
+        if ":" in argument:
+            yield "files", *from_file(argument)
+            continue
+        found = [(half, name) for half in HALVES for name in HALVES[half] if argument in (half, name)]
+        if not found:
+            sys.exit(f"{argument} is no half, no set and no FILE:TIME:TARGET:HORIZON:SEASON[:GROUP].")
+        for half, name in found:
+            yield half, name, HALVES[half][name]()
+
+
+if __name__ == "__main__":
+    for _, name, series_set in chosen_sets(sys.argv[2:]):
+        save_forecasts(sys.argv[1], name, series_set)
