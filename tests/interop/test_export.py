@@ -150,7 +150,8 @@ def test_forecasts(workspace, target, options):
     series = {"path": "t.csv", "time": "when", "target": target, "window": 5, **options}
     ending = [{"linear": 6}, {"reshape": {"shape": [2, 3]}}] if target == "kind" else ["linear"]
     model = trained({"data": {"series": series}, "layers": [{"gru": {"hidden_size": 4}}, *ending]})
-    frame.loc[145:148, "price"] = np.nan
+    # A last row with no target would be the future.
+    frame.loc[146 : 148 if target == "price" else 149, "price"] = np.nan
     session = assert_columns_match(model, frame)
     assert "windows of 5" in session.get_modelmeta().custom_metadata_map["caller_steps"]
 
