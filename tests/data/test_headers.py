@@ -71,7 +71,8 @@ def test_a_download_of_prices_is_drafted_and_forecast(command, workspace):
     assert "'Ticker', 'XYZ', 'XYZ'" in said
     command("train", "c.yaml", "--out", "run", "--set", "training.epochs=1", "--set", "backend=reference")
     lines = command("predict", "run/best.model", "table.csv", "--backend", "reference").stdout.splitlines()
-    assert (lines[0], lines[-1][:10]) == ("Date,predicted_Close", "2023-02-11")
+    assert lines[0] == "Date,predicted_Close,predicted_Close_q10,predicted_Close_q90"
+    assert lines[-1][:10] == "2023-02-11"
 
 
 @pytest.mark.parametrize("top", ["Price,Close,Close,Open,Open", "Price,Close,,Open,"])

@@ -14,7 +14,7 @@ from trainer.errors import TrainerWarning
 
 DRAFTS = {
     "table": (ROOT / "data/penguins.csv", "--target", "species", "--set", "optimizer.learning_rate=0.003"),
-    "series": (ROOT / "data/sunspots.csv", "--time", "YEAR"),
+    "series": (ROOT / "data/sunspots.csv", "--time", "YEAR", "--horizon", 40),
     "images": ("photos",),
 }
 

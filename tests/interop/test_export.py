@@ -156,12 +156,30 @@ def test_forecasts(workspace, target, options):
     assert "windows of 5" in session.get_modelmeta().custom_metadata_map["caller_steps"]
 
 
-@pytest.mark.parametrize(("target", "time"), [("kind", None), ("price", None), ("price", "when")])
-def test_drafted_configs_with_their_averaged_weights(workspace, target, time):
+@pytest.mark.parametrize("target", ["kind", "price"])
+def test_drafted_configs_with_their_averaged_weights(workspace, target):
     frame = awkward_frame().drop(columns="y")
     frame.to_csv("t.csv", index=False)
-    trainer.init("t.csv", target=target, time=time, output="c.yaml")
+    trainer.init("t.csv", target=target, output="c.yaml")
     assert_columns_match(trained("c.yaml", **{"training.average_epochs": 1}), frame)
+
+
+def test_a_drafted_forecaster_with_its_rules(workspace):
+    frame = awkward_frame().drop(columns="y")
+    frame.to_csv("t.csv", index=False)
+    trainer.init("t.csv", target="price", time="when", output="c.yaml")
+    model = trained("c.yaml", **{"training.average_epochs": 1})
+    session, window = exported(model), model.definition.preprocessing.series.window
+    # The times go on for the step ahead, so the last row only lends its time.
+    columns = column_feed(session, frame.assign(lowest_price=frame.price[:-1].min()), 0)
+    feed = {
+        port.name: columns[port.name][None, -1 - window :][:, slice(port.shape[1]) if port.shape[1:] else 0]
+        for port in session.get_inputs()
+    }
+    expected = model.forecast(frame[:-1])
+    predicted, quantiles = session.run(None, feed)
+    assert_close(predicted, expected.predicted)
+    assert_close(quantiles, expected.quantiles)
 
 
 def test_tokens_and_array_regression(workspace):

@@ -106,6 +106,10 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         ends, is_whole = padded_windows.windows_with_targets(timeline, series, values, table.source)
         if unused := timeline.others(ends):
             notes.add(f"These series have too few targets to train on: {unused}.")
+        places = ends - ends[np.searchsorted(ends, timeline.first_rows[ends])]
+        if split.backtest and not (is_whole & (places >= series.horizon)).any():
+            # No series has two horizons, so the backtest is what follows the first window's.
+            is_whole = places <= series.horizon
         parts, past = split_windows(
             ends[is_whole], timeline.times.values, timeline.first_rows, options, split, notes
         )

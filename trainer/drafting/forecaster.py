@@ -1,4 +1,4 @@
-"""The draft that forecasts numbers: one MLP for all series, which the backtest blends with classical rules."""
+"""The draft that forecasts numbers: one MLP for all series, blended with classical rules."""
 
 import dataclasses
 import math
@@ -48,9 +48,12 @@ def draft_forecaster(draft: Draft, lengths: Sequence[int]) -> None:
     """`lengths` has the rows of each series."""
     draft.options["scaling"] = "window"
     draft.sections["loss"] = {"quantile": [0.1, 0.5, 0.9]}
-    origins = min(math.ceil(_BACKTEST_WINDOWS / len(lengths)), _MOST_ORIGINS)
-    draft.sections["split"] = {"validation": 0, "backtest": origins}
     options = draft.read_options(specs.SeriesConfig)
+    if options.test_path is None:
+        origins = min(math.ceil(_BACKTEST_WINDOWS / len(lengths)), _MOST_ORIGINS)
+        draft.sections["split"] = {"validation": 0, "backtest": origins}
+    else:
+        draft.note("The test file takes the place of a backtest, so no classical rule is blended in.")
     # A name for each series would let the network memorize them. Several columns say what series share.
     if len(group := options.group or ()) == 1 and group[0] not in options.features.columns:
         draft.amendments["data.ignore"] = list(dict.fromkeys([*options.ignore, *group]))
@@ -72,7 +75,7 @@ def draft_forecaster(draft: Draft, lengths: Sequence[int]) -> None:
     draft.sections["optimizer"]["clip_norm"] = 1
     draft.comments |= {
         "window": "A forecast of the next `horizon` rows looks back at most `window` rows.",
-        "split": "The latest horizons score the network and blend it with classical rules. Then it trains on all.",
+        "split": "The latest horizons score the network and blend it with rules. Then it trains on all.",
         "layers": "The network reads the end of each window, and the rules all of it.",
         "training": "The weights are averaged over recent epochs.",
     }
@@ -100,7 +103,7 @@ def _steps_read(series: Series, size: _Size) -> int:
 
 
 def _layers(preprocessing: Preprocessing, size: _Size) -> list[Any]:
-    """After TiDE (Das et al., 2023): a dense encoder, a linear path, and a decoder that the steps ahead share."""
+    """After TiDE (Das et al., 2023): a dense encoder, a linear path, and one decoder for every step."""
     series, target = preprocessing.series, preprocessing.target
     recent = {"axis": 0, "start": -_steps_read(series, size)}
     layers: list[Any] = [{"slice": {**recent, "inputs": [_HISTORY]}}, {"flatten": {"name": "history"}}]

@@ -37,7 +37,8 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
     def fit() -> tuple[Array, float]:
         # So that series weigh alike, however many windows each has.
         scales = (windows.scales * np.bincount(windows.series)[:, None])[windows.series, None]
-        evidence = len(backtest) * math.sqrt(windows.horizon)
+        # Neither the steps of a window nor the series of one time are independent.
+        evidence = len(backtest) * math.sqrt(windows.horizon / len(windows.scales))
         weights = fit_weights(
             np.nan_to_num((forecasts - truth) / scales).reshape(len(forecasts), -1), evidence
         )
