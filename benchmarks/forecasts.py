@@ -3,9 +3,9 @@
     python -m benchmarks.forecasts [--cache DIR] [--threads N] [--seed N] [SET]...
 
 A SET is `tuning`, `held-out`, a name from forecast_sets.py, or FILE:TIME:TARGET:HORIZON:SEASON[:GROUP].
-The last HORIZON rows of each series are cut off, and `init`, `train` and `forecast` get the rest. MASE divides
-a series' mean absolute error by that of seasonal naive on its history. The peers' forecasts are kept in the
-cache, which benchmarks.forecast_peers can fill from another environment.
+The last HORIZON rows of each series are cut off, and `init`, `train` and `forecast` get the rest. MASE
+divides a series' mean absolute error by that of seasonal naive on its history. The peers' forecasts are kept
+in the cache, which benchmarks.forecast_peers can fill from another environment.
 """
 
 import argparse

@@ -121,13 +121,14 @@ def test_a_wrong_option_of_a_series_is_named(command, given, said):
         "loss={quantile: [0.05, 0.25, 0.75, 0.95]}",
         "layers=[gru: {hidden_size: 8}, linear]",
         "data.window=5",
-        "data.test_path=s.csv",
+        "data.test_path=later.csv",
         "split.backtest=0",
         "split.test=0.2",
     ],
 )
 def test_a_forecaster_fits_the_users_settings(workspace, setting):
     columns = {"date": days(90), "price": np.cos(np.arange(90)), "units": np.sin(np.arange(90))}
+    write_table("later.csv", columns | {"date": days(180)[90:]})
     assert drafted(columns, time="date", horizon=3, future="price", overrides=[setting]).horizon == 3
 
 
