@@ -34,7 +34,8 @@ struct Definition $doc("All that prediction needs, apart from the weights.") {
   calibrations @8 :List(Calibration) $default("[]") $doc("For an ensemble, one for each head, or just one.");
   ruleWeights @9 :List(Float64) $default("[]")
     $doc("Of seasonal naive and exponential smoothing in a forecast. The network has the rest.");
-  width @10 :Float64 $default("0") $doc("With rule weights, the factor on each quantile's distance from the median.");
+  width @10 :Float64 $default("0")
+    $doc("With rule weights, the factor on the network's band up to 1. The rest adds that much of seasonal naive's.");
 }
 
 struct Recipe $doc("Networks that differ only in their weights, whose names start with `name/fold/`.") {

@@ -60,11 +60,10 @@ struct Target {
   separator @17 :Text $default("''") $doc("For the kind `multiLabel`, what stands between a cell's labels.");
   power @18 :Float64 $default("0") $doc("For the kind `logMean`, that of its Tweedie deviance.");
   levels @19 :List(Float64) $default("[]") $doc("For the kind `quantiles`, in rising order.");
-  baselineBand @20 :List(Float64) $default("[]") $doc("Unused.");
-  thresholds @21 :List(Float64) $default("[]")
+  thresholds @20 :List(Float64) $default("[]")
     $doc("The probability above which a class, or each label, is predicted. Empty for the likelier.");
-  thresholdClass @22 :Text $default("''") $doc("Of two classes, the one that the threshold is about.");
-  centreSteps @23 :UInt32 $default("0")
+  thresholdClass @21 :Text $default("''") $doc("Of two classes, the one that the threshold is about.");
+  centreSteps @22 :UInt32 $default("0")
     $doc("If each window of a series has its own scale, its centre is the mean of this many last steps.");
 }
 

@@ -109,8 +109,13 @@ def blend_in_words(scores: Mapping[str, Any]) -> str:
     words = "The weights were chosen on the backtest, which flatters the blend's scores but not its parts'."
     if "width" in scores:
         held = scores["blend"]["network"]["coverage"]
-        words += f"\nSo was the band's width: {scores['width']:.2f} times the network's, "
-        words += f"which alone covered {held:.0%}."
+        width = scores["width"]
+        band = (
+            f"{width:.2f} times the network's"
+            if width <= 1
+            else f"the network's plus {width - 1:.2f} times seasonal naive's"
+        )
+        words += f"\nSo was the band's width: {band}. The network's alone covered {held:.0%}."
     return words
 
 

@@ -1,10 +1,15 @@
 """What a backtest decides about the saved model."""
 
+import dataclasses
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import trainer
+from tests.datasets.test_forecasts import WEEK, config_for, days
 from tests.training.test_backtest import MEMBERS, config, weekly, write
+from trainer.model import Model
 from trainer.training.rule_blend import fit_weights, fit_width
 
 
@@ -24,7 +29,19 @@ def test_few_windows_lean_towards_a_mean_and_many_decide():
 
 def test_the_width_gives_the_coverage_that_is_asked_for():
     errors = np.random.default_rng(0).normal(size=(2000, 5))
-    assert fit_width(errors, np.array(-0.5), np.array(0.5), 0.8) == pytest.approx(1.2816 / 0.5, rel=0.02)
+    sides = np.array([-1, 1])
+    assert fit_width(errors, 2 * sides, sides, 0.8) == pytest.approx(1.2816 / 2, rel=0.02)
+    assert fit_width(errors, 0.5 * sides, 2 * sides, 0.8) == pytest.approx(1 + (1.2816 - 0.5) / 2, rel=0.02)
+
+
+@pytest.mark.thorough
+def test_the_band_of_rare_sales_stays_near_their_size(workspace):
+    frame = pd.DataFrame({"t": days(200), "y": 3 * np.random.default_rng(0).poisson(0.3, 200)})
+    layers = ["flatten", {"linear": 128}, "relu", "linear"]
+    own = config_for(workspace, frame, epochs=60, layers=layers, window=50)
+    run = trainer.train(own | {"split": {"backtest": 20, "validation": 0}}, out="run")
+    assert run.metrics["test"]["width"] > 1
+    assert trainer.load(run.model_path).predict(frame)["predicted_y_q90"][150:].max() < 2 * frame.y.max()
 
 
 @pytest.mark.thorough
@@ -53,3 +70,31 @@ def test_a_useless_network_gives_way_to_the_rules_and_its_band_is_calibrated(wor
         words in page
         for words in ("Largest", "s59", "ypical", "orst series: ", "Error by step", "later-band)")
     )
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("marks", [(0, 1), ("none", "sale")], ids=["number", "category"])
+def test_the_rules_keep_the_effect_of_a_promotion_that_the_backtest_lacks(workspace, command, marks):
+    random, week = np.random.default_rng(0), 100 * np.resize(WEEK, 203)
+    promo = (random.random(203) < 0.3) & (np.arange(203) < 185)
+    y = week + 100 * promo + random.normal(0, 1, 203)
+    frame = pd.DataFrame({"t": days(203), "promo": np.take(marks, promo), "rain": random.random(203), "y": y})
+    frame.loc[200:, "y"] = np.nan
+    own = config_for(workspace, frame, future=["promo", "rain"], window=70)
+    own |= {"split": {"backtest": 5, "validation": 0}, "optimizer": {"adam": {"learning_rate": 1e-6}}}
+    run = trainer.train(own, out="run")
+    assert run.metrics["test"]["blend"]["network"]["weight"] < 0.05
+    model = trainer.load(run.model_path)
+    for planned, mark in enumerate(marks):
+        frame.loc[200:, "promo"] = mark
+        np.testing.assert_allclose(model.forecast(frame)["predicted_y"], week[200:] + 100 * planned, atol=6)
+    command("export", run.model_path, "-o", "model.onnx")
+
+    # A window with no promotion cannot tell its effect, so the rules have no say at that step.
+    frame["promo"] = np.take(marks, np.arange(203) == 201)
+    alone = Model(
+        dataclasses.replace(model.definition, rule_weights=()), model.network, model.inference.backend
+    )
+    blend, network = (each.forecast(frame)["predicted_y"] for each in (model, alone))
+    assert blend[1] == pytest.approx(network[1], rel=1e-5)
+    assert blend[0] != pytest.approx(network[0], rel=1e-3)

@@ -1372,7 +1372,6 @@ class Target(Spec):
     separator: str
     power: float
     levels: tuple[float, ...]
-    baseline_band: tuple[float, ...]
     thresholds: tuple[float, ...]
     threshold_class: str
     centre_steps: int

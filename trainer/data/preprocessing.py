@@ -100,7 +100,7 @@ class Target:
     One that `is_image` comes from files. A mask that `is_blurred` gives a pixel the nearest colour's class.
     `heads` each have one column, and are stored side by side as float32, with NaN where a row lacks one.
     With a `separator`, a cell lists any number of the `classes`.
-    A `log_mean` has the `power` of its deviance. Quantiles have `levels`. `baseline_band` is unused.
+    A `log_mean` has the `power` of its deviance. Quantiles have `levels`.
     Each label, or of two classes the `threshold_class`, is predicted above its entry in `thresholds`, if any.
     With `centre_steps`, each window of a series has its own mean and deviation: see `WindowScale`.
     """
@@ -125,7 +125,6 @@ class Target:
     separator: str = ""
     power: float = 0.0
     levels: tuple[float, ...] = ()
-    baseline_band: tuple[float, ...] = ()
     thresholds: tuple[float, ...] = ()
     threshold_class: str = ""
     centre_steps: int = 0

@@ -1,26 +1,30 @@
 """Classical forecasts from a window, and their blend with the network's. All are in stored units."""
 
 from collections.abc import Callable, Mapping, Sequence
-
-import numpy as np
+from statistics import NormalDist
+from typing import NamedTuple
 
 from trainer import graph
 from trainer.data.preprocessing import LARGEST, Preprocessing, Series
 from trainer.data.series.season import longer_season
+from trainer.features import features_of
+from trainer.features.category import CategoryFeature
+from trainer.features.numeric import NumericFeature
 from trainer.graph import BATCH, Tensor
+from trainer.layers.effects import known_effects
 from trainer.layers.encodings import floats
+from trainer.layers.naive import last_observed, naive_std, season_earlier
 from trainer.layers.smoothing import smoothing_forecast
 from trainer.layers.window_scale import HISTORY, LOWEST
+
+# Of a `future` column. Further ones count as one.
+_MOST_CATEGORIES = 64
 
 
 def _seasonal_naive(history: Tensor, observed: Tensor, series: Series) -> Tensor:
     """The last value stands in for one that is missing."""
-    window, season = history.size(1), max(series.season, 1)
-    places = graph.where(observed, graph.arange(window).cast("float"), -1)
-    is_last = graph.equal(places, places.max(1, keepdims=True))
-    filled = graph.where(observed, history, graph.where(is_last, history, 0).sum(1, keepdims=True))
-    sources = window - season + np.arange(series.horizon) % season
-    return graph.take(filled, graph.constant(np.where(sources < 0, window - 1, sources), "int"), axis=1)
+    filled = graph.where(observed, history, last_observed(history, observed))
+    return season_earlier(filled, max(series.season, 1), series.horizon)
 
 
 def _smoothing(history: Tensor, observed: Tensor, series: Series) -> Tensor:
@@ -34,14 +38,49 @@ RULES: dict[str, Callable[[Tensor, Tensor, Series], Tensor]] = {
 """In the order of a model's `rule_weights`."""
 
 
-def rule_forecast(name: str, preprocessing: Preprocessing, raw: Mapping[str, Tensor]) -> Tensor:
-    """As (batch, steps, targets)."""
-    series, observed = preprocessing.series, ~graph.is_nan(raw[HISTORY])
-    history = graph.where(observed, raw[HISTORY], 0)
-    by_target = [
-        RULES[name](history[:, :, index], observed[:, :, index], series) for index in range(history.size(2))
-    ]
-    return _floored(graph.stack(by_target, 2)[:, None], preprocessing, raw)[:, 0]
+class RuleForecasts(NamedTuple):
+    """Each is (batch, steps, targets)."""
+
+    forecasts: list[Tensor]
+    """Those of `RULES`."""
+    trust: Tensor
+    """The share of their weights that the rules keep. The rest is the network's."""
+    std: Tensor
+    """Of seasonal naive's error."""
+
+
+def rule_forecasts(preprocessing: Preprocessing, raw: Mapping[str, Tensor]) -> RuleForecasts:
+    """A rule forecasts what the `future` columns leave unexplained, and their effects are added to it."""
+    series, is_observed = preprocessing.series, ~graph.is_nan(raw[HISTORY])
+    columns, season, by_target = _future_columns(preprocessing, raw), max(series.season, 1), []
+    for index in range(is_observed.size(2)):
+        observed, trust = is_observed[:, :, index], graph.full((BATCH, series.horizon), 1.0)
+        history, ahead = graph.where(observed, raw[HISTORY][:, :, index], 0), graph.constant(0, "float")
+        if columns is not None:
+            past, ahead, trust = known_effects(history, observed, columns, season)
+            history = history - past
+        forecasts = [rule(history, observed, series) + ahead for rule in RULES.values()]
+        by_target.append([*forecasts, trust, naive_std(history, observed, season, series.horizon)])
+    *forecasts, trust, std = (graph.stack(each, 2) for each in zip(*by_target, strict=True))
+    return RuleForecasts(
+        [_floored(each[:, None], preprocessing, raw)[:, 0] for each in forecasts], trust, std
+    )
+
+
+def _future_columns(preprocessing: Preprocessing, raw: Mapping[str, Tensor]) -> Tensor | None:
+    """Numbers as they are stored, and categories one-hot, as (batch, window + horizon, columns)."""
+    parts = []
+    for array, group in features_of(preprocessing).groups.items():
+        start = 0
+        for feature in group:
+            if feature.name in preprocessing.series.future and isinstance(feature, NumericFeature):
+                parts.append(raw[array].slice(2, start, feature.stored_width))
+            elif feature.name in preprocessing.series.future and isinstance(feature, CategoryFeature):
+                count = min(len(feature.column.categories), _MOST_CATEGORIES)
+                indexes = graph.minimum(raw[array][:, :, start], count)
+                parts.append(graph.one_hot(indexes, count + 1).cast("float"))
+            start += feature.stored_width
+    return graph.concat(parts, 2) if parts else None
 
 
 def with_rules(
@@ -51,15 +90,27 @@ def with_rules(
     weights: Sequence[float],
     width: float,
 ) -> Tensor:
-    """The weighted mean of the medians. The quantiles keep their order, `width` times as far out."""
+    """The weighted mean of the medians. The quantiles move with it, and keep their order.
+
+    A `width` below 1 narrows the network's band. The part above 1 adds that much of seasonal naive's, since
+    a network that has memorized its windows has bands of any size, which a factor would blow up.
+    """
     levels = preprocessing.target.levels or (0.5,)
     by_level = result.reshape(BATCH, len(levels), preprocessing.series.horizon, -1)
     median = by_level.slice(1, levels.index(0.5), 1)
     blend = median
-    for name, weight in zip(RULES, weights, strict=True):
+    forecasts, trust, std = rule_forecasts(preprocessing, raw)
+    for forecast, weight in zip(forecasts, weights, strict=True):
         if weight:
-            blend = blend + (rule_forecast(name, preprocessing, raw)[:, None] - median) * weight
-    return _floored(blend + (by_level - median) * width, preprocessing, raw).reshape(result.shape)
+            blend = blend + (forecast[:, None] - median) * (trust[:, None] * weight)
+    reach = (by_level - median) * min(width, 1)
+    if width > 1:
+        reach = (
+            reach
+            + std[:, None]
+            * floats([(width - 1) * NormalDist().inv_cdf(each) for each in levels])[:, None, None]
+        )
+    return _floored(blend + reach, preprocessing, raw).reshape(result.shape)
 
 
 def _floored(x: Tensor, preprocessing: Preprocessing, raw: Mapping[str, Tensor]) -> Tensor:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from statistics import NormalDist
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from trainer.model import Model
 from trainer.model.definition import batch_placeholder, reading_only
 from trainer.model.forecast_scores import ForecastTally, Windows
 from trainer.model.inference import capacity_of
-from trainer.model.rules import RULES, rule_forecast
+from trainer.model.rules import RULES, rule_forecasts
 from trainer.parallel import Ranks
 from trainer.tasks.scores import Scores
 
@@ -32,7 +33,8 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
     windows, backend = Windows(backtest), model.inference.backend
     quantiles = windows.by_level(model.inference.predict(backtest)[1]).astype(np.float64)
     median = quantiles[windows.levels.tolist().index(0.5)]
-    forecasts, truth = np.stack([median, *_rule_forecasts(model, backtest)]), windows.truth()
+    rules, stds = _rule_forecasts(model, backtest, median)
+    forecasts, truth = np.stack([median, *rules]), windows.truth()
 
     def fit() -> tuple[Array, float]:
         # So that series weigh alike, however many windows each has.
@@ -43,9 +45,8 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
         )
         errors = truth - np.tensordot(weights, forecasts, 1)
         band = windows.levels[-1] - windows.levels[0]
-        return weights, fit_width(
-            errors, quantiles[0] - median, quantiles[-1] - median, band
-        ) if band else 1.0
+        naive = np.stack([NormalDist().inv_cdf(level) * stds for level in windows.levels[[0, -1]]])
+        return weights, fit_width(errors, quantiles[[0, -1]] - median, naive, band) if band else 1.0
 
     weights, width = ranks.broadcast_result(fit)
     parts: dict[str, Scores] = {}
@@ -63,18 +64,21 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
     return Model(definition, model.network, backend), scores
 
 
-def _rule_forecasts(model: Model, examples: Examples) -> list[Array]:
+def _rule_forecasts(model: Model, examples: Examples, median: Array) -> tuple[list[Array], Array]:
+    """In the user's units, with the network's `median` where they have no say, and seasonal naive's std."""
     preprocessing = examples.preprocessing
     raw = {each.name: batch_placeholder(each) for each in features_of(preprocessing).raw_inputs}
-    computation = reading_only(
-        list(raw.values()), [rule_forecast(name, preprocessing, raw) for name in RULES]
-    )
+    forecasts, trust, std = rule_forecasts(preprocessing, raw)
+    computation = reading_only(list(raw.values()), [*forecasts, trust, std])
     capacity = capacity_of(computation)
     program, batches = model.inference.backend.compile(computation, capacity), []
     for start in range(0, len(examples), capacity):
         inputs = [examples.take(each.name, start, start + capacity) for each in computation.inputs]
         batches.append(program.run(*inputs, rows=len(inputs[0])))
-    return [preprocessing.target.to_user_units(np.concatenate(own)) for own in zip(*batches, strict=True)]
+    *stored, shares, stds = (np.concatenate(own) for own in zip(*batches, strict=True))
+    target = preprocessing.target
+    rules = [shares * target.to_user_units(own) + (1 - shares) * median for own in stored]
+    return rules, stds * np.array(target.units)
 
 
 def fit_weights(errors: Array, evidence: float) -> Array:
@@ -96,10 +100,17 @@ def fit_weights(errors: Array, evidence: float) -> Array:
     return kept if np.abs(kept @ errors).mean() <= limit else weights
 
 
-def fit_width(errors: Array, below: Array, above: Array, coverage: float) -> float:
-    """The factor on the band's reach with which it holds that fraction of the errors (split conformal)."""
+def fit_width(errors: Array, own: Array, naive: Array, coverage: float) -> float:
+    """The width of `with_rules` whose band holds that fraction of the errors (split conformal).
+
+    `own` and `naive` are how far the network's and seasonal naive's bands reach, down and then up.
+    """
+    reach, added = (np.abs(np.where(errors < 0, *each)) for each in (own, naive))
+    size = np.abs(errors)
     with np.errstate(all="ignore"):
-        needed = np.where(errors == 0, 0, np.abs(errors / np.where(errors < 0, below, above)))
+        needed = np.where(size > reach, 1 + (size - reach) / added, np.where(size > 0, size / reach, 0))
+    # No width helps after a constant window, so such a miss must not widen the other bands without end.
+    needed = np.where(np.isinf(needed), needed[np.isfinite(needed)].max(initial=1), needed)
     needed = needed[~np.isnan(errors)]
     level = min(coverage * (1 + 1 / needed.size), 1)
     # A little more, so that rounding leaves no value just outside.
