@@ -17,20 +17,20 @@ from trainer.layers.wiring import VIEWS
 
 
 class _Size(NamedTuple):
-    """The network for up to `windows` training windows, which reads `seasons` of them, up to 120 rows."""
+    """The network for up to `windows` training windows, which reads ten seasons, up to `steps` rows."""
 
     windows: float
     width: int
     dropout: float
     weight_decay: float
     batch_size: int
-    seasons: int
+    steps: int
 
 
 _SIZES = (
-    _Size(2000, 64, 0.3, 2, 32, 3),
-    _Size(50_000, 128, 0.15, 0.5, 128, 10),
-    _Size(math.inf, 128, 0.1, 0.1, 256, 10),
+    _Size(2000, 64, 0.3, 2, 32, 36),
+    _Size(50_000, 128, 0.2, 2, 128, 72),
+    _Size(math.inf, 128, 0.1, 0.1, 256, 120),
 )
 _STEPS, _MOST_EPOCHS, _LEARNING_RATE = 2500, 60, 3e-3
 # The backtest should have this many windows in all, but no more than _MOST_ORIGINS in a series.
@@ -95,7 +95,7 @@ def _window(series: Series, longest: int) -> int:
 def _steps_read(series: Series, size: _Size) -> int:
     """More steps cost time, and are sooner memorized."""
     season, horizon = series.season, series.horizon
-    wanted = [_SHORTEST_WINDOW, 3 * horizon, min(size.seasons * season, 120), season + horizon]
+    wanted = [_SHORTEST_WINDOW, 3 * horizon, min(10 * season, size.steps), season + horizon]
     # A week of rows is worth reading, but a year of days is left to the rules.
     if (longer := longer_season(series)) <= 7 * season:
         wanted.append(min(longer + season, _LONGEST_WINDOW // 3))
