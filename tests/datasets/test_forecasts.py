@@ -13,6 +13,8 @@ from trainer.errors import ConfigError, DataError
 
 pd = pytest.importorskip("pandas")
 
+pytestmark = pytest.mark.filterwarnings("ignore:The forecast does not use")
+
 BAND = {"quantile": {"levels": [0.1, 0.9]}}
 WEEK = np.array([1, 1.1, 1.2, 1, 0.8, 0.6, 1.3])
 
@@ -51,10 +53,14 @@ def shops(random):
     return pd.concat(parts, ignore_index=True)
 
 
-@pytest.fixture(scope="module")
-def shop_model(tmp_path_factory):
-    frame = shops(np.random.default_rng(0))
-    return trained(tmp_path_factory.mktemp("shops"), frame, group="shop", future="promo"), frame
+@pytest.fixture(
+    scope="module", params=[0, pytest.param(2, marks=pytest.mark.thorough)], ids=["alone", "blend"]
+)
+def shop_model(tmp_path_factory, request):
+    frame, folder = shops(np.random.default_rng(0)), tmp_path_factory.mktemp("shops")
+    config = config_for(folder, frame, group="shop", future="promo")
+    config["split"]["backtest"] = request.param
+    return trainer.load(trainer.train(config, out=folder / "run").model_path), frame
 
 
 def table(predictions):
@@ -111,6 +117,7 @@ def test_a_constant_series_is_forecast_as_that_constant(shop_model, level):
     assert (model.forecast(own.assign(y=own.y * 0 + level)).quantiles == np.float32(level)).all()
 
 
+@pytest.mark.parametrize("shop_model", [0], ids=["alone"], indirect=True)
 def test_only_a_series_that_has_been_negative_is_forecast_so(shop_model):
     model, frame = shop_model
     weights = model.weights
@@ -136,8 +143,24 @@ def test_a_missing_future_value_is_refused_with_its_series_and_time(shop_model, 
         model.forecast(source)
 
 
+def test_a_plan_that_the_model_cannot_use_is_named(shop_model):
+    model, frame = shop_model
+    assert "last known target in 'rain', 'sky'" in warnings_of(model, frame)
+    assert not warnings_of(model, without_plans(frame))
+
+
+def without_plans(frame):
+    return frame.assign(**frame[["rain", "sky"]].where(frame.y.notna()))
+
+
+def warnings_of(model, frame):
+    model.forecast(frame, notes=(notes := Notes()))
+    return " ".join(notes.warnings)
+
+
 def test_a_series_with_no_target_yet_is_named(shop_model):
     model, frame = shop_model
+    frame = without_plans(frame)
     found = model.forecast(frame.assign(y=frame.y.mask(frame.shop == "c")), notes=(notes := Notes()))
     assert set(found["shop"]) == {"a", "b", "d"}
     assert notes.warnings == ["These series have no known target, and get no forecast: 'c'."]

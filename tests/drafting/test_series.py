@@ -61,6 +61,31 @@ def test_a_planned_promotion_changes_the_forecast(workspace):
         assert_allclose(forecast["predicted_units"], 100 + 100 * plan, rtol=0.08)
 
 
+HOURS = (days(19)[np.is_busday(days(19)), None] + np.arange(9, 17).astype("timedelta64[h]")).ravel()
+MONTH_ENDS = (np.datetime64("2015-02") + np.arange(61)).astype("datetime64[D]") - 1
+THIRTIETHS = np.minimum(MONTH_ENDS, MONTH_ENDS.astype("datetime64[M]").astype("datetime64[D]") + 29)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("dates", "blanks", "season", "following"),
+    [
+        (THIRTIETHS, 0, 12, "2020-02-29"),
+        (HOURS.astype("datetime64[s]"), 0, 8, "2024-01-22T09:00:00"),
+        (days(187), 7, 7, "2024-06-29"),
+        (np.delete(days(570), range(40, 530)), 0, 7, "2025-07-24"),
+    ],
+    ids=["thirtieths", "trading hours", "blank rows", "long gap"],
+)
+def test_a_draft_continues_the_calendar_and_the_season(workspace, dates, blanks, season, following):
+    truth, known = 100 + 20 * np.sin(np.arange(len(dates) + 2) * 2 * np.pi / season), len(dates) - blanks
+    forecast = trained({"date": dates, "units": [*truth[:known], *[""] * blanks]}, horizon=2).forecast(
+        "s.csv"
+    )
+    assert str(forecast["date"][0]) == following
+    assert_allclose(forecast["predicted_units"], truth[known : known + 2], atol=1)
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("months", [24, 36])
 def test_one_short_monthly_series_keeps_its_season(workspace, months):

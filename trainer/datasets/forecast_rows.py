@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trainer.data.notes import Notes
+from trainer.data.notes import Notes, listed
 from trainer.data.parsing.columns import Parsed
 from trainer.data.preprocessing import Array, Preprocessing, Series
 from trainer.data.readers.cells import Table
 from trainer.data.series import frequency
 from trainer.datasets.timeline import ABSENT, Timeline, has_target
 from trainer.errors import DataError
+from trainer.features import features_of
 
 
 def forecast_windows(
@@ -50,6 +51,22 @@ def forecast_windows(
         notes.count("Windows left out because {} is missing for a step ahead", is_short.sum(), name)
         ends = ends[~is_short]
     return ends.astype(np.int32)
+
+
+def warn_of_unused_plans(
+    preprocessing: Preprocessing, table: Table, timeline: Timeline, values: Array, notes: Notes
+) -> None:
+    """Without this, two plans that differ only in such a column would get one forecast in silence."""
+    series, last_known = preprocessing.series, timeline.last_known(values)
+    is_future = (np.arange(len(values)) > last_known) & (last_known >= 0)
+    rows = timeline.order[is_future & (timeline.order != ABSENT)]
+    used = (series.time_name, *series.groups, *series.future, *series.constants, *preprocessing.target.names)
+    others = [each for each in features_of(preprocessing).columns if len(rows) and each.name not in used]
+    if names := [each.name for each in others if not each.parse(table).is_missing()[rows].all()]:
+        notes.warn(
+            f"The forecast does not use what follows the last known target in {listed(names)}. "
+            "For a column that is known ahead, train with it under `future` (`init --future`)."
+        )
 
 
 def _lacks(preprocessing: Preprocessing, timeline: Timeline, name: str, parsed: Parsed) -> Array:

@@ -22,7 +22,7 @@ from trainer.data.series.timestamps import read_times
 from trainer.datasets import padded_windows, tables, targets
 from trainer.datasets.backtest import split_windows
 from trainer.datasets.examples import Dataset, Examples, divide
-from trainer.datasets.forecast_rows import forecast_labels, forecast_windows
+from trainer.datasets.forecast_rows import forecast_labels, forecast_windows, warn_of_unused_plans
 from trainer.datasets.own_files import with_validation
 from trainer.datasets.timeline import ABSENT, Timeline, arrange
 from trainer.errors import DataError
@@ -121,7 +121,7 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
     if not len(train) and split.backtest:
         raise split.error(
             "No series is long enough to leave a training window before the backtest. "
-            "Lower `horizon` or `window`, or leave out `backtest`.",
+            f"Lower `horizon`{'' if is_padded else ' or `window`'}, or set `split.backtest` to 0.",
             "backtest",
         )
     if not len(train):
@@ -241,6 +241,7 @@ def read_series(
         ends = forecast_windows(
             preprocessing, timeline, values, parsed, table.source, notes, windows == "latest"
         )
+        warn_of_unused_plans(preprocessing, table, timeline, values, notes)
     elif preprocessing.scales_windows:
         ends, is_whole = padded_windows.windows_with_targets(timeline, series, values, table.source)
         if not len(ends := ends[is_whole]):
