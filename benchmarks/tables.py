@@ -32,7 +32,6 @@ class Result(NamedTuple):
 
 
 def drafted(table, folder, threads):
-    """Our result, and the columns that the draft leaves out."""
     config, run = folder / "config.yaml", folder / "run"
 
     def command(*arguments):
@@ -61,19 +60,19 @@ def drafted(table, folder, threads):
     model = trainer.load(run / "best.model")
     scores = model.evaluate(folder / "test.csv")
     error = scores["loss" if table.has_classes else "rmse"]
-    return Result(error, seconds), written["data"]["table"].get("ignore", [])
+    return Result(error, seconds)
 
 
-def boosted(table, folder, threads, ignored):
+def boosted(table, folder, threads):
     started = time.perf_counter()
     categories = [
         name
-        for name in table.frame.columns.drop([table.target, *ignored])
+        for name in table.frame.columns.drop(table.target)
         if not pd.api.types.is_numeric_dtype(table.frame[name])
     ]
 
     def read(name):
-        frame = pd.read_csv(folder / name, dtype=dict.fromkeys(categories, str)).drop(columns=ignored)
+        frame = pd.read_csv(folder / name, dtype=dict.fromkeys(categories, str))
         return frame.drop(columns=table.target).fillna(dict.fromkeys(categories, "")), frame[table.target]
 
     kind = catboost.CatBoostClassifier if table.has_classes else catboost.CatBoostRegressor
@@ -94,8 +93,7 @@ def compare(table, threads):
         folder = Path(name)
         train.to_csv(folder / "train.csv", index=False)
         test.to_csv(folder / "test.csv", index=False)
-        ours, ignored = drafted(table, folder, threads)
-        return ours, boosted(table, folder, threads, ignored)
+        return drafted(table, folder, threads), boosted(table, folder, threads)
 
 
 def report(title, tables, threads):

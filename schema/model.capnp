@@ -44,6 +44,8 @@ struct Recipe $doc("Networks that differ only in their weights, whose names star
 struct Calibration $doc("A classifier's blended logits are divided by the temperature, and the offsets added.") {
   temperature @0 :Float64 $above(0);
   offsets @1 :List(Float64) $doc("One for each output, or none.");
+  margin @2 :Float64 $default("0")
+    $doc("How far a blend of values may be from its trees' value; on a log scale, as a fraction. 0 is any.");
 }
 
 struct Tensor {

@@ -1460,6 +1460,7 @@ class Calibration(Spec):
 
     temperature: float
     offsets: tuple[float, ...]
+    margin: float
 
 
 class Checkpoint(Spec):

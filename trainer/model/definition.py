@@ -39,6 +39,7 @@ class Calibration:
 
     temperature: float = 1.0
     offsets: tuple[float, ...] = ()
+    margin: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,9 @@ class Definition:
             stored.positive,
             stored.heads,
             recipes=tuple(recipes),
-            calibrations=tuple(Calibration(each.temperature, each.offsets) for each in stored.calibrations),
+            calibrations=tuple(
+                Calibration(each.temperature, each.offsets, each.margin) for each in stored.calibrations
+            ),
         )
 
     def network(self) -> Network:

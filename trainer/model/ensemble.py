@@ -98,7 +98,12 @@ class Ensemble(Network):
         weights = [recipe.weights[part] for recipe in definition.recipes]
         mean = _total([term * weight for term, weight in zip(terms, weights, strict=True) if weight])
         own = definition.parts[part]
-        if (target := own.preprocessing.target).power:
+        target = own.preprocessing.target
+        if definition.calibrations and (margin := definition.calibrations[part].margin):
+            anchor = terms[trees_among([recipe.definition for recipe in definition.recipes])[0]]
+            reach = anchor * margin if target.power else margin
+            mean = graph.clip(mean, anchor - reach, anchor + reach)
+        if target.power:
             return graph.log(graph.maximum(mean, 1e-30)) / floats(target.deviations)
         if not own.task.is_classification:
             return mean
@@ -116,6 +121,12 @@ class Ensemble(Network):
             f"This model is a blend of several networks, whose layers have nothing in common, so it has no "
             f"one output of '{name}'. For a layer's output, train a config without folds or members."
         )
+
+
+def trees_among(recipes: Sequence["Definition"]) -> list[int]:
+    return [
+        place for place, each in enumerate(recipes) if any(layer.kind == "trees" for layer in each.layers)
+    ]
 
 
 def is_binary(part: "Definition") -> bool:

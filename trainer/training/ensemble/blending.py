@@ -15,7 +15,7 @@ from trainer.datasets.examples import CACHED
 from trainer.graph import Computation
 from trainer.model import Model
 from trainer.model.definition import Calibration, Definition, Recipe, cached_placeholders
-from trainer.model.ensemble import blend_terms, is_binary, value_scales
+from trainer.model.ensemble import blend_terms, is_binary, trees_among, value_scales
 from trainer.model.inference import Inference
 from trainer.model.scoring import Tally
 from trainer.model.tensors import Values
@@ -23,7 +23,7 @@ from trainer.parallel import Ranks
 from trainer.tasks.scores import Scores
 from trainer.training.boosting.trimming import with_grown_trees
 from trainer.training.ensemble.members import Member
-from trainer.training.ensemble.stacking import fit_logits, fit_values
+from trainer.training.ensemble.stacking import fit_logits, fit_margin, fit_values
 from trainer.training.plan import Plan
 
 # More of a recipe's values than this tell a few weights no better.
@@ -128,7 +128,13 @@ def _fit_regression(
         return np.full(len(recipes), 1 / len(recipes)), Calibration()
     truth = examples.take("targets") / np.array(value_scales(examples.preprocessing.target))
     values = np.array([examples.task.compare(truth, own)[1].reshape(len(truth), -1) for own in terms])
-    return fit_values(values, truth.reshape(len(truth), -1), _row_weights(examples)), Calibration()
+    weights = fit_values(values, truth.reshape(len(truth), -1), _row_weights(examples))
+    trees = [place for place in trees_among(recipes) if weights[place]]
+    # Quantiles have more outputs than values.
+    if not trees or values.size != terms.size:
+        return weights, Calibration()
+    is_relative = bool(examples.preprocessing.target.power)
+    return weights, Calibration(margin=fit_margin(values, weights, trees[0], is_relative))
 
 
 def _fit_classifier(

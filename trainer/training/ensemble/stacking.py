@@ -15,6 +15,8 @@ _WEIGHT_STD = 0.25
 _OFFSET_ROWS = 5.0
 # A recipe with a smaller part of the weight than this is not worth running.
 _LEAST_FRACTION = 0.02
+# The fraction of held-out rows that a margin leaves as they are.
+_USUAL_ROWS = 0.99
 _MOST_ITERATIONS, _TOLERANCE = 50, 1e-5
 
 
@@ -34,6 +36,18 @@ def fit_values(predictions: Array, truth: Array, row_weights: Array) -> Array:
         return fractions
 
     return _pruned(solve, len(predictions))
+
+
+def fit_margin(predictions: Array, weights: Array, anchor: int, is_relative: bool) -> float:
+    """How far the blend lies from one recipe's predictions in all but a few held-out rows.
+
+    A network runs off on a row unlike any that it saw, and trees do not. The weights know nothing of such
+    rows, so the blend is held this close to its trees.
+    """
+    distances = np.abs(np.tensordot(weights, predictions, 1) - predictions[anchor])
+    if is_relative:
+        distances /= np.maximum(predictions[anchor], 1e-30)
+    return float(np.quantile(distances, _USUAL_ROWS))
 
 
 def fit_logits(logits: Array, truth: Array, row_weights: Array, with_offsets: bool) -> tuple[Array, Array]:
