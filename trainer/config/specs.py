@@ -1471,6 +1471,7 @@ class Calibration(Spec):
 
     temperature: float
     offsets: tuple[float, ...]
+    margin: float
 
 
 class Checkpoint(Spec):

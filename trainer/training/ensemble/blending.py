@@ -15,7 +15,7 @@ from trainer.datasets.examples import CACHED
 from trainer.graph import Computation
 from trainer.model import Model
 from trainer.model.definition import Calibration, Definition, Recipe, cached_placeholders
-from trainer.model.ensemble import blend_terms, is_binary, value_scales
+from trainer.model.ensemble import blend_terms, is_binary, trees_among, value_scales
 from trainer.model.inference import Inference
 from trainer.model.scoring import Tally
 from trainer.model.tensors import Values
@@ -23,7 +23,7 @@ from trainer.parallel import Ranks
 from trainer.tasks.scores import Scores
 from trainer.training.boosting.trimming import with_grown_trees
 from trainer.training.ensemble.members import Member
-from trainer.training.ensemble.stacking import fit_logits, fit_values
+from trainer.training.ensemble.stacking import fit_logits, fit_margin, fit_values
 from trainer.training.plan import Plan
 
 # More of a recipe's values than this tell a few weights no better.
@@ -128,13 +128,19 @@ def _fit_regression(
         return np.full(len(recipes), 1 / len(recipes)), Calibration()
     truth = examples.take("targets") / np.array(value_scales(examples.preprocessing.target))
     values = np.array([examples.task.compare(truth, own)[1].reshape(len(truth), -1) for own in terms])
-    truth, weights = truth.reshape(len(truth), -1), _row_weights(examples)
+    truth, row_weights = truth.reshape(len(truth), -1), _row_weights(examples)
     if examples.preprocessing.scales_windows:
         values, truth = np.where(np.isnan(truth), 0, values), np.nan_to_num(truth)
         # Or the largest series alone would decide.
         squares = np.square(values - truth).mean(axis=(0, 2))
-        weights = weights / np.where(squares > 0, squares, np.inf)
-    return fit_values(values, truth, weights), Calibration()
+        row_weights = row_weights / np.where(squares > 0, squares, np.inf)
+    weights = fit_values(values, truth, row_weights)
+    trees = [place for place in trees_among(recipes) if weights[place]]
+    # Quantiles have more outputs than values, and no one margin suits series of different sizes.
+    if not trees or values.size != terms.size or examples.preprocessing.scales_windows:
+        return weights, Calibration()
+    is_relative = bool(examples.preprocessing.target.power)
+    return weights, Calibration(margin=fit_margin(values, weights, trees[0], is_relative))
 
 
 def _fit_classifier(
