@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 import trainer
 from tests.samples import ROOT, write_table
 from trainer.config.loader import load_config
+from trainer.errors import TrainerWarning
 
 
 def drafted(columns, **arguments):
@@ -155,6 +156,17 @@ def test_a_forecaster_fits_the_users_settings(workspace, setting):
     columns = {"date": days(90), "price": np.cos(np.arange(90)), "units": np.sin(np.arange(90))}
     write_table("later.csv", columns | {"date": days(180)[90:]})
     assert drafted(columns, time="date", horizon=3, future="price", overrides=[setting]).horizon == 3
+
+
+def test_a_future_column_is_kept_though_it_never_changed(workspace):
+    columns = {"date": days(60), "promo": [0] * 60, "units": np.sin(np.arange(60))}
+    with pytest.warns(TrainerWarning, match="'promo' is constant"):
+        assert drafted(columns, time="date", future="promo").future == ("promo",)
+
+
+def test_layers_that_bound_the_output_get_no_scaled_windows(workspace):
+    columns = {"date": days(60), "units": 1 + np.sin(np.arange(60))}
+    assert drafted(columns, time="date", overrides=["layers=[flatten, linear, relu]"]).scaling == "auto"
 
 
 def test_a_year_that_repeats_is_joined_by_its_month(workspace):

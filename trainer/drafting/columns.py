@@ -81,6 +81,7 @@ def leave_out_flawed(draft: Draft, columns: Collection[ColumnSurvey]) -> list[Co
         *options.types,
         *options.features.columns,
         *(getattr(options, "group", None) or ()),
+        *getattr(options, "future", ()),
         config.split.time,
     }
     flaws = {column.name: _flaw(column) for column in inputs if column.name not in wanted}

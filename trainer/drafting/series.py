@@ -16,6 +16,7 @@ from trainer.drafting.budget import counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft
 from trainer.drafting.forecaster import draft_forecaster
 from trainer.drafting.recipe import epochs_for, set_training
+from trainer.layers.ends import ends_in_activation
 from trainer.tasks import target_need
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
@@ -43,11 +44,13 @@ def draft_series(draft: Draft) -> None:
 def _forecasts_numbers(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
     targets = draft.read_options(specs.SeriesConfig).target
     is_number = all(surveyed[name].parsed.type == "number" for name in targets if name in surveyed)
-    return is_number and target_need(draft.read().loss, ()) in ("infer", "values")
+    config = draft.read_network()
+    is_scalable = target_need(config.loss, config.layers) in ("infer", "values")
+    return is_number and is_scalable and not ends_in_activation(config.layers)
 
 
 def _draft_recurrent(draft: Draft, surveyed: Mapping[str, ColumnSurvey], lengths: Sequence[int]) -> None:
-    """For classes, which have no scale and no classical rule."""
+    """For classes, or the user's layers if they bound the output: neither can take a window's scale."""
     draft.options["window"] = _window(draft, surveyed, int(np.median(lengths)))
     draft.comments["window"] = "The network sees `window` rows, and forecasts the next `horizon`."
 
