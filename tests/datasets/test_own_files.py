@@ -28,7 +28,7 @@ def test_init_keeps_a_validation_file_and_trains_on_the_rest(workspace):
     write_table("t.csv", table_columns())
     write_table("v.csv", table_columns(17, seed=1))
     text = trainer.init("t.csv", target="kind", overrides={"data.validation_path": "v.csv"})
-    assert "validation_path: v.csv" in text and "108 training rows" in text
+    assert "validation_path: v.csv" in text and f"{108 + 17} training and validation rows" in text
 
 
 def test_arrays_are_validated_on_their_own_files_at_any_length(workspace):

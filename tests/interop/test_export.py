@@ -95,7 +95,7 @@ def test_every_example_matches_predict(workspace, path):
         assert_arrays_match(model, np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
     elif path.stem.startswith("sunspots"):
         frame = pandas.read_csv(ROOT / "data/sunspots.csv").head(40)
-        frame.loc[[30, 31, 32, 39], "SUNACTIVITY"] = np.nan
+        frame.loc[[30, 31, 32, 38], "SUNACTIVITY"] = np.nan
         assert_columns_match(trained(path), frame)
     else:
         frame = pandas.read_csv(ROOT / "data/penguins.csv")
