@@ -1,6 +1,7 @@
 """The training loop of an ensemble. Each lane has a thread. The caller's also reports, saves and stops."""
 
 import dataclasses
+import itertools
 import queue
 import statistics
 import threading
@@ -81,7 +82,9 @@ class EnsembleLoop:
         return {each.recipe: each.history.best_epoch for each in self.members if each.recipe in names}
 
     def run(self, on_epoch: Callable[[Record], object] | None = None) -> None:
-        works = [self._work(lane) for lane in self._lanes]
+        # From both ends, so that one lane trains a recipe while another compiles the next.
+        ends = itertools.cycle([self._waiting.popleft, self._waiting.pop])
+        works = [self._work(lane, next(ends)) for lane in self._lanes]
         with self._signals, ThreadPoolExecutor(len(works), "member") as pool:
             with resumable(self.folder.checkpoint, self._save):
                 while not self._train(works, pool, on_epoch):
@@ -104,11 +107,11 @@ class EnsembleLoop:
     def _sound_members(self) -> list[Member]:
         return [member for member in self.members if member.recipe not in self._divergences]
 
-    def _work(self, lane: Lane) -> Iterator[None]:
+    def _work(self, lane: Lane, take: Callable[[], Member]) -> Iterator[None]:
         """Yields wherever the lane's member can be saved."""
         while True:
             try:
-                member = self._waiting.popleft()
+                member = take()
             except IndexError:
                 return
             if member.recipe in self._divergences:

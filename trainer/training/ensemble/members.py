@@ -123,6 +123,8 @@ class Lane:
 
     # The members' first values may come from one open file.
     _reading = threading.Lock()
+    # Lanes that took turns, program by program, would all start late.
+    _compiling = threading.Lock()
 
     def __init__(self, backend: Backend, inferences: Mapping[str, Inference], ranks: Ranks, source: Path):
         self._backend, self._ranks, self._source = backend, ranks, source
@@ -160,7 +162,11 @@ class Lane:
     def _load(self, member: Member, step: Step) -> tuple[Program, Program]:
         """The shuffle and the step, with the member's rows in their variables."""
         if id(member.step) not in self._programs:
-            self._programs[id(member.step)] = compile_step(step, self._backend)
+            inference = self._inferences[member.recipe]
+            with self._compiling:
+                self._programs[id(member.step)] = compile_step(step, self._backend)
+                if len(member.validation):
+                    inference.program(True, inference.capacity)
         else:
             stored = set(map(id, step.examples.arrays.values()))
             for variable, values in step.data.items():
