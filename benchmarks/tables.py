@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -125,6 +126,7 @@ def main():
     parser.add_argument("--only", action="append", metavar="NAME", help="Just this table of the halves.")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", trainer.TrainerNote)
     for half, entries in HALVES.items():
         if arguments.only:
             entries = [each for each in entries if each.split()[0].split("/")[-1] in arguments.only]
