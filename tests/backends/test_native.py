@@ -69,6 +69,7 @@ def test_primitives_match_the_reference_and_stay_in_their_buffers(case, bits, ca
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.thorough
 def test_random_chains_of_primitives_match_the_reference(seed):
     numbers = random.Random(seed)
     capacity = numbers.choice([1, 2, 5, 16, 33, 100])

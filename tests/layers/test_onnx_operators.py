@@ -47,6 +47,7 @@ def check(backend, case):
 
 @pytest.mark.parametrize("operator", OPERATORS)
 @pytest.mark.slow_on_gpu
+@pytest.mark.thorough
 def test_operator_cases(backend, operator):
     cases = [case for case in single_node_cases() if case.model.graph.node[0].op_type == operator]
     passed = 0

@@ -58,6 +58,7 @@ def test_layer_values_and_gradients(case):
 
 
 @pytest.mark.parametrize("case", LAYER_CASES, ids=str)
+@pytest.mark.thorough
 def test_ten_steps_through_a_layer(case):
     training = not draws_masks(case)
     if not case.build().network.trainable:

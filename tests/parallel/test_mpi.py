@@ -101,6 +101,7 @@ os.write(1, f"{{runs[-1].metrics['test']['loss']}}\\n".encode())"""
         assert_same_run(network.__name__, alone[network] / "run")
 
 
+@pytest.mark.thorough
 def test_ranks_grow_the_trees_of_one_process(workspace):
     layers = [{"trees": {"count": 20, "depth": 2}}]
     config = table_config(workspace, layers=layers, optimizer="boosting", training={"epochs": 2})
@@ -109,6 +110,7 @@ def test_ranks_grow_the_trees_of_one_process(workspace):
     assert_same_run("run", "alone")
 
 
+@pytest.mark.thorough
 def test_ranks_resume_and_blend_the_folds_of_one_process(workspace):
     members = {"deep": {}, "flat": {"layers": ["linear"]}}
     write_config("c.yaml", table_config(workspace, split={"folds": 2}, members=members))
@@ -118,6 +120,7 @@ def test_ranks_resume_and_blend_the_folds_of_one_process(workspace):
     assert_same_run("run", "alone")
 
 
+@pytest.mark.thorough
 def test_a_killed_rank_ends_the_job_and_other_ranks_resume_it(workspace, alone):
     settings = dense(workspace)
     write_config("c.yaml", settings | {"training": settings["training"] | {"checkpoint_seconds": 1e-9}})
@@ -134,6 +137,7 @@ def test_a_killed_rank_ends_the_job_and_other_ranks_resume_it(workspace, alone):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.thorough
 def test_a_signal_to_one_rank_stops_all_and_one_process_resumes(config, alone, number):
     _, messages = launch("-n", 2, *train_until(f"signal.raise_signal({number:d})", 1), status=128 + number)
     assert messages.count("Continue with --resume.") == 1
@@ -168,6 +172,7 @@ os.write(1, f"{summed.tolist()} {sent.tolist()}\\n".encode())"""
     assert launch("-n", 2, *script(text))[0] == "[0, 3, 6, 9, 12, 15] [[0, 1, 2], [3, 4, 5]]\n" * 2
 
 
+@pytest.mark.thorough
 def test_a_fault_on_one_rank_ends_all_with_its_message(config):
     _, messages = launch(
         "-n", 2, *train_until("raise trainer.TrainingError('The GPU is lost.')", 1), status=1
@@ -222,6 +227,7 @@ trainer.train("c.yaml")"""
     assert launch("-n", 2, *script(text))[0].count(str(workspace / "inputs.npy")) == 2
 
 
+@pytest.mark.thorough
 def test_ranks_share_the_rows_of_frozen_layers(workspace):
     body = {
         "sequential": {"layers": [{"linear": 2048}, "relu", {"linear": 2048}, {"linear": 4}]},

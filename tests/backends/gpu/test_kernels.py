@@ -47,6 +47,7 @@ def marked(case):
 
 
 @pytest.mark.parametrize("case", list(map(marked, CASES)), ids=str)
+@pytest.mark.thorough
 def test_primitives_match_the_reference_and_stay_in_their_buffers(backend, case):
     assert_agrees(backend, case, capacity=37, rows=21)
     backend.assert_guards_intact()
