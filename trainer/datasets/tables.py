@@ -194,8 +194,8 @@ def load_table(
             times = _parse_times(table, split.time, options, table_format).values
             return splits.split_by_time(split.time, times, fractions, notes), splits.periods(times), times
         classes = strata_of(target, values) if split.stratify else None
-        named = [name for name in named_columns(options) if name in parsed]
-        long = {name: named_columns(options)[name].identities(parsed[name]) for name in named}
+        named = {name: kind for name, kind in named_columns(options).items() if name in parsed}
+        long = {name: kind.identities(parsed[name]) for name, kind in named.items()}
         inputs = [
             long.get(name, column.values)
             for name, column in parsed.items()

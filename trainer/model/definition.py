@@ -73,6 +73,10 @@ class Definition:
             for head, own, span in zip(self.heads.values(), self.preprocessing.by_head, spans, strict=True)
         ) or (self,)
 
+    @property
+    def has_trees(self) -> bool:
+        return any(layer.kind == "trees" for layer in self.layers)
+
     def of_recipe(self, name: str) -> "Definition":
         """That of the recipe with this name, or else this one."""
         return next((recipe.definition for recipe in self.recipes if recipe.name == name), self)

@@ -103,7 +103,7 @@ class Ensemble(Network):
         own = definition.parts[part]
         target = own.preprocessing.target
         if definition.calibrations and (margin := definition.calibrations[part].margin):
-            anchor = terms[trees_among([recipe.definition for recipe in definition.recipes])[0]]
+            anchor = terms[[recipe.definition.has_trees for recipe in definition.recipes].index(True)]
             reach = anchor * margin if target.power else margin
             mean = graph.clip(mean, anchor - reach, anchor + reach)
         if target.power:
@@ -124,12 +124,6 @@ class Ensemble(Network):
             f"This model is a blend of several networks, whose layers have nothing in common, so it has no "
             f"one output of '{name}'. For a layer's output, train a config without folds or members."
         )
-
-
-def trees_among(recipes: Sequence["Definition"]) -> list[int]:
-    return [
-        place for place, each in enumerate(recipes) if any(layer.kind == "trees" for layer in each.layers)
-    ]
 
 
 def is_binary(part: "Definition") -> bool:

@@ -18,7 +18,7 @@ def with_grown_trees(
 
     `weights` may be those of several folds, whose names differ before a slash. They all keep as many.
     """
-    if not any(layer.kind == "trees" for layer in definition.layers):
+    if not definition.has_trees:
         return definition, weights
     # Boosting allows no weights but those of one `trees` layer.
     arrays = {name: np.asarray(values) for name, values in weights.items()}

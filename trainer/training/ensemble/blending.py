@@ -15,7 +15,7 @@ from trainer.datasets.examples import CACHED
 from trainer.graph import Computation
 from trainer.model import Model
 from trainer.model.definition import Calibration, Definition, Recipe, cached_placeholders
-from trainer.model.ensemble import blend_terms, is_binary, trees_among, value_scales
+from trainer.model.ensemble import blend_terms, is_binary, value_scales
 from trainer.model.inference import Inference
 from trainer.model.scoring import Tally
 from trainer.model.tensors import Values
@@ -135,7 +135,7 @@ def _fit_regression(
         squares = np.square(values - truth).mean(axis=(0, 2))
         row_weights = row_weights / np.where(squares > 0, squares, np.inf)
     weights = fit_values(values, truth, row_weights)
-    trees = [place for place in trees_among(recipes) if weights[place]]
+    trees = [place for place, recipe in enumerate(recipes) if recipe.has_trees and weights[place]]
     # Quantiles have more outputs than values, and no one margin suits series of different sizes.
     if not trees or values.size != terms.size or examples.preprocessing.scales_windows:
         return weights, Calibration()
