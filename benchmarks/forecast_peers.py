@@ -16,22 +16,19 @@ from benchmarks.forecast_sets import HALVES, from_file
 PEERS = ("AutoETS", "AutoTheta")
 
 
-def cached_path(cache, name, peer):
-    return Path(cache) / f"{name}.{peer}.npz"
+def peer_forecasts(cache, name, origin, peer, history, series_set):
+    """The point forecast and the ends of its 80% band as (series, horizon, 3), and the CPU seconds."""
+    if not (path := Path(cache) / f"{name}.{origin}.{peer}.npz").exists():
+        from statsforecast import models
 
-
-def save_forecasts(cache, name, series_set):
-    """`forecasts` has the shape (series, horizon, 3): the point forecast, and the ends of its 80% band."""
-    from statsforecast import models
-
-    Path(cache).mkdir(parents=True, exist_ok=True)
-    histories = [rows.to_numpy(float) for _, rows in series_set.split()[0].groupby("id").y]
-    for peer in PEERS:
-        if not (path := cached_path(cache, name, peer)).exists():
-            model, start = getattr(models, peer)(season_length=series_set.season), time.perf_counter()
-            results = [model.forecast(history, series_set.horizon, level=[80]) for history in histories]
-            forecasts = [np.stack([each[key] for key in ("mean", "lo-80", "hi-80")], 1) for each in results]
-            np.savez(path, forecasts=forecasts, seconds=time.perf_counter() - start)
+        histories = [rows.to_numpy(float) for _, rows in history.groupby("id").y]
+        model, start = getattr(models, peer)(season_length=series_set.season), time.process_time()
+        results = [model.forecast(each, series_set.horizon, level=[80]) for each in histories]
+        forecasts = [np.stack([each[key] for key in ("mean", "lo-80", "hi-80")], 1) for each in results]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, forecasts=forecasts, seconds=time.process_time() - start)
+    with np.load(path) as saved:
+        return saved["forecasts"], float(saved["seconds"])
 
 
 def chosen_sets(arguments):
@@ -49,4 +46,6 @@ def chosen_sets(arguments):
 
 if __name__ == "__main__":
     for _, name, series_set in chosen_sets(sys.argv[2:]):
-        save_forecasts(sys.argv[1], name, series_set)
+        for origin, (history, _) in enumerate(series_set.splits()):
+            for peer in PEERS:
+                peer_forecasts(sys.argv[1], name, origin, peer, history, series_set)

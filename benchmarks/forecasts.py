@@ -3,32 +3,39 @@
     python -m benchmarks.forecasts [--cache DIR] [--threads N] [--seed N] [SET]...
 
 A SET is `tuning`, `held-out`, a name from forecast_sets.py, or FILE:TIME:TARGET:HORIZON:SEASON[:GROUP].
-The last HORIZON rows of each series are cut off, and `init`, `train` and `forecast` get the rest. MASE
-divides a series' mean absolute error by that of seasonal naive on its history. The peers' forecasts are kept
-in the cache, which benchmarks.forecast_peers can fill from another environment.
+The last HORIZON rows of each series are cut off, and `init`, `train` and `forecast` get the rest. Under 100
+series that is done at three origins, a horizon apart, and under 10 at six; every method starts anew at each,
+and the scores are their means. MASE divides a series' mean absolute error by that of seasonal naive on its
+history. The peers' forecasts are kept in the cache, which benchmarks.forecast_peers can fill from another
+environment.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.forecast_peers import PEERS, cached_path, chosen_sets, save_forecasts
+from benchmarks.forecast_peers import PEERS, chosen_sets, peer_forecasts
+
+
+def _children_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def drafted_forecasts(history, horizon, seed, threads):
-    """The median, 10% and 90% as (series, horizon, 3), and the seconds from the file to them."""
+    """The median, 10% and 90% as (series, horizon, 3), and the CPU seconds from the file to them."""
     with tempfile.TemporaryDirectory() as folder:
         history.to_csv(Path(folder) / "history.csv", index=False)
         draft = f"--time time --target y --group id --horizon {horizon} --set seed={seed}"
-        start = time.perf_counter()
+        start = _children_seconds()
         for command in (
             f"init history.csv {draft} -o draft.yaml",
             "train draft.yaml --out run" + (f" --threads {threads}" if threads else ""),
@@ -37,15 +44,23 @@ def drafted_forecasts(history, horizon, seed, threads):
             arguments = [sys.executable, "-m", "trainer", *command.split()]
             if (done := subprocess.run(arguments, cwd=folder, capture_output=True, text=True)).returncode:
                 sys.exit(done.stderr)
-        seconds = time.perf_counter() - start
+        seconds = _children_seconds() - start
         rows = pd.read_csv(Path(folder) / "forecasts.csv", dtype={"id": str})
     values = rows.sort_values("id", kind="stable")[["predicted_y", "predicted_y_q10", "predicted_y_q90"]]
     return values.to_numpy().reshape(-1, horizon, 3), seconds
 
 
 def compare(name, series_set, arguments):
-    """Each method's MASE and, if it has them, its coverage and seconds."""
-    (history, future), season, horizon = series_set.split(), series_set.season, series_set.horizon
+    """Each method's MASE and, if it has them, its coverage and CPU seconds."""
+    origins = [
+        _scores(name, origin, *split, series_set, arguments)
+        for origin, split in enumerate(series_set.splits())
+    ]
+    return {method: np.mean([each[method] for each in origins], axis=0) for method in origins[0]}
+
+
+def _scores(name, origin, history, future, series_set, arguments):
+    season, horizon = series_set.season, series_set.horizon
     histories = [rows.to_numpy(float) for _, rows in history.groupby("id").y]
     truth = np.array([rows.to_numpy(float) for _, rows in future.groupby("id").y])
     scales = np.array([np.abs(each[season:] - each[:-season]).mean() for each in histories])
@@ -53,12 +68,10 @@ def compare(name, series_set, arguments):
     def mase(points):
         return np.mean(np.abs(points - truth).mean(axis=1)[scales > 0] / scales[scales > 0])
 
-    if not all(cached_path(arguments.cache, name, peer).exists() for peer in PEERS):
-        save_forecasts(arguments.cache, name, series_set)
-    results = {"ours": drafted_forecasts(history, horizon, arguments.seed, arguments.threads)}
-    for peer in PEERS:
-        with np.load(cached_path(arguments.cache, name, peer)) as saved:
-            results[peer] = saved["forecasts"], float(saved["seconds"])
+    results = {
+        peer: peer_forecasts(arguments.cache, name, origin, peer, history, series_set) for peer in PEERS
+    }
+    results["ours"] = drafted_forecasts(history, horizon, arguments.seed, arguments.threads)
     scores = {"naive": (mase(np.array([np.resize(each[-season:], horizon) for each in histories])),)}
     for method, (forecasts, seconds) in results.items():
         point, low, high = np.moveaxis(forecasts, -1, 0)
@@ -74,7 +87,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     methods, ratios = ("ours", *PEERS), defaultdict(list)
-    print("A method's cells hold its MASE, the coverage of its 80% band, and its seconds.\n")
+    print("A method's cells hold its MASE, the coverage of its 80% band, and its CPU seconds an origin.\n")
     print("| Half | Set | Series | Seasonal naive |", " | ".join(methods), "| Ours over the better peer |")
     print("|---|---|" + "--:|" * 6)
     for half, name, series_set in chosen_sets(arguments.sets):
