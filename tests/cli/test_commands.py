@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -93,6 +94,17 @@ def test_help_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "click" in loaded
     assert not loaded & {"numpy", "capnp", "llvmlite", "duckdb", "rich", "yaml"}
+
+
+def test_a_full_profile_has_each_kernels_ratio_in_the_networks_order(workspace, command):
+    write_config("c.yaml", table_config(workspace))
+    table = command("train", "c.yaml", "--out", "run", "--profile-all").stdout.partition("in order")[2]
+    rows = [re.split(r"  +", line.strip()) for line in table.partition("\n\n")[0].splitlines()]
+    assert rows[0] == ["kernel", "time", "floor", "ratio", "share"]
+    products = [row for row in rows[1:] if row[1].startswith("contraction")]
+    labels = list(dict.fromkeys(row[0] for row in products))
+    assert labels == ["linear_1", "linear_2", "linear_2 gradient", "linear_1 gradient"]
+    assert all(float(row[4].replace(",", "")) > 0 for row in products)
 
 
 def test_a_profile_lists_the_layers_and_a_refused_one_replaces_no_run(workspace, command):

@@ -94,6 +94,7 @@ def init(
 @click.option("--resume", is_flag=True, help="Continue from the folder's checkpoint.")
 @click.option("--overwrite", is_flag=True, help="Replace the run that the folder holds.")
 @click.option("--profile", is_flag=True, help="Also print the time of each layer and kernel, and its floor.")
+@click.option("--profile-all", is_flag=True, help="As --profile, with every kernel in the network's order.")
 def train(
     config: Path,
     out: Path | None,
@@ -104,6 +105,7 @@ def train(
     resume: bool,
     overwrite: bool,
     profile: bool,
+    profile_all: bool,
 ) -> None:
     """Train a model, then score its best weights."""
     from trainer.cli.progress import console_observer
@@ -123,11 +125,11 @@ def train(
             device=device,
             resume=resume,
             overwrite=overwrite,
-            profile=profile,
+            profile=profile or profile_all,
             observer=observer,
         )
     if run.profile:
-        click.echo(profile_tables(run.profile) + "\n")
+        click.echo(profile_tables(run.profile, profile_all) + "\n")
     click.echo(scores_table(run.metrics, run.classes, run.heads))
     saved = "The blend is" if "fold" in run.history[0] else f"The weights of epoch {run.best_epoch} are"
     if "backtest" in (run.metrics["test"] or ()):

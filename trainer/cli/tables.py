@@ -90,13 +90,14 @@ def _forecast_tables(scores: Mapping[str, Any]) -> list[str]:
     return parts
 
 
-def profile_tables(timings: Sequence["Timing"]) -> str:
-    """Time by layer, then the kernels that are furthest above their floor."""
+def profile_tables(timings: Sequence["Timing"], every_kernel: bool = False) -> str:
+    """Time by layer, then every kernel or else those that are furthest above their floor."""
     total = sum(timing.seconds for timing in timings)
 
     def figures(group: Sequence["Timing"]) -> list[str]:
         seconds, floor = sum(each.seconds for each in group), sum(each.floor for each in group)
-        return [f"{seconds * 1e6:,.1f}", f"{floor * 1e6:,.1f}", f"{seconds / total:.1%}"]
+        ratio = f"{seconds / floor:,.1f}" if floor else "-"
+        return [f"{seconds * 1e6:,.1f}", f"{floor * 1e6:,.1f}", ratio, f"{seconds / total:.1%}"]
 
     layers: dict[str, list[Timing]] = {}
     for timing in timings:
@@ -104,13 +105,14 @@ def profile_tables(timings: Sequence["Timing"]) -> str:
         layers.setdefault(layer or "other", []).append(timing)
     by_layer = [[name, *figures(group)] for name, group in [*layers.items(), ("total", list(timings))]]
     worst = sorted(timings, key=lambda timing: timing.floor - timing.seconds)[:_MAX_KERNELS_SHOWN]
-    by_kernel = [[timing.label, timing.kernel, *figures([timing])] for timing in worst]
-    headings = ["time", "floor", "share"]
+    title, listed = ("in order", timings) if every_kernel else ("largest gaps", worst)
+    by_kernel = [[timing.label, timing.kernel, *figures([timing])] for timing in listed]
+    headings = ["time", "floor", "ratio", "share"]
     return "\n\n".join(
         [
             "Microseconds a step, added over all threads. A fused kernel counts toward its first layer.",
             aligned([["layer", *headings], *by_layer], 1),
-            aligned([["largest gaps", "kernel", *headings], *by_kernel], 2),
+            aligned([[title, "kernel", *headings], *by_kernel], 2),
         ]
     )
 

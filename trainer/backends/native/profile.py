@@ -18,6 +18,7 @@ from trainer.backends.native.machine_code import load_functions
 from trainer.backends.native.target import CpuTarget
 from trainer.compiler.index import Axis
 from trainer.compiler.kernels import Kernel, volume
+from trainer.graph import Computation
 from trainer.graph.dtypes import FLOAT32
 
 
@@ -59,9 +60,17 @@ def peak_rates(target: CpuTarget) -> Rates:
 class Profiler:
     """Holds the clocks that the driver adds to: for each thread, one a call and one for the whole run."""
 
-    def __init__(self, calls: Sequence[tuple[Kernel | None, int]], threads: int, target: CpuTarget) -> None:
+    def __init__(
+        self,
+        computation: Computation,
+        calls: Sequence[tuple[Kernel | None, int]],
+        threads: int,
+        target: CpuTarget,
+    ) -> None:
         """`calls` has each call's kernel, or None for an exchange, and how often a step makes it."""
         self.calls = calls
+        labels = dict.fromkeys(tensor.label for tensor in computation.tensors())
+        self.places = {label: place for place, label in enumerate(labels)}
         self.target = target
         self.clocks = np.zeros((threads, len(calls) + 1), np.int64)
         self.seconds = self.steps = 0.0
@@ -71,6 +80,7 @@ class Profiler:
         self.seconds += seconds
 
     def report(self) -> list[Timing]:
+        """In the network's order, which is not the step's: that packs all weights first, for example."""
         if not self.steps:
             return []
         # The first thread is in every run from start to end, which gives the length of a tick.
@@ -80,6 +90,7 @@ class Profiler:
             _timing(kernel, seconds, runs, rates) if kernel else Timing("exchange", "sum", seconds, 0)
             for (kernel, runs), seconds in zip(self.calls, spent, strict=True)
         ]
+        timings.sort(key=lambda each: self.places.get(each.label.removesuffix(" packing"), len(self.places)))
         return [*timings, Timing("waiting", "barriers", total - sum(spent), 0)]
 
 

@@ -61,6 +61,7 @@ class NativeProgram(Program):
         scratch: Scratch | None,
     ) -> None:
         self.backend = backend
+        self.computation = computation
         self.capacity = capacity
         plan, cycles, self.threads, self.phases, self.code = parts
         self.autotuner = ThreadAutotuner(cycles)
@@ -107,7 +108,8 @@ class NativeProgram(Program):
 
         repeats = [job.repeats for phase in self.phases for job in phase.jobs for _ in job.calls or [None]]
         kernels = [call.kernel if call else None for call in self.calls]
-        self.profiler = Profiler(list(zip(kernels, repeats, strict=True)), self.threads, self.backend.target)
+        calls = list(zip(kernels, repeats, strict=True))
+        self.profiler = Profiler(self.computation, calls, self.threads, self.backend.target)
         self.tables[_CLOCKS_WORD] = self.profiler.clocks.ctypes.data
         return self.profiler.report
 
