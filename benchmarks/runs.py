@@ -96,9 +96,9 @@ def fashion(folder):
 def threads(folder):
     """All cores against one, and again with another process keeping one core busy."""
     for name in ("mlp", "lenet", "vgg"):
-        one, every = measure("ours-1-thread", name), measure("ours", name)
+        [one], [every] = measure("trainer on one thread", [name]), measure("trainer float32", [name])
         with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
-            crowded = measure("ours-typical", name)
+            [crowded] = measure("trainer on average", [name])
             neighbour.kill()
         print(f"{name}: {one / every:.2f}x one thread; {crowded / one:.2f}x its time beside a busy process")
 

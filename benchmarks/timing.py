@@ -1,6 +1,6 @@
-"""Timing one contestant on one workload. Each runs in a process of its own, one after the other."""
+"""Timing one contestant. Each runs in a process of its own, one after the other."""
 
-import json
+import functools
 import os
 import statistics
 import subprocess
@@ -11,23 +11,40 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workloads import workload
+from benchmarks.workloads import spelled_out, workload
 
 ROUNDS = 7
-ROUND_SECONDS = 0.15
+ROUND_SECONDS = 0.1
+# Long steps get fewer rounds: as many as fit in this time, and at least two.
+ALL_ROUNDS_SECONDS = 1.0
+# A step this long is never quicker on fewer of up to four cores.
+PARALLEL_SECONDS = 0.003
+# What holds the peers to AVX2. Ours is held by `hold_to_avx2`.
+AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 
 
 def best_seconds(step, wait=lambda: None):
     """The time of one call, in the best of several rounds."""
-    times, calls = [], 1
-    for _ in range(ROUNDS + 3):
+
+    def seconds_each(calls):
         started = time.perf_counter()
         for _ in range(calls):
             step()
         wait()
-        times.append((time.perf_counter() - started) / calls)
-        calls = max(2, int(ROUND_SECONDS / times[-1]))
-    return min(times[3:])
+        return (time.perf_counter() - started) / calls
+
+    # The first call compiles and allocates. The second counts only if it is as long as a round.
+    seconds_each(1)
+    deadline, last = time.perf_counter() + ALL_ROUNDS_SECONDS, seconds_each(1)
+    times = [last] if last > ROUND_SECONDS else []
+    while len(times) < 2 or (len(times) < ROUNDS and time.perf_counter() < deadline):
+        times.append(last := seconds_each(max(1, int(ROUND_SECONDS / last))))
+    return min(times)
 
 
 def config_of(job, folder, batches, epochs=1):
@@ -39,9 +56,9 @@ def config_of(job, folder, batches, epochs=1):
     np.save(paths["inputs"], inputs)
     np.save(paths["targets"], targets)
     return {
-        "data": {"arrays": paths},
+        "data": {"arrays": paths | ({"padding_token": "none"} if job.vocabulary else {})},
         "split": {"validation": 0, "test": 0},
-        "layers": job.layers,
+        "layers": spelled_out(job.layers),
         "loss": "cross_entropy",
         "optimizer": "adam",
         "training": {"epochs": epochs, "batch_size": job.batch},
@@ -74,22 +91,26 @@ def ours(job, threads=None, backend="native", pick=min, precision="float32"):
             overrides = {"backend": backend, "precision": precision}
             run = trainer.train(config, out=f"{folder}/run", threads=threads, overrides=overrides)
         seconds = pick(record["seconds"] for record in run.history[1:]) / batches
+        if seconds > ROUND_SECONDS:
+            break
         batches = max(batches, min(int(ROUND_SECONDS / seconds), 500))
     return seconds
 
 
-def pytorch(job, compiled=False):
+def pytorch(job, compiled=False, precision="float32"):
     import torch
 
     from benchmarks.peers.in_torch import training_step
 
+    # Adam's averages decay into denormals on a batch that is learned by heart.
+    torch.set_flush_denormal(True)
     times, cores = [], len(os.sched_getaffinity(0))
     for threads in sorted({1, max(1, cores // 2), cores}, reverse=True):
         torch.set_num_threads(threads)
         torch.compiler.reset()
-        times.append(best_seconds(training_step(job, compiled)))
-        if times[-1] > 0.01 and cores <= 4:
-            break  # A step this long is never quicker on fewer of so few cores.
+        times.append(best_seconds(training_step(job, compiled, precision=precision)))
+        if times[-1] > PARALLEL_SECONDS and cores <= 4:
+            break
     return min(times)
 
 
@@ -99,14 +120,28 @@ def jax(job):
     return best_seconds(*training_step(job))
 
 
+def in_both_precisions(name, contestant, **options):
+    return {
+        f"{name} {precision}": functools.partial(contestant, precision=precision, **options)
+        for precision in ("float32", "bfloat16")
+    }
+
+
 CONTESTANTS = {
-    "ours": ours,
-    "ours-1-thread": lambda job: ours(job, threads=1),
-    "ours-typical": lambda job: ours(job, pick=statistics.mean),
-    "pytorch": pytorch,
-    "torch.compile": lambda job: pytorch(job, compiled=True),
-    "jax": jax,
+    **in_both_precisions("trainer", ours),
+    **in_both_precisions("pytorch", pytorch),
+    **in_both_precisions("torch.compile", pytorch, compiled=True),
+    "jax float32": jax,
+    "trainer on one thread": functools.partial(ours, threads=1),
+    "trainer on average": functools.partial(ours, pick=statistics.mean),
 }
+
+
+def hold_to_avx2():
+    """Our native backends in this process then compile for 256-bit vectors."""
+    from trainer.backends import native
+
+    native.host_target = functools.partial(native.host_target, 256)
 
 
 def clean_environment():
@@ -114,15 +149,22 @@ def clean_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
 
 
-def measure(contestant, name, module="benchmarks.timing"):
-    """Seconds a step, from a new process."""
-    command = [sys.executable, "-m", module, contestant, name]
-    root = Path(__file__).parent.parent
-    result = subprocess.run(command, env=clean_environment(), cwd=root, capture_output=True, text=True)
-    if result.returncode:
-        raise RuntimeError(f"{contestant} failed on {name}:\n{result.stderr[-2000:]}")
-    return json.loads(result.stdout.splitlines()[-1])
+def measure(contestant, names, avx2=False):
+    """Yields the seconds of a step of each workload, from one new process."""
+    command = [sys.executable, "-m", "benchmarks.timing", contestant, *names]
+    # The peers' compiled code is kept for the next run, in a folder for each instruction set.
+    cache = Path.home() / ".cache/trainer-benchmarks" / ("avx2" if avx2 else "host")
+    caches = {"TORCHINDUCTOR_CACHE_DIR": f"{cache}/torch", "JAX_COMPILATION_CACHE_DIR": f"{cache}/jax"}
+    environment = caches | clean_environment() | (AVX2 if avx2 else {})
+    options = {"cwd": Path(__file__).parent.parent, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, **options) as child:
+        yield from map(float, child.stdout)
+    if child.returncode:
+        raise RuntimeError(f"{contestant} failed.")
 
 
 if __name__ == "__main__":
-    print(json.dumps(CONTESTANTS[sys.argv[1]](workload(sys.argv[2]))))
+    if sys.argv[1].startswith("trainer") and AVX2.items() <= os.environ.items():
+        hold_to_avx2()
+    for name in sys.argv[2:]:
+        print(CONTESTANTS[sys.argv[1]](workload(name)), flush=True)

@@ -1,5 +1,6 @@
 """The networks that the benchmarks time. Ours and every peer are built from the same layer lists."""
 
+import itertools
 import random
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Workload:
-    """A classifier trained with Adam and cross-entropy on random float32 inputs."""
+    """A classifier trained with Adam and cross-entropy on random float32 inputs, or on tokens."""
 
     shape: tuple
     batch: int
@@ -24,14 +25,40 @@ class Workload:
     def layers(self):
         return [*self.hidden, linear(self.classes)]
 
+    @property
+    def vocabulary(self):
+        """The rows of the embedding that reads the inputs, or None. PyTorch gives it SparseAdam."""
+        return kind_and_options(self.layers[0])[1].get("vocabulary_size")
+
     def arrays(self, batches):
-        numbers = np.random.default_rng(0)
-        inputs = numbers.standard_normal((batches * self.batch, *self.shape), np.float32)
+        numbers, shape = np.random.default_rng(0), (batches * self.batch, *self.shape)
+        if self.vocabulary:
+            # Zipf's law, as for words and customers: a few tokens are in every batch, and most are rare.
+            ranks = (self.vocabulary ** numbers.random(shape)).astype(np.int32)
+            inputs = numbers.permutation(self.vocabulary).astype(np.int32)[ranks]
+        else:
+            inputs = numbers.standard_normal(shape, np.float32)
         return inputs, np.arange(len(inputs), dtype=np.int32) % self.classes
 
 
 def kind_and_options(layer):
     return (layer, {}) if isinstance(layer, str) else next(iter(layer.items()))
+
+
+def spelled_out(layers, numbers=None):
+    """As a config has them. Only here is there a `gate`, which multiplies its input by its layers' output."""
+    numbers, result = numbers or itertools.count(), []
+    for layer in layers:
+        kind, options = kind_and_options(layer)
+        if "layers" in options:
+            layer = {kind: {**options, "layers": spelled_out(options["layers"], numbers)}}
+        if kind == "gate":
+            names = [f"gated{(number := next(numbers))}", f"gate{number}"]
+            result[-1] = {"sequential": {"layers": [result[-1]], "name": names[0]}}
+            result.append({"sequential": {**layer[kind], "name": names[1]}})
+            layer = {"multiply": {"inputs": names}}
+        result.append(layer)
+    return result
 
 
 def linear(size):
@@ -48,16 +75,20 @@ def convolution(channels, kernel=3, stride=1, groups=1, padding=None, bias=True)
     return {"convolution": {"channels": channels, **options}}
 
 
-def normalized(*arguments, **options):
-    return [convolution(*arguments, **options, bias=False), "batch_norm", "relu"]
+def normalized(*arguments, activation="relu", **options):
+    return [convolution(*arguments, **options, bias=False), "batch_norm", activation]
+
+
+def embedding(rows, width):
+    return {"embedding": {"vocabulary_size": rows, "output_size": width}}
 
 
 def residual(*layers, projection=False):
     return {"residual": {"layers": list(layers), "projection": projection}}
 
 
-def resnet(widths, blocks):
-    layers = normalized(widths[0])
+def resnet(widths, blocks, stem=None):
+    layers = list(stem or normalized(widths[0]))
     for width in widths:
         for block in range(blocks):
             shrinks = block == 0 and width != widths[0]
@@ -72,6 +103,37 @@ def separable(channels, *stages):
         layers += [*normalized(channels, stride=stride, groups=channels), *normalized(width, 1)]
         channels = width
     return [*layers, "global_pool"]
+
+
+def mobilenet(channels, stages):
+    """Inverted residuals. A stage is its kernel, inner and outer channels, stride and squeezed channels."""
+    layers = normalized(channels, stride=2, activation="silu")
+    for kernel, inner, outer, stride, squeezed in stages:
+        body = normalized(inner, 1, activation="silu") if inner != channels else []
+        body += normalized(inner, kernel, stride, groups=inner, activation="silu")
+        if squeezed:
+            excite = ["global_pool", *dense(squeezed, activation="silu"), linear(inner), "sigmoid"]
+            body.append({"gate": {"layers": excite}})
+        body += normalized(outer, 1)[:2]
+        layers += [residual(*body)] if (stride, outer) == (1, channels) else body
+        channels = outer
+    layers += normalized(6 * channels, 1, activation="silu")
+    return [*layers, "global_pool", *dense(1024, activation="silu")]
+
+
+def vit(patch, width, heads, depth):
+    patches = [convolution(width, patch, patch, padding=0), {"reshape": {"shape": [-1, width]}}]
+    return [*patches, "positional_embedding", *transformer(width, heads, depth)[1:]]
+
+
+def bert(words, width, heads, depth):
+    dropout = {"dropout": {"probability": 0.1}}
+    block = [
+        *(residual({"attention": {"heads": heads, "dropout": 0.1}}, dropout), "layer_norm"),
+        *(residual(linear(4 * width), "gelu", linear(width), dropout), "layer_norm"),
+    ]
+    stem = [embedding(words, width), "positional_embedding", "layer_norm", dropout]
+    return [*stem, *block * depth, "global_pool"]
 
 
 def transformer(width, heads, depth):
@@ -93,6 +155,13 @@ VGG = [
     *(*normalized(64), *normalized(64), POOL),
     *(*normalized(128), "global_pool"),
 ]
+RESNET_STEM = [*normalized(64, 7, 2), {"max_pool": {"kernel": 3, "stride": 2, "padding": 1}}]
+# Those of MobileNetV3-Small (Howard et al., 2019).
+MOBILENET_STAGES = [
+    *((3, 16, 16, 2, 8), (3, 72, 24, 2, 0), (3, 88, 24, 1, 0)),
+    *((5, 96, 40, 2, 24), (5, 240, 40, 1, 64), (5, 240, 40, 1, 64), (5, 120, 48, 1, 32), (5, 144, 48, 1, 40)),
+    *((5, 288, 96, 2, 72), (5, 576, 96, 1, 144), (5, 576, 96, 1, 144)),
+]
 
 WORKLOADS = {
     "tabular": Workload((100,), 64, 2, dense(128, 64)),
@@ -106,6 +175,11 @@ WORKLOADS = {
     "drafted": Workload((8 * 128,), 128, 2, [*dense(128), {"dropout": {"probability": 0.2}}] * 2, columns=8),
     "gru": Workload((40, 16), 64, 4, [{"gru": {"hidden_size": 96}}]),
     "transformer": Workload((32, 16), 32, 4, transformer(64, 4, 2)),
+    "resnet-18": Workload((128, 128, 3), 32, 10, resnet((64, 128, 256, 512), 2, RESNET_STEM)),
+    "mobilenet": Workload((160, 160, 3), 32, 10, mobilenet(16, MOBILENET_STAGES)),
+    "vit": Workload((224, 224, 3), 8, 10, vit(16, 192, 3, 12)),
+    "minilm": Workload((32,), 32, 20, bert(30522, 384, 12, 6)),
+    "embedding": Workload((26,), 256, 2, [embedding(500_000, 32), "flatten", *dense(256, 128)]),
 }
 # Too large to time on a CPU. The second has MiniLM's six blocks, over 128 tokens that are embedded already.
 LARGE_WORKLOADS = {

@@ -11,6 +11,8 @@ SIMPLE = {
     "relu": jax.nn.relu,
     "tanh": jnp.tanh,
     "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+    "silu": jax.nn.silu,
+    "sigmoid": jax.nn.sigmoid,
     "flatten": lambda x: x.reshape(len(x), -1),
     "global_pool": lambda x: x.mean(tuple(range(1, x.ndim - 1))),
 }
@@ -59,8 +61,18 @@ def apply(kind, options, x, weight):
             # JAX's own generator would need a key passed along. Leaving the mask out only favours it.
             return x
         case "max_pool":
-            window = (1, options["kernel"], options["kernel"], 1)
-            return lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID")
+            kernel, edge = options["kernel"], options.get("padding", 0)
+            window, strides = ((1, size, size, 1) for size in (kernel, options.get("stride", kernel)))
+            padding = [(0, 0), (edge, edge), (edge, edge), (0, 0)]
+            return lax.reduce_window(x, -jnp.inf, lax.max, window, strides, padding)
+        case "gate":
+            return x * forward(options["layers"], x, weight)[:, None, None]
+        case "embedding":
+            return weight(options["vocabulary_size"], options["output_size"])[x]
+        case "positional_embedding":
+            return x + weight(*x.shape[1:])
+        case "reshape":
+            return x.reshape(len(x), *options["shape"])
         case "residual":
             y = forward(options["layers"], x, weight)
             return y + (
@@ -89,12 +101,12 @@ def training_step(workload):
     numbers, weights = np.random.default_rng(0), []
 
     def draw(*shape):
-        weights.append(
-            jnp.asarray(numbers.normal(size=shape) * (len(shape) > 1) / np.prod(shape[:-1]) ** 0.5)
-        )
-        return weights[-1]
+        scale = np.float32((len(shape) > 1) / np.prod(shape[:-1]) ** 0.5)
+        weights.append(numbers.standard_normal(shape, np.float32) * scale)
+        return jnp.zeros(shape)
 
-    forward(workload.layers, inputs[:2], draw)
+    jax.eval_shape(lambda x: forward(workload.layers, x, draw), inputs)
+    weights = [jnp.asarray(each) for each in weights]
 
     def loss(weights, inputs, labels):
         remaining = iter(weights)

@@ -5,7 +5,14 @@ from torch import nn
 
 from benchmarks.workloads import kind_and_options
 
-SIMPLE = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU, "flatten": nn.Flatten}
+SIMPLE = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "sigmoid": nn.Sigmoid,
+    "flatten": nn.Flatten,
+}
 
 
 class Residual(nn.Module):
@@ -20,14 +27,46 @@ class Residual(nn.Module):
         return self.body(x) + self.shortcut(x)
 
 
-class Attention(nn.Module):
-    def __init__(self, width, heads):
+class Gate(nn.Module):
+    def __init__(self, options, x):
         super().__init__()
-        self.heads, self.into, self.out = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.body = build(options["layers"], x)
+
+    def forward(self, x):
+        return x * self.body(x)[:, :, None, None]
+
+
+class SparseEmbedding(nn.Embedding):
+    # torch.compile has no sparse gradients, so it starts after the look-up.
+    @torch.compiler.disable
+    def forward(self, x):
+        return nn.functional.embedding(x, self.weight, sparse=True)
+
+
+class Positions(nn.Module):
+    def __init__(self, x):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(x.shape[1:]) * 0.02)
+
+    def forward(self, x):
+        return x + self.weight
+
+
+class Patches(nn.Module):
+    def forward(self, x):
+        return x.flatten(2).transpose(1, 2)
+
+
+class Attention(nn.Module):
+    def __init__(self, width, heads, dropout=0.0):
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.into, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
     def forward(self, x):
         parts = self.into(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        return self.out(nn.functional.scaled_dot_product_attention(*parts).transpose(1, 2).flatten(2))
+        mixed = nn.functional.scaled_dot_product_attention(*parts, dropout_p=self.dropout * self.training)
+        return self.out(mixed.transpose(1, 2).flatten(2))
 
 
 class LastState(nn.Module):
@@ -58,13 +97,21 @@ def module(kind, options, x):
         case "dropout":
             return nn.Dropout(options["probability"])
         case "max_pool":
-            return nn.MaxPool2d(options["kernel"])
+            return nn.MaxPool2d(options["kernel"], options.get("stride"), options.get("padding", 0))
         case "global_pool":
             return GlobalPool()
         case "residual":
             return Residual(options, x)
         case "attention":
-            return Attention(x.shape[-1], options["heads"])
+            return Attention(x.shape[-1], **options)
+        case "gate":
+            return Gate(options, x)
+        case "embedding":
+            return SparseEmbedding(options["vocabulary_size"], options["output_size"])
+        case "positional_embedding":
+            return Positions(x)
+        case "reshape":
+            return Patches()
         case "lstm" | "gru":
             return LastState(getattr(nn, kind.upper())(x.shape[-1], options["hidden_size"], batch_first=True))
     return SIMPLE[kind]()
@@ -90,7 +137,9 @@ def prepare(workload, device="cpu", batches=1):
 def training_step(workload, compiled=False, device="cpu", precision="float32"):
     """A function that takes one step on a fixed batch."""
     network, inputs, labels = prepare(workload, device)
-    optimizer = torch.optim.Adam(network.parameters(), fused=True, capturable=device == "cuda")
+    parameters = list(network.parameters())
+    optimizers = [torch.optim.SparseAdam([parameters.pop(0)])] if workload.vocabulary else []
+    optimizers.append(torch.optim.Adam(parameters, fused=True, capturable=device == "cuda"))
 
     def loss():
         # A CUDA graph cannot hold autocast's cache of rounded weights.
@@ -100,8 +149,10 @@ def training_step(workload, compiled=False, device="cpu", precision="float32"):
     forward = torch.compile(loss) if compiled else loss
 
     def step():
-        optimizer.zero_grad()
+        for optimizer in optimizers:
+            optimizer.zero_grad()
         forward().backward()
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.step()
 
     return step
