@@ -6,10 +6,10 @@ import pytest
 
 from tests.samples import ROOT
 from trainer import graph
-from trainer.backends.gpu.code import RoundedBuffer
 from trainer.backends.gpu.dialects import CUDA, WGSL
 from trainer.backends.native import NativeBackend
 from trainer.backends.native.arithmetic import OPERATIONS
+from trainer.compiler.expressions import RoundedBuffer
 from trainer.graph.ops import Op, ScalarOp
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from trainer.compiler.index import Atom, Guards, Index, Interning, IrNode, undecided
 from trainer.graph import DType, Tensor
-from trainer.graph.dtypes import STORAGE_TYPES, StorageType
+from trainer.graph.dtypes import BFLOAT16, STORAGE_TYPES, StorageType
 from trainer.graph.ops import COMPARISONS, ReduceOp, ScalarOp
 
 # Where each reduction starts.
@@ -39,6 +39,18 @@ class Buffer(IrNode):
 
     def bytes(self, rows: int) -> int:
         return self.size * (rows if self.batched else 1) * self.storage.itemsize
+
+    def twin(self, key: object) -> Buffer:
+        """Another buffer of the same kind and size."""
+        return type(self)(key, self.dtype, self.size, self.batched)
+
+
+class RoundedBuffer(Buffer):
+    """Floats that are stored as bfloat16."""
+
+    @property
+    def storage(self) -> StorageType:
+        return BFLOAT16
 
 
 class Expression(IrNode):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from trainer.compiler.expressions import Buffer, Expression, Load, Reduce
 from trainer.compiler.index import ZERO, Axis, Guards, Index, IrNode, Quotient, substitute, undecided, walk
+from trainer.graph.computation import Precision
 
 # Axes with these names are set by the run: the rows of a batch, their count, and a loop's time.
 BATCH_AXIS, ROW_COUNT, TIME = "batch", "rows", "time"
@@ -36,6 +37,8 @@ class Kernel:
     reduce_axes: tuple[Axis, ...] = ()
     guards: Guards = ()
     label: str = field(default="", compare=False)
+    precision: Precision = "float32"
+    """What a backend has chosen to round the factors of a contraction to."""
 
     @cached_property
     def nodes(self) -> list[IrNode]:
@@ -122,10 +125,7 @@ class Kernel:
 
         A buffer's key is its position in this kernel's `buffers`. The result may meet them in another order.
         """
-        numbered = enumerate(self.buffers)
-        return self.substituted(
-            {old: Buffer(number, old.dtype, old.size, old.batched) for number, old in numbered}
-        )
+        return self.substituted({old: old.twin(number) for number, old in enumerate(self.buffers)})
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from typing import Literal
 import numpy as np
 
 from trainer.backends.gpu.dialects import Dialect
-from trainer.compiler.expressions import Buffer
+from trainer.compiler.expressions import Buffer, RoundedBuffer
 from trainer.compiler.index import Axis, IrNode
 from trainer.graph import DType
-from trainer.graph.dtypes import BFLOAT16, STORAGE_TYPES, StorageType
+from trainer.graph.dtypes import STORAGE_TYPES
 from trainer.graph.ops import ScalarOp
 
 # The most threads in a workgroup that every device allows.
@@ -26,14 +26,6 @@ THREADS = 256
 
 Memory = Buffer | str
 """A buffer, or the name of an array in workgroup memory."""
-
-
-class RoundedBuffer(Buffer):
-    """Floats that are stored as bfloat16. Only a target with tensor cores has these."""
-
-    @property
-    def storage(self) -> StorageType:
-        return BFLOAT16
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from trainer.backends.gpu.code import Code, RoundedBuffer
-from trainer.compiler.expressions import Apply, Buffer, Constant, Load, Lookup, Position, Predicate
+from trainer.backends.gpu.code import Code
+from trainer.compiler.expressions import (
+    Apply,
+    Buffer,
+    Constant,
+    Load,
+    Lookup,
+    Position,
+    Predicate,
+    RoundedBuffer,
+)
 from trainer.compiler.index import Axis, Guards, Index, IrNode, Quotient
 from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME, Store
 

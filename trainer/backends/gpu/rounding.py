@@ -1,22 +1,19 @@
 """Keeping the operands of large tensor-core products in memory as bfloat16.
 
-The products would round them anyway, so no result changes. They are then half the bytes, and go from memory
-to a workgroup's panels without passing through registers. Whatever else reads an operand still gets float32.
+They then go from memory to a workgroup's panels without passing through registers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from trainer.backends.gpu.code import RoundedBuffer
 from trainer.backends.gpu.schedule import is_serial, row_trips
 from trainer.backends.gpu.tiling import as_product
 from trainer.compiler import KernelPlan
 from trainer.compiler.expressions import Buffer, load
 from trainer.compiler.index import Axis, Index
-from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, PlanStep, Store, kernels_of
-from trainer.compiler.plan import map_kernels
+from trainer.compiler.kernels import BATCH_AXIS, Kernel, PlanStep, Store, kernels_of
+from trainer.compiler.rounding import filled_by_host, reading, rounded_copy, storing_copies
 
 # A product with fewer multiply-adds takes about as long as one more store or launch.
 _LEAST_POINTS = 1 << 27
@@ -24,9 +21,9 @@ _LEAST_POINTS = 1 << 27
 
 def with_rounded_operands(plan: KernelPlan, capacity: int) -> Sequence[PlanStep]:
     # These are filled by the host, or bit by bit, so a kernel of their own rounds them.
-    filled_elsewhere = {*plan.given, *(view.buffer for view in plan.inputs)}
+    filled_elsewhere = filled_by_host(plan)
     for step in plan.steps:
-        if isinstance(step, Exchange) or any(map(is_serial, kernels_of(step))):
+        if any(map(is_serial, kernels_of(step))):
             filled_elsewhere |= step.writes
 
     copies: dict[Buffer, Buffer] = {}
@@ -35,34 +32,19 @@ def with_rounded_operands(plan: KernelPlan, capacity: int) -> Sequence[PlanStep]
         if isinstance(step, Kernel) and step.points >= _LEAST_POINTS and not row_trips(step):
             for side, factor in enumerate(step.factors or ()):
                 buffer = factor.buffer
-                copy = copies.get(buffer) or RoundedBuffer(object(), "float", buffer.size, buffer.batched)
+                copy = copies.get(buffer) or rounded_copy(buffer)
                 if (rounded := _reading(step, side, copy)) is not step:
                     if buffer in filled_elsewhere and buffer not in copies:
                         steps.append(_rounding(buffer, copy, capacity, step.label))
                     copies[buffer], step = copy, rounded
         steps.append(step)
-
-    needed = {*plan.given, *plan.lasting}.union(*(step.reads for step in steps))
-
-    def with_copies(kernel: Kernel) -> list[Kernel]:
-        stores = [store for store in kernel.stores if store.buffer in needed]
-        stores += [
-            store._replace(buffer=copies[store.buffer])
-            for store in kernel.stores
-            if store.buffer in copies and store.buffer not in filled_elsewhere
-        ]
-        return [replace(kernel, stores=tuple(stores))]
-
-    return map_kernels(steps, with_copies)
+    stored = {buffer: copy for buffer, copy in copies.items() if buffer not in filled_elsewhere}
+    return storing_copies(plan, steps, stored)
 
 
 def _reading(kernel: Kernel, side: int, copy: Buffer) -> Kernel:
     """The product with one factor taken from its copy, if that can be fetched in whole vectors."""
-    assert kernel.factors
-    factor = kernel.factors[side]
-    if factor in kernel.outer_nodes:
-        return kernel
-    rounded = kernel.substituted({factor: load(copy, factor.offset, factor.guards)})
+    rounded = reading(kernel, side, copy)
     product = as_product(rounded)
     is_whole = product and any(
         each.load.buffer is copy and each.is_copied for each in (product.down, product.across)

@@ -42,7 +42,7 @@ def with_recomputation(
         renamed = twins[numbers[position]] if job.by_rows else {}
         for buffer in sorted(job.reads.difference(renamed), key=lambda buffer: buffer.sort_key):
             if job.by_rows and is_worthwhile(buffer, position):
-                renamed[buffer] = Buffer(object(), buffer.dtype, buffer.size, True)
+                renamed[buffer] = buffer.twin(object())
                 result += [_over(jobs[writer], {buffer: renamed[buffer]}) for writer in writers[buffer]]
         result.append(job if job.reads.isdisjoint(renamed) else _over(job, renamed))
     return result
