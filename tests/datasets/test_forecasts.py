@@ -367,3 +367,18 @@ def test_backends_agree_and_the_export_checks_out(workspace, command, options):
     native.save("m.model")
     assert "(batch, 17)" in command("export", "m.model", "-o", "m.onnx").output
     assert "promo" in command("explain", "m.model", "d.csv").output
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("units", [",,-", "-,-,-", ",,kg", "n/a,,"])
+def test_a_row_of_units_changes_neither_the_draft_nor_the_forecast(workspace, units):
+    rows = [f"a,{day},{10 + step % 7}" for step, day in enumerate(days(30))]
+    found = []
+    for extra in ([], [units]):
+        (workspace / "d.csv").write_text("\n".join(["shop,t,y", *extra, *rows]))
+        trainer.init("d.csv", time="t", group="shop", target="y", output="d.yaml", overwrite=True)
+        if not extra:
+            run = trainer.train("d.yaml", overrides={"training.epochs": 1}, backend="reference")
+        forecast = trainer.load(run.model_path, backend="reference").forecast("d.csv")
+        found.append([trainer.validate("d.yaml")["rows"], *forecast["t"], *forecast["predicted_y"]])
+    assert found[0] == found[1]

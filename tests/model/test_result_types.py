@@ -17,6 +17,7 @@ def test_scores_and_descriptions_are_dicts_of_their_declared_types(name, workspa
     assert not has_type({"acuracy": 1.0}, trainer.Scores)
     descriptions = [trainer.validate(config), trainer.validate(config, data=False)]
     descriptions += [describe_file(path) for path in (run.model_path, *run.folder.glob("*.checkpoint"))]
+    descriptions.append(trainer.validate(ROOT / "configs/sunspots-lstm.yaml"))
     write_photos()
     layers = [{"pretrained": {"model": str(resnet("body"))}}, "linear"]
     descriptions.append(trainer.validate({"data": {"images": {"path": "photos"}}, "layers": layers}))

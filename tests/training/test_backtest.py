@@ -1,5 +1,6 @@
 """Forecasts: their scores, the backtest, and the model of all the history."""
 
+import json
 import signal
 
 import numpy as np
@@ -163,3 +164,27 @@ def test_a_backtest_that_leaves_nothing_to_train_on_is_refused(workspace):
         trainer.validate(config())
     rows = trainer.validate(config(), overrides=["data.series.horizon=2"])["rows"]
     assert rows == {"train": 4, "validation": 0, "test": 1}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "changes", [{}, {"members": MEMBERS, "split": {"backtest": 2}}], ids=["network", "members"]
+)
+def test_a_test_file_scores_the_saved_blend_and_has_no_say_in_it(workspace, command, changes):
+    write({"a": weekly(70)})
+    write({"a": weekly(50, seed=1)}, "later.csv")
+    own = config(loss="quantile", **changes)
+    alone = trainer.train(own, out="alone")
+    own["data"]["series"]["test_path"] = "later.csv"
+    (workspace / "own.yaml").write_text(json.dumps(own))
+    assert "test file" in command("train", "own.yaml", "--out", "run").stdout
+    metrics, model = json.loads((workspace / "run/metrics.json").read_text()), trainer.load("run/best.model")
+    assert metrics["test"]["mase"] == pytest.approx(alone.metrics["test"]["mase"], rel=1e-4)
+    assert metrics["test_file"]["mase"] == pytest.approx(model.evaluate("later.csv")["mase"], rel=1e-5)
+
+    weights = {name: each["weight"] for name, each in metrics["test"]["blend"].items()}
+    shown = json.loads(command("inspect", "run/best.model", "--json").stdout)["forecast"]
+    assert shown == {"window": 14, "horizon": 7, "season": 7, "future": [], "blend": pytest.approx(weights)}
+    text = " ".join(command("inspect", "run/best.model").stdout.split())
+    assert "horizon 7 " in text
+    assert f"{weights['smoothing']:.0%} smoothing" in text

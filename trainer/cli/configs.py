@@ -130,7 +130,11 @@ def train(
         )
     if run.profile:
         click.echo(profile_tables(run.profile, profile_all) + "\n")
-    click.echo(scores_table(run.metrics, run.classes, run.heads))
+    splits = dict(run.metrics)
+    on_file = splits.pop("test_file", None)
+    click.echo(scores_table(splits, run.classes, run.heads))
+    if on_file:
+        click.echo("\n" + scores_table({"test file": on_file}, run.classes, run.heads))
     saved = "The blend is" if "fold" in run.history[0] else f"The weights of epoch {run.best_epoch} are"
     if "backtest" in (run.metrics["test"] or ()):
         saved = "The model was then trained again on all the history, and is"

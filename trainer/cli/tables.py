@@ -139,6 +139,14 @@ def _facts(contents: Mapping[str, Any]) -> list[list[str]]:
         facts.append(["target", ", ".join(target["names"])])
         if classes := target["classes"]:
             facts.append(["classes", _class_list(classes)])
+    if forecast := contents.get("forecast"):
+        facts += [[key, f"{forecast[key]:,}"] for key in ("horizon", "window", "season")]
+        if future := forecast["future"]:
+            facts.append(["known ahead", _class_list(future)])
+        if blend := forecast["blend"]:
+            facts.append(
+                ["blend", ", ".join(f"{each:.0%} {name.replace('_', ' ')}" for name, each in blend.items())]
+            )
     if temperatures := contents.get("temperatures"):
         facts.append(["temperature", ", ".join(map(number, temperatures))])
     if thresholds := contents.get("thresholds"):

@@ -116,9 +116,6 @@ def check_options(data: specs.DataConfig, split: specs.SplitConfig) -> list[Faul
         faults.append(split.fault(message, "folds"))
     if split.backtest and data.kind != "series":
         faults.append(split.fault("Only a series has a backtest. For a table, see `time`.", "backtest"))
-    elif split.backtest and has_own_file(options, "test"):
-        message = "The backtest is the test. Leave out backtest, or the test file."
-        faults.append(split.fault(message, "backtest"))
     if split.group and split.time:
         faults.append(split.fault("A split is by group or by time, not both.", "time"))
     for key in ("group", "time"):

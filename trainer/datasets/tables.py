@@ -27,7 +27,7 @@ from trainer.data.parsing.notations import settle_format
 from trainer.data.parsing.numerals import ZERO_PADDED
 from trainer.data.preprocessing import Array, CellType, ColumnMarkers, Preprocessing, TableFormat
 from trainer.data.readers.cells import Cells, Table
-from trainer.data.readers.filler import rows_of_format_1, without_filler
+from trainer.data.readers.filler import rows_of_format_1, without_blank_steps, without_filler
 from trainer.data.readers.header import Request, name_key
 from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.readers.totals import Known
@@ -100,6 +100,8 @@ def read_configured(
     _check_mentions(table, options, mentions)
     checks_totals = needs.resumed is None or needs.resumed.table_format.checks_totals
     table = without_filler(table, notes) if checks_totals else rows_of_format_1(table, notes)
+    if isinstance(options, specs.SeriesConfig):
+        table = without_blank_steps(table, options.time)
     given = dataclasses.replace(request.format, checks_totals=checks_totals)
     return table, settle_format(table, given, options, types, split, needs, notes)
 

@@ -14,7 +14,7 @@ from trainer.data.parsing.columns import Parsed, infer_type, parse_column
 from trainer.data.parsing.doubts import settle_doubts
 from trainer.data.preprocessing import Array, Preprocessing, Series, TableFormat, Target
 from trainer.data.readers.cells import Table
-from trainer.data.readers.filler import without_filler
+from trainer.data.readers.filler import without_blank_steps, without_filler
 from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.series import frequency
 from trainer.data.series.season import find_season
@@ -178,6 +178,9 @@ def load_series(options: specs.SeriesConfig, split: specs.SplitConfig, needs: Ne
         None if path is None else read_series(preprocessing, path, notes, "scored")
         for path in (options.validation_path, options.test_path)
     )
+    if split.backtest:
+        # The file is for the model of all the history. It was read now so that a fault in it stops no later.
+        test = None
     dataset = divide(preprocessing, arrays, parts, test, written=None, **timeline.origins())
     dataset = dataclasses.replace(dataset, refit_rows=ends if split.backtest else None)
     return with_validation(dataset, validation)
@@ -216,7 +219,7 @@ def read_series(
     table = read_table(source, tables.request_for(preprocessing, names, [*series.groups, *keep]), notes)
     require_columns(table, [*names, *keep])
     table = without_filler(table, notes, tables.known_labels(preprocessing))
-    table = settle_doubts(table, preprocessing, notes)
+    table = settle_doubts(without_blank_steps(table, series.time), preprocessing, notes)
     moments = read_times(table, series, table_format, as_dates=series.step_unit != "number")
     timeline = arrange(table, series, table_format, moments)
     if spacings := frequency.other_spacing(timeline.times.values, timeline.continues(), series):

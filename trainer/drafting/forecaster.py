@@ -49,11 +49,8 @@ def draft_forecaster(draft: Draft, lengths: Sequence[int]) -> None:
     draft.options["scaling"] = "window"
     draft.sections["loss"] = {"quantile": [0.1, 0.5, 0.9]}
     options = draft.read_options(specs.SeriesConfig)
-    if options.test_path is None:
-        origins = min(math.ceil(_BACKTEST_WINDOWS / len(lengths)), _MOST_ORIGINS)
-        draft.sections["split"] = {"validation": 0, "backtest": origins}
-    else:
-        draft.note("The test file takes the place of a backtest, so no classical rule is blended in.")
+    origins = min(math.ceil(_BACKTEST_WINDOWS / len(lengths)), _MOST_ORIGINS)
+    draft.sections["split"] = {"validation": 0, "backtest": origins}
     # A name for each series would let the network memorize them. Several columns say what series share.
     if len(group := options.group or ()) == 1 and group[0] not in options.features.columns:
         draft.amendments["data.ignore"] = list(dict.fromkeys([*options.ignore, *group]))

@@ -12,6 +12,7 @@ from trainer.layers.bodies import changed_layers, without_body
 from trainer.layers.wiring import BodyUse
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file, steps_taken
+from trainer.model.rules import RULES
 
 
 class ColumnDescription(TypedDict):
@@ -36,6 +37,15 @@ class HeadDescription(TargetDescription):
     loss: Any
     weight: float
     layer_specs: list[Any]
+
+
+class ForecastDescription(TypedDict):
+    window: int
+    horizon: int
+    season: int
+    future: tuple[str, ...]
+    blend: dict[str, float]
+    """The weights of the network and of each rule, if a backtest has chosen any."""
 
 
 class LayerDescription(TypedDict):
@@ -63,6 +73,7 @@ class Description(TypedDict, total=False):
     data: str
     columns: list[ColumnDescription]
     target: TargetDescription
+    forecast: ForecastDescription
     input_shape: tuple[int, ...]
     padding_token: int | None
     named_inputs: dict[str, InputDescription]
@@ -121,6 +132,19 @@ def _describe_body(use: BodyUse) -> PretrainedDescription:
     }
 
 
+def _describe_forecast(definition: Definition) -> ForecastDescription:
+    series, weights = definition.preprocessing.series, definition.rule_weights
+    return {
+        "window": series.window,
+        "horizon": series.horizon,
+        "season": max(series.season, 1),
+        "future": series.future,
+        "blend": {"network": max(1 - sum(weights), 0.0), **dict(zip(RULES, weights, strict=True))}
+        if weights
+        else {},
+    }
+
+
 def _with_members(contents: Description, definition: Definition) -> Description:
     members = contents["members"] = {}
     for recipe in definition.recipes:
@@ -156,6 +180,8 @@ def describe(definition: Definition) -> Description:
         "layers": describe_layers(layers),
         "parameters": sum(fixed_size(variable.shape) for variable in parameters),
     }
+    if preprocessing.kind == "series":
+        contents["forecast"] = _describe_forecast(definition)
     if network.bodies:
         contents["pretrained"] = list(map(_describe_body, network.bodies))
     contents["thresholds"] = definition.objective.thresholds

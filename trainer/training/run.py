@@ -15,6 +15,7 @@ from trainer.backends.interface import Array, Timing
 from trainer.config.loader import ConfigSource, read_config, to_yaml
 from trainer.config.overrides import Overrides, with_override
 from trainer.datasets import Examples
+from trainer.datasets.prediction import read_labelled
 from trainer.errors import InputError
 from trainer.files import write_whole
 from trainer.graph import fixed_size
@@ -130,12 +131,14 @@ def train(
         if not isinstance(loop, Loop) and (validation := scores["validation"]):
             validation.update(loop.details())
         plan.dataset.check_unchanged()
-        latest = None
+        latest = on_file = None
         if plan.config.split.backtest:
             if test := scores["test"]:
                 test.update(blend | {"backtest": int(np.bincount(Windows(plan.dataset.test).series).max())})
-            latest = _refit(loop)
+            latest, on_file = _refit(loop)
         _write_report(loop, scores, latest)
+        if on_file:
+            scores["test_file"] = on_file
         ranks.broadcast_result(folder.remove_refit)
         ranks.broadcast_result(lambda: write_held_out(plan.dataset, folder.held_out))
         ranks.broadcast_result(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
@@ -251,8 +254,11 @@ def decide(loop: "Loop | EnsembleLoop") -> None:
     loop.ranks.broadcast_result(lambda: loop.model.save(loop.folder.model))
 
 
-def _refit(loop: "Loop | EnsembleLoop") -> dict[int, Array]:
-    """Save a model of all the history, and return its forecasts. The loop's own is left as it was."""
+def _refit(loop: "Loop | EnsembleLoop") -> tuple[dict[int, Array], Scores | None]:
+    """Save a model of all the history, and return its forecasts and its scores on any test file.
+
+    The loop's own model is left as it was.
+    """
     plan, folder = refit_plan(loop.plan, loop.best_epochs), loop.folder.refit
     observer, ranks, scored = loop.observer, loop.ranks, loop.model.weights
 
@@ -273,8 +279,11 @@ def _refit(loop: "Loop | EnsembleLoop") -> dict[int, Array]:
     ranks.broadcast_result(lambda: model.save(loop.folder.model))
     ends = latest_windows(plan.dataset.train)
     latest = dict(zip(ends.rows.tolist(), model.inference.predict(ends)[1], strict=True))
+    on_file = None
+    if path := getattr(plan.config.data.options, "test_path", None):
+        on_file = _scores(model, read_labelled(model.definition.preprocessing, path), observer)
     loop.model.set_weights(scored)
-    return latest
+    return latest, on_file
 
 
 def _scores(model: Model, examples: Examples, observer: Observer) -> Scores | None:

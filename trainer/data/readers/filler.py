@@ -1,12 +1,12 @@
 """Rows that every command leaves out: repeats of the header, and totals."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from trainer.data.notes import Notes
-from trainer.data.parsing.numerals import PLAIN
+from trainer.data.parsing.numerals import MISSING_MARKERS, PLAIN
 from trainer.data.preprocessing import Array
 from trainer.data.readers.cells import Table, join_tables
 from trainer.data.readers.header import name_key
@@ -23,6 +23,18 @@ def without_filler(table: Table, notes: Notes, known: Known | None = None) -> Ta
     if (empty := _empty_rows(table)).all():
         raise DataError(f"{table.source} has no rows.")
     return table.select(~empty)
+
+
+def without_blank_steps(table: Table, time: Sequence[str]) -> Table:
+    """A series' table without the rows that have no time and no value, such as units that are all a dash."""
+    blank = np.full(len(table), bool(time))
+    for name in (*time, *table.columns):
+        if not blank.any():
+            return table
+        cells = table.columns[name]
+        marks = [np.nan if text.lower() in MISSING_MARKERS else 0.0 for text in cells.texts]
+        blank &= np.isnan(cells.with_values(np.array(marks)))
+    return table if blank.all() else table.select(~blank)
 
 
 def rows_of_format_1(table: Table, notes: Notes) -> Table:
