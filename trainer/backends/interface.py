@@ -57,6 +57,8 @@ class Backend(ABC):
     """The backend and its device, in words for the user."""
     advice = ""
     """What the user should know of this choice, if anything."""
+    has_own_memory = False
+    """Whether every input and output of a program is a transfer."""
 
     @abstractmethod
     def compile(self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None) -> Program:
@@ -70,10 +72,10 @@ class Backend(ABC):
     def read(self, variable: Tensor) -> Array:
         """A copy of a variable's values."""
 
-    def siblings(self, count: int) -> list[Backend]:
+    def siblings(self, count: int, bytes_each: int) -> list[Backend]:
         """Up to `count` backends that divide this one's device, and may run at once.
 
-        Each has variables of its own, and a computation is compiled once for them all.
+        Each has variables of its own, and needs at most `bytes_each`. A computation is compiled once for all.
         """
         return [self]
 

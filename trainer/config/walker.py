@@ -92,6 +92,7 @@ class Walker:
                 self.faults.append(Fault(entry.place, f"{message} Did you mean '{name}'?"))
                 return name
             if homes := self._other_homes(entry.key, route):
+                homes = [f"{home} at the top level" if home == entry.key else home for home in homes]
                 self._fault(entry.place, route, f"{message} You may mean {' or '.join(homes[:3])}.")
                 return None
         self._fault(entry.place, route, message + self._hint(entry.key, names))

@@ -256,7 +256,7 @@ class Inference:
             yield start, stop, parts
 
 
-def capacity_of(computation: Computation) -> int:
+def capacity_of(computation: Computation, values: int = _MAX_BATCH_VALUES, most: int = _MAX_CAPACITY) -> int:
     batched = (each for each in computation.tensors() if BATCH in each.shape and each.op not in VIEWS)
-    rows = _MAX_BATCH_VALUES // max(graph.fixed_size(each.shape) for each in batched)
-    return min(1 << max(rows.bit_length() - 1, 0), _MAX_CAPACITY)
+    rows = values // max(graph.fixed_size(each.shape) for each in batched)
+    return min(1 << max(rows.bit_length() - 1, 0), most)

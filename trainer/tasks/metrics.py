@@ -78,6 +78,10 @@ class RegressionScorer(Scorer):
         return squared
 
     def _scores(self, row_means: Array, groups: Array | None) -> Scores:
+        metrics = self.error_metrics()
+        return {"rmse": metrics["rmse"], "rmse_interval": rmse_interval(row_means, groups), **metrics}
+
+    def error_metrics(self) -> Scores:
         squared, absolute, offset, squared_offset = (self.sums / self.counts)[:, self.counts > 0]
         variance = squared_offset - offset**2
         if not self.is_vector:
@@ -85,7 +89,6 @@ class RegressionScorer(Scorer):
         varies = variance > 0
         return {
             "rmse": float(np.sqrt(squared.mean())),
-            "rmse_interval": rmse_interval(row_means, groups),
             "mae": float(absolute.mean()),
             "r2": _mean((1 - squared[varies] / variance[varies]).tolist()),
         }
@@ -140,12 +143,16 @@ class ClassScorer(Scorer):
         self.counts += [np.bincount(each, minlength=self.classes) for each in (hits, actual, chosen)]
         if self.is_detailed:
             self.matrix += np.bincount(actual * self.classes + chosen, minlength=len(self.matrix))
-            columns = [self.positive] if self.is_binary else list(range(self.classes))
-            # A sigmoid gives the second class's probability. Unlike 1 - p, -p loses no digits.
-            is_reversed = self.are_independent and not self.positive
-            ranked = probabilities if self.are_independent else probabilities[:, columns]
-            self._keep_for_ranking(-ranked if is_reversed else ranked, actual[:, None] == columns)
+            self.rank(probabilities, actual)
         return is_right
+
+    def rank(self, probabilities: Array, actual: Array) -> None:
+        """Keep what the areas under the curves need, of rows that have one label each."""
+        columns = [self.positive] if self.is_binary else list(range(self.classes))
+        # A sigmoid gives the second class's probability. Unlike 1 - p, -p loses no digits.
+        is_reversed = self.are_independent and not self.positive
+        ranked = probabilities if self.are_independent else probabilities[:, columns]
+        self._keep_for_ranking(-ranked if is_reversed else ranked, actual.reshape(-1, 1) == columns)
 
     def _keep_for_ranking(self, probabilities: Array, is_positive: Array) -> None:
         if self.ranked_fraction < 1:
@@ -154,6 +161,18 @@ class ClassScorer(Scorer):
         self.ranked.append((probabilities.T.copy(), is_positive.T))
 
     def _scores(self, row_means: Array, groups: Array | None) -> Scores:
+        labels = self.labels * (self.width if self.is_multilabel else 1)
+        scores: Scores = {
+            "accuracy": float(row_means.mean()),
+            "accuracy_interval": accuracy_interval(row_means, groups, labels),
+            **self.named,
+            **self.class_metrics(),
+        }
+        if self.is_detailed:
+            scores["confusion_matrix"] = self.matrix.reshape(self.classes, -1).tolist()
+        return scores
+
+    def class_metrics(self) -> Scores:
         if self.is_binary:
             counts = self.counts[:, [self.positive]]
         else:
@@ -162,18 +181,11 @@ class ClassScorer(Scorer):
             _areas(*(np.concatenate([batch[side][column] for batch in self.ranked]) for side in (0, 1)))
             for column in range(len(self.ranked[0][0]) if self.ranked else 0)
         ]
-        labels = self.labels * (self.width if self.is_multilabel else 1)
-        scores: Scores = {
-            "accuracy": float(row_means.mean()),
-            "accuracy_interval": accuracy_interval(row_means, groups, labels),
-            **self.named,
+        return {
             **_retrieval(*counts),
             "roc_auc": _mean([roc_auc for roc_auc, _ in areas]),
             "average_precision": _mean([precision for _, precision in areas]),
         }
-        if self.is_detailed:
-            scores["confusion_matrix"] = self.matrix.reshape(self.classes, -1).tolist()
-        return scores
 
 
 def _retrieval(hits: Array, actual: Array, predicted: Array) -> Scores:

@@ -18,17 +18,20 @@ class WeightAverage:
     def __init__(self, network: Network, changes: Mapping[Tensor, Tensor], counter: Tensor, steps: float):
         self._counter = counter
         changing = [weight.variable for weight in network.weights.values() if weight.variable in changes]
-        self._means = {
+        self.variables = {
             weight: graph.variable(f"average.{weight.name}", graph.concrete(weight.shape, 0))
             for weight in (changing if steps > 1 else ())
         }
+        """The one with each weight's mean."""
         share = 1 / graph.minimum(counter.cast("float") + 1, steps)
-        self.updates = {mean: mean + (changes[weight] - mean) * share for weight, mean in self._means.items()}
-        self.state = {mean.name: mean for mean in self._means.values()}
+        self.updates = {
+            mean: mean + (changes[weight] - mean) * share for weight, mean in self.variables.items()
+        }
+        self.state = {mean.name: mean for mean in self.variables.values()}
 
     def means(self, backend: Backend) -> Mapping[Tensor, Tensor]:
         """The variable with the mean of each weight that has one. None has before the first step."""
-        return self._means if self._means and backend.read(self._counter) > 0 else {}
+        return self.variables if self.variables and backend.read(self._counter) > 0 else {}
 
     @contextmanager
     def in_place(self, backend: Backend) -> Iterator[None]:

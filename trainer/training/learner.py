@@ -105,7 +105,7 @@ class Learner:
         return steps
 
     def end_epoch(self, validate: Callable[[], Record] | None, labels: Record | None = None) -> Record:
-        """`validate` gives `validation_loss` and the metrics. `labels` start the epoch's record."""
+        """`validate` gives `validation_loss` and the metrics of the averaged weights. `labels` lead."""
         step = self.step
         total, weight = float(self.backend.view(step.loss_total)), float(self.backend.view(step.loss_weight))
         loss = total / weight if weight else 0.0
@@ -115,8 +115,7 @@ class Learner:
             "validation_loss": None,
         }
         if validate:
-            with step.average.in_place(self.backend):
-                record |= validate()
+            record |= validate()
             if (validation_loss := record["validation_loss"]) is None:
                 raise DivergedError("the validation loss")
             loss = validation_loss

@@ -24,6 +24,7 @@ from trainer.training.history import Record, epoch_scores
 from trainer.training.learner import DIVERGENCE_ADVICE, DivergedError, Learner
 from trainer.training.plan import Plan
 from trainer.training.signals import DeferredSignals
+from trainer.training.validation import DeviceValidation, validation_graph
 
 _HISTORY_SECONDS = 2.0
 
@@ -50,7 +51,12 @@ class Loop(Learner):
         """With the cached layers' outputs."""
         self.step = dataclasses.replace(plan.step, examples=self.dataset.train)
         self.shuffle, self.program = compile_step(self.step, backend)
-        if held_out := self.dataset.validation or self.dataset.test:
+        validation = self.dataset.validation
+        summed = validation_graph(self.model.inference, self.step, validation, len(validation), is_full=True)
+        self._validate: Callable[[], Record] = self._validate_on_host
+        if summed:
+            self._validate = DeviceValidation(summed, backend, plan.definition.positive).load(validation)
+        elif held_out := validation or self.dataset.test:
             scorer = self.model.inference.scorer_of(held_out)
             scorer.program(True, scorer.capacity)
         self._start_clocks(start)
@@ -119,16 +125,16 @@ class Loop(Learner):
         self.observer.epoch_ended(dict(record), self.training.epochs)
         return record
 
-    def _validate(self) -> Record:
+    def _validate_on_host(self) -> Record:
         def progress(done: int) -> None:
             # No timed checkpoint here: the state stands still, and a short interval would save it repeatedly.
             self.observer.progress("validating", done, len(validation))
             self.signals.check()
 
         validation = self.dataset.validation
-        return epoch_scores(
-            self.model.score(self.step.to_validate(validation, self.backend), progress), validation
-        )
+        with self.step.average.in_place(self.backend):
+            scores = self.model.score(self.step.to_validate(validation, self.backend), progress)
+        return epoch_scores(scores, validation)
 
     def _save(self) -> None:
         self.plan.dataset.check_unchanged()

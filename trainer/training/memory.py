@@ -30,6 +30,8 @@ _OVERHEAD, _MPI_OVERHEAD = 160 * _MIB, 64 * _MIB
 _LEAST_ROOM = 64 * _MIB
 # Address space that is reserved and hardly used: LLVM's library, and each thread's stack and malloc arena.
 _LIBRARY_ADDRESSES, _THREAD_ADDRESSES = 192 * _MIB, 72 * _MIB
+# The rows, and the working memory of the programs that score them.
+_VALIDATION_BYTES = 256 * _MIB
 _PROC, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
 
 
@@ -83,6 +85,12 @@ def shortage(
         f"Training needs {amount} {_gib(needed)} of memory, and {limit.name} {_gib(limit.size)}{rest}. "
         f"Use {'fewer folds, members or --threads, ' * bool(members)}smaller layers or a smaller batch_size."
     )
+
+
+def most_bytes(step: Step) -> int:
+    """A generous bound on what a device holds for a step: its data, variables, work and validation."""
+    variables = _bytes(each for each in step.computation.tensors() if each.op == "variable")
+    return variables + 2 * _unshared_bytes(step.computation, step.batch_size) + _VALIDATION_BYTES
 
 
 def _gib(size: int) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from trainer import graph
 from trainer.backends.interface import Array, Backend, Program, Scratch
@@ -53,6 +54,8 @@ class Step:
     average: WeightAverage
     grouping: Grouping | None = None
     shorter: tuple[Computation, ...] = ()
+    computes_validation: ClassVar[bool] = False
+    """Whether `to_validate` adds anything."""
 
     @property
     def lengths(self) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trainer.backends.family import Family
 from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.generator import Stage, generate
 from trainer.backends.gpu.rounding import with_rounded_operands
@@ -20,12 +21,17 @@ from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange, kernels_of, volume
 from trainer.compiler.memory import Lifetimes, lifetimes, pack, round_up
 from trainer.compiler.values import StridedView
+from trainer.cores import allowed_cores
 from trainer.errors import DeviceError
 from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete
 
 _ALIGNMENT = 256
 # The rest of a device's room is for the programs that validate and predict, and for the driver.
 _USABLE = 0.75
+# A device has this many hardware queues by default, so more streams would only wait behind each other.
+_MOST_SIBLINGS = 8
+
+Generated = tuple[KernelPlan, list[Stage | Exchange]]
 
 
 class GpuBackend(Backend):
@@ -33,6 +39,8 @@ class GpuBackend(Backend):
 
     So a step's variables lie together in few pages, of which WebGPU lets a kernel see as few as eight.
     """
+
+    has_own_memory = True
 
     def __init__(self, device: Device, advice: str = "") -> None:
         self.device = device
@@ -44,7 +52,19 @@ class GpuBackend(Backend):
     def compile(
         self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None
     ) -> GpuProgram:
-        return GpuProgram(self, computation, plan_kernels(computation, capacity, Layout()), capacity, scratch)
+        return GpuProgram(self, computation, *self._generated(computation, capacity), capacity, scratch)
+
+    def _generated(self, computation: Computation, capacity: int) -> Generated:
+        plan = plan_kernels(computation, capacity, Layout())
+        tensor_cores = self.device.has_tensor_cores and computation.precision == "bfloat16"
+        return plan, generate_parts(plan, GpuTarget(self.device.dialect, tensor_cores), capacity)
+
+    def siblings(self, count: int, bytes_each: int) -> list[Backend]:
+        """A small network leaves most of a device idle. Each sibling takes a thread, which waits actively."""
+        fitting = int(_USABLE * self.device.room(0)) // bytes_each
+        devices = self.device.streams(min(count, fitting, allowed_cores(), _MOST_SIBLINGS))
+        family = Family[Generated]()
+        return [_Sibling(each, family) for each in devices] if len(devices) > 1 else [self]
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:
         array = _zeros(variable)
@@ -102,19 +122,33 @@ class GpuBackend(Backend):
         return self.device.reserve(offsets, sizes, total, scratch)
 
 
+class _Sibling(GpuBackend):
+    def __init__(self, device: Device, family: Family[Generated]) -> None:
+        super().__init__(device)
+        self._family = family
+
+    def compile(
+        self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None
+    ) -> GpuProgram:
+        with self._family.lock:
+            return super().compile(computation, capacity, scratch)
+
+    def _generated(self, computation: Computation, capacity: int) -> Generated:
+        return self._family.compiled(computation, capacity, super()._generated)
+
+
 class GpuProgram(Program):
     def __init__(
         self,
         backend: GpuBackend,
         computation: Computation,
         plan: KernelPlan,
+        parts: Sequence[Stage | Exchange],
         capacity: int,
         scratch: Scratch | None,
     ) -> None:
         self.device = backend.device
         self.capacity = capacity
-        tensor_cores = self.device.has_tensor_cores and computation.precision == "bfloat16"
-        parts = generate_parts(plan, GpuTarget(self.device.dialect, tensor_cores), capacity)
         self.stages = [part for part in parts if isinstance(part, Stage)]
         used = (part.buffers if isinstance(part, Stage) else part.reads for part in parts)
         moments = [plan.lasting, *used, plan.lasting]

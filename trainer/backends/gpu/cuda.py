@@ -54,15 +54,18 @@ class CudaDevice(Device):
     dialect = CUDA
     page_bytes = 1 << 62
 
-    def __init__(self, gpu: Any) -> None:
+    def __init__(self, gpu: Any, kernels: dict[Source, Any] | None = None) -> None:
         self.gpu = gpu
         self.description = f"cuda ({gpu.name})"
         self.has_tensor_cores = gpu.compute_capability >= _AMPERE
-        self.kernels: dict[Source, Any] = {}
+        self.kernels: dict[Source, Any] = {} if kernels is None else kernels
         with self.current():
             # Every call waits for its own work. So a second stream lets one thread copy while another
             # computes.
             self.stream, self.copying = gpu.create_stream(), gpu.create_stream()
+
+    def streams(self, count: int) -> list[Device]:
+        return [CudaDevice(self.gpu, self.kernels) for _ in range(count)]
 
     def room(self, taken: int) -> int:
         with self.current():

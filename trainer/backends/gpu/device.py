@@ -65,6 +65,10 @@ class Device(ABC):
     def record(self, dispatches: Sequence[Dispatch]) -> Replay:
         """Compile the launches. The host may read and write memory between the replays of two records."""
 
+    def streams(self, count: int) -> list[Device]:
+        """Up to `count` handles on this device, whose work may overlap. They share compiled kernels."""
+        return [self]
+
     def reserve(
         self, offsets: Mapping[Any, int], sizes: Mapping[Any, int], total: int, scratch: Scratch | None = None
     ) -> dict[Any, Region]:

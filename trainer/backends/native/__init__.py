@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trainer.backends.family import Family
 from trainer.backends.interface import Array, Backend, Scratch
 from trainer.backends.native.program import Compiled, NativeProgram, compile_plan, workspace_bytes
 from trainer.backends.native.rewrites import rewrite
@@ -45,10 +45,10 @@ class NativeBackend(Backend):
     def _compiled(self, computation: Computation, capacity: int) -> Compiled:
         return compile_plan(self, self.plan(computation, capacity), capacity)
 
-    def siblings(self, count: int) -> list[Backend]:
+    def siblings(self, count: int, bytes_each: int) -> list[Backend]:
         if (count := min(count, self.threads)) == 1:
             return [self]
-        family = _Family()
+        family = Family[Compiled]()
         return [_Sibling(self.threads // count, self.target, family) for _ in range(count)]
 
     @collector_paused()
@@ -102,16 +102,8 @@ class NativeBackend(Backend):
         return memory[start : start + size]
 
 
-class _Family:
-    """What siblings have compiled, by each computation's identity, which holding it keeps from reuse."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.compiled: dict[tuple[int, int], tuple[Computation, Compiled]] = {}
-
-
 class _Sibling(NativeBackend):
-    def __init__(self, threads: int, target: CpuTarget, family: _Family) -> None:
+    def __init__(self, threads: int, target: CpuTarget, family: Family[Compiled]) -> None:
         super().__init__(threads, target)
         self._family = family
 
@@ -122,6 +114,4 @@ class _Sibling(NativeBackend):
             return super().compile(computation, capacity, scratch)
 
     def _compiled(self, computation: Computation, capacity: int) -> Compiled:
-        if (key := (id(computation), capacity)) not in self._family.compiled:
-            self._family.compiled[key] = computation, super()._compiled(computation, capacity)
-        return self._family.compiled[key][1]
+        return self._family.compiled(computation, capacity, super()._compiled)

@@ -7,6 +7,7 @@ of the trees so far is state, so neither a step nor a validation walks an earlie
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -60,6 +61,7 @@ class BoostingStep(Step):
     """The variables that `data` fills."""
     running: _Table
     """The layer's output for the training rows, and then for the validation rows."""
+    computes_validation: ClassVar[bool] = True
 
     @property
     def data(self) -> dict[Tensor, Array]:

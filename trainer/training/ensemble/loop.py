@@ -25,8 +25,10 @@ from trainer.training.ensemble.members import Lane, Member, divide, joined, memb
 from trainer.training.folder import RunFolder
 from trainer.training.history import Record
 from trainer.training.learner import DIVERGENCE_ADVICE, DivergedError
+from trainer.training.memory import most_bytes
 from trainer.training.plan import Plan
 from trainer.training.signals import DeferredSignals
+from trainer.training.validation import ValidationGraph
 
 _POLL_SECONDS = 0.05
 
@@ -55,9 +57,10 @@ class EnsembleLoop:
         inferences = {
             name: Inference(own.definition, own.network, backend) for name, own in plan.recipes.items()
         }
-        self._lanes = [
-            Lane(each, inferences, ranks, folder.checkpoint) for each in backend.siblings(len(self.members))
-        ]
+        summed: dict[int, ValidationGraph | None] = {}
+        steps = {id(member.step): member.step for member in self.members}.values()
+        siblings = backend.siblings(len(self.members), sum(map(most_bytes, steps)))
+        self._lanes = [Lane(each, inferences, summed, ranks, folder.checkpoint) for each in siblings]
         self._waiting = deque(self.members)
         self._events: queue.SimpleQueue[Record | Member] = queue.SimpleQueue()
         """Each epoch's record, and each member as it ends, for the caller's thread."""

@@ -27,6 +27,7 @@ from trainer.training.history import History, Record, epoch_scores
 from trainer.training.learner import Learner, check_finite
 from trainer.training.plan import Plan, fold_step, largest_first
 from trainer.training.step import Step
+from trainer.training.validation import DeviceValidation, ValidationGraph, validation_graph
 
 
 @dataclass(eq=False)
@@ -126,8 +127,17 @@ class Lane:
     # Lanes that took turns, program by program, would all start late.
     _compiling = threading.Lock()
 
-    def __init__(self, backend: Backend, inferences: Mapping[str, Inference], ranks: Ranks, source: Path):
-        self._backend, self._ranks, self._source = backend, ranks, source
+    def __init__(
+        self,
+        backend: Backend,
+        inferences: Mapping[str, Inference],
+        summed: dict[int, ValidationGraph | None],
+        ranks: Ranks,
+        source: Path,
+    ):
+        """The lanes fill `summed` for each other."""
+        self._backend, self._summed, self._ranks, self._source = backend, summed, ranks, source
+        self._validations: dict[int, DeviceValidation] = {}
         self._inferences = {name: each.on(backend) for name, each in inferences.items()}
         self._programs: dict[int, tuple[Program, Program]] = {}
         self._held: tuple[Member, Learner] | None = None
@@ -144,7 +154,7 @@ class Lane:
         try:
             if not learner.is_complete:
                 programs = self._load(member, step)
-                validate = _Validation(member, step, inference) if len(member.validation) else None
+                validate = self._validation(member, step) if len(member.validation) else None
                 learner.epoch_started_at = time.monotonic()
                 while not learner.is_complete:
                     for _ in learner.train_epoch(*programs):
@@ -174,6 +184,21 @@ class Lane:
                     self._backend.write(variable, values)
         return self._programs[id(member.step)]
 
+    def _validation(self, member: Member, step: Step) -> Callable[[], Record]:
+        inference, key = self._inferences[member.recipe], id(member.step)
+        with self._compiling:
+            if key not in self._summed:
+                rows = max(len(validation) for _, validation in member.plan.dataset.by_fold)
+                self._summed[key] = validation_graph(
+                    inference, step, member.validation, rows, _needs_all_metrics(member)
+                )
+            if (summed := self._summed[key]) is None:
+                return _Validation(member, step, inference)
+            if key not in self._validations:
+                positive = member.plan.definition.positive
+                self._validations[key] = DeviceValidation(summed, self._backend, positive)
+        return self._validations[key].load(member.validation)
+
     def save(self) -> None:
         """Bring `saved` of the member that it holds up to date. Only while `train` is at a yield."""
         if self._held is None:
@@ -196,6 +221,12 @@ def _on_fold(member: Member) -> Step:
     return dataclasses.replace(member.step, **{key: own[key] for key in own.keys() & vars(member.step)})  # type: ignore[arg-type]
 
 
+def _needs_all_metrics(member: Member) -> bool:
+    stopping, definition = member.plan.config.training.early_stopping, member.plan.definition
+    main = "" if definition.heads else definition.task.metric_names[0]
+    return stopping is not None and stopping.metric not in ("loss", main)
+
+
 class _Validation:
     """An epoch's scores. Ranking the rows takes longer than a small epoch, so it is done only if asked."""
 
@@ -207,15 +238,18 @@ class _Validation:
         )
         self._step = step
         self._metric = "" if self._definition.heads else self._definition.task.metric_names[0]
-        stopping = member.plan.config.training.early_stopping
         is_plain = self._metric == "rmse" or member.train.preprocessing.target.kind in ("classes", "yes_no")
         self._truth = None
         # Such windows may lack targets.
         is_plain &= not member.train.preprocessing.scales_windows
-        if is_plain and (stopping is None or stopping.metric in ("loss", self._metric)):
+        if is_plain and not _needs_all_metrics(member):
             self._task, self._truth = self._examples.task, self._examples.targets()
 
     def __call__(self) -> Record:
+        with self._step.average.in_place(self._inference.backend):
+            return self._scores()
+
+    def _scores(self) -> Record:
         batches = self._inference.score(self._step.to_validate(self._examples, self._inference.backend))
         if self._truth is None:
             tally = Tally(self._definition, self._examples)
