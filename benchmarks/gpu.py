@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import timing
+from benchmarks.timing import in_both_precisions
 from benchmarks.workloads import workload
 from trainer.backends import gpu
 
@@ -39,13 +40,6 @@ def pytorch(job, precision, compiled=False):
     with torch.cuda.graph(captured := torch.cuda.CUDAGraph(), stream=stream):
         step()
     return timing.best_seconds(captured.replay, torch.cuda.synchronize)
-
-
-def in_both_precisions(name, contestant, **options):
-    return {
-        f"{name} {precision}": functools.partial(contestant, precision=precision, **options)
-        for precision in ("float32", "bfloat16")
-    }
 
 
 OURS = in_both_precisions("cuda", timing.ours, backend="cuda") | {

@@ -17,6 +17,8 @@ ROUNDS = 7
 ROUND_SECONDS = 0.1
 # Long steps get fewer rounds: as many as fit in this time, and at least two.
 ALL_ROUNDS_SECONDS = 1.0
+# On a GPU, making more data than this would take far longer than training on it.
+MOST_INPUT_BYTES = 2**27
 # A step this long is never quicker on fewer of up to four cores.
 PARALLEL_SECONDS = 0.003
 # What holds the peers to AVX2. Ours is held by `hold_to_avx2`.
@@ -93,7 +95,9 @@ def ours(job, threads=None, backend="native", pick=min, precision="float32"):
         seconds = pick(record["seconds"] for record in run.history[1:]) / batches
         if seconds > ROUND_SECONDS:
             break
-        batches = max(batches, min(int(ROUND_SECONDS / seconds), 500))
+        batches = max(
+            batches, min(int(ROUND_SECONDS / seconds), 500, MOST_INPUT_BYTES // job.arrays(1)[0].nbytes)
+        )
     return seconds
 
 
