@@ -5,9 +5,11 @@
 Both get the same three quarters of a table to learn from, the same columns and the same task. The error is
 the log loss or the RMSE on the last quarter. Our time is that of the commands `init` and `train`, from the
 start of Python to the report. CatBoost's is that of reading the same files, fitting and predicting.
+Each table starts with an empty cache of compiled code, so our time includes all the compiling.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -34,9 +36,12 @@ class Result(NamedTuple):
 
 def drafted(table, folder, threads):
     config, run = folder / "config.yaml", folder / "run"
+    environment = os.environ | {"TRAINER_CACHE": str(folder / "cache")}
 
     def command(*arguments):
-        done = subprocess.run([sys.executable, "-m", "trainer", *arguments], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "trainer", *arguments], capture_output=True, text=True, env=environment
+        )
         if done.returncode:
             sys.exit(f"{table.name}: {done.stderr}")
 

@@ -1,11 +1,13 @@
 """Options and fixtures for the whole suite."""
 
 import os
+import tempfile
 
 import pytest
 from click.testing import CliRunner
 
 from tests.backends.gpu.devices_under_test import RUNTIMES
+from trainer import cache
 from trainer.cli import main
 
 
@@ -19,6 +21,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        # The workers and the commands that tests start share it, and the user's own is left alone.
+        folder = tempfile.TemporaryDirectory(prefix="trainer-cache-")
+        os.environ[cache.VARIABLE] = folder.name
+        config.add_cleanup(folder.cleanup)
     if not config.getoption("--real-weights"):
         # So a test that wants a model fails everywhere, and not only where the cache is empty.
         os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.path.join(os.devnull, "cache"))

@@ -115,7 +115,8 @@ def test_code_for_64_bit_arm_compiles():
     for case in CASES[::4]:
         plan = plan_kernels(rewrite(case.build(8)[0], 8, target.lanes), 8, Layout())
         nests += [call.nest for job in make_jobs(plan.steps, target) for call in job.calls]
-    module = module_of([emit_driver(target), *(emit(nest, target) for nest in nests)], target)
+    functions = [emit_driver(target), *(emit(nest, target) for nest in nests)]
+    module = module_of((code.text(f"f{number}") for number, code in enumerate(functions)), target)
     module.verify()
     assert "fmla" in target_machine(target).emit_assembly(module)
 

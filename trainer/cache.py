@@ -1,0 +1,123 @@
+"""Bytes that are dear to make again, such as machine code, kept between runs in the user's cache folder.
+
+An entry is a file, named by its key, that starts with a checksum. It appears by a rename, so runs that share
+the folder need no lock. No failure is an error: what cannot be read is a miss, and what cannot be written is
+made again next time.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+VARIABLE = "TRAINER_CACHE"
+MOST_BYTES = 256 << 20
+_BLOCK_BYTES = 4096
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+# An entry, or one that a run was killed while writing.
+_OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{8})?")
+# It grows by a byte for each block written, so that no run has to list the folder to know when to trim it.
+_TALLY = "written"
+
+
+def key_of(*parts: str) -> str:
+    """The parts must hold all that the bytes depend on: the source, the compiler's version and the target."""
+    return hashlib.sha256("".join(f"{len(part)}:{part}" for part in parts).encode()).hexdigest()
+
+
+def read(key: str) -> bytes | None:
+    with contextlib.suppress(OSError), _folder() as folder:
+        with open(os.open(key, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
+            stored = file.read()
+        contents = stored[_CHECKSUM_BYTES:]
+        if stored[:_CHECKSUM_BYTES] == _checksum(key, contents):
+            with contextlib.suppress(OSError):
+                os.utime(key, dir_fd=folder)
+            return contents
+    return None
+
+
+def write(key: str, contents: bytes) -> None:
+    if len(contents) > _slack():
+        return
+    with contextlib.suppress(OSError), _folder() as folder:
+        partial, stored = f"{key}.{secrets.token_hex(4)}", _checksum(key, contents) + contents
+        if _append(folder, _TALLY, bytes(_blocks(len(stored)))) * _BLOCK_BYTES > _slack():
+            _trim(folder)
+        try:
+            _append(folder, partial, stored)
+            os.replace(partial, key, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            os.unlink(partial, dir_fd=folder)
+
+
+def _checksum(key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + contents).digest()
+
+
+def _slack() -> int:
+    """How much is written between one trimming and the next."""
+    return MOST_BYTES // 8
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK_BYTES)
+
+
+def _append(folder: int, name: str, contents: bytes) -> int:
+    """Returns the file's new size."""
+    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600, dir_fd=folder), "wb") as file:
+        file.write(contents)
+        file.flush()
+        return file.tell()
+
+
+def _trim(folder: int) -> None:
+    """Delete the entries that were used longest ago, until there is room for all until the next time."""
+    entries = []
+    for name in filter(_OURS.fullmatch, os.listdir(folder)):
+        with contextlib.suppress(OSError):
+            status = os.stat(name, dir_fd=folder)
+            entries.append((status.st_mtime_ns, _blocks(status.st_size) * _BLOCK_BYTES, name))
+    # The entry that is about to be written is in no tally.
+    room = MOST_BYTES - 2 * _slack()
+    for _, size, name in sorted(entries, reverse=True):
+        if (room := room - size) < 0:
+            with contextlib.suppress(OSError):
+                os.unlink(name, dir_fd=folder)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(_TALLY, dir_fd=folder)
+
+
+@contextlib.contextmanager
+def _folder() -> Iterator[int]:
+    """As a descriptor, so that nobody can swap the folder once it has been checked."""
+    path = _path()
+    try:
+        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        path.mkdir(0o700, parents=True, exist_ok=True)
+        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        status = os.fstat(folder)
+        # Whoever can write here can run code as this user.
+        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            raise PermissionError(f"{path} is not private")
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _path() -> Path:
+    if (chosen := os.environ.get(VARIABLE)) == "off":
+        raise FileNotFoundError("the cache is off")
+    if not chosen:
+        import platformdirs
+
+        chosen = platformdirs.user_cache_dir("trainer")
+    # A folder of our own, since the one that was named may be shared or hold other files.
+    return Path(os.path.expanduser(chosen), f"code-{os.geteuid()}")
