@@ -33,7 +33,7 @@ struct Config $doc("The top level of a config file.") {
   positive @8 :Text $optional
     $doc("Of two classes, the one that scores are about. Left out, the yes of yes/no labels, or the rarer.");
   precision @9 :Precision $default("float32")
-    $doc("`bfloat16` lets training multiply on the tensor cores of an NVIDIA GPU. Elsewhere it changes nothing.");
+    $doc("`bfloat16` lets training round the operands of its products, on [devices that gain](backends.md#precision). Elsewhere it changes nothing.");
   heads @10 :List(HeadEntry) $map $optional
     $doc("A head for each of a table's targets, by the column's name. `layers` is then what they share.");
   members @11 :List(MemberEntry) $map $optional

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from trainer.backends.family import Family
 from trainer.backends.interface import Array, Backend, Scratch
+from trainer.backends.native.pairing import with_rounded_products
 from trainer.backends.native.program import Compiled, NativeProgram, compile_plan, workspace_bytes
 from trainer.backends.native.rewrites import rewrite
 from trainer.backends.native.target import CpuTarget, host_target
@@ -57,7 +58,9 @@ class NativeBackend(Backend):
         return workspace_bytes(self, self.plan(computation, capacity), capacity, _CACHE_LINE)
 
     def plan(self, computation: Computation, capacity: int) -> KernelPlan:
-        return plan_kernels(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
+        plan = plan_kernels(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
+        is_rounded = self.target.microkernel(computation.precision).precision == "bfloat16"
+        return with_rounded_products(plan) if is_rounded else plan
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:
         self.storage(variable)[...] = values

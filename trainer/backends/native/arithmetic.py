@@ -5,11 +5,32 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from trainer.backends.native.builder import Value
+from trainer.backends.native.builder import Value, type_text
+from trainer.compiler.expressions import Buffer, RoundedBuffer
 from trainer.compiler.functions import polynomial
 from trainer.graph.ops import ScalarOp
 
 ELEMENTS = {"float": "float", "int": "i32", "byte": "i8", "bool": "i1"}
+
+
+def element_of(buffer: Buffer) -> str:
+    """The type of a buffer's values in memory. That of bfloat16 is its bits."""
+    return "i16" if isinstance(buffer, RoundedBuffer) else ELEMENTS[buffer.dtype]
+
+
+def unpacked(loaded: Value) -> Value:
+    """In every expression a byte is an int with no sign, and a bfloat16 is the upper half of a float."""
+    if loaded.element == "i16":
+        return loaded.convert("zext", "i32").binary("shl", 16).convert("bitcast", "float")
+    return loaded.convert("zext", "i32") if loaded.element == "i8" else loaded
+
+
+def reinterpreted(vector: Value, element: str) -> Value:
+    """The same bits as lanes of another width, of 16 or 32 bits."""
+    before, after = (16 if each in ("i16", "bfloat") else 32 for each in (vector.element, element))
+    lanes = vector.lanes * before // after
+    return vector.code.pure(f"bitcast {vector} to {type_text(element, lanes)}", element, lanes, vector)
+
 
 # ln 2 in two parts, the first so short that its multiples are exact.
 _LN2_HIGH = 0.693359375

@@ -74,6 +74,8 @@ class _Emitter:
     def __init__(self, nest: Nest, target: CpuTarget) -> None:
         self.nest = nest
         self.lanes = target.lanes
+        self.microkernel = target.microkernel(nest.kernel.precision)
+        self.rounding = target.microkernel("bfloat16")
         self.bounds = loop_bounds(nest.kernel, nest.tile)
         self.kernel = _assuming(nest.kernel, self.bounds)
         self.code = code = Function("ptr", *["i64"] * 6)
@@ -98,7 +100,7 @@ class _Emitter:
         # A load must wait for a masked store to reach the cache, but takes an unmasked one's value at once.
         is_narrow = self.kernel.scatters and tile.width in (2, 4, 8)
         lanes = min(tile.width, self.lanes) if is_narrow else self.lanes
-        return TileValues(self.code, self.pointers, counters, tile, lanes, self.nest.tile.width)
+        return TileValues(self.code, self.pointers, counters, tile, lanes, self.nest.tile, self.rounding)
 
     def _parallel(self, loops: Sequence[Axis], counters: Counters, tile: RegisterTile) -> None:
         if not loops:
@@ -265,12 +267,18 @@ class _Emitter:
 
     def _accumulate(self, counters: Counters, tile: RegisterTile, sums: Sums) -> Sums:
         points, previous, updated = self._points(counters, tile), iter(sums), []
+        factors = self.kernel.factors
         for point in points:
-            points.evaluate(self.kernel.inner_nodes, point)
+            # The last is the term, which for a contraction is the micro-kernel's work.
+            points.evaluate(self.kernel.inner_nodes[: -1 if factors else None], point)
             tail = points.tail(point) if tile.vector in self.kernel.reduce_axes else None
             for reduction in self.kernel.reductions:
                 total = next(previous)
-                combined = OPERATIONS[reduction.op](points.value(reduction.term, point), total)
+                if factors:
+                    left, right = (points.value(factor, point) for factor in factors)
+                    combined = self.microkernel.accumulate(total, left, right)
+                else:
+                    combined = OPERATIONS[reduction.op](points.value(reduction.term, point), total)
                 updated.append(tail.select(combined, total) if tail else combined)
         return updated
 

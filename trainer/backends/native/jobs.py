@@ -5,18 +5,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from trainer.backends.native.emission import Nest
+from trainer.backends.native.packing import Operand, Packing, PairLoad, Slicing, packed, packing_tile
+from trainer.backends.native.pairing import Words, pair_up
 from trainer.backends.native.target import CpuTarget
 from trainer.backends.native.tiling import ROW_MULTIPLE, RegisterTile, can_pack, choose_tile, loop_bounds
-from trainer.compiler.expressions import Buffer, Load, load
-from trainer.compiler.index import Axis, Index, flatten
-from trainer.compiler.kernels import BATCH_AXIS, Exchange, Kernel, PlanStep, Repeat, Store, kernels_of, volume
-from trainer.compiler.memory import ceiling
+from trainer.compiler.expressions import Buffer, Load
+from trainer.compiler.index import Axis, substitute
+from trainer.compiler.kernels import (
+    BATCH_AXIS,
+    TIME,
+    Exchange,
+    Kernel,
+    PlanStep,
+    Repeat,
+    kernels_of,
+    volume,
+)
+from trainer.compiler.memory import ceiling, round_up
 from trainer.compiler.splitting import split_reduction
 
 # Floats that a core can keep close at hand while other data streams past.
 CACHED_FLOATS = 96 * 1024
+# A factor larger than this does not stay in the first-level cache from one row of tiles to the next.
+_FIRST_LEVEL_FLOATS = CACHED_FLOATS // 16
+# From this size on, a factor's panels are better each read by one thread than all by every thread.
+_OWN_PANEL_FLOATS = CACHED_FLOATS // 4
+# Each slice of rows reads all of a large weight, which pays only if a row uses each value this often.
+_LEAST_ROW_REUSE = 16
+# Fewer rows than this do not divide evenly among threads, which matters once a kernel takes this many cycles.
+_FEWEST_SHARED_ROWS, _UNSHARED_CYCLES = 8, 50_000
+# The tiles along an axis that threads can share about evenly.
+_EVEN_PARTS = 8
+# The tiles that must read a panel to repay copying it, and the cycles that copying one vector takes.
+_PACKED_READS, _PACKING_CYCLES = 4, 5
 # The fewest terms in a chunk of a split sum; with fewer, storing the partial sums shows.
 _CHUNK_TERMS = 64
 # The most terms that one accumulator adds, which also bounds float32's rounding error.
@@ -97,12 +121,12 @@ def _split_jobs(kernel: Kernel, target: CpuTarget, row_price: float) -> list[Job
     if axis and axis.name == BATCH_AXIS and (chunk := _batch_chunk(kernel, axis)):
         length, together = chunk
         partial, kernel = split_reduction(kernel, axis, length, together)
-        chunked = _kernel_jobs(partial, target, row_price, partial.axes[0], length)
+        chunked = _kernel_jobs(partial, target, row_price, Slicing(partial.axes[0], length))
         jobs = [replace(job, task_multiple=length * together) for job in chunked]
     elif axis and not kernel.batch_axis and terms > _LONGEST_SUM:
         partial, kernel = split_reduction(kernel, axis, ceiling(_LONGEST_SUM * axis.extent, 2 * terms))
-        jobs = _kernel_jobs(partial, target, row_price, None)
-    return jobs + _kernel_jobs(kernel, target, row_price, kernel.batch_axis)
+        jobs = _kernel_jobs(partial, target, row_price, Slicing())
+    return jobs + _kernel_jobs(kernel, target, row_price, Slicing(kernel.batch_axis))
 
 
 def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
@@ -112,12 +136,18 @@ def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
     """
     each = volume(kernel.reduce_axes) // batch.extent
     row_floats = sum(buffer.size for buffer in kernel.reads if buffer.batched)
-    fewest = _CHUNK_TERMS if kernel.factors else _CHUNK_TERMS // 2
-    rows = 1
+    # Pairs take half the time a term, and may have to be made of two rows.
+    depth = 2 if kernel.precision == "bfloat16" else 1
+    fewest = depth * _CHUNK_TERMS if kernel.factors else _CHUNK_TERMS // 2
+    rows = shortest = depth if any(batch not in guard.axes for guard in kernel.guards) else 1
     while rows * each < fewest or rows < min(8, batch.extent // 8):
         rows *= 2
     length = rows
-    while length > 1 and length * row_floats > CACHED_FLOATS // 2 and length * each >= 2 * _CHUNK_TERMS:
+    while (
+        length > shortest
+        and length * row_floats > CACHED_FLOATS // 2
+        and length * each >= 2 * depth * _CHUNK_TERMS
+    ):
         length //= 2
     partials = volume(kernel.axes) * ceiling(batch.extent, rows)
     # Where the partial sums outweigh the operands, it is better to cut the result into parts.
@@ -131,9 +161,10 @@ def _loop_jobs(loop: Repeat, target: CpuTarget, row_price: float) -> list[Job]:
     ahead: list[Job] = []
     inside: list[Call] = []
     for kernel in loop.kernels:
-        *packings, job = _kernel_jobs(kernel, target, row_price, kernel.batch_axis, in_loop=True)
+        *packings, job = _kernel_jobs(kernel, target, row_price, Slicing(kernel.batch_axis), in_loop=True)
         for packing in packings:
-            if packing.reads.isdisjoint(loop.writes):
+            varies = any(axis.name == TIME for axis in packing.calls[0].kernel.stores[0].value.axes)
+            if packing.reads.isdisjoint(loop.writes) and not varies:
                 ahead.append(packing)
             else:
                 inside += packing.calls
@@ -143,116 +174,133 @@ def _loop_jobs(loop: Repeat, target: CpuTarget, row_price: float) -> list[Job]:
 
 
 def _kernel_jobs(
-    kernel: Kernel,
-    target: CpuTarget,
-    row_price: float,
-    sliced: Axis | None,
-    rows_each: int = 1,
-    in_loop: bool = False,
+    kernel: Kernel, target: CpuTarget, row_price: float, slicing: Slicing, in_loop: bool = False
 ) -> list[Job]:
+    """The kernel's job, after those that pack its operands."""
+    paired = pair_up(kernel) if kernel.precision == "bfloat16" else None
+    kernel, operands = paired or (replace(kernel, precision="float32"), ())
     tile, cycles = choose_tile(kernel.abstract, target, row_price)
-    operand = next((factor for factor in kernel.factors or () if tile.vector in factor.offset.axes), None)
-    panels = tile.vector is not None and tile.vector in kernel.axes and tile.vector.extent > tile.width
-    shared = volume(operand.offset.axes) if operand and sliced not in operand.offset.axes else 0
-    reuse = volume(set(kernel.axes) - operand.offset.axes) if operand else 0
-
-    by_rows = sliced is not None
-    if sliced and sliced is kernel.batch_axis and not in_loop:
-        # Each slice of rows would read all of a large weight for little work, so threads take its panels.
-        large_weight = panels and shared > CACHED_FLOATS and reuse < 16 * sliced.extent
-        by_rows = not large_weight and (sliced.extent >= 8 or cycles < 50_000)
-
-    loops = sorted(kernel.axes, key=lambda axis: axis is not sliced)
-    if panels and shared > CACHED_FLOATS // 16:
-        loops.sort(key=lambda axis: axis is not tile.vector)
+    panels = _Panels.of(kernel, tile, slicing.axis)
+    by_rows = slicing.axis is not None and (in_loop or _shares_rows(kernel, slicing.axis, panels, cycles))
+    loops = _loop_order(kernel, tile, slicing.axis, panels)
     part = (
-        None if by_rows else _part(loops, tile, sliced, prefer_first=panels and shared > CACHED_FLOATS // 4)
+        None if by_rows else _part(loops, tile, slicing.axis, prefer_first=panels.floats > _OWN_PANEL_FLOATS)
     )
 
+    if all(each.factor is not panels.factor for each in operands) and _packs(kernel, tile, panels, by_rows):
+        assert panels.factor
+        operands = [*operands, Operand.of(kernel, panels.factor)]
     jobs: list[Job] = []
     calls: list[Call] = []
     private = None
-    if (
-        operand
-        and tile.vector
-        and can_pack(kernel, operand)
-        and set(operand.guards) <= set(loop_bounds(kernel, tile))
-    ):
-        scattered = (
-            panels and shared > (CACHED_FLOATS if by_rows else CACHED_FLOATS // 4) and reuse >= 4 * tile.rows
+    for operand in operands:
+        per_task = (
+            operand.factor is panels.factor
+            and panels.are_several
+            and part is tile.vector
+            and part in operand.places
+            and not in_loop
+            and _row_slicing(kernel, operand, slicing).axis not in operand.places
         )
-        if operand.offset.stride(tile.vector) != 1 or scattered:
-            per_task = (
-                panels
-                and part is tile.vector
-                and not in_loop
-                and kernel.batch_axis not in operand.offset.axes
-            )
-            packing, kernel = _packed(kernel, operand, tile, per_task)
-            if per_task:
-                private = packing.stores[0].buffer
-                calls.append(_packing_call(packing, tile, target))
-            else:
-                jobs.append(_packing_job(packing, tile, target))
-    nest = Nest(kernel.abstract, tile, tuple(loops), sliced, rows_each, part)
-    return [*jobs, Job((*calls, Call(nest, kernel, kernel.buffers, cycles)), by_rows, private=private)]
+        inner, width = _panel(kernel, operand, tile, target.lanes)
+        packing = packed(
+            operand, inner, width, _row_slicing(kernel, operand, slicing), kernel.label, per_task
+        )
+        kernel = kernel.substituted({operand.factor: packing.factor})
+        if per_task:
+            private = packing.kernel.stores[0].buffer
+            calls.append(_packing_call(packing, target))
+        else:
+            jobs.append(Job((_packing_call(packing, target),), by_rows=packing.slicing.axis is not None))
+    calls.append(_call(Nest(kernel.abstract, tile, loops, *slicing, part), kernel, cycles))
+    return [*jobs, Job(tuple(calls), by_rows, private=private)]
+
+
+class _Panels(NamedTuple):
+    """How the tiles of a contraction meet the factor along their lanes, such as a layer's weight."""
+
+    factor: Load | None
+    are_several: bool
+    """Whether the factor is more than one tile wide."""
+    floats: int
+    """Its size, if it has several panels and every slice of rows reads them all."""
+    reuse: int
+    """How often each of its values is used."""
+
+    @staticmethod
+    def of(kernel: Kernel, tile: RegisterTile, sliced: Axis | None) -> _Panels:
+        factor = next((each for each in kernel.factors or () if tile.vector in each.offset.axes), None)
+        if not factor or not tile.vector:
+            return _Panels(None, False, 0, 0)
+        axes = factor.offset.axes
+        several = tile.vector in kernel.axes and tile.vector.extent > tile.width
+        floats = volume(axes) if several and sliced not in axes else 0
+        return _Panels(factor, several, floats, volume(set(kernel.axes) - axes))
+
+
+def _shares_rows(kernel: Kernel, sliced: Axis, panels: _Panels, cycles: float) -> bool:
+    """Whether threads take slices of the batch, which needs no barrier, rather than parts of the result."""
+    if sliced is not kernel.batch_axis:
+        return True
+    if panels.floats > CACHED_FLOATS and panels.reuse < _LEAST_ROW_REUSE * sliced.extent:
+        return False
+    return sliced.extent >= _FEWEST_SHARED_ROWS or cycles < _UNSHARED_CYCLES
+
+
+def _loop_order(kernel: Kernel, tile: RegisterTile, sliced: Axis | None, panels: _Panels) -> tuple[Axis, ...]:
+    """The rows outermost, unless it is better to finish with one panel of a large factor before the next."""
+    loops = sorted(kernel.axes, key=lambda axis: axis is not sliced)
+    if panels.floats > _FIRST_LEVEL_FLOATS:
+        loops.sort(key=lambda axis: axis is not tile.vector)
+    return tuple(loops)
 
 
 def _part(loops: Sequence[Axis], tile: RegisterTile, sliced: Axis | None, prefer_first: bool) -> Axis | None:
     """The outermost axis with enough tiles to share out."""
     counts = {axis: ceiling(axis.extent, tile.step(axis)) for axis in loops if axis is not sliced}
-    enough = [axis for axis, count in counts.items() if count >= (2 if prefer_first else 8)]
+    enough = [axis for axis, count in counts.items() if count >= (2 if prefer_first else _EVEN_PARTS)]
     return enough[0] if enough else max(counts, key=counts.__getitem__, default=None)
 
 
-def _packed(kernel: Kernel, operand: Load, tile: RegisterTile, per_task: bool) -> tuple[Kernel, Kernel]:
-    """A kernel that copies an operand into panels a tile wide, and the contraction that reads those."""
-    assert tile.vector
-    batch = kernel.batch_axis if kernel.batch_axis in operand.offset.axes else None
-    outer = [
-        axis
-        for axis in (*kernel.axes, *kernel.reduce_axes)
-        if axis in operand.offset.axes - {tile.vector, batch}
-    ]
-    width = (
-        tile.width if tile.vector in kernel.axes else tile.vector.extent + -tile.vector.extent % tile.width
-    )
-    column = Index.of(tile.vector)
-    offset = flatten([*outer, column % width], [*(axis.extent for axis in outer), width])
-    size = volume(outer) * width
-    if not per_task:
-        offset += column // width * size
-        size *= ceiling(tile.vector.extent, width)
-    if batch:
-        offset += Index.of(batch) * size
-    buffer = Buffer(object(), "float", size, batch is not None)
-    store = Store(buffer, offset, load(operand.buffer, operand.offset))
-    packing = Kernel((*filter(None, [batch]), *outer, tile.vector), (store,), label=f"{kernel.label} packing")
-    for axis in outer:
-        if axis.name == BATCH_AXIS:
-            # The batch is summed over here, and a panel holds all its rows.
-            every = Axis("every", axis.extent)
-            packing = packing.reindexed([axis], [every], [Index.of(every)])
-    return packing, kernel.substituted({operand: load(buffer, offset, operand.guards)})
+def _packs(kernel: Kernel, tile: RegisterTile, panels: _Panels, by_rows: bool) -> bool:
+    """Whether to copy the factor along the lanes: to make it contiguous, or to bring a panel together."""
+    factor = panels.factor
+    if not factor or not tile.vector or not can_pack(kernel, factor):
+        return False
+    if not set(factor.guards) <= set(loop_bounds(kernel, tile)):
+        return False
+    is_large = panels.floats > (CACHED_FLOATS if by_rows else _OWN_PANEL_FLOATS)
+    return factor.offset.stride(tile.vector) != 1 or (is_large and panels.reuse >= _PACKED_READS * tile.rows)
 
 
-def _packing_call(packing: Kernel, tile: RegisterTile, target: CpuTarget) -> Call:
-    source, vector = packing.loads[0].offset, packing.axes[-1]
-    row = next((axis for axis in packing.axes[:-1] if source.stride(axis) == 1), None)
-    loops = (
-        *filter(None, [packing.batch_axis]),
-        vector,
-        *(a for a in packing.axes[:-1] if a is not packing.batch_axis),
-    )
-    if row and row is not packing.batch_axis:
-        copied = RegisterTile(vector, target.lanes, row, target.lanes)
-    else:
-        copied = RegisterTile(vector, tile.width)
-    nest = Nest(
-        packing.abstract, copied, loops, packing.batch_axis, 1, None if packing.batch_axis else vector
-    )
-    return Call(nest, packing, packing.buffers, packing.points / target.lanes * 5)
+def _panel(kernel: Kernel, operand: Operand, tile: RegisterTile, lanes: int) -> tuple[Axis, int]:
+    """The axis along which a packed operand is contiguous, and for how many values."""
+    if tile.vector and tile.vector in operand.places:
+        is_parallel = tile.vector in kernel.axes
+        return tile.vector, tile.width if is_parallel else round_up(tile.vector.extent, tile.width)
+    *_, inner = operand.places
+    return inner, tile.rows * (lanes // tile.rows or 1) if inner is tile.row else inner.extent
 
 
-def _packing_job(packing: Kernel, tile: RegisterTile, target: CpuTarget) -> Job:
-    return Job((_packing_call(packing, tile, target),), by_rows=packing.batch_axis is not None)
+def _row_slicing(kernel: Kernel, operand: Operand, slicing: Slicing) -> Slicing:
+    """Pairs within a row are made by rows even for a sum over the batch, while their source is in cache."""
+    if isinstance(operand.source, PairLoad) and not slicing.axis:
+        return Slicing(next((axis for axis in kernel.reduce_axes if axis.name == BATCH_AXIS), None))
+    return slicing
+
+
+def _packing_call(packing: Packing, target: CpuTarget) -> Call:
+    kernel, (sliced, rows_each) = packing.kernel, packing.slicing
+    *outer, inner = (axis for axis in kernel.axes if axis is not sliced)
+    rest = (inner, *outer) if packing.width < inner.extent else (*outer, inner)
+    tile = packing_tile(packing, target.lanes)
+    part = None if sliced else inner if packing.width < inner.extent else _part(rest, tile, None, False)
+    nest = Nest(kernel.abstract, tile, (*filter(None, [sliced]), *rest), sliced, rows_each, part)
+    return _call(nest, kernel, kernel.points / target.lanes * _PACKING_CYCLES)
+
+
+def _call(nest: Nest, kernel: Kernel, cycles: float) -> Call:
+    """Only the code sees a rounded buffer as words. For memory and the order of jobs it is one buffer."""
+    whole = {buffer: buffer.key for buffer in kernel.buffers if isinstance(buffer, Words)}
+    arguments = substitute(kernel.buffers, whole)
+    return Call(nest, kernel.substituted(whole) if whole else kernel, arguments, cycles)

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS, cast
+from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS, cast, element_of, reinterpreted, unpacked
 from trainer.backends.native.builder import Function, Value
+from trainer.backends.native.microkernels import MicroKernel
+from trainer.backends.native.packing import PairLoad
 from trainer.backends.native.tiling import SHORT_STRIDES, RegisterTile, transposes
 from trainer.compiler.expressions import (
     Apply,
@@ -18,6 +20,7 @@ from trainer.compiler.expressions import (
     Lookup,
     Position,
     Predicate,
+    RoundedBuffer,
 )
 from trainer.compiler.index import Atom, Axis, Guards, Index, IrNode, Quotient
 from trainer.compiler.kernels import Store
@@ -41,13 +44,11 @@ class _Sum:
     varying: list[tuple[Value, int]]
 
 
-def _unpacked(loaded: Value) -> Value:
-    """A byte has no sign, and is an int in every expression."""
-    return loaded.convert("zext", "i32") if loaded.element == "i8" else loaded
-
-
 class TileValues:
-    """Evaluates expressions for the tile that starts at `counters`, each at most once."""
+    """Evaluates expressions for the tile that starts at `counters`, each at most once.
+
+    `tile` may be cut short at an edge, and starts at a multiple of `whole`. `rounding` makes bfloat16.
+    """
 
     def __init__(
         self,
@@ -56,14 +57,16 @@ class TileValues:
         counters: Mapping[Axis, Value],
         tile: RegisterTile,
         lanes: int,
-        step: int,
+        whole: RegisterTile,
+        rounding: MicroKernel,
     ) -> None:
         self.code = code
         self.pointers = pointers
         self.counters = counters
         self.tile = tile
         self.lanes = lanes if tile.vector else 1
-        self.step = step
+        self.whole = whole
+        self.rounding = rounding
         self.known: dict[tuple[IrNode, int, int], Value] = {}
 
     def __iter__(self) -> Iterator[TilePoint]:
@@ -88,8 +91,13 @@ class TileValues:
 
     def store(self, store: Store, point: TilePoint) -> None:
         pointer, lanes = self.address(store.buffer, store.offset, point)
-        value = self.value(store.value, point).widened(lanes)
-        self.code.store(pointer, value, self.tail(point) if lanes > 1 else None)
+        value = self.value(store.value, point)
+        if isinstance(store.buffer, RoundedBuffer):
+            value = self.rounding.rounded(value)
+            if self.tile.width - point.column == 1 and pointer.lanes == 1 and value.lanes > 1:
+                # LLVM 22 can make a store of 32 bits out of a masked one to a single lane of 16.
+                value, lanes = value.lane(0), 1
+        self.code.store(pointer, value.widened(lanes), self.tail(point) if lanes > 1 else None)
 
     def index(self, index: Index, point: TilePoint, element: str = "i64") -> Value:
         parts = self._sum(index, point)
@@ -98,7 +106,7 @@ class TileValues:
 
     def address(self, buffer: Buffer, offset: Index, point: TilePoint) -> tuple[Value, int]:
         """A pointer, or a vector of them, and how many lanes it serves."""
-        parts, element = self._sum(offset, point), ELEMENTS[buffer.dtype]
+        parts, element = self._sum(offset, point), element_of(buffer)
         pointer = self.pointers[buffer].advanced(element, parts.scalar).advanced(element, parts.constant)
         if parts.varying or parts.stride not in (0, 1):
             return pointer.advanced(
@@ -117,8 +125,10 @@ class TileValues:
                 return cast(self.value(source, point), ELEMENTS[dtype])
             case Apply(op, operands):
                 return OPERATIONS[op](*(self.value(operand, point) for operand in operands))
+            case PairLoad():
+                return self._pairs(node, point)
             case Load():
-                return _unpacked(self._load(node, point))
+                return unpacked(self._load(node, point))
             case Constant(number, dtype):
                 return self.code.constant(number, ELEMENTS[dtype])
             case Position(index):
@@ -135,7 +145,7 @@ class TileValues:
         return result
 
     def _load(self, load: Load, point: TilePoint) -> Value:
-        element = ELEMENTS[load.buffer.dtype]
+        element = element_of(load.buffer)
         if (
             not load.guards
             and 1 < self.tile.rows <= self.lanes
@@ -159,7 +169,7 @@ class TileValues:
 
     def _picked(self, load: Load, lookup: Lookup, point: TilePoint) -> Value:
         """Picks from a short row by permuting it in registers, which is much quicker than a gather."""
-        element, places = ELEMENTS[load.buffer.dtype], self._atom(lookup, point)
+        element, places = element_of(load.buffer), self._atom(lookup, point)
         start, _ = self.address(load.buffer, load.offset - Index.of(lookup), point)
         result = self.code.constant(0, element)
         for first in range(0, lookup.extent, self.lanes):
@@ -172,7 +182,7 @@ class TileValues:
 
     def _deinterleaved(self, load: Load, point: TilePoint) -> Value:
         """Reads a few whole vectors and picks from them, which is much quicker than a gather."""
-        element, parts = ELEMENTS[load.buffer.dtype], self._sum(load.offset, point)
+        element, parts = element_of(load.buffer), self._sum(load.offset, point)
         start = self.pointers[load.buffer].advanced(element, parts.scalar).advanced(element, parts.constant)
         picks = range(0, parts.stride * self.lanes, parts.stride)
         inside = picks[: self.tile.width - point.column]
@@ -181,22 +191,67 @@ class TileValues:
         return whole.shuffle(whole, picks)
 
     def _transposed(self, load: Load, point: TilePoint) -> Value:
-        """Reads the whole tile along its rows, and interleaves halves until the lanes run the other way."""
-        element, half = ELEMENTS[load.buffer.dtype], self.lanes // 2
+        """Reads the whole tile along its rows."""
+        element = element_of(load.buffer)
         parts = self._sum(load.offset, TilePoint(0, 0))
         start = self.pointers[load.buffer].advanced(element, parts.scalar)
-        block = [self.code.constant(0, element, self.lanes)] * self.lanes
-        for lane in range(self.tile.width):
-            pointer = start.advanced(element, parts.constant + lane * parts.stride)
-            block[lane] = self.code.load(pointer, element, self.lanes, self._first_lanes(self.tile.rows))
+        pointers = (
+            start.advanced(element, parts.constant + lane * parts.stride) for lane in range(self.tile.width)
+        )
+        lines = [
+            self.code.load(each, element, self.lanes, self._first_lanes(self.tile.rows)) for each in pointers
+        ]
+        return self._turned(load, lines)[point.row]
+
+    def _turned(self, load: Load, lines: list[Value]) -> list[Value]:
+        """The tile's rows from its columns, by interleaving halves until the lanes run the other way."""
+        half = self.lanes // 2
+        block = lines + [self.code.constant(0, lines[0].element, self.lanes)] * (self.lanes - len(lines))
         halves = [
             [first + lane + side for lane in range(half) for side in (0, self.lanes)] for first in (0, half)
         ]
         for _ in range(half.bit_length()):
             block = [block[row].shuffle(block[row + half], picks) for row in range(half) for picks in halves]
         for row in range(self.tile.rows):
-            self.known[self.key(load, TilePoint(row, 0))] = _unpacked(block[row])
-        return block[point.row]
+            self.known[self.key(load, TilePoint(row, 0))] = unpacked(block[row])
+        return block
+
+    def _pairs(self, pair: PairLoad, point: TilePoint) -> Value:
+        tile = self.tile
+        if pair.distance == 1 and tile.vector and pair.offset.stride(tile.vector) == 2:
+            return self._neighbours(pair, point)
+        if pair.distance == 1 and tile.row and tile.rows > 1 and pair.offset.stride(tile.row) == 2:
+            flipped = RegisterTile(tile.row, tile.rows, tile.vector, tile.width)
+            columns = TileValues(
+                self.code, self.pointers, self.counters, flipped, self.lanes, self.whole, self.rounding
+            )
+            return self._turned(pair, [columns._neighbours(pair, each) for each in columns])[point.row]
+        self.evaluate(pair.halves, point)
+        first, second = (self.value(half, point).widened(self.lanes) for half in pair.halves)
+        if isinstance(pair.buffer, RoundedBuffer):
+            low = first.convert("bitcast", "i32").binary("lshr", 16)
+            return low.binary("or", second.convert("bitcast", "i32")).convert("bitcast", "float")
+        both = self.rounding.rounded(first.shuffle(second, range(2 * self.lanes)))
+        return reinterpreted(both.shuffle(both, self._interleaving), "float")
+
+    def _neighbours(self, pair: PairLoad, point: TilePoint) -> Value:
+        """Pairs that lie side by side, along the lanes."""
+        element, parts = element_of(pair.buffer), self._sum(pair.offset, point)
+        start = self.pointers[pair.buffer].advanced(element, parts.scalar).advanced(element, parts.constant)
+        mask = None
+        if pair.guards or pair.second_guards or self.tail(point):
+            inside = self.tail(point) or self.code.constant(1, "i1", self.lanes)
+            first, second = (
+                inside & self._predicate(half.guards, point) if half.guards else inside
+                for half in pair.halves
+            )
+            mask = first.shuffle(second, self._interleaving)
+        values = self.code.load(start, element, 2 * self.lanes, mask)
+        return reinterpreted(values if element == "i16" else self.rounding.rounded(values), "float")
+
+    @property
+    def _interleaving(self) -> list[int]:
+        return [lane + side for lane in range(self.lanes) for side in (0, self.lanes)]
 
     def _sum(self, index: Index, point: TilePoint) -> _Sum:
         parts = _Sum(self.code.constant(0, "i64"), index.constant, 0, [])
@@ -222,9 +277,7 @@ class TileValues:
     def _atom(self, atom: Atom, point: TilePoint) -> Value:
         """An i64, or a vector of i32."""
         match atom:
-            case Quotient(Index(((Axis() as axis, 1),), 0), divisor) if (
-                axis is self.tile.vector and divisor % self.step == 0
-            ):
+            case Quotient(Index(((Axis() as axis, 1),), 0), divisor) if divisor % self.whole.step(axis) == 0:
                 return self.counters[axis] // divisor
             case Quotient(index, divisor):
                 return self.index(index, point, "i32" if self.tile.vector in index.axes else "i64") // divisor

@@ -30,7 +30,6 @@ _OPERATION_COSTS: dict[ScalarOp, int] = {
 _VECTOR_ACCESS, _GATHER, _SCATTER, _TRANSPOSE, _GUARD = 3, 48, 120, 10, 4
 # Vectors from many long rows at once defeat the prefetcher and the first-level cache.
 _LONG_ROW, _DISTANT_ACCESS = 1024, 12
-_LATENCY = 4
 # A scatter that adds to one place again waits for its own store, unless it has other rows to work on.
 _STORE_LATENCY, _MOST_INTERLEAVED = 10, 4
 # The most operations in the innermost loop of a reduction that is not a contraction.
@@ -106,13 +105,14 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[RegisterTil
     parallel = [axis for axis in kernel.axes if axis.name != CHUNK]
     along = [*parallel, *(kernel.reduce_axes[-1:] if kernel.reductions else ())]
     vectors = [axis for axis in along if any(offset.stride(axis) == 1 for offset in offsets)]
-    for vector in [*reversed(vectors), None]:
+    # Only float32 can be multiplied one value at a time.
+    for vector in [*reversed(vectors), *[None] * (kernel.precision == "float32")]:
         rows = [axis for axis in reversed(parallel) if axis is not vector]
         for row in [None, *rows]:
             turns = any(transposes(offset, RegisterTile(vector, 1, row), target.lanes) for offset in offsets)
             interleaves = kernel.scatters and not turns and row is not kernel.batch_axis
             if kernel.reductions or not row or interleaves or (turns and not kernel.reduce_axes):
-                estimate = _Estimate(kernel, RegisterTile(vector, 1, row), target.lanes)
+                estimate = _Estimate(kernel, RegisterTile(vector, 1, row), target)
                 for tile in _sizes(kernel, vector, row, target):
                     yield tile, estimate.cycles(tile)
 
@@ -154,10 +154,11 @@ def operation_cost(node: IrNode) -> int:
 class _Estimate:
     """The cost of a kernel for one choice of axes, as a function of the tile's size."""
 
-    def __init__(self, kernel: Kernel, axes: RegisterTile, lanes: int) -> None:
+    def __init__(self, kernel: Kernel, axes: RegisterTile, target: CpuTarget) -> None:
         self.kernel = kernel
         self.axes = axes
-        self.lanes = lanes
+        self.lanes = target.lanes
+        self.latency = target.microkernel(kernel.precision).latency
         self.narrowing = loop_bounds(kernel, axes)
         self.packing = 0.0
         self.inner = self._costs(kernel.inner_nodes, ())
@@ -214,7 +215,7 @@ class _Estimate:
             for width, column_tiles in widths:
                 vectors = ceiling(width, self.lanes)
                 outer = _time(self.outer, rows, vectors, _STORE_LATENCY if kernel.scatters else 0)
-                inner = _time(self.inner, rows, vectors, _LATENCY) * self.unskipped * terms
+                inner = _time(self.inner, rows, vectors, self.latency) * self.unskipped * terms
                 each = outer * terms if kernel.scatters else outer + (inner + 8 if kernel.reductions else 0)
                 total += row_tiles * column_tiles * each
         # Larger tiles must earn the time that they take to compile.

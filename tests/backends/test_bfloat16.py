@@ -1,0 +1,189 @@
+"""Products in bfloat16 on the CPU. A processor without the instruction runs an emulation of it."""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.backends.emulated_pairs import RoundingReference, paired_target
+from tests.backends.test_native import GuardedBackend
+from tests.graph.primitive_cases import SAME, Case, recurrent
+from trainer import graph
+from trainer.backends.native import NativeBackend, pairing
+from trainer.backends.native.target import host_target
+from trainer.backends.reference import ReferenceBackend
+from trainer.errors import InputError
+from trainer.graph import BATCH as B
+from trainer.graph import Geometry
+
+pytestmark = pytest.mark.usefixtures("every_product_pays")
+thorough = pytest.mark.thorough
+
+
+@pytest.fixture
+def every_product_pays(monkeypatch):
+    for name in ("_LEAST_TERMS", "_LEAST_POINTS", "_PACKING_COST"):
+        monkeypatch.setattr(pairing, name, 0)
+
+
+def convolution(name, x, weight, **geometry):
+    return Case(name, [(B, *x), weight], lambda x, w: graph.convolution(x, w, Geometry(**geometry)))
+
+
+PRODUCTS = [
+    Case("odd matmul", [(B, 45), (45, 83)], lambda x, w: x @ w),
+    convolution("convolution", (5, 4, 18), (3, 3, 18, 22), padding=SAME),
+    *(
+        pytest.param(case, marks=thorough)
+        for case in [
+            Case("large matmul", [(B, 700), (700, 450)], lambda x, w: x @ w),
+            Case("narrow matmul", [(B, 301), (301, 5)], lambda x, w: x @ w),
+            Case("odd sequence", [(B, 71, 11), (11, 25)], lambda x, w: x @ w),
+            Case("even sequence", [(B, 6, 132), (132, 250)], lambda x, w: x @ w),
+            Case("slices", [(B, 9, 41), (40, 70)], lambda x, w: x[:, 1:, 1:] @ w[:, 3:]),
+            Case(
+                "scores",
+                [(B, 7, 2, 20), (B, 19, 2, 20)],
+                lambda q, k: graph.contract("bqhd,bkhd->bhqk", q, k),
+            ),
+            Case(
+                "mixing",
+                [(B, 2, 18, 33), (B, 33, 2, 8)],
+                lambda p, v: graph.contract("bhqk,bkhd->bqhd", p, v),
+            ),
+            convolution("odd channels", (19, 18, 17), (3, 3, 17, 21), padding=SAME),
+            convolution("unpadded", (12, 11, 32), (5, 2, 32, 50)),
+            convolution("stem", (22, 21, 3), (7, 7, 3, 20), stride=(2, 2), padding=((3, 3), (3, 3))),
+            convolution("strided", (10, 8, 18), (3, 3, 18, 70), stride=(2, 2), padding=SAME),
+            convolution("strided and odd", (9, 7, 19), (3, 3, 19, 5), stride=(2, 2), padding=SAME),
+            convolution("strided 1x1", (7, 8, 16), (1, 1, 16, 33), stride=(2, 3)),
+            convolution("dilated", (11, 12, 10), (3, 2, 10, 7), dilation=(2, 3), stride=(2, 2), padding=SAME),
+            convolution("grouped", (6, 5, 36), (2, 3, 12, 54), groups=3, padding=SAME),
+        ]
+    ),
+]
+
+
+def built(case, rows, computed):
+    """In bfloat16. Operands that are `computed`, here exactly, get rounded copies. Inputs are packed."""
+    if computed:
+        function = case.function
+        case = Case(case.name, case.shapes, lambda *inputs: function(*(x * 2 for x in inputs)) * 4)
+    computation, arrays = case.build(rows)
+    return dataclasses.replace(computation, precision="bfloat16"), [x.astype(np.float32) for x in arrays]
+
+
+def contractions(program):
+    return [call.kernel for call in program.calls if call.kernel.factors]
+
+
+@pytest.mark.parametrize("case", PRODUCTS, ids=str)
+@pytest.mark.parametrize(
+    ("computed", "capacity", "rows"), [(True, 70, 53), pytest.param(False, 7, 7, marks=thorough)]
+)
+def test_products_and_gradients_match_a_reference_that_rounds_the_operands(case, computed, capacity, rows):
+    computation, arrays = built(case, rows, computed)
+    backend = GuardedBackend(2, paired_target())
+    program = backend.compile(computation, capacity)
+    assert [kernel.precision for kernel in contractions(program)] == ["bfloat16"] * 3
+    # Rows past the count hold NaN, first from the allocation and then from a longer batch.
+    for _ in range(2):
+        expected = RoundingReference().compile(computation).run(*arrays, rows=rows)
+        for got, want in zip(program.run(*arrays, rows=rows), expected, strict=True):
+            assert_allclose(got, want, rtol=0, atol=2e-6 * np.abs(want).max())
+        program.run(*(np.full_like(x, np.nan) for x in built(case, capacity, computed)[1]), rows=capacity)
+    backend.assert_guards_intact()
+
+
+def random_product(numbers):
+    size = numbers.randint
+    if numbers.random() < 0.3:
+        inner = size(2, 150)
+        return Case(
+            "matmul", [(B, *[size(1, 40)] * size(0, 1), inner), (inner, size(1, 150))], lambda x, w: x @ w
+        )
+    groups, kernel = numbers.choice([1, 1, 1, 2, 5]), (size(1, 4), size(1, 4))
+    inputs, outputs = size(1, 40 // groups), size(1, 70 // groups)
+    return convolution(
+        "convolution",
+        (size(7, 20), size(7, 20), groups * inputs),
+        (*kernel, inputs, groups * outputs),
+        stride=(size(1, 3), size(1, 3)),
+        dilation=(size(1, 2), size(1, 2)),
+        padding=tuple((size(0, each - 1), size(0, each - 1)) for each in kernel),
+        groups=groups,
+    )
+
+
+@thorough
+@pytest.mark.parametrize("seed", range(30))
+def test_whole_numbers_lose_nothing_in_products_of_any_shape(seed):
+    numbers = random.Random(seed)
+    capacity = numbers.choice([1, 2, 3, 5, 16, 33, 64])
+    rows = numbers.randint(1, capacity)
+    computation, arrays = built(random_product(numbers), rows, computed=numbers.random() < 0.7)
+    arrays = [np.round(3 * array) for array in arrays]
+    backend = GuardedBackend(numbers.randint(1, 3), paired_target(emulated=seed % 10 == 0))
+    expected = ReferenceBackend().compile(computation).run(*arrays, rows=rows)
+    for got, want in zip(
+        backend.compile(computation, capacity).run(*arrays, rows=rows), expected, strict=True
+    ):
+        assert_array_equal(got, want)
+    backend.assert_guards_intact()
+
+
+@thorough
+@pytest.mark.parametrize("hidden", [21, 32])
+def test_recurrent_products_round_their_operands(hidden):
+    shapes = [(B, 5, 2 * hidden), (hidden, 2 * hidden), (B, hidden), (2 * hidden,)]
+    case = Case("scan", shapes, lambda x, w, start, bias: recurrent(x, w * 0.125, start, bias))
+    computation, arrays = built(case, 13, computed=False)
+    program = GuardedBackend(2, paired_target()).compile(computation, 20)
+    assert {kernel.precision for kernel in contractions(program)} == {"bfloat16"}
+    expected = RoundingReference().compile(computation).run(*arrays, rows=13)
+    for got, want in zip(program.run(*arrays, rows=13), expected, strict=True):
+        # Float32's error tips a rare operand to the other side, which moves the few values that it reaches.
+        assert np.quantile(np.abs(got - want), 0.8) < 1e-5 * np.abs(want).max()
+        assert_allclose(got, want, rtol=0, atol=1e-3 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("case", PRODUCTS[:1] + PRODUCTS[4:6] + PRODUCTS[9:10], ids=str)
+def test_results_do_not_depend_on_the_thread_count(case):
+    computation, arrays = built(case, 53, computed=True)
+    programs = [NativeBackend(threads, paired_target()).compile(computation, 70) for threads in (1, 2, 5)]
+    for first, *others in zip(*(program.run(*arrays, rows=53) for program in programs), strict=True):
+        for other in others:
+            assert_array_equal(other, first)
+
+
+@pytest.mark.parametrize("emulated", [False, True])
+def test_operands_round_to_the_nearest_even_and_a_row_keeps_its_nan_to_itself(emulated):
+    x, weight = graph.placeholder("x", (B, 5)), graph.variable("weight", (5, 5))
+    backend = NativeBackend(1, paired_target(emulated))
+    program = backend.compile(graph.Computation([x], [-x @ weight], precision="bfloat16"), 4)
+    values = np.float32([[257, 259, 257.5, -1.001, 3e38], [np.nan] * 5, [1, 2, 3, 4, 5]])
+    rounded = np.float32([[256, 260, 258, -1, 226 * 2.0**120], *values[1:]])
+    # Each run sees the weight as it is then.
+    for scale in (1, -0.5):
+        backend.write(weight, np.eye(5) * scale)
+        assert_array_equal(program.run(values, rows=3)[0], -rounded * scale)
+
+
+def test_without_the_instruction_bfloat16_is_float32():
+    computation, arrays = built(PRODUCTS[0], 9, computed=True)
+    backend = NativeBackend(1, host_target(256))
+    exact = dataclasses.replace(computation, precision="float32")
+    for got, want in zip(
+        *(backend.compile(each, 9).run(*arrays, rows=9) for each in (computation, exact)), strict=True
+    ):
+        assert_array_equal(got, want)
+
+
+def test_the_environment_limits_the_vectors(monkeypatch):
+    monkeypatch.setenv("TRAINER_VECTOR_BITS", "256")
+    assert NativeBackend().target == host_target(256)
+    monkeypatch.setenv("TRAINER_VECTOR_BITS", "avx2")
+    with pytest.raises(InputError, match="must be 128, 256 or 512, not 'avx2'"):
+        NativeBackend()
