@@ -25,6 +25,9 @@ from trainer.model.definition import batch_placeholder, cached_placeholders, net
 
 # What a value costs outside a contraction, and what updating a parameter does.
 _VALUE_WORK, _UPDATE_WORK = 8, 80
+# A lookup along an axis too long for registers, and one in a table too large for the cache.
+_LOOKUP_WORK, _DISTANT_LOOKUP_WORK = 60, 1000
+_SHORT_AXIS, _CACHED_VALUES = 48, 1 << 18
 # Compiling a program that predicts: a fixed part, and one for each tensor of its graph.
 _PROGRAM_WORK, _TENSOR_WORK = 1e10, 2e8
 # A training step beside a prediction, both to run and to compile.
@@ -48,6 +51,8 @@ class Counts(NamedTuple):
     values: int
     tensors: int
     strides: list[int]
+    lookup_work: int
+    """Not part of `row_work`. It is most of what trees cost, and nothing beside a network's arithmetic."""
 
     @property
     def row_work(self) -> int:
@@ -204,7 +209,16 @@ def counts_of(computation: Computation) -> Counts:
     computed = [each for each in tensors if each.op not in VIEWS and each.inputs]
     values = sum(_row_values(each) for each in computed if BATCH in each.shape)
     strides = [each.args[-1] for each in tensors if each.op == "slice" and each.args[-1] > 1]
-    return Counts(arithmetic(computation, 1), values, len(computed), strides)
+    lookups = sum(_lookup_work(each) for each in computed if each.op == "take" and BATCH in each.shape)
+    return Counts(arithmetic(computation, 1), values, len(computed), strides, lookups)
+
+
+def _lookup_work(take: Tensor) -> int:
+    table, indices = take.inputs
+    if table.size(take.args[0]) <= _SHORT_AXIS:
+        return 0
+    is_distant = graph.fixed_size(table.shape) > _CACHED_VALUES
+    return _row_values(indices) * (_DISTANT_LOOKUP_WORK if is_distant else _LOOKUP_WORK)
 
 
 def _row_values(tensor: Tensor) -> int:

@@ -75,7 +75,8 @@ class Shuffler:
         first_rows = dataclasses.replace(examples, rows=examples.rows[:1000])
         steps = Buckets(preprocessing, network).usual_length(first_rows)
         shapes = {name: branch.shape for name, branch in self._branches.items()}
-        self.row_work = forward_counts(preprocessing, network, steps, examples.cached_shapes).row_work
+        counts = forward_counts(preprocessing, network, steps, examples.cached_shapes)
+        self.row_work = counts.row_work
         """Of a plain pass over one example."""
         rest, self._once = self.row_work, 0
         if shapes != examples.cached_shapes:
@@ -85,7 +86,7 @@ class Shuffler:
         shared = [array for name, array in examples.arrays.items() if not self._is_whole(name)]
         values = len(self._span) * sum(math.prod(array.shape[1:]) for array in shared)
         outputs = math.prod(preprocessing.target.output_shape)
-        self._each = rest + _COPY_WORK * values + _SCORE_WORK * outputs
+        self._each = rest + counts.lookup_work + _COPY_WORK * values + _SCORE_WORK * outputs
 
     def _is_whole(self, array: str) -> bool:
         return array in features_of(self._examples.preprocessing).named or array.startswith(CACHED)

@@ -15,6 +15,7 @@ from typing import TypeAlias
 Operand: TypeAlias = "Value | float"
 
 _SUFFIXES = {"float": "f32", "ptr": "p0"}
+_AVX512_PERMUTATIONS = {"float": "sf", "i32": "si"}
 _FLOAT_PREDICATES = {"<": "olt", "<=": "ole", "==": "oeq", "!=": "une"}
 _INTEGER_PREDICATES = {"<": "slt", "<=": "sle", "==": "eq", "!=": "ne"}
 
@@ -130,6 +131,9 @@ class Value:
 
     def picked(self, places: Value) -> Value:
         """The lanes that `places` names. LLVM makes one permutation of this where the processor has it."""
+        if self.lanes == places.lanes == 16 and (kind := _AVX512_PERMUTATIONS.get(self.element)):
+            # Only AVX-512 has so many lanes, and LLVM takes long to find this instruction by itself.
+            return self.code.intrinsic(f"x86.avx512.permvar.{kind}.512", self, self, places)
         result = Value(self.code, "poison", self.element, self.lanes)
         for lane in range(self.lanes):
             value = self.lane(places.lane(lane))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from trainer.compiler.memory import ceiling
 from trainer.compiler.winograd import Sizes, Winograd
-from trainer.graph import Computation, Geometry, Tensor, convolution
+from trainer.graph import BATCH, Computation, Geometry, Tensor, convolution
 from trainer.graph.operations import copy
 
 # With fewer input channels than this, a tile must span the kernel's width, and so cannot skip padding.
@@ -31,6 +31,11 @@ def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
     def rule(tensor: Tensor) -> Tensor:
         if (faster := winograd(tensor)) is not tensor:
             return faster
+        if tensor.op in ("take", "broadcast") and BATCH in tensor.shape and capacity > 1:
+            *others, shared = tensor.inputs
+            if _is_permuted_weight(shared):
+                # Every row reads it, and can do so by whole vectors once it is stored in this order.
+                return tensor.with_inputs([*others, copy(shared)])
         if tensor.op == "convolution_input_gradient":
             if tensor.inputs[1].size(2) > 1:
                 # The vector axis is now the input channel, so the weight is stored with that innermost.
@@ -46,6 +51,12 @@ def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
         return tensor
 
     return computation.rewritten(rule)
+
+
+def _is_permuted_weight(tensor: Tensor) -> bool:
+    while tensor.op in ("cast", "reshape"):
+        tensor = tensor.inputs[0]
+    return tensor.op == "permute" and tensor.inputs[0].is_weight
 
 
 def _depthwise_gradient_as_convolution(gradient: Tensor) -> Tensor:
