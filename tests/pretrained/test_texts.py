@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
 import trainer
-from tests.backends_under_test import open_for_test
+from tests.backends_under_test import COMPILED_BACKENDS, open_for_test
 from tests.pretrained import tiny_images, tiny_texts
 from tests.pretrained.tiny_texts import LENGTH, TEXTS, review_config, write_reviews
 from tests.test_docs import blocks
@@ -97,9 +97,21 @@ def test_a_tuned_model_resumes_bit_for_bit_without_its_folder(tiny):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", ["native", "wgpu"])
-def test_a_backend_tunes_to_the_references_result(tiny, name):
+@pytest.mark.parametrize("name", COMPILED_BACKENDS)
+@pytest.mark.parametrize(
+    "family",
+    [
+        "minilm",
+        *(
+            pytest.param(each, marks=pytest.mark.slow_on_gpu)
+            for each in ("distilbert", "old_cased_bert", "e5")
+        ),
+    ],
+)
+def test_a_backend_tunes_to_the_references_result(workspace, family, name):
     open_for_test(name)
+    write_reviews()
+    getattr(tiny_texts, family)("tiny")
     config = review_config(tuned_blocks=1) | {"optimizer": {"sgd": {"learning_rate": 0.5}}}
     config["split"]["validation"] = 0
     expected, found = trained(config).weights, trained(config | {"backend": name}).weights

@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import trainer
-from tests.backends.gpu.devices_under_test import open_device
+from tests.backends.gpu.devices_under_test import RUNTIMES, open_device
 from tests.pretrained import tiny_images
 from tests.pretrained.tiny_images import photo_config, write_photos
 from tests.samples import ROOT
@@ -88,12 +88,22 @@ def test_start_from_gives_a_body_no_weights_of_another_model(files, command):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("family", ["resnet", "dinov2"])
-def test_wgpu_trains_to_the_references_result(workspace, family):
-    open_device("wgpu")
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize(
+    "family",
+    [
+        "resnet",
+        "dinov2",
+        *(pytest.param(each, marks=pytest.mark.slow_on_gpu) for each in ("basic_resnet", "vit")),
+    ],
+)
+def test_a_gpu_trains_to_the_references_result(workspace, family, runtime):
+    open_device(runtime)
     getattr(tiny_images, family)("tiny")
     write_photos(count=12)
-    expected, actual = (trained(photo_config() | SGD, backend=each).weights for each in ("reference", "wgpu"))
+    expected, actual = (
+        trained(photo_config() | SGD, backend=each).weights for each in ("reference", runtime)
+    )
     for name, values in expected.items():
         assert_allclose(actual[name], values, atol=1e-5, err_msg=name)
 
