@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainer.graph import BATCH, Computation, Tensor, fixed_size
-from trainer.graph.ops import CONTRACTIONS, VIEWS, Op
+from trainer.graph.ops import CONTRACTIONS, ELEMENTWISE, VIEWS, Op
 
 TRANSFORMS: frozenset[Op] = frozenset({"transform_tiles", "place_tiles"})
 _ALWAYS_MATERIALIZED: frozenset[Op] = (
@@ -44,7 +44,8 @@ def fold_terms(tensor: Tensor) -> int:
 
 def materialized_tensors(computation: Computation, order: Sequence[Tensor]) -> set[Tensor]:
     """The computed tensors that are worth a buffer. Fusion drops those that stay within one kernel."""
-    uses = Counter(_viewed(result) for result in [*computation.outputs, *computation.updates.values()])
+    results = [*computation.outputs, *computation.updates.values()]
+    uses = Counter(map(_viewed, results))
     needed: set[Tensor] = set()
     repeated: set[Tensor] = set()
     for tensor in order:
@@ -60,6 +61,7 @@ def materialized_tensors(computation: Computation, order: Sequence[Tensor]) -> s
             uses.update(set(sources))
 
     materialized: set[Tensor] = set()
+    shared: dict[Tensor, int] = {}
     works: dict[Tensor, _Work] = {}
     for tensor in order:
         parts = [works[source] for source in operands(tensor)]
@@ -72,17 +74,43 @@ def materialized_tensors(computation: Computation, order: Sequence[Tensor]) -> s
         else:
             cost = _COSTS.get(tensor.op, 1) + sum(part.cost for part in set(parts))
             large = {source for part in parts for source in part.sources if _size(source) >= _size(tensor)}
-            if (
+            required = (
                 tensor.op in _ALWAYS_MATERIALIZED
                 or (tensor.op == "fold" and fold_terms(tensor) > 1)
                 or tensor in needed
                 or cost > (_REPEATED_COST if tensor in repeated else _INLINE_COST)
-                or (uses[tensor] > 1 and (cost > _SHARED_COST or (len(large) > 1 and tensor.dtype != "bool")))
-            ):
+            )
+            dear = cost > _SHARED_COST or (len(large) > 1 and tensor.dtype != "bool")
+            if required or (uses[tensor] > 1 and dear):
                 materialized.add(tensor)
+                if not required:
+                    shared[tensor] = cost
                 cost, large = 0, {tensor}
             works[tensor] = _Work(cost, frozenset(large))
-    return materialized
+    return materialized - _used_at_one_point(order, results, materialized, shared)
+
+
+def _used_at_one_point(
+    order: Sequence[Tensor], results: Sequence[Tensor], materialized: set[Tensor], shared: dict[Tensor, int]
+) -> set[Tensor]:
+    """Those of the shared tensors whose users all end in one expression, which computes them only once.
+
+    With a buffer, such a tensor could fuse with an earlier kernel and then have to wait in memory.
+    """
+    roots: defaultdict[Tensor, set[Tensor | None]] = defaultdict(set, {each: {None} for each in results})
+    added: Counter[Tensor] = Counter()
+    inlined = set()
+    for tensor in reversed(order):
+        root = next(iter(roots[tensor])) if len(roots[tensor]) == 1 else None
+        if root is not None and tensor in shared and added[root] + shared[tensor] <= _INLINE_COST:
+            inlined.add(tensor)
+            added[root] += shared[tensor]
+        elif tensor in materialized:
+            root = tensor
+        same_point = tensor.op in ELEMENTWISE or tensor.op in ("identity", "bounded")
+        for source in operands(tensor):
+            roots[source].add(root if same_point and source.loop is tensor.loop else None)
+    return inlined
 
 
 def _viewed(tensor: Tensor) -> Tensor:

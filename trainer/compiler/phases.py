@@ -23,8 +23,11 @@ class Job(Protocol):
     def by_rows(self) -> bool: ...
 
 
-def phase_numbers(jobs: Sequence[Job]) -> list[int]:
-    """Each job's phase. Within one, the jobs by rows keep their order, and all others are independent."""
+def phase_numbers(jobs: Sequence[Job], deferred: Set[Buffer] = frozenset()) -> list[int]:
+    """Each job's phase. Within one, the jobs by rows keep their order, and all others are independent.
+
+    The `deferred` buffers are written as late as they can be.
+    """
     readers: defaultdict[Buffer, list[int]] = defaultdict(list)
     writers: defaultdict[Buffer, list[int]] = defaultdict(list)
     waits: list[list[tuple[int, bool]]] = []
@@ -69,7 +72,8 @@ def phase_numbers(jobs: Sequence[Job]) -> list[int]:
         read, written = (
             sum(buffer.size for buffer in side if buffer.batched) for side in (job.reads, job.writes)
         )
-        if job.by_rows and written >= max(read, 1) and latest[number] < len(jobs) * 2:
+        waits_for_use = written >= max(read, 1) or not deferred.isdisjoint(job.writes)
+        if job.by_rows and waits_for_use and latest[number] < len(jobs) * 2:
             numbers[number] = latest[number]
         for other, barrier in waits[number]:
             latest[other] = min(latest[other], numbers[number] - barrier)

@@ -34,7 +34,12 @@ def gelu(config: specs.GeluConfig, x: Tensor, scope: Scope) -> Tensor:
 
 
 def silu(config: specs.SiluConfig, x: Tensor, scope: Scope) -> Tensor:
-    return x * graph.sigmoid(x)
+    def gradient(upstream: Tensor, result: Tensor) -> list[Tensor]:
+        # Computing the sigmoid again is quicker than keeping it in memory.
+        gate = graph.sigmoid(x)
+        return [upstream * (gate * (x * (1 - gate) + 1))]
+
+    return graph.with_gradient(x * graph.sigmoid(x), [x], gradient)
 
 
 def hard_swish(config: specs.HardSwishConfig, x: Tensor, scope: Scope) -> Tensor:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from trainer.backends.family import Family
 from trainer.backends.interface import Array, Backend, Scratch
+from trainer.backends.native.groups import with_vectors_across_groups
 from trainer.backends.native.pairing import with_rounded_products
 from trainer.backends.native.program import Compiled, NativeProgram, compile_plan, workspace_bytes
 from trainer.backends.native.rewrites import rewrite
@@ -59,6 +60,7 @@ class NativeBackend(Backend):
 
     def plan(self, computation: Computation, capacity: int) -> KernelPlan:
         plan = plan_kernels(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
+        plan = with_vectors_across_groups(plan, self.target.lanes)
         is_rounded = self.target.microkernel(computation.precision).precision == "bfloat16"
         return with_rounded_products(plan) if is_rounded else plan
 

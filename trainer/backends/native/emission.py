@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS
 from trainer.backends.native.builder import Function, Value
 from trainer.backends.native.points import TilePoint, TileValues
+from trainer.backends.native.prefetching import emit_prefetches, term_prefetches, tile_prefetches
 from trainer.backends.native.target import CpuTarget
 from trainer.backends.native.tiling import RegisterTile, loop_bounds
 from trainer.compiler.expressions import Apply, Load, Predicate, Reduce, identity, load, predicate
@@ -78,6 +79,8 @@ class _Emitter:
         self.rounding = target.microkernel("bfloat16")
         self.bounds = loop_bounds(nest.kernel, nest.tile)
         self.kernel = _assuming(nest.kernel, self.bounds)
+        self.outer_prefetches = tile_prefetches(self.kernel, nest.loops, nest.tile)
+        self.inner_prefetches = term_prefetches(self.kernel, nest.loops, nest.tile)
         self.code = code = Function("ptr", *["i64"] * 6)
         table, first_row, end_row, first, end, row_count, time = code.parameters
         self.pointers = {}
@@ -161,6 +164,7 @@ class _Emitter:
             for reduction in self.kernel.reductions:
                 points.known[points.key(reduction, point)] = next(remaining)
             points.evaluate(self.kernel.outer_nodes, point)
+            emit_prefetches(self.outer_prefetches, points, point)
             for store in self.kernel.stores:
                 points.store(store, point)
 
@@ -271,6 +275,7 @@ class _Emitter:
         for point in points:
             # The last is the term, which for a contraction is the micro-kernel's work.
             points.evaluate(self.kernel.inner_nodes[: -1 if factors else None], point)
+            emit_prefetches(self.inner_prefetches, points, point)
             tail = points.tail(point) if tile.vector in self.kernel.reduce_axes else None
             for reduction in self.kernel.reductions:
                 total = next(previous)

@@ -17,7 +17,6 @@ from trainer.backends.native.jobs import CACHED_FLOATS, Job
 from trainer.backends.native.recomputation import with_recomputation
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import ceiling, round_up
-from trainer.compiler.phases import phase_numbers
 
 # Work below this many cycles is not worth a task of its own.
 _TASK_CYCLES = 6_000
@@ -50,9 +49,8 @@ class Phase:
 
 
 def make_phases(jobs: Sequence[Job], lasting: Collection[Buffer], capacity: int, threads: int) -> list[Phase]:
-    jobs = with_recomputation(jobs, phase_numbers(jobs), lasting, capacity)
     numbered: defaultdict[int, Phase] = defaultdict(Phase)
-    for job, number in zip(jobs, phase_numbers(jobs), strict=True):
+    for job, number in with_recomputation(jobs, lasting, capacity):
         (numbered[number].by_rows if job.by_rows else numbered[number].others).append(job)
     phases = [numbered[number] for number in sorted(numbered)]
     appearances = Counter(buffer for phase in phases for buffer in phase.buffers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS, cast, eleme
 from trainer.backends.native.builder import Function, Value
 from trainer.backends.native.microkernels import MicroKernel
 from trainer.backends.native.packing import PairLoad
-from trainer.backends.native.tiling import SHORT_STRIDES, RegisterTile, transposes
+from trainer.backends.native.tiling import SHORT_STRIDES, RegisterTile, lane_groups, transposes
 from trainer.compiler.expressions import (
     Apply,
     Buffer,
@@ -24,6 +25,7 @@ from trainer.compiler.expressions import (
 )
 from trainer.compiler.index import Atom, Axis, Guards, Index, IrNode, Quotient
 from trainer.compiler.kernels import Store
+from trainer.compiler.memory import ceiling, round_up
 
 
 class TilePoint(NamedTuple):
@@ -155,6 +157,8 @@ class TileValues:
         match [term for term in load.offset.terms if self.tile.vector in term[0].axes]:
             case [(Lookup() as lookup, 1)] if lookup.extent <= 3 * self.lanes and not load.guards:
                 return self._picked(load, lookup, point)
+        if not load.guards and (groups := lane_groups(load.offset, self.tile.vector, self.lanes)):
+            return self._repeated(load, *groups, point)
         if self.tile.vector and load.offset.stride(self.tile.vector) in SHORT_STRIDES and not load.guards:
             return self._deinterleaved(load, point)
         pointer, lanes = self.address(load.buffer, load.offset, point)
@@ -189,6 +193,25 @@ class TileValues:
         mask = self.code.vector([int(place in inside) for place in range(picks.stop)], "i1")
         whole = self.code.load(start, element, picks.stop, mask)
         return whole.shuffle(whole, picks)
+
+    def _repeated(self, load: Load, group: Quotient, stride: int, point: TilePoint) -> Value:
+        """Reads the groups that the lanes belong to, and repeats one value of each."""
+        assert self.tile.vector
+        element, rest = element_of(load.buffer), load.offset - Index.of(group) * stride
+        parts, run = self._sum(rest, point), group.divisor
+        moving = [factor for atom, factor in rest.terms if self._atom(atom, point).known is None]
+        # Reading whole groups, where their start is known, lets the terms for one group share a load.
+        is_whole = math.gcd(stride, load.buffer.size, *moving) == stride
+        inside = parts.constant % stride if is_whole else 0
+        count = ceiling(min(self.tile.width - point.column, self.lanes), run)
+        length = count * stride if is_whole else (count - 1) * stride + 1
+        first = parts.scalar + self.counters[self.tile.vector] // run * stride
+        start = self.pointers[load.buffer].advanced(element, first)
+        start = start.advanced(element, parts.constant - inside + point.column // run * stride)
+        lanes = round_up(stride * self.lanes // run, self.lanes)
+        mask = self.code.vector([int(lane < length) for lane in range(lanes)], "i1")
+        whole = self.code.load(start, element, lanes, mask if length < lanes else None)
+        return whole.shuffle(whole, [lane // run * stride + inside for lane in range(self.lanes)])
 
     def _transposed(self, load: Load, point: TilePoint) -> Value:
         """Reads the whole tile along its rows."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from trainer.backends.native.groups import narrow_input_gradient
 from trainer.compiler.memory import ceiling
 from trainer.compiler.winograd import Sizes, Winograd
-from trainer.graph import BATCH, Computation, Geometry, Tensor, convolution
+from trainer.graph import BATCH, Computation, Geometry, Tensor
 from trainer.graph.operations import copy
 
 # With fewer input channels than this, a tile must span the kernel's width, and so cannot skip padding.
@@ -37,10 +38,10 @@ def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
                 # Every row reads it, and can do so by whole vectors once it is stored in this order.
                 return tensor.with_inputs([*others, copy(shared)])
         if tensor.op == "convolution_input_gradient":
-            if tensor.inputs[1].size(2) > 1:
-                # The vector axis is now the input channel, so the weight is stored with that innermost.
-                return tensor.with_inputs([tensor.inputs[0], copy(tensor.inputs[1], (0, 1, 3, 2))])
-            tensor = _depthwise_gradient_as_convolution(tensor)
+            tensor = narrow_input_gradient(tensor, lanes)
+        if tensor.op == "convolution_input_gradient" and tensor.inputs[1].size(2) > 1:
+            # The vector axis is now the input channel, so the weight is stored with that innermost.
+            return tensor.with_inputs([tensor.inputs[0], copy(tensor.inputs[1], (0, 1, 3, 2))])
         if tensor.op in ("convolution", "convolution_weight_gradient"):
             (x, other), geometry = tensor.inputs, tensor.args[0]
             if any(geometry.padding[1]) and (x.size(3) // geometry.groups < _FEW_CHANNELS or capacity < 4):
@@ -57,15 +58,3 @@ def _is_permuted_weight(tensor: Tensor) -> bool:
     while tensor.op in ("cast", "reshape"):
         tensor = tensor.inputs[0]
     return tensor.op == "permute" and tensor.inputs[0].is_weight
-
-
-def _depthwise_gradient_as_convolution(gradient: Tensor) -> Tensor:
-    """With no stride it is a convolution by the mirrored kernel, whose tiles share their loads."""
-    (upstream, weight), geometry = gradient.inputs, gradient.args[0]
-    reach = [(weight.size(axis) - 1) * geometry.dilation[axis] for axis in range(2)]
-    down, across = (
-        (most - before, most - after) for most, (before, after) in zip(reach, geometry.padding, strict=True)
-    )
-    if geometry.stride != (1, 1) or geometry.groups != weight.size(3) or min(*down, *across) < 0:
-        return gradient
-    return convolution(upstream, weight.reverse(0).reverse(1), replace(geometry, padding=(down, across)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from trainer.backends.native.target import CpuTarget
 from trainer.compiler.expressions import Apply, Load
-from trainer.compiler.index import Axis, Guards, Index, IrNode
+from trainer.compiler.index import Axis, Guards, Index, IrNode, Quotient
 from trainer.compiler.kernels import BATCH_AXIS, TIME, Kernel, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.splitting import CHUNK
@@ -100,6 +100,14 @@ def transposes(offset: Index, tile: RegisterTile, lanes: int) -> bool:
     return offset.stride(tile.row) == 1 and offset.stride(tile.vector) not in (None, 0, 1)
 
 
+def lane_groups(offset: Index, vector: Axis | None, lanes: int) -> tuple[Quotient, int] | None:
+    """The quotient and its stride, if runs of lanes each read one value, and all of those lie close."""
+    match [term for term in offset.terms if vector in term[0].axes]:
+        case [(Quotient(Index(((Axis(), 1),), 0), run) as group, stride)]:
+            return (group, stride) if lanes % run == 0 and 0 < stride <= 2 * run else None
+    return None
+
+
 def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[RegisterTile, float]]:
     offsets = [load.offset for load in kernel.loads] + [store.offset for store in kernel.stores]
     parallel = [axis for axis in kernel.axes if axis.name != CHUNK]
@@ -129,15 +137,24 @@ def _sizes(
     elif row:
         heights = range(2, min(row.extent, 16) + 1) if kernel.reductions else [target.lanes]
     operations = sum(operation_cost(node) for node in kernel.inner_nodes)
+    slides = _slides(kernel, vector, row)
     for count in counts:
         for height in heights:
             tile = RegisterTile(vector, count * lanes, row, height)
             sums = count * height * len(kernel.reductions)
-            fits = sums + count + 1 <= target.registers and (
+            held = count * height if slides else count
+            fits = sums + held + 1 <= target.registers and (
                 kernel.factors or count * height == 1 or count * height * operations <= _MOST_INNER_OPERATIONS
             )
             if fits and _suits_batch(kernel.batch_axis, tile):
                 yield tile
+
+
+def _slides(kernel: Kernel, vector: Axis | None, row: Axis | None) -> bool:
+    """Whether one row's vectors wait in registers for other rows' taps, as in a depthwise filter."""
+    if not kernel.factors or not vector or not row or kernel.reduce_axes[-1].extent > row.extent:
+        return False
+    return any({vector, row, kernel.reduce_axes[-1]} <= factor.offset.axes for factor in kernel.factors)
 
 
 def _suits_batch(batch: Axis | None, tile: RegisterTile) -> bool:
@@ -197,9 +214,13 @@ class _Estimate:
             return guards + _DISTANT_ACCESS
         if stride in (0, 1):
             return guards + (_VECTOR_ACCESS if stride else 1)
+        if not guards and lane_groups(load.offset, vector, self.lanes):
+            return _VECTOR_ACCESS
         if not guards and can_pack(self.kernel, load):
             self.packing += volume(load.offset.axes) / self.lanes * _TRANSPOSE
             return _VECTOR_ACCESS
+        if not guards and stride in SHORT_STRIDES:
+            return stride * _VECTOR_ACCESS
         turned = not self.kernel.reduce_axes and not guards and transposes(load.offset, self.axes, self.lanes)
         return guards + (_TRANSPOSE if turned else _GATHER)
 

@@ -1,0 +1,96 @@
+"""What the native backend keeps in memory, and how it walks narrow groups. Plans are tested, never times."""
+
+import random
+
+import pytest
+
+from tests.backends.test_native import GuardedBackend, assert_agrees
+from tests.graph.primitive_cases import Case, normalized
+from trainer import graph
+from trainer.backends.native import NativeBackend
+from trainer.backends.native.emission import emit
+from trainer.backends.native.program import schedule
+from trainer.backends.native.target import CpuTarget, host_target
+from trainer.graph import BATCH, Geometry
+from trainer.layers.activations import silu
+
+AVX512 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v4", "", lanes=16, registers=32)
+
+
+def phases_of(case, capacity):
+    backend = NativeBackend(1, AVX512)
+    return schedule(backend, backend.plan(case.build(1)[0], capacity), capacity)[2]
+
+
+def products_of(case, capacity):
+    calls = (call for phase in phases_of(case, capacity) for job in phase.jobs for call in job.calls)
+    return [call for call in calls if call.kernel.factors]
+
+
+def grouped(groups, inputs, outputs, kernel=(3, 3), size=(9, 12), **geometry):
+    geometry = Geometry(**{"padding": tuple((side // 2,) * 2 for side in kernel), **geometry}, groups=groups)
+    shapes = [(BATCH, *size, groups * inputs), (*kernel, inputs, groups * outputs)]
+    return Case("grouped", shapes, lambda x, weight: graph.convolution(x, weight, geometry))
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (1, 2), (2, 2), (4, 4), (4, 8), (8, 8)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_narrow_groups_fill_whole_vectors_with_no_gathers(inputs, outputs, stride):
+    products = products_of(grouped(16, inputs, outputs, size=(12, 12), stride=(stride, stride)), 16)
+    assert len(products) == 3
+    for call in products:
+        assert call.nest.tile.vector.extent >= 16 and call.nest.tile.rows > 1
+        assert "gather" not in emit(call.nest, AVX512).text("kernel")
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(6, 80))]
+)
+def test_grouped_convolutions_of_any_geometry_match_the_reference(seed):
+    numbers = random.Random(seed)
+
+    def pair(*choices):
+        return numbers.choice(choices), numbers.choice(choices)
+
+    case = grouped(
+        numbers.choice([2, 3, 5, 8, 17]),
+        *pair(1, 1, 2, 3, 4, 4, 8),
+        kernel=pair(1, 2, 3, 3, 4, 5),
+        size=pair(9, 10, 11, 14),
+        stride=pair(1, 1, 2, 2, 3),
+        padding=(pair(0, 1, 2), pair(0, 1, 2)),
+        dilation=pair(1, 1, 1, 1, 2),
+    )
+    backend = GuardedBackend(2, host_target(numbers.choice([512, 512, 256, 128])))
+    capacity = numbers.choice([1, 3, 9])
+    assert_agrees(backend, case, capacity, numbers.randint(1, capacity))
+    backend.assert_guards_intact()
+
+
+def squeezed_block(x, widening, gating, narrowing):
+    x = x @ widening
+    x = silu(None, x - x.mean((0, 1)), None)
+    gate = graph.sigmoid(x.mean(1) @ gating)
+    return normalized((x * gate[:, None]) @ narrowing, (0, 1))
+
+
+SQUEEZED = Case("squeezed", [(BATCH, 512, 8), (8, 96), (96, 96), (96, 8)], squeezed_block)
+
+
+def test_a_gated_silu_leaves_only_its_input_and_gradient_in_memory():
+    phases = phases_of(SQUEEZED, 32)
+    shared = set().union(*(phase.buffers - phase.private for phase in phases))
+    assert sum(buffer.batched and buffer.size >= 512 * 96 for buffer in shared) == 2
+
+
+@pytest.mark.thorough
+def test_a_recomputed_gated_silu_matches_the_reference():
+    assert_agrees(backend := GuardedBackend(2), SQUEEZED, 32, 29)
+    backend.assert_guards_intact()
+
+
+@pytest.mark.parametrize(("rows", "is_fetched"), [(64, False), (4096, True)])
+def test_only_tensors_that_outgrow_the_cache_are_prefetched(rows, is_fetched):
+    case = Case("exp", [(BATCH, 100)], graph.exp)
+    calls = [call for phase in phases_of(case, rows) for job in phase.jobs for call in job.calls]
+    assert all(("prefetch" in emit(call.nest, AVX512).text("kernel")) == is_fetched for call in calls)
