@@ -8,6 +8,7 @@ Each tree starts the runs at a random offset. A second histogram, of the winner'
 run, then finds the exact threshold.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -18,9 +19,10 @@ from trainer.graph.operations import copy, scatter_add
 from trainer.training.boosting.binning import HISTOGRAM_BINS
 
 # The first levels' histograms have room for this many leaves, so that they fill vectors and share their code.
-_FEWEST_LEAVES = 8
+_FEWEST_LEAVES, _FEWEST_LEAVES_NEARBY = 8, 32
 # How many thresholds on each side of a run's end the second histogram tries.
 _REACH = 7
+_INTERLEAVED = 4
 _ROWS, _GROUPS, _NOISE, _OFFSETS = range(4)
 
 
@@ -50,7 +52,7 @@ def grow(
     """`binned` has the tables and `bins` of `BinnedRows`. The gradients of a row share one curvature."""
     search = _Search(config, binned, gradients, curvature, sampling, key)
     most_bins = binned["inputs"].size(1)
-    leaf_of_row, chosen = graph.full(curvature.shape, 0, "int"), []
+    leaf_of_row, path = graph.full(curvature.shape, 0, "int"), graph.full((depth,), 0, "int")
     for level in range(depth):
         group, split = search.best_split(level, leaf_of_row)
         bins, is_ordered = (
@@ -60,9 +62,10 @@ def grow(
         is_above = (bins >= split + is_ordered.cast("int")) & (
             bins <= graph.where(is_ordered, most_bins, split)
         )
-        leaf_of_row = copy(leaf_of_row + is_above.cast("int") * 2**level)
-        chosen.append(group * most_bins + split)
-    path = graph.stack(chosen, 0)
+        # The level's number is kept out of its kernels, so that all levels share their code.
+        bit = copy(graph.full((), 2**level, "int"))
+        leaf_of_row = copy(leaf_of_row + is_above.cast("int") * bit)
+        path = graph.where(graph.equal(graph.arange(depth), level), group * most_bins + split, path)
     inputs, thresholds = (graph.take(binned[name].reshape(-1), path) for name in ("inputs", "thresholds"))
     return Tree(inputs, thresholds, leaf_of_row)
 
@@ -99,7 +102,7 @@ class _Search:
         bins = self._sampled(binned["bins"], 1).cast("int")
         self._runs = copy((bins + self._offsets[:, None]) >> shifts[:, None])
         # A split that tells nothing scores about the square of this for each leaf.
-        self._chance = graph.sqrt((gradients * gradients).sum() / (curvature.sum() + config.l2))
+        self._chance = graph.sqrt((gradients * gradients).sum(1).sum() / (curvature.sum() + config.l2))
 
     def best_split(self, level: int, leaf_of_row: Tensor) -> tuple[Tensor, Tensor]:
         """A group, and one of its splits."""
@@ -109,7 +112,8 @@ class _Search:
         leaves, leaf = max(2**level, _FEWEST_LEAVES), copy(self._sampled(leaf_of_row))
 
         width = min(most_bins, HISTOGRAM_BINS)
-        scores = self._scores(tried, graph.take(self._runs, tried) * leaves + leaf, width, leaves)
+        histograms = self._histograms(copy(graph.take(self._runs, tried) * leaves + leaf), width * leaves)
+        scores = self._scores(tried, histograms.reshape(count, width, leaves, -1))
         jitter = graph.uniform(graph.random_key(self._key, _NOISE, level), scores.shape)
         scores = graph.sqrt(scores) + jitter * (self._chance * self._config.noise)
         spans, offsets = graph.take(self._spans, tried), graph.take(self._offsets, tried)
@@ -121,8 +125,11 @@ class _Search:
 
         bins = self._sampled(graph.take(binned["bins"], group)).cast("int")
         width, first = 2 * _REACH + 2, split - _REACH
+        leaves = max(leaves, _FEWEST_LEAVES_NEARBY)
         places = copy(graph.clip(bins - first, 0, width - 1) * leaves + leaf)
-        scores = self._scores(group[None], places[None], width, leaves)[:-1, 0]
+        # Most rows fall in the two outer bins, where each addition would wait for the one before.
+        parts = self._histograms(places.reshape(math.gcd(self._length, _INTERLEAVED), -1), width * leaves)
+        scores = self._scores(group[None], copy(parts.sum(0)).reshape(1, width, leaves, -1))[:-1, 0]
         splits, span = first + graph.arange(width - 1), graph.take(self._spans, group)
         is_near = (splits > graph.maximum(split - span, -1)) & (splits < split + span)
         return group, first + _first_largest(scores, is_near & (splits < graph.take(binned["splits"], group)))
@@ -132,13 +139,15 @@ class _Search:
         blocks = graph.take(x.reshape(*before, -1, self._length, *after), self._blocks, axis)
         return blocks.reshape(*before, -1, *after)
 
+    @graph.labelled("histograms")
+    def _histograms(self, places: Tensor, size: int) -> Tensor:
+        """One for each row of `places`, which has a place for all the sampled rows or for its own part."""
+        sums = self._sums.reshape(-1, places.size(1), self._sums.size(1))
+        return scatter_add(sums.broadcast((*places.shape, sums.size(2))), places, 1, 1, size)
+
     @graph.labelled("splits")
-    def _scores(self, groups: Tensor, places: Tensor, bins: int, leaves: int) -> Tensor:
-        """What the split at each bin gains, as (bins, groups). `places` joins each row's bin and leaf."""
-        columns = self._sums.size(1)
-        with graph.labelled("histograms"):
-            flat = scatter_add(self._sums.broadcast((*places.shape, columns)), places, 1, 1, bins * leaves)
-        histograms = flat.reshape(-1, bins, leaves, columns)
+    def _scores(self, groups: Tensor, histograms: Tensor) -> Tensor:
+        """What each split gains, as (bins, groups), from sums as (groups, bins, leaves, columns)."""
         by_bin, carried = histograms.permute(1, 0, 2, 3), graph.take(self._binned["is_ordered"], groups)
         (one_side,) = graph.scan(
             lambda state, slices: [state[0] * carried[:, None, None] + slices[0]],
@@ -150,7 +159,9 @@ class _Search:
             gradients = sums[..., 1 : self._outputs + 1]
             return (gradients * gradients).sum(-1) / (graph.maximum(sums[..., 0], 0) + self._config.l2)
 
-        return copy(gain(one_side) + gain(histograms[0].sum(0) - one_side)).sum(-1)
+        # A copy for each group lets vectors run on from one group's leaves to the next one's.
+        totals = copy(histograms[0].sum(0).broadcast(by_bin.shape[1:]))
+        return copy(gain(one_side) + gain(totals - one_side)).sum(-1)
 
 
 def _first_largest(scores: Tensor, is_allowed: Tensor) -> Tensor:
