@@ -30,9 +30,7 @@ def install_driver():
     return driver
 
 
-def compile_twice(driver, compile_module, sources, arch, log=None):
-    if log:
-        return compile_module(sources, arch, log)
+def compile_twice(driver, compile_module, sources, arch):
     path = Path(FOLDER.name, f"{next(NUMBERS)}.cpp")
     path.write_text(cuda.cuda_module(sources) + "".join(f"\nENTRY(kernel{n})" for n in range(len(sources))))
     library = path.with_suffix(".so")

@@ -218,3 +218,19 @@ def test_wgpu_bounds_the_work_of_a_submission(monkeypatch):
     assert_array_equal(doubled, values * 2)
     assert len(submitted) > 3
     assert all(sum(command.work for command in commands) <= 100_000 for commands in submitted)
+
+
+def test_a_cubin_is_compiled_once_for_each_kind_of_card(workspace, monkeypatch):
+    open_device("cuda")
+    from trainer.backends.gpu import cuda
+
+    monkeypatch.setenv("TRAINER_CACHE", str(workspace))
+    built, build = [], cuda.build_cubin
+    monkeypatch.setattr(cuda, "build_cubin", lambda *given: built.append(given[1]) or build(*given))
+    x = graph.placeholder("x", (3,))
+    for _ in range(2):
+        device = gpu.choose("cuda").open()
+        program = GpuBackend(device).compile(graph.Computation([x], [x * 2]))
+        assert program.run([1, 2, 3])[0].tolist() == [2, 4, 6]
+    cuda.compile_module(list(device.kernels), "75")
+    assert built == [device.gpu.arch, "75"]

@@ -107,5 +107,5 @@ def test_tensor_core_kernels_spill_no_registers(monkeypatch, case, arch):
     stages = generator.generate(steps, GpuTarget(CUDA, tensor_cores=True), 512)
     sources = [each.source for stage in stages for each in stage.launches]
     assert any("multiply_matrices" in source.body for source in sources)
-    cuda.compile_module(sources, arch, log := io.StringIO())
-    assert re.findall(r"(\d+) bytes spill stores", log.getvalue()) == ["0"] * len(sources)
+    _, log = cuda.build_cubin(sources, arch)
+    assert re.findall(r"(\d+) bytes spill stores", log) == ["0"] * len(sources)

@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 from cuda import core
 from cuda.bindings import driver, nvrtc
 
+from trainer import cache
 from trainer.backends.gpu.code import THREADS, Source
 from trainer.backends.gpu.device import Device, Dispatch, Region, Replay
 from trainer.backends.gpu.dialects import CUDA
@@ -28,6 +29,8 @@ _OLDEST = (7, 5)
 _AMPERE = (8, 0)
 # Starting a graph costs as much as several small kernels, so a graph holds steps up to this many launches.
 _GRAPH_LAUNCHES = 64
+# Exact division and roots branch, which keeps them from overlapping. These are within two ulps.
+_OPTIONS = {"std": "c++17", "ftz": True, "prec_div": False, "prec_sqrt": False, "ptxas_options": "-v"}
 
 
 class MismatchError(RuntimeError):
@@ -176,29 +179,25 @@ class _Replay:
         return builder.end_building().complete()
 
 
-def compile_module(sources: Sequence[Source], arch: str, log: TextIO | None = None) -> Any:
-    """Machine code for `sm_<arch>`, in which the sources are `kernel0`, `kernel1` and so on.
+def compile_module(sources: Sequence[Source], arch: str) -> Any:
+    """Machine code for `sm_<arch>`, in which the sources are `kernel0`, `kernel1` and so on."""
+    key = cache.key_of(f"NVRTC {nvrtc.nvrtcVersion()[1:]} {_OPTIONS}", arch, cuda_module(sources))
+    if not (cubin := cache.read(key)):
+        cache.write(key, cubin := build_cubin(sources, arch)[0])
+    return core.ObjectCode.from_cubin(cubin)
 
-    Needs no driver. `log` receives each kernel's use of registers and memory.
-    """
-    # Exact division and roots branch, which keeps them from overlapping. These are within two ulps.
-    options = core.ProgramOptions(
-        arch=f"sm_{arch}", std="c++17", ftz=True, prec_div=False, prec_sqrt=False, ptxas_options="-v"
-    )
-    module = core.Program(cuda_module(sources), "c++", options).compile(
-        "cubin", logs=(report := io.StringIO())
-    )
+
+def build_cubin(sources: Sequence[Source], arch: str) -> tuple[bytes, str]:
+    """With the report of each kernel's use of registers and memory. Needs no driver."""
+    options = core.ProgramOptions(arch=f"sm_{arch}", **_OPTIONS)
+    module = core.Program(cuda_module(sources), "c++", options).compile("cubin", logs=(log := io.StringIO()))
     # The compiler would rather spill a few registers than let one workgroup fewer fit on a multiprocessor.
-    spilling = re.findall(r"properties for kernel(\d+)\n.*, [1-9]\d* bytes spill stores", report.getvalue())
+    spilling = re.findall(r"properties for kernel(\d+)\n.*, [1-9]\d* bytes spill stores", log.getvalue())
     freed = [
         replace(each, takes_all_registers=True) if str(n) in spilling else each
         for n, each in enumerate(sources)
     ]
-    if freed != list(sources):
-        return compile_module(freed, arch, log)
-    if log:
-        log.write(report.getvalue())
-    return module
+    return build_cubin(freed, arch) if freed != list(sources) else (bytes(module.code), log.getvalue())
 
 
 def _address(region: Region) -> int:
