@@ -1,7 +1,6 @@
 """Tiled contractions: every kind of tile, on sizes that fit none, with and without tensor cores."""
 
 import dataclasses
-import io
 import random
 import re
 
