@@ -62,7 +62,7 @@ def config_of(job, folder, batches, epochs=1):
         "split": {"validation": 0, "test": 0},
         "layers": spelled_out(job.layers),
         "loss": "cross_entropy",
-        "optimizer": "adam",
+        "optimizer": {"adam": {}, "lazy_embeddings": True} if job.vocabulary else "adam",
         "training": {"epochs": epochs, "batch_size": job.batch},
     }
 

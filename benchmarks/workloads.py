@@ -27,7 +27,7 @@ class Workload:
 
     @property
     def vocabulary(self):
-        """The rows of the embedding that reads the inputs, or None. PyTorch gives it SparseAdam."""
+        """The rows of the embedding that reads the inputs, or None. Its Adam is lazy, but for JAX."""
         return kind_and_options(self.layers[0])[1].get("vocabulary_size")
 
     def arrays(self, batches):

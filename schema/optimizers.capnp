@@ -15,6 +15,8 @@ struct Optimizer $doc("How gradients change the weights. Gradients are clipped f
   l1Decay @1 :Float64 $default("0") $min(0) $doc("Adds this times each weight's sign to its gradient.");
   clipValue @2 :OptionalFloat $optional $above(0) $doc("Clamps each entry of the gradient to this size.");
   clipNorm @3 :OptionalFloat $optional $above(0) $doc("Scales all gradients down together to at most this norm.");
+  lazyEmbeddings @10 :Bool $default("false")
+    $doc("A step moves and decays only the rows of an embedding that its batch reads, as PyTorch's SparseAdam does.");
 
   union {
     sgd @4 :SgdConfig;

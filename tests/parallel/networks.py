@@ -61,6 +61,16 @@ def padded(folder):
     return arrays_config(folder, tokens, tokens % 3, layers=layers, **SECTIONS)
 
 
+def lazy(folder):
+    """Ranks read the same rows of a table so large that only those are summed."""
+    tokens = np.random.default_rng(0).integers(0, 12, (ROWS, 3)) * 40
+    layers = [{"embedding": {"vocabulary_size": 500, "output_size": 4}}, "flatten", "linear"]
+    averaged = SECTIONS["training"] | {"average_epochs": 0.5}
+    optimizer = {"adamw": 0.01, "clip_norm": 0.5, "lazy_embeddings": True}
+    sections = SECTIONS | {"optimizer": optimizer, "training": averaged}
+    return arrays_config(folder, tokens, np.arange(ROWS) % 3, layers=layers, **sections)
+
+
 def enlarging(folder):
     random = np.random.default_rng(0)
     layers = [
@@ -92,4 +102,4 @@ def language(folder):
     return text_config(folder, sentences()[: 8 * (ROWS + 1)], layers) | SECTIONS
 
 
-NETWORKS = [dense, convolutional, recurrent, padded, enlarging, headed, language]
+NETWORKS = [dense, convolutional, recurrent, padded, lazy, enlarging, headed, language]

@@ -146,6 +146,18 @@ def _scatter_add(shape: Sizes, args: Sequence[int], values: Array, indices: Arra
     return result
 
 
+def _put(shape: Sizes, args: Sequence[int], x: Array, indices: Array, chosen: Array, rows: Array) -> Array:
+    result = x.copy()
+    result[indices[chosen].clip(0, shape[0] - 1)] = rows[chosen]
+    return result
+
+
+def _last_occurrence(shape: Sizes, args: Sequence[int], indices: Array) -> list[int]:
+    clamped = indices.clip(0, args[0] - 1).tolist()
+    places = {index: place for place, index in enumerate(clamped)}
+    return [places[index] for index in clamped]
+
+
 def _padding(geometry: Geometry) -> list[tuple[int, int]]:
     return [(0, 0), *geometry.padding, (0, 0)]
 
@@ -262,4 +274,6 @@ _STRUCTURAL: dict[Op, Callable[..., Any]] = {
     "place_tiles": _place_tiles,
     "take": _take,
     "scatter_add": _scatter_add,
+    "put": _put,
+    "last_occurrence": _last_occurrence,
 }

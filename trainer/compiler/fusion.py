@@ -42,7 +42,7 @@ def fuse(steps: Sequence[PlanStep], unordered: Collection[Buffer] = ()) -> list[
         reads, writes = step.reads.difference(unordered), step.writes.difference(unordered)
         before = set().union(*(writers[buffer] for buffer in reads), *(readers[buffer] for buffer in writes))
         group = None
-        if isinstance(step, Kernel) and len(step.stores) == 1 and not step.scatters:
+        if isinstance(step, Kernel) and len(step.stores) == 1 and _can_merge(step):
             shared = (readers[buffer] for buffer in step.reads if buffer.size > 1 or buffer.batched)
             siblings = set().union(*shared, scalars if not step.axes else ())
             group = _join(step, before, siblings, unordered)
@@ -58,6 +58,10 @@ def fuse(steps: Sequence[PlanStep], unordered: Collection[Buffer] = ()) -> list[
     return [group.step for group in _ordered(groups)]
 
 
+def _can_merge(kernel: Kernel) -> bool:
+    return not (kernel.scatters or kernel.conditions)
+
+
 def _join(
     kernel: Kernel, before: set[_Group], siblings: set[_Group], unordered: Collection[Buffer]
 ) -> _Group | None:
@@ -67,7 +71,7 @@ def _join(
         before | siblings, key=lambda group: (group not in before, -group.level, -group.number)
     ):
         host = group.step
-        if not isinstance(host, Kernel) or host.scatters or volume(host.axes) != volume(kernel.axes):
+        if not isinstance(host, Kernel) or not _can_merge(host) or volume(host.axes) != volume(kernel.axes):
             continue
         others = before - {group}
         # A group that others already wait for is never made later, which also rules out cycles.

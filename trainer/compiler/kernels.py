@@ -83,6 +83,11 @@ class Kernel:
         return not self.stores[0].offset.axes.isdisjoint(self.reduce_axes)
 
     @property
+    def conditions(self) -> Guards:
+        """The guards of a kernel that reduces nothing. It skips the points at which one fails."""
+        return () if self.reduce_axes or self.reductions else self.guards
+
+    @property
     def factors(self) -> tuple[Load, Load] | None:
         """The operands, if this is a contraction: one sum of products in which an operand is reused."""
         factors = self.reductions[0].factors if len(self.reductions) == 1 else None

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from trainer.compiler.expressions import Buffer, Expression, Lookup, cast, load
+from trainer.compiler.expressions import Buffer, Expression, Lookup, Position, cast, load
 from trainer.compiler.fusion import fuse
 from trainer.compiler.index import ZERO, Index, contiguous_strides
 from trainer.compiler.kernels import Exchange, Kernel, PlanStep, Repeat, Store
 from trainer.compiler.materialization import TRANSFORMS, materialized_tensors, operands
+from trainer.compiler.puts import computed_in_place, put_kernels
 from trainer.compiler.transforms import transformed
 from trainer.compiler.values import Indices, StridedView, Values, time_index
 from trainer.graph import BATCH, Computation, DType, Shape, Tensor, fixed_size, full
@@ -47,6 +48,8 @@ class Lowering:
         self.steps: list[PlanStep] = []
         self.order = live_tensors(computation)
         self.materialized = materialized_tensors(computation, self.order)
+        puts = [new for new in computation.updates.values() if new.op == "put"]
+        self.materialized -= computed_in_place(puts)
 
         for tensor in self.order:
             if tensor.op in ("variable", "placeholder") or (
@@ -65,7 +68,8 @@ class Lowering:
         ]
         self.steps += map(self._copy, computation.outputs, self.outputs)
         # A new value is computed aside and then copied. Fusion removes the copy wherever that is safe.
-        aside = {target: self._aside(value) for target, value in computation.updates.items()}
+        aside = {target: self._aside(new) for target, new in computation.updates.items() if new.op != "put"}
+        self.steps += put_kernels(puts, self.views, capacity)
         self.steps += [self._copy(value, self.views[target]) for target, value in aside.items()]
 
     def _aside(self, value: Tensor) -> Tensor:
@@ -119,6 +123,8 @@ class Lowering:
             kernels = self._transform(tensor, view)
         elif tensor.op == "scatter_add":
             kernels = [self._copy(full(tensor.shape, 0, tensor.dtype), view), self._scatter(tensor, view)]
+        elif tensor.op == "last_occurrence":
+            kernels = self._last_occurrence(tensor, view)
         else:
             kernels = [self._kernel(tensor, view, lambda values, indices: values.definition(tensor, indices))]
         self.views[tensor] = view
@@ -169,6 +175,20 @@ class Lowering:
         return Kernel(
             axes, (Store(view.buffer, offset, total),), values.reduce_axes, values.guards, tensor.label
         )
+
+    def _last_occurrence(self, tensor: Tensor, view: StridedView) -> list[Kernel]:
+        """Each place is written in turn at its index in a table, whose other entries are never read."""
+        (chooser,), (length,) = tensor.inputs, tensor.args
+        table = Buffer(object(), "int", length, False)
+
+        def chosen(values: Values, indices: Indices) -> Index:
+            return Index.of(Lookup(values.value(chooser, indices), length))
+
+        values = Values(self.views, self.capacity)
+        place = values.enter_reduction(chooser.shape)
+        store = Store(table, chosen(values, place), Position(place[0]))
+        reading = self._kernel(tensor, view, lambda values, indices: load(table, chosen(values, indices)))
+        return [Kernel((), (store,), values.reduce_axes, label=tensor.label), reading]
 
     def _scan(self, closed: Tensor) -> None:
         """Each state keeps its whole history, so a step never overwrites what it reads."""

@@ -12,7 +12,9 @@ from trainer.graph.ops import CONTRACTIONS, ELEMENTWISE, VIEWS, Op
 
 TRANSFORMS: frozenset[Op] = frozenset({"transform_tiles", "place_tiles"})
 _ALWAYS_MATERIALIZED: frozenset[Op] = (
-    CONTRACTIONS | TRANSFORMS | {"sum", "max", "concat", "scatter_add", "copy", "all_reduce"}
+    CONTRACTIONS
+    | TRANSFORMS
+    | {"sum", "max", "concat", "scatter_add", "last_occurrence", "copy", "all_reduce"}
 )
 # Rough instruction counts; any other elementwise primitive counts as one.
 _COSTS: dict[Op, int] = {

@@ -29,6 +29,7 @@ _SETTINGS: Mapping[Op, Sequence[str]] = {
     "concat": ["axis"],
     "take": ["axis", "paired"],
     "scatter_add": ["axis", "paired"],
+    "last_occurrence": ["length"],
 }
 _INFIX: Mapping[ScalarOp, str] = {
     "add": "+",
@@ -177,12 +178,13 @@ class _KernelPrinter:
         body = list(self._definitions(kernel.inner_nodes))
         for part in kernel.reductions:
             body.append(f"{texts[part].bare} {'+' if part.op == 'add' else 'max'}= {texts[part.term].bare}")
-        if not kernel.scatters:
+        is_guarded = kernel.scatters or kernel.conditions
+        if not is_guarded:
             body = _loop(kernel.reduce_axes, body, self._condition(kernel.guards))
         body += self._definitions(kernel.outer_nodes)
         for buffer, offset, value in kernel.stores:
             body.append(f"{texts[buffer].bare}[{texts[offset].bare}] = {texts[value].bare}")
-        if kernel.scatters:
+        if is_guarded:
             body = _loop(kernel.reduce_axes, body, self._condition(kernel.guards))
         return [f"# {label_text(kernel.label)}", *_loop(kernel.axes, body)]
 

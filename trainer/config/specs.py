@@ -1038,6 +1038,7 @@ class _Optimizer(Spec):
     l1_decay: float
     clip_value: float | None
     clip_norm: float | None
+    lazy_embeddings: bool
 
 
 class SgdOptimizer(_Optimizer):

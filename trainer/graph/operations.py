@@ -150,6 +150,22 @@ def scatter_add(values: Tensor, indices: Tensor, axis: int, paired: int, length:
     return Tensor("scatter_add", (values, indices), shape, values.dtype, (axis, paired))
 
 
+def put(variable: Tensor, indices: Tensor, is_chosen: Tensor, rows: Tensor) -> Tensor:
+    """A matrix with the chosen `rows` in place of those at their `indices`, which must differ.
+
+    It can only be the variable's update, and touches no other row. So `rows` may depend on a variable that is
+    updated in this way only elementwise, by a `take` at the same indices, or else through a `copy`.
+    """
+    if variable.op != "variable" or rows.shape != (*indices.shape, variable.size(1)):
+        raise ValueError(f"cannot put {rows} at {indices} of {variable}")
+    return Tensor("put", (variable, indices, is_chosen, rows), variable.shape, variable.dtype)
+
+
+def last_occurrence(indices: Tensor, length: int) -> Tensor:
+    """For each of a vector of indices below `length`, the last place in the vector that has the same."""
+    return Tensor("last_occurrence", (indices,), indices.shape, "int", (length,))
+
+
 @dataclass(frozen=True)
 class Geometry:
     """How a 2-D convolution walks its input. Padding is (before, after) for each axis."""

@@ -18,7 +18,7 @@ ContractionOp: TypeAlias = Literal[
     "contract", "convolution", "convolution_input_gradient", "convolution_weight_gradient"
 ]
 SourceOp: TypeAlias = Literal["variable", "placeholder", "constant", "arange", "row_count"]
-AxisOp: TypeAlias = Literal["sum", "max", "concat", "fold", "take", "scatter_add"]
+AxisOp: TypeAlias = Literal["sum", "max", "concat", "fold", "take", "scatter_add", "put", "last_occurrence"]
 ScanOp: TypeAlias = Literal["scan", "carry", "step", "stacked"]
 RewriteOp: TypeAlias = Literal["copy", "transform_tiles", "place_tiles", "all_reduce"]
 """No layer makes these. They come from rewriting a graph for a backend or for several ranks."""

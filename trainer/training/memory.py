@@ -100,7 +100,7 @@ def _gib(size: int) -> str:
 def _variable_bytes(backend: str, network: Network, step: Step, validates: bool) -> int:
     weights = [weight.variable for weight in network.weights.values()]
     largest = max(_bytes([weight]) for weight in weights)
-    needed = _bytes({*weights, *step.state.values(), *step.shuffle.updates})
+    needed = _bytes({*weights, *step.state.values(), *step.shuffle.updates, *step.average.derived.updates})
     if validates:
         # The best weights so far.
         needed += _bytes(weight for weight in weights if weight in step.computation.updates)

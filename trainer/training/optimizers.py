@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from trainer import graph
 from trainer.config import specs
@@ -10,9 +11,20 @@ from trainer.errors import Fault
 from trainer.graph import Tensor
 from trainer.layers.losses import sign
 from trainer.training.schedules import Schedule
+from trainer.training.sparse import Rows, looked_up_rows
 
-Rule = Callable[[Tensor, Tensor, float], Tensor]
-"""Gives a parameter's new value from the parameter, its gradient and its factor on the learning rate."""
+
+class _Parameter(NamedTuple):
+    """`values` are those of the variable's `rows`, and `factor` is on the learning rate."""
+
+    variable: Tensor
+    rows: Rows
+    values: Tensor
+    factor: float
+
+
+Rule = Callable[[_Parameter, Tensor], Tensor]
+"""Gives a parameter's new values from their gradient."""
 
 
 class Optimizer:
@@ -20,6 +32,8 @@ class Optimizer:
 
     `updates` maps parameters and the optimizer's own variables to their new values. `state` names the
     latter, which start as zeros and belong in a checkpoint. `factors` multiplies some parameters' rates.
+    With a `batch_size`, an embedding's update takes only the rows that a batch reads, if the spec is lazy or
+    would not move the others anyway. With `is_averaged`, only the first of those will do.
     """
 
     def __init__(
@@ -31,32 +45,56 @@ class Optimizer:
         steps_per_epoch: int = 1,
         epochs: int = 1,
         factors: Mapping[Tensor, float] | None = None,
+        batch_size: int | None = None,
+        is_averaged: bool = False,
     ) -> None:
         self.schedule = Schedule(spec.schedule, step, steps_per_epoch, epochs)
         self.learning_rate = self.schedule.factor * spec.options.learning_rate
         self.state = {variable.name: variable for variable in self.schedule.state}
         self.updates: dict[Tensor, Tensor] = {}
+        self.lazy: dict[Tensor, tuple[Rows, Tensor]] = {}
+        """For each lazy embedding, the rows that the step updates and their new values."""
         if not parameters:
             return
         rule = _rule(spec, self)
-        gradients = _clipped(spec, graph.gradients(loss, parameters))
-        for parameter, gradient in zip(parameters, gradients, strict=True):
+        is_sparse = spec.lazy_embeddings or not (is_averaged or _moves_unread_rows(spec))
+        dense = graph.gradients(loss, parameters)
+        sparse = [
+            looked_up_rows(each, batch_size, spec.lazy_embeddings) if is_sparse and batch_size else None
+            for each in dense
+        ]
+        all_rows = [rows or Rows(each) for rows, each in zip(sparse, dense, strict=True)]
+        gradients = _clipped(spec, [rows.gradient for rows in all_rows])
+        for variable, rows, gradient in zip(parameters, all_rows, gradients, strict=True):
+            values = rows.read(variable)
             if spec.l1_decay:
-                gradient += sign(parameter) * spec.l1_decay
+                gradient += sign(values) * spec.l1_decay
             if spec.kind != "boosting" and spec.options.weight_decay and spec.kind != "adamw":
-                gradient += parameter * spec.options.weight_decay
-            self.updates[parameter] = rule(parameter, gradient, (factors or {}).get(parameter, 1))
+                gradient += values * spec.options.weight_decay
+            moved = rule(_Parameter(variable, rows, values, (factors or {}).get(variable, 1)), gradient)
+            self.updates[variable] = rows.written(variable, moved)
+            if spec.lazy_embeddings and rows in sparse:
+                self.lazy[variable] = rows, moved
 
-    def accumulate(self, name: str, kept: float, added: Tensor) -> Tensor:
-        """The new value of a variable that each step multiplies by `kept` and then adds to."""
-        variable = graph.variable(f"optimizer.{name}", graph.concrete(added.shape, 0))
+    def accumulate(self, name: str, kept: float, added: Tensor, of: _Parameter | None = None) -> Tensor:
+        """The new values of a variable that each step multiplies by `kept` and then adds to."""
+        name, shape = (f"{name}.{of.variable.name}", of.variable.shape) if of else (name, added.shape)
+        variable = graph.variable(f"optimizer.{name}", graph.concrete(shape, 0))
         self.state[variable.name] = variable
-        self.updates[variable] = variable * kept + added
-        return self.updates[variable]
+        total = (of.rows.read(variable) if of else variable) * kept + added
+        self.updates[variable] = of.rows.written(variable, total) if of else total
+        return total
 
-    def average(self, name: str, kept: float, newest: Tensor) -> Tensor:
-        """The new value of a running mean."""
-        return self.accumulate(name, kept, newest * (1 - kept))
+    def average(self, name: str, kept: float, newest: Tensor, of: _Parameter | None = None) -> Tensor:
+        """The new values of a running mean."""
+        return self.accumulate(name, kept, newest * (1 - kept), of)
+
+
+def _moves_unread_rows(spec: specs.Optimizer) -> bool:
+    """Whether a gradient of zero can change a weight or the optimizer's state."""
+    if spec.kind == "adagrad" or (spec.kind == "sgd" and not spec.options.momentum):
+        return bool(spec.l1_decay or spec.options.weight_decay)
+    return True
 
 
 def optimizer_faults(spec: specs.Optimizer) -> list[Fault]:
@@ -77,11 +115,11 @@ def _clipped(spec: specs.Optimizer, gradients: list[Tensor]) -> list[Tensor]:
 
 
 def _sgd(config: specs.SgdConfig, optimizer: Optimizer) -> Rule:
-    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
+    def rule(parameter: _Parameter, gradient: Tensor) -> Tensor:
         if config.momentum:
-            velocity = optimizer.accumulate(f"velocity.{parameter.name}", config.momentum, gradient)
+            velocity = optimizer.accumulate("velocity", config.momentum, gradient, parameter)
             gradient = gradient + velocity * config.momentum if config.nesterov else velocity
-        return parameter - gradient * (optimizer.learning_rate * factor)
+        return parameter.values - gradient * (optimizer.learning_rate * parameter.factor)
 
     return rule
 
@@ -94,10 +132,10 @@ def _adam(config: specs.AdamConfig | specs.AdamwConfig, optimizer: Optimizer) ->
     step_size = optimizer.learning_rate * root_correction / mean_correction
     epsilon = root_correction * config.epsilon
 
-    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
-        mean = optimizer.average(f"mean.{parameter.name}", config.beta1, gradient)
-        square = optimizer.average(f"square.{parameter.name}", config.beta2, gradient * gradient)
-        return parameter - mean * (step_size * factor) / (graph.sqrt(square) + epsilon)
+    def rule(parameter: _Parameter, gradient: Tensor) -> Tensor:
+        mean = optimizer.average("mean", config.beta1, gradient, parameter)
+        square = optimizer.average("square", config.beta2, gradient * gradient, parameter)
+        return parameter.values - mean * (step_size * parameter.factor) / (graph.sqrt(square) + epsilon)
 
     return rule
 
@@ -106,29 +144,30 @@ def _adamw(config: specs.AdamwConfig, optimizer: Optimizer) -> Rule:
     adam = _adam(config, optimizer)
     decay = optimizer.learning_rate * config.weight_decay
 
-    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
-        moved = adam(parameter, gradient, factor)
-        return moved if config.spare_biases and parameter.ndim == 1 else moved - parameter * (decay * factor)
+    def rule(parameter: _Parameter, gradient: Tensor) -> Tensor:
+        moved = adam(parameter, gradient)
+        is_spared = config.spare_biases and parameter.variable.ndim == 1
+        return moved if is_spared else moved - parameter.values * (decay * parameter.factor)
 
     return rule
 
 
 def _rmsprop(config: specs.RmspropConfig, optimizer: Optimizer) -> Rule:
-    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
-        square = optimizer.average(f"square.{parameter.name}", config.alpha, gradient * gradient)
+    def rule(parameter: _Parameter, gradient: Tensor) -> Tensor:
+        square = optimizer.average("square", config.alpha, gradient * gradient, parameter)
         direction = gradient / (graph.sqrt(square) + config.epsilon)
         if config.momentum:
-            direction = optimizer.accumulate(f"velocity.{parameter.name}", config.momentum, direction)
-        return parameter - direction * (optimizer.learning_rate * factor)
+            direction = optimizer.accumulate("velocity", config.momentum, direction, parameter)
+        return parameter.values - direction * (optimizer.learning_rate * parameter.factor)
 
     return rule
 
 
 def _adagrad(config: specs.AdagradConfig, optimizer: Optimizer) -> Rule:
-    def rule(parameter: Tensor, gradient: Tensor, factor: float) -> Tensor:
-        squares = optimizer.accumulate(f"square.{parameter.name}", 1, gradient * gradient)
+    def rule(parameter: _Parameter, gradient: Tensor) -> Tensor:
+        squares = optimizer.accumulate("square", 1, gradient * gradient, parameter)
         direction = gradient / (graph.sqrt(squares) + config.epsilon)
-        return parameter - direction * (optimizer.learning_rate * factor)
+        return parameter.values - direction * (optimizer.learning_rate * parameter.factor)
 
     return rule
 

@@ -166,6 +166,7 @@ def _step_at(
         losses = Objective(preprocessing, config.loss, config.heads).losses(raw, forward.output, forward.mask)
         steady = SteadyMean(counter, steps_per_epoch)
         loss = losses.mean_by(steady.mean) if is_grouped else losses.mean()
+    averaged_steps = config.training.average_epochs * steps_per_epoch
     with graph.labelled("optimizer"):
         epochs = config.training.epochs
         optimizer = Optimizer(
@@ -176,11 +177,13 @@ def _step_at(
             steps_per_epoch,
             epochs,
             network.learning_rate_factors,
+            batch_size,
+            is_averaged=averaged_steps > 1,
         )
 
     loss_total, loss_weight = graph.variable("loss_total"), graph.variable("loss_weight")
     updates = {counter: counter + 1, **forward.updates, **warm_up, **steady.updates, **optimizer.updates}
-    average = WeightAverage(network, updates, counter, config.training.average_epochs * steps_per_epoch)
+    average = WeightAverage(network, updates, counter, averaged_steps, optimizer.lazy)
     updates |= average.updates
     for variable, added in ((loss_total, losses.total()), (loss_weight, losses.total_weight())):
         updates[variable] = graph.where(batch_number > 0, variable, 0) + added

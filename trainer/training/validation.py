@@ -24,7 +24,7 @@ class ValidationGraph:
     """The sums of a batch of up to `most_rows` rows that lie in variables, under the averaged weights."""
 
     def __init__(self, scoring: Computation, step: Step, sums: Sums, most_rows: int, is_full: bool) -> None:
-        self.is_full, self.ranks = is_full, is_full and sums.ranks
+        self.is_full, self.ranks, self.average = is_full, is_full and sums.ranks, step.average
         self.stored = {
             each.name: graph.variable(
                 f"validation.{each.name}", graph.concrete(each.shape, most_rows), each.dtype
@@ -80,6 +80,7 @@ class DeviceValidation:
         return self
 
     def __call__(self) -> Record:
+        self._graph.average.catch_up(self._backend)
         capacity = self._graph.capacity
         batches = [
             self._program.run(start, rows=min(capacity, self._count - start))

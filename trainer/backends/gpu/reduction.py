@@ -93,7 +93,7 @@ class Points:
         for load, values in (fetched or {}).items():
             result.assign(load, values)
         if sharing.lanes == 1:
-            with code.when(*storing):
+            with code.when(*storing), code.when(*result.points[0].conditions(kernel.conditions)):
                 result.load(independent_nodes(kernel))
                 if totals:
                     self._add_terms(own.points[0], totals)

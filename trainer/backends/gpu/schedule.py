@@ -68,7 +68,9 @@ def choose_sharing(kernel: Kernel, in_one_group: bool = False) -> Sharing:
     axes = kernel.axes[1:] if in_one_group else kernel.axes
     points, threads = volume(axes), THREADS * (1 if in_one_group else PROCESSORS)
     if not kernel.reductions:
-        plain = axes and not is_serial(kernel)
+        plain = (
+            axes and not is_serial(kernel) and all(axes[-1] not in each.axes for each in kernel.conditions)
+        )
         return Sharing(min(axis_width(axes[-1]), power_above(ceiling(points, threads))) if plain else 1)
 
     loads = [node for node in kernel.inner_nodes if isinstance(node, Load)]

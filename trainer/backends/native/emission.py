@@ -138,6 +138,12 @@ class _Emitter:
         if kernel.scatters:
             self._reduce(kernel.reduce_axes, counters, tile, [], self._scatter)
             return
+        if kernel.conditions:
+            points = self._points(counters, RegisterTile())
+            margins = [points.index(guard, TilePoint(0, 0)) for guard in kernel.conditions]
+            with self.code.when(functools.reduce(Value.at_most, margins) >= 0):
+                self._stores(counters, tile, [])
+            return
         sums = []
         if kernel.reductions:
             starts = [identity(part.op, part.dtype) for part in kernel.reductions]

@@ -110,7 +110,9 @@ def lane_groups(offset: Index, vector: Axis | None, lanes: int) -> tuple[Quotien
 
 def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[RegisterTile, float]]:
     offsets = [load.offset for load in kernel.loads] + [store.offset for store in kernel.stores]
-    parallel = [axis for axis in kernel.axes if axis.name != CHUNK]
+    # A tile is skipped as a whole.
+    tested = {axis for guard in kernel.conditions for axis in guard.axes}
+    parallel = [axis for axis in kernel.axes if axis.name != CHUNK and axis not in tested]
     along = [*parallel, *(kernel.reduce_axes[-1:] if kernel.reductions else ())]
     vectors = [axis for axis in along if any(offset.stride(axis) == 1 for offset in offsets)]
     # Only float32 can be multiplied one value at a time.
