@@ -170,7 +170,7 @@ def test_the_mean_of_a_lazy_table_is_that_of_every_step(tmp_path, backend, lengt
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", ["native", "wgpu"])
 def test_validation_scores_the_mean_of_a_lazy_table(workspace, name, monkeypatch):
-    monkeypatch.setattr("trainer.training.run.open_backend", lambda *arguments: open_for_test(name))
+    monkeypatch.setattr("trainer.parallel.ranks.Ranks.open_backend", lambda *arguments: open_for_test(name))
     run = trainer.train(tokens_config(workspace, 300, average_epochs=1))
     assert run.history[run.best_epoch - 1]["validation_loss"] == pytest.approx(
         run.metrics["validation"]["loss"]

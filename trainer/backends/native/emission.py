@@ -13,7 +13,7 @@ from trainer.backends.native.prefetching import emit_prefetches, term_prefetches
 from trainer.backends.native.target import CpuTarget
 from trainer.backends.native.tiling import RegisterTile, loop_bounds
 from trainer.compiler.expressions import Apply, Load, Predicate, Reduce, identity, load, predicate
-from trainer.compiler.index import Axis, Guards, Index
+from trainer.compiler.index import Axis, Guards, Index, walk
 from trainer.compiler.kernels import ROW_COUNT, TIME, Kernel
 from trainer.compiler.memory import ceiling
 
@@ -140,6 +140,7 @@ class _Emitter:
             return
         if kernel.conditions:
             points = self._points(counters, RegisterTile())
+            points.evaluate(walk(kernel.conditions), TilePoint(0, 0))
             margins = [points.index(guard, TilePoint(0, 0)) for guard in kernel.conditions]
             with self.code.when(functools.reduce(Value.at_most, margins) >= 0):
                 self._stores(counters, tile, [])
