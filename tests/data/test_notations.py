@@ -376,3 +376,13 @@ def test_a_python_user_is_warned_of_a_label_that_a_frame_has_lost(workspace):
             model.predict(row)
     with pytest.warns(trainer.TrainerWarning, match="may be the class 'None'"):
         model.evaluate({"x": ["Brick"] * 2, "code": [1, 1], "y": [np.nan, "Some"]})
+
+
+@pytest.mark.parametrize("form", ["{0}-{1}", "{1}/{0}", "{0}-0{1}"])
+@pytest.mark.parametrize(
+    ("firsts", "kind"),
+    [((1001, 1002, 1003), "category"), ((1001, 2024, 3100), "category"), ((1749, 2024, 9999), "date")],
+)
+def test_part_numbers_are_no_dates(tmp_path, form, firsts, kind):
+    cells = [form.format(first, count) for first in firsts for count in (1, 2, 3, 4)] * 3
+    assert load_text(tmp_path, table_of(cells)).preprocessing.columns[0].type == kind

@@ -123,13 +123,21 @@ def _check_mentions(table: Table, options: specs.TableConfig, mentions: Sequence
         raise ConfigError(*faults)
 
 
+def _resumed_type(name: str, needs: Needs) -> CellType | None:
+    if not needs.resumed:
+        return None
+    if any(column.name == name for column in needs.resumed.category_columns):
+        return "category"
+    is_date = any(column.name == name and column.type == "date" for column in needs.resumed.columns)
+    return "date" if is_date else None
+
+
 def parse_new_column(
     table: Table, name: str, options: specs.TableConfig, table_format: TableFormat, needs: Needs, notes: Notes
 ) -> Parsed:
     """A column as the config types it or, failing that, as the resumed run did or as its cells do."""
-    was_category = needs.resumed and any(column.name == name for column in needs.resumed.category_columns)
-    kind = declared_cells(options, name) or (
-        "category" if was_category else infer_type(table, name, table_format)
+    kind = (
+        declared_cells(options, name) or _resumed_type(name, needs) or infer_type(table, name, table_format)
     )
     column = parse_column(table, name, kind, table_format, date_order_of(options))
     is_plain = kind == "number" and not table_format.notation(name).unit

@@ -90,6 +90,8 @@ def infer_type(table: Table, name: str, table_format: TableFormat) -> CellType:
     is_number = read_numbers([split_unit(text)[0] for text in texts] if notation.unit else texts).is_number
     if numeric_cells + weights[is_number].sum() >= half or _are_markers(cells, is_number):
         return "number"
+    if dates.are_part_numbers(texts):
+        return "category"
     # A zone that is not known makes a faulty date, and no category.
     readings = dates.read_dates(texts, dataclasses.replace(notation, local_times=True))
     if weights[~np.isnan(readings).all(axis=1)].sum() >= half:

@@ -58,6 +58,9 @@ _PLAIN_MARKS = str.maketrans("\u202f\u00a0\u2019", "  '")
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?Z?)?", re.ASCII)
 # 03.2024 would pass for a number.
 DOTTED_MONTH = re.compile(r"(0?[1-9]|1[0-2])\.(1[89]|20)\d\d", re.ASCII)
+PERIOD_AND_YEAR = re.compile(r"(\d\d?)[-/. ](\d{4})|(\d{4})[-/ ](\d\d?)", re.ASCII)
+# From the years of the Persian calendar to those of the Thai one. 9999 stands for an open end.
+_RECORDED_YEARS, _OPEN_END = range(1300, 2600), 9999
 _DIGITS_TO_ZEROS = str.maketrans("123456789", "0" * 9)
 _NO_NOTATION = Notation()
 PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
@@ -72,6 +75,13 @@ def read_dates(texts: Sequence[str], notation: Notation = _NO_NOTATION) -> Array
         read = _read_period if fields.match.re in _YEAR_AND_PERIOD else _read_date
         readings[indexes] = read(fields, notation)
     return readings
+
+
+def are_part_numbers(texts: Sequence[str]) -> bool:
+    """Whether texts in the form of 2024-3 are the likes of 1001-3, with many years that nobody records."""
+    matches = [match for match in map(PERIOD_AND_YEAR.fullmatch, texts) if match]
+    years = {int(match[2] or match[3]) for match in matches} - {_OPEN_END}
+    return 2 * len(matches) > len(texts) and 5 * len(years.difference(_RECORDED_YEARS)) > len(years)
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,6 @@ _PERIOD_NAMES = {
     "week": r"week|(^|[\W_])wk",
     "month": r"month|monat|mois",
 }
-_PERIOD_AND_YEAR = re.compile(r"(\d\d?)[-/. ](\d{4})|(\d{4})[-/ ](\d\d?)", re.ASCII)
 _MONTH_AND_DIGITS = re.compile(
     r"([a-z]{3,9})[-/.,'\u2019 ]{0,3}(\d\d)|(\d\d)[-/ ]([a-z]{3,9})|(\d\d?)[-/](\d\d)",
     re.ASCII | re.IGNORECASE,
@@ -104,6 +103,8 @@ def _settle_notation(
     may_be_digits = not cells.are_times and (role.is_time or role.type == "date" or is_named_as_date(name))
     if all(map(PLAIN.fullmatch, sample)) and not may_be_digits:
         return notation
+    if not role.type and not may_be_digits and dates.are_part_numbers(sample):
+        return notation
     if role.type in ("", "date"):
         notation = _settle_dates(table, name, sample, role, table_format, notes)
     if role.type in ("", "number") and sample and notation == Notation(name):
@@ -168,7 +169,7 @@ def _settle_dates(
         sample = list(map(date_from_digits, _present(cells.as_text()[1], table_format.markers(name))))
         return Notation(name, period=_settle_period(name, sample, notes))
     if len(cells.texts) <= _MOST_PERIODS:
-        if all(map(_PERIOD_AND_YEAR.fullmatch, sample)):
+        if all(map(dates.PERIOD_AND_YEAR.fullmatch, sample)):
             period = _settle_period(name, _present(cells.texts, table_format.markers(name)), notes)
             return Notation(name, period=period or "month" * is_dotted)
         is_short = 2 * sum(map(bool, map(_MONTH_AND_DIGITS.fullmatch, sample))) > len(sample)
@@ -206,7 +207,7 @@ def _first_year(years: Sequence[int]) -> int:
 
 def _settle_period(name: str, texts: Sequence[str], notes: Notes) -> str:
     """What the 3 of 3-2024 counts: what the column's name says, or quarters if years never get past 4."""
-    matches = list(filter(None, map(_PERIOD_AND_YEAR.fullmatch, texts)))
+    matches = list(filter(None, map(dates.PERIOD_AND_YEAR.fullmatch, texts)))
     periods, years = {match[1] or match[4] for match in matches}, {match[2] or match[3] for match in matches}
     numbers = set(map(int, periods))
     named = [period for period, pattern in _PERIOD_NAMES.items() if re.search(pattern, name, re.IGNORECASE)]
