@@ -16,7 +16,8 @@ from trainer.errors import InputError, Interrupted, TrainerError
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 PATH = click.Path(path_type=Path, readable=False)
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+_SWITCH_SECONDS = 0.0003
 
 backend_option = click.option(
     "--backend",
@@ -44,6 +45,8 @@ class Command(click.Command):
         # while they are made, and again at exit, would take a seventh of a short command's time.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+        # A thread that returns from native code waits this long for one that compiles, and does so often.
+        sys.setswitchinterval(_SWITCH_SECONDS)
         try:
             return super().invoke(context)
         except (TrainerError, Interrupted) as error:

@@ -112,11 +112,5 @@ class _Sibling(NativeBackend):
         super().__init__(threads, target)
         self._family = family
 
-    def compile(
-        self, computation: Computation, capacity: int = 1, scratch: Scratch | None = None
-    ) -> NativeProgram:
-        with self._family.lock:
-            return super().compile(computation, capacity, scratch)
-
     def _compiled(self, computation: Computation, capacity: int) -> Compiled:
         return self._family.compiled(computation, capacity, super()._compiled)

@@ -62,6 +62,9 @@ class EnsembleLoop:
         siblings = backend.siblings(len(self.members), sum(map(most_bytes, steps)))
         self._lanes = [Lane(each, inferences, summed, ranks, folder.checkpoint) for each in siblings]
         self._waiting = deque(self.members)
+        if len(self._lanes) > 1:
+            # A lane idles while another ends the last member, and trees can take longest.
+            self._waiting = deque(sorted(self.members, key=lambda each: not each.plan.definition.has_trees))
         self._events: queue.SimpleQueue[Record | Member] = queue.SimpleQueue()
         """Each epoch's record, and each member as it ends, for the caller's thread."""
         self._ended: set[Member] = set()
@@ -85,9 +88,9 @@ class EnsembleLoop:
         return {each.recipe: each.history.best_epoch for each in self.members if each.recipe in names}
 
     def run(self, on_epoch: Callable[[Record], object] | None = None) -> None:
-        # From both ends, so that one lane trains a recipe while another compiles the next.
-        ends = itertools.cycle([self._waiting.popleft, self._waiting.pop])
-        works = [self._work(lane, next(ends)) for lane in self._lanes]
+        works = [self._work(lane) for lane in self._lanes]
+        if len(works) > 1:
+            works[-1] = itertools.chain(self._compile_ahead(self._lanes[-1]), works[-1])
         with self._signals, ThreadPoolExecutor(len(works), "member") as pool:
             with resumable(self.folder.checkpoint, self._save):
                 while not self._train(works, pool, on_epoch):
@@ -110,11 +113,18 @@ class EnsembleLoop:
     def _sound_members(self) -> list[Member]:
         return [member for member in self.members if member.recipe not in self._divergences]
 
-    def _work(self, lane: Lane, take: Callable[[], Member]) -> Iterator[None]:
+    def _compile_ahead(self, lane: Lane) -> Iterator[None]:
+        """While the other lanes train, so that no two wait for one program."""
+        for member in self._waiting.copy():
+            if member.recipe not in self._divergences:
+                lane.compile(member)
+                yield
+
+    def _work(self, lane: Lane) -> Iterator[None]:
         """Yields wherever the lane's member can be saved."""
         while True:
             try:
-                member = take()
+                member = self._waiting.popleft()
             except IndexError:
                 return
             if member.recipe in self._divergences:

@@ -124,8 +124,7 @@ class Lane:
 
     # The members' first values may come from one open file.
     _reading = threading.Lock()
-    # Lanes that took turns, program by program, would all start late.
-    _compiling = threading.Lock()
+    _summing = threading.Lock()
 
     def __init__(
         self,
@@ -169,14 +168,23 @@ class Lane:
             check_finite("a prediction", np.maximum(member.results, -1))
         member.weights = {name: self._backend.read(variable) for name, variable in learner.weights.items()}
 
+    def compile(self, member: Member) -> None:
+        """Ahead of any lane's need, unless the member has finished or one with the same step came before."""
+        if id(member.step) in self._programs or member.history.is_complete(
+            member.plan.config.training.epochs
+        ):
+            return
+        step, inference = _on_fold(member), self._inferences[member.recipe]
+        self._load(member, step)
+        if len(member.validation):
+            for examples in (step.to_validate(member.validation, self._backend), member.validation):
+                scorer = inference.scorer_of(examples)
+                scorer.program(True, scorer.capacity)
+
     def _load(self, member: Member, step: Step) -> tuple[Program, Program]:
         """The shuffle and the step, with the member's rows in their variables."""
         if id(member.step) not in self._programs:
-            inference = self._inferences[member.recipe]
-            with self._compiling:
-                self._programs[id(member.step)] = compile_step(step, self._backend)
-                if len(member.validation):
-                    inference.program(True, inference.capacity)
+            self._programs[id(member.step)] = compile_step(step, self._backend)
         else:
             stored = set(map(id, step.examples.arrays.values()))
             for variable, values in step.data.items():
@@ -186,17 +194,16 @@ class Lane:
 
     def _validation(self, member: Member, step: Step) -> Callable[[], Record]:
         inference, key = self._inferences[member.recipe], id(member.step)
-        with self._compiling:
+        with self._summing:
             if key not in self._summed:
                 rows = max(len(validation) for _, validation in member.plan.dataset.by_fold)
                 self._summed[key] = validation_graph(
                     inference, step, member.validation, rows, _needs_all_metrics(member)
                 )
-            if (summed := self._summed[key]) is None:
-                return _Validation(member, step, inference)
-            if key not in self._validations:
-                positive = member.plan.definition.positive
-                self._validations[key] = DeviceValidation(summed, self._backend, positive)
+        if (summed := self._summed[key]) is None:
+            return _Validation(member, step, inference)
+        if key not in self._validations:
+            self._validations[key] = DeviceValidation(summed, self._backend, member.plan.definition.positive)
         return self._validations[key].load(member.validation)
 
     def save(self) -> None:
