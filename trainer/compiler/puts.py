@@ -33,11 +33,13 @@ def put_kernels(
     written: set[Buffer] = set()
     for (chooser, is_chosen, _), group in groups.items():
         values, stores = Values(views, capacity), []
-        axes, (place, column) = values.new_axes("p", group[0].inputs[-1].shape)
+        axes, (place, *within) = values.new_axes("p", group[0].inputs[-1].shape)
         row = Index.of(Lookup(values.value(chooser, [place]), group[0].size(0)))
         for variable, *_, rows in (put.inputs for put in group):
             view = views[variable]
-            stores.append(Store(view.buffer, view.offset((row, column)), values.value(rows, (place, column))))
+            stores.append(
+                Store(view.buffer, view.offset((row, *within)), values.value(rows, (place, *within)))
+            )
         condition = Index.of(Lookup(cast(values.value(is_chosen, [place]), "int"), 2)) - 1
         kernel = Kernel(axes, tuple(stores), guards=(condition,), label=group[0].label)
         written |= kernel.writes

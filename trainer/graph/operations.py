@@ -151,12 +151,12 @@ def scatter_add(values: Tensor, indices: Tensor, axis: int, paired: int, length:
 
 
 def put(variable: Tensor, indices: Tensor, is_chosen: Tensor, rows: Tensor) -> Tensor:
-    """A matrix with the chosen `rows` in place of those at their `indices`, which must differ.
+    """The variable with the chosen `rows` in place of those at their `indices`, which must differ.
 
     It can only be the variable's update, and touches no other row. So `rows` may depend on a variable that is
     updated in this way only elementwise, by a `take` at the same indices, or else through a `copy`.
     """
-    if variable.op != "variable" or rows.shape != (*indices.shape, variable.size(1)):
+    if variable.op != "variable" or rows.shape != (*indices.shape, *variable.shape[1:]):
         raise ValueError(f"cannot put {rows} at {indices} of {variable}")
     return Tensor("put", (variable, indices, is_chosen, rows), variable.shape, variable.dtype)
 

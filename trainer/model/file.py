@@ -68,11 +68,16 @@ def write_file(
     values: list[Values] = []
     magic = int.from_bytes(MAGIC, "little")
     fields: dict[str, Any] = {"magic": magic, "format_version": FORMAT_VERSION, "crc32": 0, "size": 0}
-    fields |= {"definition": definition, "weights": outlines(weights)}
+    fields |= {"definition": definition, "weights": []}
     if checkpoint:
-        state, best = outlines(checkpoint["state"]), outlines(checkpoint["best_weights"])
-        fields["checkpoint"] = {**checkpoint, "state": state, "best_weights": best}
-    message = wire.Message(bytearray(make_message(_ROOT, fields).to_bytes()))
+        fields["checkpoint"] = {**checkpoint, "state": [], "best_weights": []}
+    # A blend has a thousand tensors, which need none of the checks that a config's values get.
+    builder = make_message(_ROOT, fields)
+    builder.weights = outlines(weights)
+    if checkpoint:
+        builder.checkpoint.state = outlines(checkpoint["state"])
+        builder.checkpoint.bestWeights = outlines(checkpoint["best_weights"])
+    message = wire.Message(bytearray(builder.to_bytes()))
     pointers = [chunk for chunks in _chunk_lists(message) for chunk in message.pointers(chunks)]
     head = message.extended(pointers, [size for each in values for size in _chunk_sizes(each)])
     with replacing(path) as partial, partial.open("wb") as file:
@@ -244,7 +249,7 @@ def _detach_chunks(message: wire.Message) -> list[list[wire.Extent]]:
 def _outline(name: str, values: Values) -> dict[str, Any]:
     """A Tensor whose chunks are all still empty."""
     chunks = [b""] * len(_chunk_sizes(values))
-    return {"name": name, "shape": values.shape, "type": values.dtype.name, "chunks": chunks}
+    return {"name": name, "shape": list(map(int, values.shape)), "type": values.dtype.name, "chunks": chunks}
 
 
 def _chunk_sizes(values: Values) -> list[int]:

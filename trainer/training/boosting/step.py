@@ -19,7 +19,7 @@ from trainer.config import specs
 from trainer.datasets import Dataset, Examples
 from trainer.datasets.examples import CACHED
 from trainer.graph import BATCH, Computation, Tensor
-from trainer.graph.operations import copy
+from trainer.graph.operations import copy, put
 from trainer.layers import Network, RowLosses
 from trainer.layers.activations import softmax_of
 from trainer.layers.trees import Forest
@@ -143,8 +143,7 @@ def build_boosting_step(
         loss_weight: weight,
     }
     for variable, grown in zip(forest, (tree.inputs, tree.thresholds, values), strict=True):
-        is_own = graph.equal(graph.arange(count), counter).reshape(count, *[1] * grown.ndim)
-        updates[variable] = graph.where(is_own, grown, variable)
+        updates[variable] = put(variable, counter[None], (counter < count)[None], copy(grown)[None])
     unused = graph.variable("order", (1,), "int")
     return BoostingStep(
         computation=Computation(updates=updates),

@@ -90,7 +90,7 @@ class EnsembleLoop:
     def run(self, on_epoch: Callable[[Record], object] | None = None) -> None:
         works = [self._work(lane) for lane in self._lanes]
         if len(works) > 1:
-            works[-1] = itertools.chain(self._compile_ahead(self._lanes[-1]), works[-1])
+            works[-1] = itertools.chain(self._compile_ahead(self._lanes[-1], list(self._waiting)), works[-1])
         with self._signals, ThreadPoolExecutor(len(works), "member") as pool:
             with resumable(self.folder.checkpoint, self._save):
                 while not self._train(works, pool, on_epoch):
@@ -113,10 +113,10 @@ class EnsembleLoop:
     def _sound_members(self) -> list[Member]:
         return [member for member in self.members if member.recipe not in self._divergences]
 
-    def _compile_ahead(self, lane: Lane) -> Iterator[None]:
-        """While the other lanes train, so that no two wait for one program."""
-        for member in self._waiting.copy():
-            if member.recipe not in self._divergences:
+    def _compile_ahead(self, lane: Lane, members: Sequence[Member]) -> Iterator[None]:
+        """The later steps, while another lane compiles the first and trains, so that none waits for long."""
+        for member in members:
+            if member.step is not members[0].step and member.recipe not in self._divergences:
                 lane.compile(member)
                 yield
 

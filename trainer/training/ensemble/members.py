@@ -174,12 +174,10 @@ class Lane:
             member.plan.config.training.epochs
         ):
             return
-        step, inference = _on_fold(member), self._inferences[member.recipe]
-        self._load(member, step)
+        self._load(member, _on_fold(member))
         if len(member.validation):
-            for examples in (step.to_validate(member.validation, self._backend), member.validation):
-                scorer = inference.scorer_of(examples)
-                scorer.program(True, scorer.capacity)
+            inference = self._inferences[member.recipe]
+            inference.program(True, inference.capacity)
 
     def _load(self, member: Member, step: Step) -> tuple[Program, Program]:
         """The shuffle and the step, with the member's rows in their variables."""
