@@ -17,6 +17,8 @@ struct Optimizer $doc("How gradients change the weights. Gradients are clipped f
   clipNorm @3 :OptionalFloat $optional $above(0) $doc("Scales all gradients down together to at most this norm.");
   lazyEmbeddings @10 :Bool $default("false")
     $doc("A step moves and decays only the rows of an embedding that its batch reads, as PyTorch's SparseAdam does.");
+  lazyRateFactor @11 :OptionalFloat $optional $above(0)
+    $doc("Multiplies the learning rate of lazy embeddings, whose rare rows get few steps. Left out, 1.");
 
   union {
     sgd @4 :SgdConfig;

@@ -128,6 +128,14 @@ def test_a_lazy_result_is_the_same_either_way_and_spares_unread_rows(options):
     assert not problem.is_gathered and np.count_nonzero(gathered.any(1)) == 12
 
 
+def test_the_lazy_rate_factor_multiplies_only_a_lazy_tables_rate():
+    def trained(rate, **options):
+        return Problem(300).trained(ReferenceBackend(np.float64), {"adagrad": rate, **options})
+
+    assert_allclose(trained(0.01, lazy_embeddings=True, lazy_rate_factor=5), trained(0.05), atol=1e-12)
+    assert_array_equal(trained(0.01, lazy_rate_factor=5), trained(0.01))
+
+
 def test_ranks_share_ids_that_float32_cannot_hold():
     ids, values = graph.placeholder("ids", (BATCH,), "int"), np.array([2**24 + 1, 5, 2**30 - 1], np.int32)
     computation = Computation([ids], [sparse._listed(ids, 2**30, 4)])

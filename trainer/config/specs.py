@@ -1039,6 +1039,7 @@ class _Optimizer(Spec):
     clip_value: float | None
     clip_norm: float | None
     lazy_embeddings: bool
+    lazy_rate_factor: float | None
 
 
 class SgdOptimizer(_Optimizer):

@@ -13,6 +13,7 @@ from trainer.datasets import Dataset
 from trainer.datasets.survey import ColumnSurvey
 from trainer.drafting.budget import Part, counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft, LossKinds
+from trainer.drafting.embeddings import update_lazily
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.images import set_augment, stages
 from trainer.drafting.languages import unspaced_characters
@@ -162,10 +163,12 @@ def draft_network(
         draft.set_network(_joined(branches | chosen.branches(_unused("encoder", branches))), loss)
         if not sides:
             set_text_training(draft, dataset, chosen)
+            update_lazily(draft, dataset.preprocessing, chosen.columns)
             return
         recipe = chosen.recipe
     epochs = settle_epochs(draft, recipe)
     set_training(draft, learning_rate, weight_decay, epochs, batch_size)
+    update_lazily(draft, dataset.preprocessing, chosen.columns if chosen else ())
     if sides and not photos:
         warm_up(draft, epochs)
         # A number may be a place or a size in the image, which would not move with it.

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainer import graph
-from trainer.data.preprocessing import Preprocessing
+from trainer.data.preprocessing import Column, Preprocessing
 from trainer.datasets import Dataset, Examples
 from trainer.drafting.draft import Draft
+from trainer.drafting.embeddings import lazy_tables
 from trainer.errors import ConfigError
 from trainer.features import features_of
 from trainer.layers import Network
@@ -46,6 +47,15 @@ class Part:
     values: float | None = None
     """Those computed outside the products, if they have been counted."""
     tensors: int = _USUAL_TENSORS
+    lazy_tables: Sequence[Column] = ()
+    """Columns whose embeddings are among the parameters, and change only where a batch reads them."""
+
+    def updated(self, batch_size: int) -> int:
+        """The parameters that a step updates, at most."""
+        return self.parameters - sum(
+            max(len(each.categories) - batch_size * math.prod(each.shape), 0) * each.embedding_size
+            for each in self.lazy_tables
+        )
 
     @property
     def row_seconds(self) -> float:
@@ -77,7 +87,7 @@ class Recipe:
                 # About half of the held-out rows are scored in each epoch, and all twice at the end.
                 passes = self.epochs * (_TRAINING_PASSES * self.rows + self.held_out / 2) + 2 * self.held_out
                 total += part.tensors * _COMPILING_TENSOR + passes * part.row_seconds
-                total += steps * part.parameters * _UPDATE
+                total += steps * part.updated(self.batch_size) * _UPDATE
         return total
 
 
@@ -130,7 +140,9 @@ def counted_part(draft: Draft, preprocessing: Preprocessing, sample: Examples | 
     if sample and (steps := Buckets(preprocessing, network).usual_length(sample)):
         counts = forward_counts(preprocessing, network, steps)
     parameters = sum(graph.fixed_size(each.shape) for each in network.trainable)
-    return Part(counts.arithmetic / 2, parameters, values=counts.values, tensors=counts.tensors)
+    return Part(
+        counts.arithmetic / 2, parameters, False, counts.values, counts.tensors, lazy_tables(preprocessing)
+    )
 
 
 def counted_recipe(draft: Draft, dataset: Dataset, epochs: int, batch_size: int) -> Recipe:

@@ -14,6 +14,7 @@ from trainer.drafting import branches, columns
 from trainer.drafting.blends import draft_blend
 from trainer.drafting.budget import Part, counted_recipe, settle_epochs
 from trainer.drafting.draft import Draft, LossKinds
+from trainer.drafting.embeddings import update_lazily
 from trainer.drafting.ids import is_named_as_id
 from trainer.drafting.leaks import gives_away, marks_one_class
 from trainer.drafting.members import (
@@ -60,8 +61,10 @@ def draft_table(draft: Draft) -> None:
     if features_of(dataset.preprocessing).named:
         _set_bins(draft, size, rows)
         branches.draft_network(draft, dataset, loss, surveyed)
-    elif not draft_blend(draft, dataset, loss, size):
+        return
+    if not draft_blend(draft, dataset, loss, size):
         _draft_one_network(draft, dataset, loss, size)
+    update_lazily(draft, dataset.preprocessing)
 
 
 def _set_bins(draft: Draft, size: TableSize, rows: int) -> int:

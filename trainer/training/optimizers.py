@@ -71,9 +71,12 @@ class Optimizer:
                 gradient += sign(values) * spec.l1_decay
             if spec.kind != "boosting" and spec.options.weight_decay and spec.kind != "adamw":
                 gradient += values * spec.options.weight_decay
-            moved = rule(_Parameter(variable, rows, values, (factors or {}).get(variable, 1)), gradient)
+            is_lazy, factor = spec.lazy_embeddings and rows in sparse, (factors or {}).get(variable, 1)
+            if is_lazy and spec.lazy_rate_factor:
+                factor *= spec.lazy_rate_factor
+            moved = rule(_Parameter(variable, rows, values, factor), gradient)
             self.updates[variable] = rows.written(variable, moved)
-            if spec.lazy_embeddings and rows in sparse:
+            if is_lazy:
                 self.lazy[variable] = rows, moved
 
     def accumulate(self, name: str, kept: float, added: Tensor, of: _Parameter | None = None) -> Tensor:
