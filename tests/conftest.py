@@ -1,5 +1,6 @@
 """Options and fixtures for the whole suite."""
 
+import math
 import os
 import tempfile
 
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 from tests.backends.gpu.devices_under_test import RUNTIMES
 from trainer import cache
+from trainer.backends.native import stored
 from trainer.cli import main
 
 
@@ -21,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Tests look into the compiler and change it, so each must plan its own programs.
+    stored.FEWEST_TENSORS = math.inf
     if not hasattr(config, "workerinput"):
         # The workers and the commands that tests start share it, and the user's own is left alone.
         folder = tempfile.TemporaryDirectory(prefix="trainer-cache-")

@@ -29,6 +29,11 @@ def key_of(*parts: str) -> str:
     return hashlib.sha256("".join(f"{len(part)}:{part}" for part in parts).encode()).hexdigest()
 
 
+def is_on() -> bool:
+    """For callers whose keys are dear to make."""
+    return os.environ.get(VARIABLE) != "off"
+
+
 def read(key: str) -> bytes | None:
     with contextlib.suppress(OSError), _folder() as folder:
         with open(os.open(key, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
@@ -113,9 +118,9 @@ def _folder() -> Iterator[int]:
 
 
 def _path() -> Path:
-    if (chosen := os.environ.get(VARIABLE)) == "off":
+    if not is_on():
         raise FileNotFoundError("the cache is off")
-    if not chosen:
+    if not (chosen := os.environ.get(VARIABLE)):
         import platformdirs
 
         chosen = platformdirs.user_cache_dir("trainer")

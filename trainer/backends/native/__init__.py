@@ -12,7 +12,7 @@ from trainer.backends.family import Family
 from trainer.backends.interface import Array, Backend, Scratch
 from trainer.backends.native.groups import with_vectors_across_groups
 from trainer.backends.native.pairing import with_rounded_products
-from trainer.backends.native.program import Compiled, NativeProgram, compile_plan, workspace_bytes
+from trainer.backends.native.program import Compiled, NativeProgram, compile_program, tables_of
 from trainer.backends.native.rewrites import rewrite
 from trainer.backends.native.target import CpuTarget, host_target
 from trainer.compiler import KernelPlan, Layout, plan_kernels
@@ -45,7 +45,7 @@ class NativeBackend(Backend):
         return NativeProgram(self, computation, self._compiled(computation, capacity), capacity, scratch)
 
     def _compiled(self, computation: Computation, capacity: int) -> Compiled:
-        return compile_plan(self, self.plan(computation, capacity), capacity)
+        return compile_program(self, computation, capacity)
 
     def siblings(self, count: int, bytes_each: int) -> list[Backend]:
         if (count := min(count, self.threads)) == 1:
@@ -56,7 +56,7 @@ class NativeBackend(Backend):
     @collector_paused()
     def workspace_bytes(self, computation: Computation, capacity: int) -> int:
         """What `compile` would allocate besides the variables. Allocates nothing."""
-        return workspace_bytes(self, self.plan(computation, capacity), capacity, _CACHE_LINE)
+        return tables_of(self, computation, capacity).workspace_bytes(_CACHE_LINE)
 
     def plan(self, computation: Computation, capacity: int) -> KernelPlan:
         plan = plan_kernels(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)

@@ -10,7 +10,7 @@ import functools
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -73,8 +73,8 @@ class _Library:
         self.engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
         self.engine.finalize_object()
 
-    def code(self, name: str) -> MachineCode:
-        return MachineCode(self.engine.get_function_address(name), self)
+    def code(self, key: str) -> MachineCode:
+        return MachineCode(self.engine.get_function_address(_symbol(key)), self, key)
 
 
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
@@ -88,6 +88,8 @@ class MachineCode(NamedTuple):
 
     address: int
     library: _Library
+    key: str
+    """In the cache on disk."""
 
 
 def load_functions(
@@ -103,7 +105,7 @@ def load_functions(
         batches = []
         for function in functions:
             key = cache.key_of(compiler_and_target, function.text(""))
-            if code := _from_cache(key, stored, target):
+            if code := _loaded(key, stored, target):
                 codes[key] = code
             else:
                 batch[key] = function.text(_symbol(key))
@@ -122,7 +124,17 @@ def _symbol(key: str) -> str:
     return f"f{key}"
 
 
-def _from_cache(key: str, libraries: dict[bytes, _Library], target: CpuTarget) -> MachineCode | None:
+def from_cache(keys: Sequence[str], target: CpuTarget) -> list[MachineCode] | None:
+    """None unless they are all there."""
+    codes, libraries = {}, dict[bytes, _Library]()
+    for key in dict.fromkeys(keys):
+        if not (code := _loaded(key, libraries, target)):
+            return None
+        codes[key] = code
+    return [codes[key] for key in keys]
+
+
+def _loaded(key: str, libraries: dict[bytes, _Library], target: CpuTarget) -> MachineCode | None:
     """`libraries` has the object files that are already loaded, by their keys."""
     if not (whole := cache.read(key)):
         return None
@@ -130,7 +142,7 @@ def _from_cache(key: str, libraries: dict[bytes, _Library], target: CpuTarget) -
         if not (object_file := cache.read(whole.decode())):
             return None
         libraries[whole] = _Library(object_file, target)
-    return libraries[whole].code(_symbol(key))
+    return libraries[whole].code(key)
 
 
 def _compile(texts: Mapping[str, str], target: CpuTarget, is_light: bool) -> dict[str, MachineCode]:
@@ -139,7 +151,7 @@ def _compile(texts: Mapping[str, str], target: CpuTarget, is_light: bool) -> dic
     for key in texts:
         cache.write(key, whole.encode())
     library = _Library(object_file, target)
-    return {key: library.code(_symbol(key)) for key in texts}
+    return {key: library.code(key) for key in texts}
 
 
 def _is_light(nest: Nest | None, target: CpuTarget) -> bool:

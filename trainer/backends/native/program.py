@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,12 +16,13 @@ from trainer.backends.interface import Array, Program, Scratch, Timing
 from trainer.backends.native.autotuner import ThreadAutotuner
 from trainer.backends.native.driver import COUNTER_SPACING
 from trainer.backends.native.jobs import Call, make_jobs
-from trainer.backends.native.machine_code import MachineCode, compiled
+from trainer.backends.native.machine_code import MachineCode, compiled, from_cache
 from trainer.backends.native.phases import Phase, make_phases
+from trainer.backends.native.stored import stored_program
+from trainer.backends.native.tables import Tables, tabulate
 from trainer.compiler import KernelPlan
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange
-from trainer.compiler.memory import Lifetimes, lifetimes, pack, round_up
 from trainer.graph import NUMPY_TYPES, Computation
 
 if TYPE_CHECKING:
@@ -38,17 +40,37 @@ _CLOCKS_WORD = 6
 class Compiled(NamedTuple):
     """All of a program but its memory. `code` has the driver's, then that of each call."""
 
-    plan: KernelPlan
-    cycles: float
-    threads: int
-    phases: Sequence[Phase]
+    tables: Tables
     code: Sequence[MachineCode]
+    phases: Sequence[Phase] | None
+    """None for a program from the cache."""
 
 
-def compile_plan(backend: NativeBackend, plan: KernelPlan, capacity: int) -> Compiled:
-    autotuner, threads, phases = schedule(backend, plan, capacity)
+def compile_program(backend: NativeBackend, computation: Computation, capacity: int) -> Compiled:
+    place = stored_program(computation, capacity, backend.threads, backend.target)
+    if place and (stored := place.read()) and (code := from_cache(stored[1], backend.target)):
+        return Compiled(stored[0], code, None)
+    tables, phases = _planned(backend, computation, capacity)
     nests = [call.nest for phase in phases for job in phase.jobs for call in job.calls]
-    return Compiled(plan, autotuner.cycles, threads, phases, compiled([None, *nests], backend.target))
+    code = compiled([None, *nests], backend.target)
+    if place:
+        place.write((tables, [each.key for each in code]))
+    return Compiled(tables, code, phases)
+
+
+def tables_of(backend: NativeBackend, computation: Computation, capacity: int) -> Tables:
+    """Compiles nothing."""
+    place = stored_program(computation, capacity, backend.threads, backend.target)
+    tables: Tables = ((place and place.read()) or _planned(backend, computation, capacity))[0]
+    return tables
+
+
+def _planned(
+    backend: NativeBackend, computation: Computation, capacity: int
+) -> tuple[Tables, Sequence[Phase]]:
+    plan = backend.plan(computation, capacity)
+    autotuner, threads, phases = schedule(backend, plan, capacity)
+    return tabulate(plan, phases, capacity, autotuner.cycles, threads), phases
 
 
 class NativeProgram(Program):
@@ -63,27 +85,36 @@ class NativeProgram(Program):
         self.backend = backend
         self.computation = computation
         self.capacity = capacity
-        plan, cycles, self.threads, self.phases, self.code = parts
-        self.autotuner = ThreadAutotuner(cycles)
-        self.memory = self._allocate(plan, scratch)
+        tables, self.code, self._phases = parts
+        self.threads = tables.threads
+        self.autotuner = ThreadAutotuner(tables.cycles)
+        self.memory = self._allocate(tables, scratch)
         self.inputs = [
             HostView(self.memory[0][view.buffer], view, x, capacity)
-            for view, x in zip(plan.inputs, computation.inputs, strict=True)
+            for view, x in zip(tables.inputs, computation.inputs, strict=True)
         ]
         self.outputs = [
             HostView(self.memory[0][view.buffer], view, x, capacity)
-            for view, x in zip(plan.outputs, computation.outputs, strict=True)
+            for view, x in zip(tables.outputs, computation.outputs, strict=True)
         ]
-        self.calls: list[Call | None] = []
         self.callbacks: list[object] = []
         self.profiler: Profiler | None = None
         self.driver = _DRIVER(self.code[0].address)
-        self.arrays = self._tabulate(code.address for code in self.code[1:])
+        self.arrays = self._with_addresses(tables)
         buffers = self.arrays[-1]
-        header = [self.threads, len(self.phases), *(array.ctypes.data for array in self.arrays), 0]
-        header += [buffers.shape[1], len(self.calls) + 1, ctypes.cast(_YIELD, ctypes.c_void_p).value or 0]
+        header = [self.threads, tables.phase_count, *(array.ctypes.data for array in self.arrays), 0]
+        header += [buffers.shape[1], len(tables.calls) + 1, ctypes.cast(_YIELD, ctypes.c_void_p).value or 0]
         self.tables = (ctypes.c_int64 * len(header))(*header)
         self.counters = ctypes.c_int64 * ((self.threads + 1) * COUNTER_SPACING)
+
+    @functools.cached_property
+    def phases(self) -> Sequence[Phase]:
+        return self._phases or _planned(self.backend, self.computation, self.capacity)[1]
+
+    @property
+    def calls(self) -> list[Call | None]:
+        """None stands for an exchange."""
+        return [call for phase in self.phases for job in phase.jobs for call in job.calls or (None,)]
 
     def run(self, *inputs: ArrayLike, rows: int = 1, steps: int = 1) -> list[Array]:
         if not 0 < rows <= self.capacity:
@@ -116,11 +147,11 @@ class NativeProgram(Program):
     def _work(self, counters: ctypes.Array[ctypes.c_int64], thread: int, rows: int, steps: int) -> None:
         self.driver(self.tables, counters, thread, rows, steps)
 
-    def _allocate(self, plan: KernelPlan, scratch: Scratch | None) -> list[dict[Buffer, Array]]:
+    def _allocate(self, tables: Tables, scratch: Scratch | None) -> list[dict[Buffer, Array]]:
         """Each thread's memory for each buffer."""
-        common, private = _arenas(self.phases, plan, self.capacity)
+        common, private = tables.arenas
         shared = self.backend.reserve(*common, scratch)
-        shared.update({buffer: self.backend.storage(tensor) for buffer, tensor in plan.given.items()})
+        shared.update({buffer: self.backend.storage(tensor) for buffer, tensor in tables.given.items()})
         return [shared | self.backend.reserve(*private) for _ in range(self.threads)]
 
     def _callback(self, exchange: Exchange) -> int:
@@ -128,41 +159,18 @@ class NativeProgram(Program):
         self.callbacks.append(callback := _KERNEL(lambda *arguments: exchange.function(values)))
         return ctypes.cast(callback, ctypes.c_void_p).value or 0
 
-    def _tabulate(self, addresses: Iterator[int]) -> Sequence[Array]:
+    def _with_addresses(self, tables: Tables) -> Sequence[Array]:
         """The task bounds, tasks, calls and buffers, as `emit_driver` describes them."""
-        bounds, tasks = [0], []
-        calls: list[list[int]] = []
-        buffers: list[tuple[Buffer, int]] = []
-        for phase in self.phases:
-            spans = {}
-            for job in phase.jobs:
-                first = len(calls)
-                for call in job.calls:
-                    calls.append([next(addresses), 2 * len(buffers), 0, 0])
-                    buffers += [(buffer, _row_bytes(buffer, phase)) for buffer in call.arguments]
-                    self.calls.append(call)
-                if job.exchange:
-                    calls.append([self._callback(job.exchange), 0, 0, 0])
-                    self.calls.append(None)
-                calls[-1][2:] = len(calls) - first - 1, job.repeats
-                spans[id(job)] = first, len(calls)
-            for own in phase.tasks:
-                tasks += [
-                    (spans[id(jobs[0])][0], spans[id(jobs[-1])][1], *rows, *part, step)
-                    for jobs, rows, part, step in own
-                ]
-                bounds.append(len(tasks))
+        addresses, exchanges = (code.address for code in self.code[1:]), tables.exchanges
+        calls = [
+            [self._callback(exchanges[number]) if number in exchanges else next(addresses), *call]
+            for number, call in enumerate(tables.calls)
+        ]
         starts = [{buffer: array.ctypes.data for buffer, array in memory.items()} for memory in self.memory]
-        words = [[word for buffer, size in buffers for word in (start[buffer], size)] for start in starts]
-        return [np.array(table, np.int64) for table in (bounds, tasks, calls, words)]
-
-
-def workspace_bytes(backend: NativeBackend, plan: KernelPlan, capacity: int, alignment: int) -> int:
-    """What a program would allocate besides its variables."""
-    _, threads, phases = schedule(backend, plan, capacity)
-    common, private = (pack(*arena, alignment)[1] for arena in _arenas(phases, plan, capacity))
-    constants = sum(buffer.bytes(1) for buffer, tensor in plan.given.items() if tensor.op == "constant")
-    return common + threads * private + constants
+        words = [
+            [word for buffer, size in tables.arguments for word in (start[buffer], size)] for start in starts
+        ]
+        return [np.array(table, np.int64) for table in (tables.bounds, tables.tasks, calls, words)]
 
 
 def schedule(
@@ -172,23 +180,3 @@ def schedule(
     autotuner = ThreadAutotuner(sum(job.cycles for job in jobs))
     threads = max(1, min(backend.threads, int(autotuner.cycles / _THREAD_CYCLES)))
     return autotuner, threads, make_phases(jobs, plan.lasting, capacity, threads)
-
-
-def _arenas(
-    phases: Sequence[Phase], plan: KernelPlan, capacity: int
-) -> list[tuple[dict[Buffer, int], Lifetimes]]:
-    """The sizes and lifetimes of the buffers that all threads share, then of those that each has."""
-    private = {buffer: phase.slice_rows for phase in phases for buffer in phase.private}
-    moments = [plan.lasting, *(phase.buffers for phase in phases), plan.lasting]
-    spans = lifetimes(buffers.difference(private, plan.given) for buffers in moments)
-    # A tile along the batch is never cut short, so buffers hold whole tiles.
-    rows = round_up(capacity, max((job.row_multiple for phase in phases for job in phase.jobs), default=1))
-    own_spans = lifetimes((job.reads | job.writes) & phase.private for phase in phases for job in phase.jobs)
-    return [
-        ({buffer: buffer.bytes(rows) for buffer in spans}, spans),
-        ({buffer: buffer.bytes(rows) for buffer, rows in private.items()}, own_spans),
-    ]
-
-
-def _row_bytes(buffer: Buffer, phase: Phase) -> int:
-    return buffer.bytes(1) if buffer.batched and buffer in phase.private else 0
