@@ -47,7 +47,7 @@ def test_a_later_run_plans_nothing_and_gives_the_same_bits(plans):
     program = NativeBackend(2).compile(built(), 4)
     timings = program.profile()
     program.run(IMAGES, rows=4)
-    assert any(each.kind.startswith("contraction") for each in timings())
+    assert any(each.kernel.startswith("contraction") for each in timings())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(cache.VARIABLE, "off")
         assert NativeBackend(2).workspace_bytes(built(), 4) == room
