@@ -191,14 +191,18 @@ class Lowering:
         return [Kernel((), (store,), values.reduce_axes, label=tensor.label), reading]
 
     def _scan(self, closed: Tensor) -> None:
-        """Each state keeps its whole history, so a step never overwrites what it reads."""
+        """Each state but a mere sum keeps its whole history, so a step never overwrites what it reads."""
         loop: ScanLoop = closed.args[0]
         time = time_index(loop)
         entering, leaving = (1, 0) if loop.reverse else (0, 1)
         histories: dict[Tensor, StridedView] = {}
         copies: list[tuple[Tensor, StridedView]] = []
         for state, update in transitions(closed):
-            whole = self._new_view(object(), (loop.length + 1, *state.shape), state.dtype)
+            if loop.accumulates:
+                single = self._new_view(object(), state.shape, state.dtype)
+                whole = replace(single, strides=(0, *single.strides))
+            else:
+                whole = self._new_view(object(), (loop.length + 1, *state.shape), state.dtype)
             self.steps.append(self._copy(state.inputs[0], whole.at(Index.of(entering * loop.length))))
             histories[state] = replace(whole, start=Index.of(entering * whole.strides[0]))
             histories[update] = replace(whole, start=Index.of(leaving * whole.strides[0]))

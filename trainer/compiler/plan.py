@@ -7,6 +7,7 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from trainer.compiler.attention import in_query_blocks
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.fusion import fuse
 from trainer.compiler.kernels import Kernel, PlanStep, Repeat, kernels_of, simplify_axes
@@ -46,7 +47,7 @@ def collector_paused() -> Iterator[None]:
 
 @collector_paused()
 def plan_kernels(computation: Computation, capacity: int, layout: Layout) -> KernelPlan:
-    lowering = Lowering(computation, capacity, layout)
+    lowering = Lowering(in_query_blocks(computation), capacity, layout)
     views = lowering.views
     given = {view.buffer: tensor for tensor, view in views.items() if tensor.op in ("variable", "constant")}
     steps = fuse(lowering.steps)

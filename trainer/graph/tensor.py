@@ -53,6 +53,8 @@ class ScanLoop:
 
     length: int
     reverse: bool
+    accumulates: bool = False
+    """Whether the states are sums that nothing reads before the last step, and so need no history."""
 
 
 class Tensor:

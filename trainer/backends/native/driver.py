@@ -14,9 +14,9 @@ from trainer.backends.native.target import CpuTarget
 
 # Words between the counters that threads share, so that each has a pair of cache lines to itself.
 COUNTER_SPACING = 16
-# A call is (function, offset of its buffers, calls to jump back, repeats).
+# A call is (function, offset of its buffers, calls to jump back, repeats, first time).
 # A task is (first call, end call, first row, end row, first of part, end of part, rows in a slice).
-CALL_WORDS, TASK_WORDS = 4, 7
+CALL_WORDS, TASK_WORDS = 5, 7
 # Checks of the barrier, some tens of microseconds' worth, before a thread offers its core to others.
 _SPINS = 1000
 _TICKET_BITS = 24
@@ -144,10 +144,10 @@ class _Driver:
 
         def call() -> Value:
             number, now = code.load(position, "i64"), code.load(time, "i64")
-            function, offset, back, repeats = self._words(
+            function, offset, back, repeats, first_time = self._words(
                 self.calls.advanced("i64", number * CALL_WORDS), CALL_WORDS
             )
-            arguments = [self.buffers.advanced("i64", offset), *ranges, self.row_count, now]
+            arguments = [self.buffers.advanced("i64", offset), *ranges, self.row_count, first_time + now]
             with self._clocked(number):
                 code.do(
                     f"call void {function.convert('inttoptr', 'ptr').name}({', '.join(map(str, arguments))})"

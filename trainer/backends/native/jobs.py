@@ -36,7 +36,9 @@ _OWN_PANEL_FLOATS = CACHED_FLOATS // 4
 # Each slice of rows reads all of a large weight, which pays only if a row uses each value this often.
 _LEAST_ROW_REUSE = 16
 # Fewer rows than this do not divide evenly among threads, which matters once a kernel takes this many cycles.
-_FEWEST_SHARED_ROWS, _UNSHARED_CYCLES = 8, 50_000
+FEWEST_SHARED_ROWS, _UNSHARED_CYCLES = 8, 50_000
+# A loop of more steps than this takes too long to schedule step by step.
+_MOST_UNROLLED_STEPS = 256
 # The tiles along an axis that threads can share about evenly.
 _EVEN_PARTS = 8
 # The tiles that must read a panel to repay copying it, and the cycles that copying one vector takes.
@@ -74,6 +76,8 @@ class Job:
     """Rows that one task must take together, because they add to one partial sum."""
     exchange: Exchange | None = None
     """What a job with no calls does instead."""
+    time: int = 0
+    """The step of an unrolled loop that the job belongs to."""
 
     @cached_property
     def reads(self) -> set[Buffer]:
@@ -156,7 +160,10 @@ def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
 
 
 def _loop_jobs(loop: Repeat, target: CpuTarget, row_price: float) -> list[Job]:
-    """A loop needs no barriers: each task takes its own rows through every step."""
+    """A loop needs no barriers: each task takes its own rows through every step.
+
+    With few rows and much work, threads share each call instead. The loop is then unrolled, for its barriers.
+    """
     by_rows = all(kernel.batch_axis for kernel in loop.kernels)
     ahead: list[Job] = []
     inside: list[Call] = []
@@ -169,8 +176,18 @@ def _loop_jobs(loop: Repeat, target: CpuTarget, row_price: float) -> list[Job]:
             else:
                 inside += packing.calls
         inside += job.calls
+    rows = min((kernel.batch_axis.extent if kernel.batch_axis else 1 for kernel in loop.kernels), default=1)
+    is_long = sum(call.cycles for call in inside) > _UNSHARED_CYCLES * len(inside)
+    if rows < FEWEST_SHARED_ROWS and is_long and loop.length <= _MOST_UNROLLED_STEPS:
+        shared = [_in_parts(call) for call in inside]
+        return ahead + [Job((call,), False, time=time) for time in range(loop.length) for call in shared]
     whole = [replace(call, nest=replace(call.nest, part=None)) for call in inside]
     return [*ahead, Job(tuple(whole), by_rows, loop.length)]
+
+
+def _in_parts(call: Call) -> Call:
+    nest = call.nest
+    return replace(call, nest=replace(nest, part=_part(nest.loops, nest.tile, nest.sliced, False)))
 
 
 def _kernel_jobs(
@@ -244,7 +261,7 @@ def _shares_rows(kernel: Kernel, sliced: Axis, panels: _Panels, cycles: float) -
         return True
     if panels.floats > CACHED_FLOATS and panels.reuse < _LEAST_ROW_REUSE * sliced.extent:
         return False
-    return sliced.extent >= _FEWEST_SHARED_ROWS or cycles < _UNSHARED_CYCLES
+    return sliced.extent >= FEWEST_SHARED_ROWS or cycles < _UNSHARED_CYCLES
 
 
 def _loop_order(kernel: Kernel, tile: RegisterTile, sliced: Axis | None, panels: _Panels) -> tuple[Axis, ...]:

@@ -35,7 +35,9 @@ def tile_prefetches(kernel: Kernel, loops: Sequence[Axis], tile: RegisterTile) -
     if kernel.scatters or tile.vector not in kernel.axes:
         return []
     loads = [node for node in kernel.outer_nodes if isinstance(node, Load)]
-    return _streams([*loads, *kernel.stores], loops, tile)
+    # A weight's update follows a long sum, between whose terms the emitter fetches what it needs.
+    accesses: list[Load | Store] = [*loads, *kernel.stores]
+    return _streams([each for each in accesses if each.buffer.batched or not kernel.factors], loops, tile)
 
 
 def _streams(accesses: Sequence[Load | Store], loops: Sequence[Axis], tile: RegisterTile) -> list[Prefetch]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trainer.backends.native.groups import narrow_input_gradient
+from trainer.backends.native.jobs import FEWEST_SHARED_ROWS
+from trainer.compiler.attention import in_query_blocks
 from trainer.compiler.memory import ceiling
 from trainer.compiler.winograd import Sizes, Winograd
 from trainer.graph import BATCH, Computation, Geometry, Tensor
@@ -14,6 +16,8 @@ from trainer.graph.operations import copy
 _FEW_CHANNELS = 8
 # In vector multiply-adds: transforming one vector of a tile, and one vector of the weights.
 _TILE_COST, _WEIGHT_COST = 10, 60
+# Where each thread has rows of its own, the scores of this many queries stay in its cache.
+_QUERY_BLOCK = 64
 
 
 def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
@@ -51,6 +55,8 @@ def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
                 return Tensor(tensor.op, (padded[x, geometry], other), tensor.shape, "float", (inner,))
         return tensor
 
+    if capacity >= FEWEST_SHARED_ROWS:
+        computation = in_query_blocks(computation, _QUERY_BLOCK)
     return computation.rewritten(rule)
 
 

@@ -48,11 +48,11 @@ def tabulate(plan: KernelPlan, phases: Sequence[Phase], capacity: int, cycles: f
         for job in phase.jobs:
             first = len(calls)
             for call in job.calls:
-                calls.append([2 * len(buffers), 0, 0])
+                calls.append([2 * len(buffers), 0, 0, job.time])
                 buffers += [(buffer, _row_bytes(buffer, phase)) for buffer in call.arguments]
             if job.exchange:
                 exchanges[len(calls)] = job.exchange
-                calls.append([0, 0, 0])
+                calls.append([0, 0, 0, 0])
             calls[-1][1:3] = len(calls) - first - 1, job.repeats
             spans[id(job)] = first, len(calls)
         for own in phase.tasks:
