@@ -59,10 +59,10 @@ class NativeBackend(Backend):
         return tables_of(self, computation, capacity).workspace_bytes(_CACHE_LINE)
 
     def plan(self, computation: Computation, capacity: int) -> KernelPlan:
-        plan = plan_kernels(rewrite(computation, capacity, self.target.lanes), capacity, _LAYOUT)
+        depth = self.target.microkernel(computation.precision).depth
+        plan = plan_kernels(rewrite(computation, capacity, self.target.lanes, depth), capacity, _LAYOUT)
         plan = with_vectors_across_groups(plan, self.target.lanes)
-        is_rounded = self.target.microkernel(computation.precision).precision == "bfloat16"
-        return with_rounded_products(plan) if is_rounded else plan
+        return with_rounded_products(plan) if depth > 1 else plan
 
     def write(self, variable: Tensor, values: ArrayLike) -> None:
         self.storage(variable)[...] = values

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from trainer.compiler.kernels import (
 )
 from trainer.compiler.memory import ceiling, round_up
 from trainer.compiler.splitting import split_reduction
+from trainer.graph.dtypes import FLOAT32
 
 # Floats that a core can keep close at hand while other data streams past.
 CACHED_FLOATS = 96 * 1024
@@ -103,6 +104,11 @@ class Job:
         return max((nest.tile.step(nest.sliced) * nest.rows_each for nest in nests), default=1)
 
 
+def floats(buffers: Iterable[Buffer]) -> int:
+    """The room that the buffers take, or one row of those that are batched, counted in floats."""
+    return sum(buffer.bytes(1) for buffer in buffers) // FLOAT32.itemsize
+
+
 def make_jobs(steps: Sequence[PlanStep], target: CpuTarget) -> list[Job]:
     points = sum(kernel.points * getattr(step, "length", 1) for step in steps for kernel in kernels_of(step))
     row_price = _ROW_FRACTION * points / (2 * target.lanes)
@@ -139,7 +145,7 @@ def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
     Both depend on shapes alone, so results never depend on the number of threads.
     """
     each = volume(kernel.reduce_axes) // batch.extent
-    row_floats = sum(buffer.size for buffer in kernel.reads if buffer.batched)
+    row_floats = floats(buffer for buffer in kernel.reads if buffer.batched)
     # Pairs take half the time a term, and may have to be made of two rows.
     depth = 2 if kernel.precision == "bfloat16" else 1
     fewest = depth * _CHUNK_TERMS if kernel.factors else _CHUNK_TERMS // 2
@@ -211,20 +217,19 @@ def _kernel_jobs(
     calls: list[Call] = []
     private = None
     for operand in operands:
-        per_task = (
+        rows = _row_slicing(kernel, operand, slicing)
+        is_own = (
             operand.factor is panels.factor
             and panels.are_several
-            and part is tile.vector
             and part in operand.places
+            and part is loops[0]
             and not in_loop
-            and _row_slicing(kernel, operand, slicing).axis not in operand.places
+            and rows.axis not in operand.places
         )
         inner, width = _panel(kernel, operand, tile, target.lanes)
-        packing = packed(
-            operand, inner, width, _row_slicing(kernel, operand, slicing), kernel.label, per_task
-        )
+        packing = packed(kernel, operand, inner, width, rows, part if is_own else None)
         kernel = kernel.substituted({operand.factor: packing.factor})
-        if per_task:
+        if is_own:
             private = packing.kernel.stores[0].buffer
             calls.append(_packing_call(packing, target))
         else:
@@ -251,8 +256,8 @@ class _Panels(NamedTuple):
             return _Panels(None, False, 0, 0)
         axes = factor.offset.axes
         several = tile.vector in kernel.axes and tile.vector.extent > tile.width
-        floats = volume(axes) if several and sliced not in axes else 0
-        return _Panels(factor, several, floats, volume(set(kernel.axes) - axes))
+        size = volume(axes) if several and sliced not in axes else 0
+        return _Panels(factor, several, size, volume(set(kernel.axes) - axes))
 
 
 def _shares_rows(kernel: Kernel, sliced: Axis, panels: _Panels, cycles: float) -> bool:
@@ -267,8 +272,11 @@ def _shares_rows(kernel: Kernel, sliced: Axis, panels: _Panels, cycles: float) -
 def _loop_order(kernel: Kernel, tile: RegisterTile, sliced: Axis | None, panels: _Panels) -> tuple[Axis, ...]:
     """The rows outermost, unless it is better to finish with one panel of a large factor before the next."""
     loops = sorted(kernel.axes, key=lambda axis: axis is not sliced)
-    if panels.floats > _FIRST_LEVEL_FLOATS:
-        loops.sort(key=lambda axis: axis is not tile.vector)
+    if panels.factor and panels.floats > _FIRST_LEVEL_FLOATS:
+        # Outside even that go the axes that number separate products, such as Winograd's places.
+        separate = frozenset.intersection(*(factor.offset.axes for factor in kernel.factors or ()))
+        windows = frozenset().union(*(guard.axes for guard in kernel.guards))
+        loops.sort(key=lambda axis: (axis not in separate - windows - {tile.row}, axis is not tile.vector))
     return tuple(loops)
 
 
@@ -296,7 +304,8 @@ def _panel(kernel: Kernel, operand: Operand, tile: RegisterTile, lanes: int) -> 
         is_parallel = tile.vector in kernel.axes
         return tile.vector, tile.width if is_parallel else round_up(tile.vector.extent, tile.width)
     *_, inner = operand.places
-    return inner, tile.rows * (lanes // tile.rows or 1) if inner is tile.row else inner.extent
+    # Lines that lie a multiple of 1 KiB apart would share a few sets of the cache.
+    return inner, inner.extent + lanes * (inner.extent % 256 == 0)
 
 
 def _row_slicing(kernel: Kernel, operand: Operand, slicing: Slicing) -> Slicing:
@@ -311,7 +320,7 @@ def _packing_call(packing: Packing, target: CpuTarget) -> Call:
     *outer, inner = (axis for axis in kernel.axes if axis is not sliced)
     rest = (inner, *outer) if packing.width < inner.extent else (*outer, inner)
     tile = packing_tile(packing, target.lanes)
-    part = None if sliced else inner if packing.width < inner.extent else _part(rest, tile, None, False)
+    part = None if sliced else packing.own or _part(rest, tile, None, prefer_first=False)
     nest = Nest(kernel.abstract, tile, (*filter(None, [sliced]), *rest), sliced, rows_each, part)
     return _call(nest, kernel, kernel.points / target.lanes * _PACKING_CYCLES)
 

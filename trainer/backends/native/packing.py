@@ -72,36 +72,50 @@ class Packing(NamedTuple):
     width: int
     """The values along that axis that lie together."""
     slicing: Slicing
+    own: Axis | None
     factor: Expression
     """The contraction's read of the copy."""
 
 
 def packed(
-    operand: Operand, inner: Axis, width: int, slicing: Slicing, label: str, per_task: bool
+    reader: Kernel, operand: Operand, inner: Axis, width: int, slicing: Slicing, own: Axis | None
 ) -> Packing:
-    """A copy in panels `width` long on the `inner` axis. One for each task holds only that task's panel."""
+    """A copy in panels `width` long on the `inner` axis, which a tile of the reader passes from start to end.
+
+    With an `own` axis, each task makes only the part at its place on that axis, in memory of its thread.
+    """
     if slicing.axis not in operand.places or slicing.axis is inner:
         slicing = Slicing()
-    outer = [axis for axis in operand.places if axis not in (inner, slicing.axis)]
+    rows = slicing.axis if slicing.axis in reader.axes else None
+    depths = {axis: depth for depth, axis in enumerate((*reader.axes, *reader.reduce_axes))}
+
+    def depth(axis: Axis) -> int:
+        return max((depths.get(each, 0) for each in operand.places[axis].axes), default=0)
+
+    laid = sorted((axis for axis in operand.places if axis not in (inner, rows, own)), key=depth)
     column = Index.of(inner)
-    offset = flatten([*outer, column % width], [*(axis.extent for axis in outer), width])
-    size = volume(outer) * width
-    if not per_task:
+    offset = flatten([*laid, column % width], [*(axis.extent for axis in laid), width])
+    size = volume(laid) * width
+    if inner is not own:
         offset += column // width * size
         size *= ceiling(inner.extent, width)
-    if slicing.axis:
+    if rows:
         size = ceiling(size, slicing.rows_each)
-        offset += Index.of(slicing.axis) * (size * slicing.rows_each)
-    buffer = Buffer(object(), "float", size, slicing.axis is not None)
-    axes = (*filter(None, [slicing.axis]), *outer, inner)
-    kernel = Kernel(axes, (Store(buffer, offset, operand.source),), label=f"{label} packing")
-    for axis in axes:
+        offset += Index.of(rows) * (size * slicing.rows_each)
+    buffer = Buffer(object(), "float", size, rows is not None)
+    outer = sorted(
+        (axis for axis in operand.places if axis is not inner), key=lambda axis: axis is not slicing.axis
+    )
+    kernel = Kernel(
+        (*outer, inner), (Store(buffer, offset, operand.source),), label=f"{reader.label} packing"
+    )
+    for axis in kernel.axes:
         if axis.name == BATCH_AXIS and axis is not slicing.axis:
             # The batch is summed over here, and a panel holds all its rows.
             every = Axis("every", axis.extent)
             kernel = kernel.reindexed([axis], [every], [Index.of(every)])
     (read,) = substitute([offset], operand.places)
-    return Packing(kernel, width, slicing, load(buffer, read, operand.factor.guards))
+    return Packing(kernel, width, slicing, own, load(buffer, read, operand.factor.guards))
 
 
 def packing_tile(packing: Packing, lanes: int) -> RegisterTile:
@@ -110,6 +124,6 @@ def packing_tile(packing: Packing, lanes: int) -> RegisterTile:
     (source,) = packing.kernel.loads
     step = 2 if isinstance(source, PairLoad) and source.distance == 1 else 1
     row = next((axis for axis in outer if source.offset.stride(axis) == step), None)
-    if row and row is not packing.slicing.axis:
+    if row and row not in (packing.slicing.axis, packing.own):
         return RegisterTile(inner, min(lanes, packing.width), row, lanes)
     return RegisterTile(inner, packing.width if packing.width <= _WIDEST_COPY * lanes else lanes)

@@ -103,13 +103,20 @@ def _along(kernel: Kernel, axis: Axis) -> Paired | None:
     halved = kernel.reindexed([axis], [pairs], [Index.of(pairs) * 2])
     if not halved.factors or not halved.reduce_axes:
         return None
+    if pairs.extent > halved.reduce_axes[-1].extent:
+        # The longer loop goes innermost.
+        halved = replace(
+            halved, reduce_axes=(*(each for each in halved.reduce_axes if each is not pairs), pairs)
+        )
+    assert halved.factors
     replaced, operands = {}, []
     for whole, factor in zip(kernel.factors, halved.factors, strict=True):
         if not ends and axis.extent % 2 == 0 and (words := _in_place(whole, axis, factor)):
             replaced[factor] = words
-        elif operand := _operand(whole, axis, pairs, factor.guards):
-            replaced[factor] = operand.factor
-            operands.append(operand)
+        elif operand := _operand(whole, axis, pairs):
+            source, places = operand
+            replaced[factor] = stand_in = _stand_in(kernel, places, factor.guards)
+            operands.append(Operand(stand_in, source, places))
         else:
             return None
     return Paired(halved.substituted(replaced), operands)
@@ -128,7 +135,7 @@ def _in_place(whole: Load, axis: Axis, first: Load) -> Load | None:
     return Load(Words(buffer, "float", buffer.size // 2, buffer.batched), offset // 2, first.guards, "float")
 
 
-def _operand(factor: Load, axis: Axis, pairs: Axis, read_guards: Guards) -> Operand | None:
+def _operand(factor: Load, axis: Axis, pairs: Axis) -> tuple[PairLoad, dict[Axis, Index]] | None:
     """The block of pairs along `axis` that a factor reads.
 
     Windows overlap and reach into padding, so the axes that slide them become one, which passes over each of
@@ -168,7 +175,7 @@ def _operand(factor: Load, axis: Axis, pairs: Axis, read_guards: Guards) -> Oper
     ordered = {
         each: places[each] for each in sorted(places, key=lambda each: -abs(strides[each])) if each.extent > 1
     }
-    return Operand(_stand_in(ordered, read_guards), source, ordered) if ordered else None
+    return (source, ordered) if ordered else None
 
 
 def _rows(factor: Load) -> list[Axis]:
@@ -196,7 +203,8 @@ def _sliding(factor: Load, paired: Axis) -> set[Atom]:
     return {atom for atom in sliding if atom is not paired and getattr(atom, "name", "") != TIME}
 
 
-def _stand_in(places: Mapping[Axis, Index], guards: Guards) -> Load:
-    """A read of the block as if it kept its source's order, by which the tile is chosen."""
-    offset = flatten(list(places.values()), [axis.extent for axis in places])
+def _stand_in(kernel: Kernel, places: Mapping[Axis, Index], guards: Guards) -> Load:
+    """A read of the block to choose the tile by. It is contiguous as the result is, or else as its source."""
+    axes = sorted(places, key=lambda axis: kernel.stores[0].offset.stride(axis) == 1)
+    offset = flatten([places[axis] for axis in axes], [axis.extent for axis in axes])
     return Load(Buffer(object(), "float", volume(places), False), offset, guards, "float")

@@ -13,13 +13,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainer.backends.native.jobs import CACHED_FLOATS, Job
+from trainer.backends.native.jobs import CACHED_FLOATS, Job, floats
 from trainer.backends.native.recomputation import with_recomputation
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import ceiling, round_up
 
 # Work below this many cycles is not worth a task of its own.
 _TASK_CYCLES = 6_000
+# A product stalls on a weight that is not in cache, while rows stream. That makes it this many times dearer.
+_WEIGHT_COST = 8
 
 
 class ThreadTask(NamedTuple):
@@ -88,9 +90,15 @@ def _share_out(phase: Phase, capacity: int, threads: int) -> None:
 def _slice_and_task_rows(jobs: Sequence[Job], capacity: int, threads: int) -> tuple[int, int]:
     """As many rows as stay in cache, but few enough that every thread gets some."""
     multiple = max(job.row_multiple for job in jobs)
-    row_floats = max(sum(buffer.size for buffer in job.reads | job.writes if buffer.batched) for job in jobs)
+    row_floats = [floats(buffer for buffer in job.reads | job.writes if buffer.batched) for job in jobs]
+    wanted = ceiling(capacity * max(row_floats), CACHED_FLOATS // 2)
+    factors = (factor for job in jobs for call in job.calls for factor in call.kernel.factors or ())
+    weights = floats({factor.buffer for factor in factors if not factor.buffer.batched})
+    if weights > 2 * CACHED_FLOATS:
+        # Each slice fetches these anew. Threads still get two each, to even out a short batch.
+        wanted = min(wanted, max(capacity * sum(row_floats) // (_WEIGHT_COST * weights), 2 * threads - 1))
     slices = max(1, min(threads, int(sum(job.cycles for job in jobs) / _TASK_CYCLES)))
-    slices *= ceiling(ceiling(capacity * row_floats, CACHED_FLOATS // 2), slices) or 1
+    slices *= ceiling(wanted, slices) or 1
     rows = round_up(ceiling(capacity, slices), multiple)
     task_rows = round_up(rows, max(job.task_multiple for job in jobs))
     return rows, task_rows

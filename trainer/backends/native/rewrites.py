@@ -20,14 +20,16 @@ _TILE_COST, _WEIGHT_COST = 10, 60
 _QUERY_BLOCK = 64
 
 
-def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
+def rewrite(computation: Computation, capacity: int, lanes: int, depth: int = 1) -> Computation:
+    """`depth` is the terms that the micro-kernel adds in each lane."""
     padded: dict[tuple[Tensor, Geometry], Tensor] = {}
 
     def pays(sizes: Sizes) -> bool:
         inputs, outputs = ceiling(sizes.inputs, lanes), ceiling(sizes.outputs, lanes)
-        products = sizes.inputs * outputs
+        products = sizes.inputs * outputs / (depth if sizes.inputs >= _FEW_CHANNELS else 1)
         per_place = (
-            sizes.tiles * (products + _TILE_COST * (inputs + outputs)) + products * _WEIGHT_COST / capacity
+            sizes.tiles * (products + _TILE_COST * (inputs + outputs))
+            + sizes.inputs * outputs * _WEIGHT_COST / capacity
         )
         return sizes.places * per_place < 0.85 * sizes.direct * products
 
@@ -44,8 +46,11 @@ def rewrite(computation: Computation, capacity: int, lanes: int) -> Computation:
         if tensor.op == "convolution_input_gradient":
             tensor = narrow_input_gradient(tensor, lanes)
         if tensor.op == "convolution_input_gradient" and tensor.inputs[1].size(2) > 1:
+            upstream, weight = tensor.inputs
+            if depth > 1 and tensor.args[0].groups == 1 and min(weight.size(2), weight.size(3)) >= 2 * lanes:
+                return tensor  # Packing the pairs turns the weight.
             # The vector axis is now the input channel, so the weight is stored with that innermost.
-            return tensor.with_inputs([tensor.inputs[0], copy(tensor.inputs[1], (0, 1, 3, 2))])
+            return tensor.with_inputs([upstream, copy(weight, (0, 1, 3, 2))])
         if tensor.op in ("convolution", "convolution_weight_gradient"):
             (x, other), geometry = tensor.inputs, tensor.args[0]
             if any(geometry.padding[1]) and (x.size(3) // geometry.groups < _FEW_CHANNELS or capacity < 4):

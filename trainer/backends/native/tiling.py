@@ -138,6 +138,11 @@ def _sizes(
         heights = range(2, min(row.extent, _MOST_INTERLEAVED) + 1)
     elif row:
         heights = range(2, min(row.extent, 16) + 1) if kernel.reductions else [target.lanes]
+        if kernel.precision == "bfloat16" and any(
+            each.offset.stride(row) == 1 for each in kernel.factors or ()
+        ):
+            # At this speed it shows if a tile's values straddle two cache lines.
+            heights = [height for height in heights if 16 % height == 0 or height == row.extent]
     operations = sum(operation_cost(node) for node in kernel.inner_nodes)
     slides = _slides(kernel, vector, row)
     for count in counts:
