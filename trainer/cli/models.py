@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -20,6 +21,12 @@ from trainer.cli.options import (
 from trainer.errors import InputError
 
 _FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["float32", "bfloat16"], case_sensitive=False),
+    default="float32",
+    help="Default: float32. bfloat16 is less exact, and quicker for large networks on some devices.",
+)
 
 
 @click.command(cls=Command)
@@ -39,6 +46,7 @@ _FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
 @backend_option
 @threads_option
 @device_option
+@precision_option
 def evaluate(
     model: Path,
     data: Path,
@@ -49,13 +57,16 @@ def evaluate(
     backend: str | None,
     threads: int | None,
     device: int | None,
+    precision: Literal["float32", "bfloat16"],
 ) -> None:
     """Score a model on raw data."""
     from trainer.cli.progress import console_observer
     from trainer.cli.tables import scores_table
 
     check_output(output, [model, data, targets], overwrite=overwrite)
-    loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
+    loaded = trainer.load(
+        model, backend=backend or "native", threads=threads, device=device, precision=precision
+    )
     with console_observer() as observer, observer.notes() as notes:
         scores = loaded.evaluate(data, targets, output=output, notes=notes)
     click.echo(
@@ -81,6 +92,7 @@ def evaluate(
 @backend_option
 @threads_option
 @device_option
+@precision_option
 def predict(
     model: Path,
     data: Path,
@@ -91,6 +103,7 @@ def predict(
     backend: str | None,
     threads: int | None,
     device: int | None,
+    precision: Literal["float32", "bfloat16"],
 ) -> None:
     """Predict from raw data."""
     from trainer.cli.progress import console_observer
@@ -103,7 +116,9 @@ def predict(
     is_one_file = output is not None and output.suffix.lower() in SUFFIXES
     if is_one_file:
         check_output(output, [model, data], overwrite=overwrite)
-    loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
+    loaded = trainer.load(
+        model, backend=backend or "native", threads=threads, device=device, precision=precision
+    )
     gives_images = loaded.definition.preprocessing.target.is_image and layer is None and not keep
     if gives_images and (output is None or (is_one_file and output.suffix.lower() != ".npy")):
         raise InputError("This model predicts images. Give -o a folder for PNG files, a .png or a .npy.")

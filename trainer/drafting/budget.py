@@ -29,6 +29,8 @@ _TRAINING_PASSES = 3
 # For a network that is not counted: a transformer or a ResNet computes a value for this many multiply-adds.
 _MULTIPLY_ADDS_A_VALUE, _USUAL_TENSORS = 40, 600
 _SAMPLED_ROWS = 2000
+# From this many multiply-adds a row on, products take most of a run's time, and bfloat16 halves theirs.
+_ROUNDED_MULTIPLY_ADDS = 2e6
 # Of two cores over the one on which trees were timed.
 _BOOSTING_SPEEDUP = 1.7
 
@@ -104,7 +106,13 @@ def first_that_fits(draft: Draft, recipes: Sequence[Recipe]) -> int | None:
 
 
 def settle_epochs(draft: Draft, recipe: Recipe) -> int:
-    """The recipe's epochs, or as many as fit the budget. Tells the user the estimate, so call it once."""
+    """The recipe's epochs, or as many as fit the budget. Tells the user the estimate, so call it once.
+
+    A large network gets bfloat16. The estimate is still for float32, which some machines would run.
+    """
+    if any(part.multiply_adds >= _ROUNDED_MULTIPLY_ADDS for part in recipe.parts):
+        draft.sections["precision"] = "bfloat16"
+        draft.comments["precision"] = "Large products train up to twice as fast, on devices that have this."
     given = draft.given_training()
     if math.isnan(recipe.seconds):
         draft.note("The time that your layers take is not estimated, so the epochs may not fit the budget.")

@@ -192,7 +192,9 @@ class AnySize:
             return self._trained
         if not self._takes(size):
             return None
-        inference = Inference(*self.network_at(size), self._trained.backend)
+        inference = Inference(
+            *self.network_at(size), self._trained.backend, precision=self._trained.precision
+        )
         inference.lock = self._trained.lock
         return inference
 

@@ -1,6 +1,7 @@
 """The compiled programs that predict and score."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 import threading
@@ -15,6 +16,7 @@ from trainer.backends.interface import Array, Scratch
 from trainer.data.preprocessing import Shape
 from trainer.datasets.examples import Examples
 from trainer.graph import BATCH, Computation
+from trainer.graph.computation import Precision
 from trainer.graph.ops import VIEWS
 from trainer.layers import Network
 from trainer.layers.masks import hidden
@@ -70,6 +72,7 @@ class Inference:
         backend: Backend,
         steps: int | None = None,
         cached: Mapping[str, Shape] | None = None,
+        precision: Precision = "float32",
     ) -> None:
         preprocessing = definition.preprocessing
         self.target = preprocessing.target
@@ -92,6 +95,10 @@ class Inference:
                 reading_only(inputs, results),
                 reading_only(inputs, self.scoring.outputs),
             )
+        self.precision = precision
+        self.predicting, self.scoring = (
+            dataclasses.replace(each, precision=precision) for each in (self.predicting, self.scoring)
+        )
         self.capacity = capacity_of(self.predicting)
         self._definition, self._network, self._steps, self._cached = definition, network, steps, cached or {}
         self._layer_output = functools.partial(network.layer_output, encoded)
@@ -121,7 +128,7 @@ class Inference:
     def _variant(self, steps: int | None, cached: Mapping[str, Shape]) -> "Inference":
         """Its graphs are those that every copy made by `on` gets."""
         if (key := (steps, *cached.items())) not in self._variants:
-            built = Inference(self._definition, self._network, self.backend, steps, cached)
+            built = Inference(self._definition, self._network, self.backend, steps, cached, self.precision)
             self._variants.setdefault(key, built)
         return self._variants[key].on(self.backend)
 
@@ -145,7 +152,7 @@ class Inference:
                 if len(self._other_lengths) == _MAX_KEPT_LENGTHS:
                     del self._other_lengths[next(iter(self._other_lengths))]
                 definition, network, steps = self._at_length(examples.preprocessing)
-                other = Inference(definition, network, self.backend, steps)
+                other = Inference(definition, network, self.backend, steps, precision=self.precision)
                 other.lock = self.lock
                 self._other_lengths[shape] = other, steps
             other, steps = self._other_lengths[shape]
@@ -191,7 +198,7 @@ class Inference:
         """The network as far as one layer. Raises InputError if none has that name."""
         with self.lock:
             if name not in self._layer_programs:
-                computation = Computation(self.predicting.inputs, [self._layer_output(name)])
+                computation = dataclasses.replace(self.predicting, outputs=[self._layer_output(name)])
                 program = self.backend.compile(computation, self.capacity, self._scratch)
                 self._layer_programs[name] = computation, program
             return self._layer_programs[name]

@@ -7,7 +7,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from trainer.backends.interface import Array
 from trainer.data import Notes
 from trainer.datasets import Examples, read_batches, read_labelled
 from trainer.datasets.prediction import image_paths, read_latest
-from trainer.errors import DataError, ModelFileError
+from trainer.errors import DataError, InputError, ModelFileError
 from trainer.files import refuse_input_as_output
+from trainer.graph.computation import Precision
 from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.file import read_file, write_file
@@ -49,12 +50,17 @@ class Model:
     """The file that it was loaded from."""
 
     def __init__(
-        self, definition: Definition, network: Network, backend: Backend, steps: int | None = None
+        self,
+        definition: Definition,
+        network: Network,
+        backend: Backend,
+        steps: int | None = None,
+        precision: Precision = "float32",
     ) -> None:
         """A model over the weights that `backend` holds for `network`. Users call `load` instead."""
         self.definition = definition
         self.network = network
-        self.inference = Inference(definition, network, backend, steps)
+        self.inference = Inference(definition, network, backend, steps, precision=precision)
         self._backend = backend
         self._objective = definition.objective
 
@@ -246,12 +252,21 @@ def _check_finite(estimates: Array, rows_before: int) -> None:
 
 
 def load(
-    path: FilePath, *, backend: str = "native", threads: int | None = None, device: int | None = None
+    path: FilePath,
+    *,
+    backend: str = "native",
+    threads: int | None = None,
+    device: int | None = None,
+    precision: Precision = "float32",
 ) -> Model:
     """Open a model file, or the latest weights of a checkpoint. Loading never runs code from the file."""
+    if precision not in get_args(Precision):
+        raise InputError(f"The precision must be float32 or bfloat16, not {precision!r}.")
     stored = read_file(Path(path))
     definition = Definition.from_spec(stored.definition)
-    model = Model(definition, definition.network(), open_backend(backend, threads, device))
+    model = Model(
+        definition, definition.network(), open_backend(backend, threads, device), precision=precision
+    )
     model.set_weights(stored.weights)
     model.path = Path(path).absolute()
     return model

@@ -19,7 +19,7 @@ from trainer.datasets import Dataset, Examples
 from trainer.datasets.examples import CACHED
 from trainer.features import features_of
 from trainer.graph import BATCH, Computation, Tensor
-from trainer.graph.computation import ancestors
+from trainer.graph.computation import Precision, ancestors
 from trainer.layers import Network
 from trainer.layers.augmentation import augment
 from trainer.model.buckets import Buckets, counts_of
@@ -144,6 +144,7 @@ def with_cache(
     network: Network,
     layers: Sequence[str],
     backend: Backend,
+    precision: Precision,
     progress: Callable[[int, int], None],
 ) -> Dataset:
     """The data set with those layers' outputs for every row. `backend` holds the frozen weights."""
@@ -156,7 +157,7 @@ def with_cache(
             own, steps = network, None
             if shape != dataset.preprocessing.array_shape:
                 _, own, steps = at_length(definition, network, examples.preprocessing)
-            runners[shape] = _Runner(examples.preprocessing, own, steps, layers, backend)
+            runners[shape] = _Runner(examples.preprocessing, own, steps, layers, backend, precision)
         cache = runners[shape].empty_cache(len(examples.arrays["targets"]))
         for count in runners[shape].fill(cache, examples):
             progress(done := done + count, total)
@@ -177,9 +178,10 @@ class _Runner:
         steps: int | None,
         layers: Sequence[str],
         backend: Backend,
+        precision: Precision,
     ) -> None:
         self._preprocessing, self._network, self._steps = preprocessing, network, steps
-        self._layers, self._backend = layers, backend
+        self._layers, self._backend, self._precision = layers, backend, precision
         self._buckets = Buckets(preprocessing, network, steps)
         self._scratch = Scratch()
         self._programs: dict[int, tuple[Computation, Program, int]] = {}
@@ -187,7 +189,8 @@ class _Runner:
     def _computation(self, steps: int | None) -> Computation:
         raw, encoded = network_input(self._preprocessing, self._network, steps)
         outputs = self._network.build(encoded).outputs
-        return reading_only(list(raw.values()), [outputs[name] for name in self._layers])
+        computation = reading_only(list(raw.values()), [outputs[name] for name in self._layers])
+        return dataclasses.replace(computation, precision=self._precision)
 
     def empty_cache(self, rows: int) -> dict[str, Array]:
         shapes = (graph.concrete(each.shape, rows) for each in self._computation(self._steps).outputs)

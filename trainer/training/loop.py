@@ -88,7 +88,13 @@ class Loop(Learner):
         self.observer.status(f"Frozen layers run once for each row, up to {listed(names)}.")
         try:
             return with_cache(
-                plan.dataset, plan.definition, plan.network, plan.cached_layers, self.backend, progress
+                plan.dataset,
+                plan.definition,
+                plan.network,
+                plan.cached_layers,
+                self.backend,
+                plan.config.precision,
+                progress,
             )
         except Interrupted:
             self._start_clocks(start)
