@@ -23,6 +23,8 @@ BOUNDS = {
     "below": ("below", operator.lt),
 }
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PLACES = {"path", "folder_or_name"}
 _NUMBER = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _MAX_FAULTS = 100
 
@@ -154,7 +156,7 @@ class Walker:
         if not isinstance(node, Leaf) or not isinstance(value, str | int | float):
             raise ValueError("text")
         text = str(value)
-        if re.search("[\ud800-\udfff]", text):
+        if _SURROGATE.search(text):
             raise ValueError("valid Unicode")
         is_folder = (
             self.finds_folders
@@ -205,6 +207,11 @@ class Walker:
             ]
             if len(numbers) == len(items):
                 return numbers
+        if type.element == Scalar("text") and not self.finite_only and not _PLACES & field.annotations.keys():
+            # So do the words of a vocabulary.
+            texts = [item.value for item in items if isinstance(item, Leaf) and isinstance(item.value, str)]
+            if len(texts) == len(items) and not _SURROGATE.search("".join(texts)):
+                return texts
         result = []
         for index, item in enumerate(items):
             self.places[(*route, index)] = item.place

@@ -20,7 +20,7 @@ from trainer.data.preprocessing import Array, Column, Preprocessing, Shape
 from trainer.features.feature import Parameter
 from trainer.features.named import NamedColumn
 from trainer.features.subwords import SubwordFeature
-from trainer.features.tokenizers import characters, is_of_words, ngrams, rules, words
+from trainer.features.tokenizers import bags, characters, count_ngrams, is_of_words, ngrams, rules, words
 from trainer.graph import BATCH, Tensor
 from trainer.layers.initializers import normal
 from trainer.ports import NodeWriter, Port
@@ -62,9 +62,10 @@ class TextFeature(NamedColumn):
         tokenize = _TOKENIZERS[tokenizer]
         texts = sorted(parsed.texts[code] for code in parsed.distinct().tolist())
         texts = texts[:: len(texts) // _MOST_FITTED_TEXTS + 1]
-        counts: Counter[str] = Counter()
-        for text in texts:
-            counts.update(set(tokenize(text)))
+        if tokenizer == _BAG:
+            counts = count_ngrams(texts)
+        else:
+            counts = Counter(token for text in texts for token in set(tokenize(text)))
         least = min(options.min_count, len(texts))
         common = sorted((-count, token) for token, count in counts.items() if count >= least)
         vocabulary = tuple(token for _, token in common[: options.max_vocabulary or _DEFAULT_VOCABULARY])
@@ -100,20 +101,22 @@ class TextFeature(NamedColumn):
         identities: Array = np.array(codes, np.int32)[parsed.values]
         return identities
 
-    def _indexes(self, text: str) -> list[int]:
-        """From 1. A bag has its rarest first, and a sequence has one more index for all unknown tokens."""
-        known = self.column.category_indexes
-        if self._is_bag:
-            return sorted(filter(None, map(known.get, ngrams(text))), reverse=True)
-        return [known.get(token, len(known) + 1) for token in _TOKENIZERS[self._tokenizer](text)]
-
     def store(self, parsed: Parsed, notes: Notes) -> list[Array]:
-        (width,) = self.column.shape
+        """Indexes from 1. A bag has its rarest first, and a sequence has one more for all unknown tokens."""
+        (width,), known = self.column.shape, self.column.category_indexes
         rows, is_cut = np.zeros((len(parsed.texts), width), np.int32), np.zeros(len(parsed.texts), bool)
-        for code, text in enumerate(parsed.texts):
-            found = self._indexes(text)
-            rows[code, : len(found)] = found[:width]
-            is_cut[code] = len(found) > width
+        if self._is_bag:
+            for codes, indexes in bags(parsed.texts, known.get):
+                counts = np.bincount(codes - codes[:1])
+                places = np.arange(len(codes)) - (counts.cumsum() - counts).repeat(counts)
+                fits = places < width
+                rows[codes[fits], places[fits]] = indexes[fits]
+                is_cut[codes[~fits]] = True
+        else:
+            for code, text in enumerate(parsed.texts):
+                found = [known.get(token, len(known) + 1) for token in _TOKENIZERS[self._tokenizer](text)]
+                rows[code, : len(found)] = found[:width]
+                is_cut[code] = len(found) > width
         what = FULL_BAGS if self._is_bag else f"Long texts of {{}}, cut to {width:,} {self._tokenizer}"
         notes.count(what, np.count_nonzero(is_cut[parsed.values]), self.name)
         return [rows[parsed.values]]
