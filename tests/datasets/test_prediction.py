@@ -9,6 +9,7 @@ from tests.data.helpers import EXAMPLES, inputs_of, load, load_text, write
 from trainer.data import Notes
 from trainer.datasets import prediction, read_batches, read_labelled
 from trainer.errors import DataError
+from trainer.features.category import CategoryFeature
 
 PATH = EXAMPLES / "penguins.csv"
 TEXT = "x,z,c,flag,y\n1,10,a,yes,p\n2,20,a,no,q\n3,30,7,yes,p\n4,40,7,no,q\n"
@@ -110,6 +111,42 @@ def test_the_shortcut_for_few_rows_agrees_with_the_full_reader(small, monkeypatc
     for name, array in inputs_of(small, row, full_notes).items():
         np.testing.assert_array_equal(quick[name], array, strict=True)
     assert list(quick_notes) == list(full_notes)
+
+
+@pytest.mark.parametrize("form", ["records", "pandas", "series", "polars"])
+@pytest.mark.parametrize(
+    ("change", "is_clean"),
+    [({}, True), ({"x": np.nan, "c": 7, "flag": "no"}, True), ({"c": None}, False), ({"x": "1,5"}, False)],
+)
+def test_a_lone_row_in_any_form_takes_the_shortcut(small, monkeypatch, form, change, is_clean):
+    rows = [{"id": "r", "x": 1.5, "z": 2, "c": "a", "flag": True} | change]
+    source = {
+        "records": lambda: rows,
+        "pandas": lambda: pd.DataFrame(rows),
+        "series": lambda: pd.Series(rows[0]),
+        "polars": lambda: pytest.importorskip("polars").DataFrame(rows),
+    }[form]()
+    assert (prediction.clean_rows(small, source, Notes()) is not None) == is_clean
+    quick_notes, full_notes = Notes(), Notes()
+    quick = inputs_of(small, source, quick_notes)
+    monkeypatch.setattr(prediction, "clean_rows", lambda *given: None)
+    for name, array in inputs_of(small, source, full_notes).items():
+        np.testing.assert_array_equal(quick[name], array, strict=True)
+    assert list(quick_notes) == list(full_notes)
+
+
+def test_a_lone_row_with_a_repeated_name_or_a_list_is_still_refused(small):
+    with pytest.raises(DataError, match="one value a row"):
+        inputs_of(small, pd.DataFrame([[1, 2, "a", True, 3]], columns=["x", "z", "c", "flag", "x"]))
+    with pytest.raises(DataError, match="one value a row"):
+        inputs_of(small, [{"x": [1], "z": 2, "c": "a", "flag": True}])
+
+
+def test_a_subclass_does_not_inherit_the_shortcut():
+    class Trimmed(CategoryFeature):
+        pass
+
+    assert CategoryFeature.has_shortcut and not Trimmed.has_shortcut
 
 
 @pytest.mark.parametrize("cell", [2, [2.5], None, [float("nan")], 50, -1e35, np.float32(2), "2", [1, 2]])

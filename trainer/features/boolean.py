@@ -9,7 +9,7 @@ from trainer.features.numeric import NumericFeature
 _CELLS: dict[Any, float] = {False: 0, True: 1, **BOOLEANS}
 
 
-class BooleanFeature(NumericFeature):
+class BooleanFeature(NumericFeature, has_shortcut=True):
     column_type = "boolean"
     cell_type = "boolean"
     meaning = "1 for yes, 0 for no, or NaN if missing"

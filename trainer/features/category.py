@@ -18,7 +18,7 @@ from trainer.layers.encodings import pick
 from trainer.ports import ML_DOMAIN, NodeWriter
 
 
-class CategoryFeature(ColumnFeature):
+class CategoryFeature(ColumnFeature, has_shortcut=True):
     column_type = "category"
     cell_type = "category"
     array = "categories"

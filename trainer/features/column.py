@@ -34,8 +34,12 @@ class ColumnFeature(Feature):
     """Those that `features.columns` may choose."""
     meaning: ClassVar[str]
     """What a caller passes for it to an exported model."""
+    has_shortcut: ClassVar[bool] = False
+    """Whether `store_cell` and `store_cells` may stand in for `store`. A class statement declares it.
+    It is not inherited, since a subclass may convert its cells in a way that they know nothing of."""
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, has_shortcut: bool = False) -> None:
+        cls.has_shortcut = has_shortcut
         if "column_type" in vars(cls):
             _CLASSES[cls.column_type] = cls
 
@@ -93,7 +97,7 @@ class ColumnFeature(Feature):
         """Its columns of the stored array."""
 
     def store_cell(self, cell: Any) -> float | None:
-        """A shortcut for one plain Python value, which subclasses do not inherit. None declines."""
+        """A shortcut for one plain Python value. None declines."""
         return None
 
     def store_cells(self, cells: list[Any]) -> list[Any]:

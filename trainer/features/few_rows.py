@@ -24,8 +24,7 @@ class FewRows:
         self._preprocessing, table_format = preprocessing, preprocessing.table_format
         # A bare number in a column of times could be in any unit.
         has_times = any(notation.unit in TIME_UNITS for notation in table_format.notations)
-        # A subclass may convert its cells in a way that its parent's shortcut knows nothing of.
-        self._applies = not has_times and all("store_cells" in vars(type(feature)) for feature in columns)
+        self._applies = not has_times and all(feature.has_shortcut for feature in columns)
         self._is_verbatim = not (table_format.missing or table_format.missing_in or preprocessing.is_rescaled)
         self._are_numbers = all(type(feature) is NumberFeature for feature in columns)
         groups: dict[tuple[str, str], list[ColumnFeature]] = {}
@@ -38,6 +37,8 @@ class FewRows:
         if not self._applies:
             return None
         try:
+            if type(source) is not dict and type(source) is not np.ndarray:
+                source = _lone_row(source)
             if self._is_verbatim and type(source) is dict and (row := self._one_row(source, notes)):
                 return row, 1
             stored, count = self._plain_cells(source)
@@ -116,6 +117,28 @@ class FewRows:
             if _note_unusual(preprocessing, numbers, notes)
             else None
         )
+
+
+def _lone_row(source: Any) -> dict[str, Any]:
+    """The columns of a list of one dict, or of a frame with one row. Anything else raises TypeError.
+
+    A longer frame may start with a row of units or end with a total, which only the full reader finds.
+    """
+    shape: Sequence[int] = getattr(source, "shape", ())
+    if type(source) is list and len(source) == 1 and type(source[0]) is dict:
+        names, cells = list(source[0]), source[0].values()
+    elif len(shape) == 1 and hasattr(source, "iat"):
+        names, cells = source.index.tolist(), source.tolist()
+    elif len(shape) == 2 and shape[0] == 1 and hasattr(source, "iat"):
+        names, cells = source.columns.tolist(), source.to_numpy(object)[0].tolist()
+    elif len(shape) == 2 and shape[0] == 1 and hasattr(source, "row"):
+        names, cells = source.columns, source.row(0)
+    else:
+        raise TypeError
+    columns = {name: [cell] for name, cell in zip(names, cells, strict=True) if type(name) is str}
+    if len(columns) < len(names):
+        raise TypeError
+    return columns
 
 
 def _holds_markers(preprocessing: Preprocessing, numbers: Array) -> bool:

@@ -9,7 +9,7 @@ from trainer.data.preprocessing import LARGEST, Column, Preprocessing
 from trainer.features.numeric import NumericFeature
 
 
-class NumberFeature(NumericFeature):
+class NumberFeature(NumericFeature, has_shortcut=True):
     column_type = "number"
     encodings = ("standard", "log", "quantile", "piecewise_linear", "robust", "periodic")
     meaning = "a number, or NaN if missing"
