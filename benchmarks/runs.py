@@ -1,5 +1,8 @@
 """Everything around the step: python -m benchmarks.runs [SECTION]..."""
 
+import csv
+import functools
+import gzip
 import json
 import os
 import subprocess
@@ -14,6 +17,7 @@ import yaml
 import trainer
 from benchmarks.timing import best_seconds, clean_environment, config_of, measure
 from benchmarks.workloads import WORKLOADS, Workload
+from trainer.data import Notes
 
 ROOT = Path(__file__).parent.parent
 TRAINER = [sys.executable, "-m", "trainer"]
@@ -104,7 +108,7 @@ def threads(folder):
 
 
 def predicting(folder):
-    """Rows a second beside PyTorch's inference mode at its best batch size, and one row's latency."""
+    """Rows a second beside PyTorch's inference mode at its best batch size."""
     import torch
 
     from benchmarks.peers.in_torch import prepare
@@ -130,10 +134,126 @@ def predicting(folder):
         peer = min(best_seconds(lambda size=size: theirs(size)) for size in (32, 256, 2048))
         print(f"predict {name}: {len(rows) / ours:,.0f} rows/s, {peer / ours:.2f}x PyTorch", flush=True)
 
-    model = trainer.load(trainer.train(ROOT / "configs/penguins.yaml", out=f"{folder}/penguins").model_path)
-    row = {"island": ["Dream"], "sex": ["male"], "bill_length_mm": [40.0], "bill_depth_mm": [18.0]}
-    row |= {"flipper_length_mm": [190], "body_mass_g": [3900]}
-    print(f"one row of penguins: {best_seconds(lambda: model.predict(row)) * 1e6:.0f} µs")
+
+def show_call(what, function, count=1):
+    seconds = best_seconds(function)
+    each = f", {seconds / count * 1e6:,.1f} µs each" * (count > 1)
+    print(f"{what}, in Python: {seconds * 1e6:,.0f} µs{each}", flush=True)
+
+
+def trained(config, folder):
+    run = trainer.train(config, out=f"{folder}/run", overwrite=True, observer=trainer.Observer())
+    return trainer.load(run.model_path)
+
+
+def rows(folder):
+    """One row, in each form that a caller may have it."""
+    import pandas
+
+    model = trained(ROOT / "configs/penguins.yaml", folder)
+    frame = pandas.read_csv(ROOT / "data/penguins.csv").head(1)
+    row = frame.to_dict("records")[0]
+    forms = {"a dict": row, "a list of dicts": [row], "a frame": frame, "a frame's row": frame.iloc[0]}
+    for name, data in (forms | {"a dict with an unseen category": row | {"island": "Mars"}}).items():
+        show_call(f"one row as {name}", lambda data=data: model.predict(data, notes=Notes()))
+
+
+def write_columns(path, columns):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    return str(path)
+
+
+def texts(folder):
+    """Tokenizing, for a bag of n-grams and for MiniLM. The sentences are runs of the manual's words."""
+    with gzip.open(ROOT / "data/manual.txt.gz", "rt", encoding="utf-8") as file:
+        words = file.read().split()
+    numbers = np.random.default_rng(0)
+    for count in (200, 20_000):
+        starts = numbers.integers(len(words), size=(count, 4))
+        sentences = [" ".join(word for start in each for word in words[start : start + 5]) for each in starts]
+        path = write_columns(f"{folder}/texts.csv", {"text": sentences, "y": np.arange(count) % 3})
+        config = {"data": {"table": {"path": path, "target": "y", "types": {"text": "text"}}}}
+        config |= {"layers": ["linear"], "loss": "cross_entropy", "training": {"epochs": 1}}
+        config["optimizer"] = {"adam": {}, "lazy_embeddings": True}
+        show(f"{count:,} texts as bags, train an epoch", train(config, folder))
+        model = trainer.load(f"{folder}/run/best.model")
+        for part in (sentences[:1], sentences):
+            predict = functools.partial(model.predict, {"text": part}, notes=Notes())
+            show_call(f"predict {len(part):,} of them", predict, len(part))
+        config["layers"] = [{"pretrained": "sentence-transformers/all-MiniLM-L6-v2"}, "linear"]
+        Path(folder, "config.yaml").write_text(json.dumps(config))
+        show(f"{count:,} texts for MiniLM, validate", command(*TRAINER, "validate", f"{folder}/config.yaml"))
+
+
+def photos(folder):
+    """Decoding JPEG files, small and from a camera, for a network that costs nothing."""
+    from PIL import Image
+
+    numbers = np.random.default_rng(0)
+    for count, size in ((1000, (500, 375)), (40, (4000, 3000))):
+        files = [Path(folder, str(count), "ab"[index % 2], f"{index}.jpg") for index in range(count)]
+        for file in files:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(numbers.integers(256, size=(48, 64, 3), dtype=np.uint8)).resize(size).save(file)
+        config = {"data": {"images": {"path": f"{folder}/{count}", "size": 224}}, "training": {"epochs": 1}}
+        what = f"{count:,} photos {size[0]:,} wide"
+        show(f"{what}, train an epoch", train(config | {"layers": ["global_pool", "linear"]}, folder))
+        model = trainer.load(f"{folder}/run/best.model")
+        for part in (files[:1], files):
+            show_call(f"predict {len(part):,} of them", functools.partial(model.predict, part), len(part))
+
+
+def folds(folder):
+    """The blend that `init` drafts for a table."""
+    numbers = np.random.default_rng(0)
+    for count in (300, 20_000):
+        columns = {f"x{index}": numbers.normal(size=count).round(3) for index in range(10)}
+        target = columns["x0"] * columns["x1"] + numbers.normal(size=count)
+        path, config = write_columns(f"{folder}/table.csv", columns | {"y": target}), f"{folder}/blend.yaml"
+        show(
+            f"{count:,} rows, init",
+            command(*TRAINER, "init", path, "--target", "y", "-o", config, "--overwrite"),
+        )
+        show(f"{count:,} rows, train", train(config, folder))
+        model = trainer.load(f"{folder}/run/best.model")
+        show(f"{count:,} rows, predict", command(*TRAINER, "predict", model.path, path))
+        show_call("predict one", functools.partial(model.predict, dict.fromkeys(columns, 0.5)))
+        show_call(f"predict {count:,}", functools.partial(model.predict, columns), count)
+
+
+def forecasts(folder):
+    """The drafted forecaster, on two years of days."""
+    numbers, days = np.random.default_rng(0), np.datetime64("2020-01-01") + np.arange(730)
+    for count in (1, 200):
+        sales = 50 + 10 * np.sin(np.arange(730) * 2 * np.pi / 7) + numbers.normal(size=(count, 730))
+        columns = {"day": np.tile(days, count), "shop": np.arange(count).repeat(730), "y": sales.ravel()}
+        path, config = write_columns(f"{folder}/sales.csv", columns), f"{folder}/sales.yaml"
+        options = ["--target", "y", "--time", "day", "--group", "shop", "--horizon", 14, "--overwrite"]
+        show(f"{count} series, init", command(*TRAINER, "init", path, "-o", config, *options))
+        show(f"{count} series, train", train(config, folder))
+        model = trainer.load(f"{folder}/run/best.model")
+        show(f"{count} series, forecast", command(*TRAINER, "forecast", model.path, path))
+        show_call(f"forecast {count}", functools.partial(model.forecast, columns), count)
+
+
+def generation(folder):
+    """Sampling characters from a recurrent network and from a transformer."""
+    attention = {"residual": ["layer_norm", {"attention": {"heads": 4, "causal": True}}]}
+    block = [attention, {"residual": ["layer_norm", {"linear": 288}, "gelu", {"linear": 96}]}]
+    bodies = {
+        "an LSTM of 256": [{"lstm": {"hidden_size": 256, "return_sequence": True}}],
+        "three blocks of 96": ["positional_embedding", *block * 3, "layer_norm"],
+    }
+    for name, body in bodies.items():
+        data = {"text": {"path": str(ROOT / "data/manual.txt.gz"), "stride": 2048}}
+        config = {"data": data, "layers": [{"embedding": 96}, *body, "linear"], "training": {"epochs": 1}}
+        model = trained(config, folder)
+        show(f"{name}, generate 500", command(*TRAINER, "generate", model.path))
+        for length in (50, 1000):
+            show_call(
+                f"generate {length:,}", functools.partial(trainer.generate, model, length=length), length
+            )
 
 
 def write_table(path, megabytes):
@@ -163,7 +283,13 @@ def tables(folder):
         os.remove(f"{folder}/out.csv")
 
 
-SECTIONS = {section.__name__: section for section in (start, compiling, fashion, threads, predicting, tables)}
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        *(start, compiling, fashion, threads, predicting, rows, tables),
+        *(texts, photos, folds, forecasts, generation),
+    )
+}
 
 if __name__ == "__main__":
     for section in sys.argv[1:] or SECTIONS:
