@@ -9,7 +9,12 @@ from dataclasses import dataclass, replace
 from trainer.backends.native.arithmetic import ELEMENTS, OPERATIONS
 from trainer.backends.native.builder import Function, Value
 from trainer.backends.native.points import TilePoint, TileValues
-from trainer.backends.native.prefetching import emit_prefetches, term_prefetches, tile_prefetches
+from trainer.backends.native.prefetching import (
+    emit_prefetches,
+    fetched_during_sum,
+    term_prefetches,
+    tile_prefetches,
+)
 from trainer.backends.native.target import CpuTarget
 from trainer.backends.native.tiling import RegisterTile, loop_bounds
 from trainer.compiler.expressions import Apply, Load, Predicate, Reduce, identity, load, predicate
@@ -24,8 +29,6 @@ Body = Callable[[Counters, RegisterTile, Sums], Sums]
 
 # An innermost reduce loop is unrolled if that makes at most this many products.
 _UNROLLED_PRODUCTS = 100
-# A buffer of more values than this is not expected to be in the first-level cache.
-_DISTANT = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -193,21 +196,6 @@ class _Emitter:
 
         self.code.each(0, tile.rows, 1, one_row)
 
-    def _distant_loads(self, tile: RegisterTile) -> list[Load]:
-        """The large operands of a contraction's epilogue."""
-        kernel = self.kernel
-        if not kernel.factors or not tile.vector or tile.vector not in kernel.axes:
-            return []
-        return [
-            node
-            for node in kernel.outer_nodes
-            if isinstance(node, Load)
-            and all(isinstance(atom, Axis) for atom, _ in node.offset.terms)
-            and tile.row in node.axes
-            and node.offset.stride(tile.vector) == 1
-            and node.offset.bounds[1] > _DISTANT
-        ]
-
     def _reduce(
         self, axes: Sequence[Axis], counters: Counters, tile: RegisterTile, sums: Sums, body: Body
     ) -> Sums:
@@ -229,11 +217,7 @@ class _Emitter:
         ):
             for counter in range(0, axis.extent - left, step):
                 sums = inner(self.code.constant(counter, "i64"), sums)
-        elif (
-            axes == self.kernel.reduce_axes
-            and axis.extent >= 4 * tile.rows
-            and (distant := self._distant_loads(tile))
-        ):
+        elif axes == self.kernel.reduce_axes and (distant := fetched_during_sum(self.kernel, tile)):
             # These are fetched a row at a time between stretches of the sum, which hide the wait.
             length = ceiling(axis.extent, tile.rows)
 

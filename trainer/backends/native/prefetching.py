@@ -17,8 +17,8 @@ from trainer.compiler.kernels import Kernel, Store
 from trainer.compiler.memory import round_up
 
 _LINE_BYTES = 64
-# A tensor of fewer values than this is expected to be in the core's own cache.
-_UNCACHED = 1 << 17
+# Tensors of fewer values than these are expected to be in the first-level cache, and in the core's own.
+_DISTANT, _UNCACHED = 1 << 15, 1 << 17
 # These hide main memory's latency: values ahead in a stream, and terms ahead in a contraction.
 _VALUES_AHEAD, _TERMS_AHEAD = 2048, 48
 # With more accesses than this, as in Winograd's transforms, the prefetches would queue for the cache.
@@ -30,14 +30,30 @@ class Prefetch(NamedTuple):
     offset: Index
 
 
+def fetched_during_sum(kernel: Kernel, tile: RegisterTile) -> list[Load]:
+    """The large operands of a contraction's epilogue, if its sum is long enough to hide the wait for them."""
+    if not kernel.factors or not tile.vector or tile.vector not in kernel.axes:
+        return []
+    return [
+        node
+        for node in kernel.outer_nodes
+        if isinstance(node, Load)
+        and kernel.reduce_axes[0].extent >= 4 * tile.rows
+        and all(isinstance(atom, Axis) for atom, _ in node.offset.terms)
+        and tile.row in node.axes
+        and node.offset.stride(tile.vector) == 1
+        and node.offset.bounds[1] > _DISTANT
+    ]
+
+
 def tile_prefetches(kernel: Kernel, loops: Sequence[Axis], tile: RegisterTile) -> list[Prefetch]:
     """Those for what a tile loads and stores outside its reduction. `loops` has the innermost last."""
     if kernel.scatters or tile.vector not in kernel.axes:
         return []
     loads = [node for node in kernel.outer_nodes if isinstance(node, Load)]
-    # A weight's update follows a long sum, between whose terms the emitter fetches what it needs.
+    fetched = {load.buffer for load in fetched_during_sum(kernel, tile)}
     accesses: list[Load | Store] = [*loads, *kernel.stores]
-    return _streams([each for each in accesses if each.buffer.batched or not kernel.factors], loops, tile)
+    return _streams([each for each in accesses if each.buffer not in fetched], loops, tile)
 
 
 def _streams(accesses: Sequence[Load | Store], loops: Sequence[Axis], tile: RegisterTile) -> list[Prefetch]:
