@@ -35,7 +35,7 @@ struct Definition $doc("All that prediction needs, apart from the weights.") {
   ruleWeights @9 :List(Float64) $default("[]")
     $doc("Of seasonal naive and exponential smoothing in a forecast. The network has the rest.");
   width @10 :Float64 $default("0")
-    $doc("With rule weights, the factor on the network's band up to 1. The rest adds that much of seasonal naive's.");
+    $doc("With rule weights, the factor on the weighted mean of the network's band and the rules'.");
 }
 
 struct Recipe $doc("Networks that differ only in their weights, whose names start with `name/fold/`.") {

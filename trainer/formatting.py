@@ -109,13 +109,8 @@ def blend_in_words(scores: Mapping[str, Any]) -> str:
     words = "The weights were chosen on the backtest, which flatters the blend's scores but not its parts'."
     if "width" in scores:
         held = scores["blend"]["network"]["coverage"]
-        width = scores["width"]
-        band = (
-            f"{width:.2f} times the network's"
-            if width <= 1
-            else f"the network's plus {width - 1:.2f} times seasonal naive's"
-        )
-        words += f"\nSo was the band's width: {band}. The network's alone covered {held:.0%}."
+        words += f"\nSo was the factor of {scores['width']:.2f} on its band. "
+        words += f"The network's own band covered {held:.0%}."
     return words
 
 

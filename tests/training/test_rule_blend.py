@@ -22,7 +22,7 @@ def scaled(**changes):
 def test_few_windows_lean_towards_a_mean_and_many_decide():
     errors = np.random.default_rng(0).normal(size=(3, 2000)) * [[4], [9], [3]]
     few, many = fit_weights(errors, 3), fit_weights(errors * [[10], [1], [1]], 2000)
-    assert few == pytest.approx([0.4, 0.1, 0.5], abs=0.1)
+    assert few == pytest.approx([0.3, 0.1, 0.6], abs=0.1)
     assert many[0] < 0.02
     assert fit_weights(errors * [[0.01], [1], [1]], 8)[0] > 0.97
 
@@ -30,8 +30,9 @@ def test_few_windows_lean_towards_a_mean_and_many_decide():
 def test_the_width_gives_the_coverage_that_is_asked_for():
     errors = np.random.default_rng(0).normal(size=(2000, 5))
     sides = np.array([-1, 1])
-    assert fit_width(errors, 2 * sides, sides, 0.8) == pytest.approx(1.2816 / 2, rel=0.02)
-    assert fit_width(errors, 0.5 * sides, 2 * sides, 0.8) == pytest.approx(1 + (1.2816 - 0.5) / 2, rel=0.02)
+    assert fit_width(errors, 2 * sides, 0.8) == pytest.approx(1.2816 / 2, rel=0.02)
+    assert fit_width(errors, 0.5 * sides, 0.8) == pytest.approx(1.2816 / 0.5, rel=0.02)
+    assert 0.8 < fit_width(errors[:1], 5 * sides, 0.8) < 1 < fit_width(errors[:1], 0.2 * sides, 0.8) < 1.25
 
 
 @pytest.mark.thorough
@@ -40,7 +41,7 @@ def test_the_band_of_rare_sales_stays_near_their_size(workspace):
     layers = ["flatten", {"linear": 128}, "relu", "linear"]
     own = config_for(workspace, frame, epochs=60, layers=layers, window=50)
     run = trainer.train(own | {"split": {"backtest": 20, "validation": 0}}, out="run")
-    assert run.metrics["test"]["width"] > 1
+    assert run.metrics["test"]["blend"]["network"]["coverage"] < 0.72 < run.metrics["test"]["coverage"] < 0.88
     assert trainer.load(run.model_path).predict(frame)["predicted_y_q90"][150:].max() < 2 * frame.y.max()
 
 
@@ -98,3 +99,17 @@ def test_the_rules_keep_the_effect_of_a_promotion_that_the_backtest_lacks(worksp
     blend, network = (each.forecast(frame)["predicted_y"] for each in (model, alone))
     assert blend[1] == pytest.approx(network[1], rel=1e-5)
     assert blend[0] != pytest.approx(network[0], rel=1e-3)
+
+
+@pytest.mark.thorough
+def test_a_rare_holiday_takes_its_share_of_a_day_of_any_size(workspace):
+    week, steps = 100 * np.resize([3, 1, 1, 1, 1, 1, 0.5], 203), np.arange(203)
+    # The earlier ones fell on quiet days, and the next is on the busiest.
+    holiday = np.isin(steps, [20, 90, 150, 196])
+    y = week * np.where(holiday, 0.3, 1) * (1 + 0.01 * np.random.default_rng(0).normal(size=203))
+    frame = pd.DataFrame({"t": days(203), "holiday": 1 * holiday, "y": np.where(steps < 196, y, np.nan)})
+    own = config_for(workspace, frame, future=["holiday"], window=196, horizon=7)
+    own |= {"split": {"backtest": 5, "validation": 0}, "optimizer": {"adam": {"learning_rate": 1e-6}}}
+    forecast = trainer.load(trainer.train(own, out="run").model_path).forecast(frame)
+    np.testing.assert_allclose(forecast["predicted_y"][1:], y[197:], rtol=0.05)
+    assert forecast["predicted_y"][0] == pytest.approx(90, abs=30)

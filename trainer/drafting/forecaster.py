@@ -36,6 +36,8 @@ _STEPS, _MOST_EPOCHS, _LEARNING_RATE = 2500, 60, 3e-3
 # The backtest should have this many windows in all, but no more than _MOST_ORIGINS in a series.
 _BACKTEST_WINDOWS, _MOST_ORIGINS = 200, 50
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 32, 2100
+# So many seasons, up to so many rows.
+_SEASONS_IN_WINDOW = ((15, 60), (10, 156), (5, 260))
 # The effect of a `future` column is learned in units of the window's scale, which a long window holds steady.
 _STEADY_WINDOW = 400
 # Values for each step of the other columns' past, for each step ahead, and within the decoder.
@@ -81,7 +83,8 @@ def draft_forecaster(draft: Draft, lengths: Sequence[int]) -> None:
 def _window(series: Series, longest: int) -> int:
     """Long enough for the rules to learn each season, and no longer than the longest series."""
     season, longer = series.season, longer_season(series)
-    wanted = [_SHORTEST_WINDOW, 3 * series.horizon, min(10 * season, 156), 3 * season]
+    wanted = [_SHORTEST_WINDOW, 3 * series.horizon, 3 * season]
+    wanted += [min(seasons * season, rows) for seasons, rows in _SEASONS_IN_WINDOW]
     if series.future:
         wanted.append(_STEADY_WINDOW)
     if longest > 2 * longer:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainer import graph
+from trainer.data.preprocessing import Array
 from trainer.graph import Tensor
 
 # A value further than this many stds from the mean is held there, so that features stay finite.
@@ -23,5 +24,5 @@ def pick(x: Tensor, columns: Sequence[int]) -> Tensor:
     return graph.take(x, graph.constant(np.array(columns, np.int32)), axis=-1)
 
 
-def floats(values: Sequence[float]) -> Tensor:
+def floats(values: Sequence[float] | Array) -> Tensor:
     return graph.constant(np.array(values, np.float64))

@@ -21,21 +21,28 @@ from trainer.layers.window_scale import HISTORY, LOWEST
 _MOST_CATEGORIES = 64
 
 
-def _seasonal_naive(history: Tensor, observed: Tensor, series: Series) -> Tensor:
+def _seasonal_naive(history: Tensor, observed: Tensor, series: Series) -> tuple[Tensor, Tensor]:
     """The last value stands in for one that is missing."""
-    filled = graph.where(observed, history, last_observed(history, observed))
-    return season_earlier(filled, max(series.season, 1), series.horizon)
+    filled, season = graph.where(observed, history, last_observed(history, observed)), max(series.season, 1)
+    return season_earlier(filled, season, series.horizon), naive_std(
+        history, observed, season, series.horizon
+    )
 
 
-def _smoothing(history: Tensor, observed: Tensor, series: Series) -> Tensor:
-    return smoothing_forecast(history, observed, series.season, series.horizon, longer_season(series))
+def _smoothing(history: Tensor, observed: Tensor, series: Series) -> tuple[Tensor, Tensor]:
+    longer = longer_season(series)
+    # Some holidays keep to their weekday, and others to their date.
+    seasons = (longer, 365) if longer == 52 * 7 else (longer,)
+    return smoothing_forecast(history, observed, series.season, series.horizon, seasons)
 
 
-RULES: dict[str, Callable[[Tensor, Tensor, Series], Tensor]] = {
+RULES: dict[str, Callable[[Tensor, Tensor, Series], tuple[Tensor, Tensor]]] = {
     "seasonal_naive": _seasonal_naive,
     "smoothing": _smoothing,
 }
-"""In the order of a model's `rule_weights`."""
+"""In the order of a model's `rule_weights`. Each gives its forecast, and the std of its error."""
+# Of the rules' stds. Smoothing's is the sharper, and seasonal naive's owes nothing to a fit.
+_STD_WEIGHTS = (0.25, 0.75)
 
 
 class RuleForecasts(NamedTuple):
@@ -46,21 +53,24 @@ class RuleForecasts(NamedTuple):
     trust: Tensor
     """The share of their weights that the rules keep. The rest is the network's."""
     std: Tensor
-    """Of seasonal naive's error."""
+    """Of the rules' error."""
 
 
 def rule_forecasts(preprocessing: Preprocessing, raw: Mapping[str, Tensor]) -> RuleForecasts:
-    """A rule forecasts what the `future` columns leave unexplained, and their effects are added to it."""
+    """A rule forecasts what the `future` columns leave unexplained, and their effects are put back."""
     series, is_observed = preprocessing.series, ~graph.is_nan(raw[HISTORY])
     columns, season, by_target = _future_columns(preprocessing, raw), max(series.season, 1), []
     for index in range(is_observed.size(2)):
-        observed, trust = is_observed[:, :, index], graph.full((BATCH, series.horizon), 1.0)
-        history, ahead = graph.where(observed, raw[HISTORY][:, :, index], 0), graph.constant(0, "float")
-        if columns is not None:
-            past, ahead, trust = known_effects(history, observed, columns, season)
-            history = history - past
-        forecasts = [rule(history, observed, series) + ahead for rule in RULES.values()]
-        by_target.append([*forecasts, trust, naive_std(history, observed, season, series.horizon)])
+        observed, ones = is_observed[:, :, index], graph.full((BATCH, series.horizon), 1.0)
+        history = graph.where(observed, raw[HISTORY][:, :, index], 0)
+        adjusted, factor, added, trust = (
+            (history, ones, 0 * ones, ones)
+            if columns is None
+            else known_effects(history, observed, columns, season)
+        )
+        own, stds = zip(*(rule(adjusted, observed, series) for rule in RULES.values()), strict=True)
+        std = (graph.stack(stds, 2) * floats(_STD_WEIGHTS)).sum(2)
+        by_target.append([*(each * factor + added for each in own), trust, std * factor])
     *forecasts, trust, std = (graph.stack(each, 2) for each in zip(*by_target, strict=True))
     return RuleForecasts(
         [_floored(each[:, None], preprocessing, raw)[:, 0] for each in forecasts], trust, std
@@ -90,10 +100,9 @@ def with_rules(
     weights: Sequence[float],
     width: float,
 ) -> Tensor:
-    """The weighted mean of the medians. The quantiles move with it, and keep their order.
+    """The weighted mean of the medians, and `width` times that of the bands. Quantiles keep their order.
 
-    A `width` below 1 narrows the network's band. The part above 1 adds that much of seasonal naive's, since
-    a network that has memorized its windows has bands of any size, which a factor would blow up.
+    The rules' band is normal. Where a window is too short to give them one, the network's stands alone.
     """
     levels = preprocessing.target.levels or (0.5,)
     by_level = result.reshape(BATCH, len(levels), preprocessing.series.horizon, -1)
@@ -103,14 +112,11 @@ def with_rules(
     for forecast, weight in zip(forecasts, weights, strict=True):
         if weight:
             blend = blend + (forecast[:, None] - median) * (trust[:, None] * weight)
-    reach = (by_level - median) * min(width, 1)
-    if width > 1:
-        reach = (
-            reach
-            + std[:, None]
-            * floats([(width - 1) * NormalDist().inv_cdf(each) for each in levels])[:, None, None]
-        )
-    return _floored(blend + reach, preprocessing, raw).reshape(result.shape)
+    if len(levels) > 1:
+        share = graph.where(std > 0, trust * sum(weights), 0)[:, None]
+        normal = std[:, None] * floats([NormalDist().inv_cdf(each) for each in levels])[:, None, None]
+        blend = blend + ((by_level - median) * (1 - share) + normal * share) * width
+    return _floored(blend, preprocessing, raw).reshape(result.shape)
 
 
 def _floored(x: Tensor, preprocessing: Preprocessing, raw: Mapping[str, Tensor]) -> Tensor:

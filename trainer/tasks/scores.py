@@ -58,7 +58,7 @@ class Scores(TypedDict, total=False):
     blend: "dict[str, Scores]"
     """The `weight` of the network and of each rule, which a backtest chose, and their own scores on it."""
     width: float
-    """The factor on the network's band up to 1, and above that on seasonal naive's, which is added."""
+    """The factor on the blend's band."""
 
     iou: float | None
     dice: float | None

@@ -19,13 +19,15 @@ from trainer.parallel import Ranks
 from trainer.tasks.scores import Scores
 
 # Of the network and each rule. With little evidence, a plain mean of good forecasts is hard to beat.
-_PRIOR, _PRIOR_STD = np.array([0.45, 0.05, 0.5]), 0.3
+_PRIOR, _PRIOR_STD = np.array([0.35, 0, 0.65]), 0.2
 _GRID_STEPS = 10
 # A rule with less is not worth computing.
 _LEAST_WEIGHT = 0.01
 _WIDTHS = (0.1, 30.0)
-# A backtest of this many windows narrows a band half way. Any backtest may widen it.
-_WINDOWS_TO_NARROW = 10
+# A backtest of this many windows takes the width half way from 1 to what it found.
+_HALF_WAY_WINDOWS = 10
+# With fewer independent values, which rule was best is luck, and the blend is not held to it.
+_DECISIVE = 10
 
 
 def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Model, Scores]:
@@ -33,21 +35,23 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
     windows, backend = Windows(backtest), model.inference.backend
     quantiles = windows.by_level(model.inference.predict(backtest)[1]).astype(np.float64)
     median = quantiles[windows.levels.tolist().index(0.5)]
-    rules, stds = _rule_forecasts(model, backtest, median)
+    rules, trust, stds = _rule_forecasts(model, backtest, median)
     forecasts, truth = np.stack([median, *rules]), windows.truth()
 
     def fit() -> tuple[Array, float]:
         # So that series weigh alike, however many windows each has.
         scales = (windows.scales * np.bincount(windows.series)[:, None])[windows.series, None]
         # Neither the steps of a window nor the series of one time are independent.
-        evidence = len(backtest) * math.sqrt(windows.horizon / len(windows.scales))
+        evidence = len(backtest) * math.sqrt(windows.horizon / len(windows.scales)) / 2
         weights = fit_weights(
             np.nan_to_num((forecasts - truth) / scales).reshape(len(forecasts), -1), evidence
         )
         errors = truth - np.tensordot(weights, forecasts, 1)
         band = windows.levels[-1] - windows.levels[0]
-        naive = np.stack([NormalDist().inv_cdf(level) * stds for level in windows.levels[[0, -1]]])
-        return weights, fit_width(errors, quantiles[[0, -1]] - median, naive, band) if band else 1.0
+        normal = np.stack([NormalDist().inv_cdf(level) * stds for level in windows.levels[[0, -1]]])
+        share = np.where(stds > 0, trust * weights[1:].sum(), 0)
+        reach = (quantiles[[0, -1]] - median) * (1 - share) + normal * share
+        return weights, fit_width(errors, reach, band) if band else 1.0
 
     weights, width = ranks.broadcast_result(fit)
     parts: dict[str, Scores] = {}
@@ -65,8 +69,8 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
     return Model(definition, model.network, backend), scores
 
 
-def _rule_forecasts(model: Model, examples: Examples, median: Array) -> tuple[list[Array], Array]:
-    """In the user's units, with the network's `median` where they have no say, and seasonal naive's std."""
+def _rule_forecasts(model: Model, examples: Examples, median: Array) -> tuple[list[Array], Array, Array]:
+    """In the user's units, with the network's `median` where they have no say, their trust and their std."""
     preprocessing = examples.preprocessing
     raw = {each.name: batch_placeholder(each) for each in features_of(preprocessing).raw_inputs}
     forecasts, trust, std = rule_forecasts(preprocessing, raw)
@@ -79,7 +83,7 @@ def _rule_forecasts(model: Model, examples: Examples, median: Array) -> tuple[li
     *stored, shares, stds = (np.concatenate(own) for own in zip(*batches, strict=True))
     target = preprocessing.target
     rules = [shares * target.to_user_units(own) + (1 - shares) * median for own in stored]
-    return rules, stds * np.array(target.units)
+    return rules, shares, stds * np.array(target.units)
 
 
 def fit_weights(errors: Array, evidence: float) -> Array:
@@ -91,7 +95,7 @@ def fit_weights(errors: Array, evidence: float) -> Array:
     counts = itertools.product(range(_GRID_STEPS + 1), repeat=len(errors))
     grid = np.array([each for each in counts if sum(each) == _GRID_STEPS]) / _GRID_STEPS
     losses = np.maximum([np.abs(weights @ errors).mean() for weights in grid], 1e-30)
-    limit = losses[grid[:, 1:].max(axis=1) == 1].min()
+    limit = losses[grid[:, 1:].max(axis=1) == 1].min() if evidence >= _DECISIVE else np.inf
     logs = -evidence * np.log(losses) - np.square(grid - _PRIOR).sum(axis=1) / (2 * _PRIOR_STD**2)
     logs[losses > limit] = -np.inf
     posterior = np.exp(logs - logs.max())
@@ -101,19 +105,17 @@ def fit_weights(errors: Array, evidence: float) -> Array:
     return kept if np.abs(kept @ errors).mean() <= limit else weights
 
 
-def fit_width(errors: Array, own: Array, naive: Array, coverage: float) -> float:
-    """The width of `with_rules` whose band holds that fraction of the errors (split conformal).
+def fit_width(errors: Array, reach: Array, coverage: float) -> float:
+    """The factor on a band with which it holds that fraction of the errors (split conformal).
 
-    `own` and `naive` are how far the network's and seasonal naive's bands reach, down and then up.
+    `reach` is how far the band goes, down and then up. Few windows leave the factor near 1.
     """
-    reach, added = (np.abs(np.where(errors < 0, *each)) for each in (own, naive))
-    size = np.abs(errors)
     with np.errstate(all="ignore"):
-        needed = np.where(size > reach, 1 + (size - reach) / added, np.where(size > 0, size / reach, 0))
+        needed = np.where(errors == 0, 0, np.abs(errors / np.where(errors < 0, *reach)))
     # No width helps after a constant window, so such a miss must not widen the other bands without end.
     needed = np.where(np.isinf(needed), needed[np.isfinite(needed)].max(initial=1), needed)
     needed = needed[~np.isnan(errors)]
     level = min(coverage * (1 + 1 / needed.size), 1)
     # A little more, so that rounding leaves no value just outside.
     width = float(np.clip(np.quantile(needed, level, method="inverted_cdf") * 1.001, *_WIDTHS))
-    return width if width > 1 else float(width ** (len(errors) / (len(errors) + _WINDOWS_TO_NARROW)))
+    return float(width ** (len(errors) / (len(errors) + _HALF_WAY_WINDOWS)))
