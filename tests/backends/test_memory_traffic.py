@@ -67,6 +67,18 @@ def test_grouped_convolutions_of_any_geometry_match_the_reference(seed):
     backend.assert_guards_intact()
 
 
+WIDE = grouped(1, 120, 100, size=(3, 2))
+
+
+def test_a_large_weight_is_read_once_for_the_input_gradient_of_a_small_image():
+    calls = [call for phase in phases_of(WIDE, 9) for job in phase.jobs for call in job.calls]
+    copies = [call for call in calls if not call.kernel.factors and call.kernel.points == 9 * 120 * 100]
+    # One packing for each direction, and none for the weight's gradient.
+    assert len(copies) == 2 and all(call.kernel.label.endswith("packing") for call in copies)
+    assert_agrees(backend := GuardedBackend(2), WIDE, 9, 7)
+    backend.assert_guards_intact()
+
+
 def squeezed_block(x, widening, gating, narrowing):
     x = x @ widening
     x = silu(None, x - x.mean((0, 1)), None)

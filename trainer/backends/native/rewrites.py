@@ -5,15 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trainer.backends.native.groups import narrow_input_gradient
-from trainer.backends.native.jobs import FEWEST_SHARED_ROWS
+from trainer.backends.native.jobs import CACHED_FLOATS, FEWEST_SHARED_ROWS
 from trainer.compiler.attention import in_query_blocks
 from trainer.compiler.memory import ceiling
 from trainer.compiler.winograd import Sizes, Winograd
-from trainer.graph import BATCH, Computation, Geometry, Tensor
+from trainer.graph import BATCH, Computation, Geometry, Tensor, fixed_size
 from trainer.graph.operations import copy
 
 # With fewer input channels than this, a tile must span the kernel's width, and so cannot skip padding.
 _FEW_CHANNELS = 8
+# With no more multiply-adds for each of its values than this, a second pass over a weight shows.
+_FEW_USES = 1024
 # In vector multiply-adds: transforming one vector of a tile, and one vector of the weights.
 _TILE_COST, _WEIGHT_COST = 10, 60
 # Where each thread has rows of its own, the scores of this many queries stay in its cache.
@@ -49,6 +51,8 @@ def rewrite(computation: Computation, capacity: int, lanes: int, depth: int = 1)
             upstream, weight = tensor.inputs
             if depth > 1 and tensor.args[0].groups == 1 and min(weight.size(2), weight.size(3)) >= 2 * lanes:
                 return tensor  # Packing the pairs turns the weight.
+            if _is_packed_anyway(tensor, capacity):
+                return tensor
             # The vector axis is now the input channel, so the weight is stored with that innermost.
             return tensor.with_inputs([upstream, copy(weight, (0, 1, 3, 2))])
         if tensor.op in ("convolution", "convolution_weight_gradient"):
@@ -63,6 +67,14 @@ def rewrite(computation: Computation, capacity: int, lanes: int, depth: int = 1)
     if capacity >= FEWEST_SHARED_ROWS:
         computation = in_query_blocks(computation, _QUERY_BLOCK)
     return computation.rewritten(rule)
+
+
+def _is_packed_anyway(gradient: Tensor, capacity: int) -> bool:
+    """Whether an input gradient's weight is large and little used, so that packing had better turn it too."""
+    weight, geometry = gradient.inputs[1], gradient.args[0]
+    uses = capacity * gradient.size(1) * gradient.size(2)
+    is_plain = (geometry.stride, geometry.groups) == ((1, 1), 1) and capacity >= FEWEST_SHARED_ROWS
+    return is_plain and fixed_size(weight.shape) > CACHED_FLOATS and uses <= _FEW_USES
 
 
 def _is_permuted_weight(tensor: Tensor) -> bool:
