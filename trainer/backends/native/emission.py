@@ -126,7 +126,10 @@ class _Emitter:
         left = 0 if axis is self.nest.sliced else axis.extent % step
         if axis in self.ranges:
             first, end = self.ranges[axis]
-            if left < axis.extent:
+            if axis is self.nest.sliced:
+                # The row count bounds it, so programs of other capacities can have the same code.
+                self.code.each(first, end, step, whole)
+            elif left < axis.extent:
                 self.code.each(first, end.at_most(axis.extent - left), step, whole)
             if left:
                 with self.code.when(end >= axis.extent):
