@@ -263,7 +263,7 @@ class Inference:
             yield start, stop, parts
 
 
-def capacity_of(computation: Computation, values: int = _MAX_BATCH_VALUES, most: int = _MAX_CAPACITY) -> int:
+def capacity_of(computation: Computation, values: int = _MAX_BATCH_VALUES, most: int | None = None) -> int:
     batched = (each for each in computation.tensors() if BATCH in each.shape and each.op not in VIEWS)
     rows = values // max(graph.fixed_size(each.shape) for each in batched)
-    return min(1 << max(rows.bit_length() - 1, 0), most)
+    return min(1 << max(rows.bit_length() - 1, 0), most or _MAX_CAPACITY)
