@@ -47,6 +47,7 @@ def allow(monkeypatch):
         ({"training.average_epochs": 2}, 6),
         ({"optimizer.clip_norm": 1}, 5),
         ({"members": {"only": {}}}, 8),
+        ({"members": {"one": {}, "other": {}}}, 16),
     ],
 )
 def test_the_check_counts_each_copy_of_the_weights(config, allow, overrides, copies):

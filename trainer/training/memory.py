@@ -5,7 +5,7 @@ import math
 import os
 import re
 import resource
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,14 @@ class Limit(NamedTuple):
     taken: int
 
 
+class Footprint(NamedTuple):
+    """The bytes of one recipe's variables, and the programs that each of `lanes` holds for it."""
+
+    variables: int
+    programs: Sequence[tuple[Computation, int]]
+    lanes: int
+
+
 def shortage(
     backend: str,
     threads: int | None,
@@ -52,9 +60,13 @@ def shortage(
     network: Network,
     step: Step,
     cached: Mapping[str, Tensor],
-    members: int = 0,
+    members: int,
+    footprints: list[Footprint],
 ) -> str | None:
-    """What to tell the user if the run would not fit. An ensemble has `members` networks of this recipe."""
+    """What to tell the user if the run would not fit. An ensemble has `members` networks of this recipe.
+
+    A run keeps all its recipes until it ends. `footprints` has the earlier ones, and gains one that fits.
+    """
     threads = threads or max(allowed_cores() // ranks.count_on_host, 1)
     limit = min(_limits(threads, ranks), key=lambda limit: limit.size - limit.taken)
     room = max(limit.size - limit.taken, _LEAST_ROOM)
@@ -64,19 +76,23 @@ def shortage(
     needed *= members + lanes
     # A larger array of the cache is a mapped file.
     needed += sum(size for size in cache_bytes(dataset, cached.values()) if size <= IN_MEMORY_BYTES)
-    amount = "over"
+    own, amount = needed, "over"
+    needed += sum(each.variables for each in footprints)
     if needed <= room:
         inference = Inference(definition, network, open_backend("reference"))
         programs = [(step.computation, step.batch_size), (step.shuffle, 1)]
         programs.append((inference.scoring, inference.capacity))
+        footprints.append(Footprint(own, programs, lanes))
+        held = [(each.lanes, program) for each in footprints for program in each.programs]
         # A plan fuses and reuses, so it stays far under twice what every tensor would take on its own.
-        if needed + 2 * lanes * sum(_unshared_bytes(*program) for program in programs) <= room:
+        if needed + 2 * sum(count * _unshared_bytes(*program) for count, program in held) <= room:
             return None
-        needed += lanes * sum(
-            _workspace(backend, threads // lanes, *ranks.share(*program)) for program in programs
+        needed += sum(
+            count * _workspace(backend, threads // count, *ranks.share(*program)) for count, program in held
         )
         if needed <= room:
             return None
+        footprints.pop()
         amount = "about"
     rest = f", of which the data, the program and its threads take {_gib(limit.taken)}" * (
         needed <= limit.size

@@ -45,7 +45,7 @@ from trainer.training.caching import layers_to_cache, with_stand_ins
 from trainer.training.causality import leak_faults
 from trainer.training.checks import Checks, named_inputs
 from trainer.training.heads import End, ends_of, head_needs
-from trainer.training.memory import shortage
+from trainer.training.memory import Footprint, shortage
 from trainer.training.output_classes import load_for_layers
 from trainer.training.start import earlier_columns, warm_start_weights
 from trainer.training.step import Step, build_step
@@ -112,7 +112,12 @@ def make_plan(
     """
     reading = dataclasses.replace(reading, spec=reading.spec.replace(tune=None))
     plan_recipe = functools.partial(
-        _plan_recipe, warm_start=warm_start, ranks=ranks or Ranks(), threads=threads, checkpoint=checkpoint
+        _plan_recipe,
+        warm_start=warm_start,
+        ranks=ranks or Ranks(),
+        threads=threads,
+        checkpoint=checkpoint,
+        footprints=[],
     )
     if not is_ensemble(reading.spec):
         return plan_recipe(reading, observer, "", memo)
@@ -131,6 +136,7 @@ def _plan_recipe(
     ranks: Ranks,
     threads: int | None,
     checkpoint: Path | None,
+    footprints: list[Footprint],
 ) -> Plan:
     """Only an ensemble's recipe has a name."""
     reading = _with_bodies(reading, checkpoint, ranks, observer)
@@ -193,7 +199,9 @@ def _plan_recipe(
         message = f"That makes {steps:,} steps, and a run may have {_MAX_STEPS:,}."
         checks.faults.append(config.training.fault(message, "epochs"))
     members = len(dataset.by_fold) if recipe else 0
-    if lack := shortage(config.backend, threads, ranks, dataset, definition, network, step, cached, members):
+    if lack := shortage(
+        config.backend, threads, ranks, dataset, definition, network, step, cached, members, footprints
+    ):
         checks.faults.append(config.fault(lack, "layers"))
     elif config.data.kind == "text":
         checks.faults += leak_faults(reading.spec.layers, network, dataset.preprocessing)
