@@ -341,3 +341,15 @@ def test_validate_counts_the_rows_of_folds_once(workspace, command):
 def test_what_cannot_be_blended_is_refused(workspace, overrides, message):
     with pytest.raises(trainer.ConfigError, match=message):
         trainer.validate(ensemble(workspace), overrides=overrides, observer=trainer.Observer())
+
+
+def test_a_setting_within_what_a_member_inherits_starts_from_the_top_level(workspace):
+    optimizer = {"adamw": {"learning_rate": 0.1, "weight_decay": 0.3}}
+    config = ensemble(
+        workspace, layers=[{"linear": 4}, "linear"], optimizer=optimizer, members={"a": {}, "b": {}}
+    )
+    read = load_config(config, ["members.a.layers.0.output_size=7", "members.a.optimizer.learning_rate=0.2"])
+    own = read.members["a"]
+    assert (own.layers[0].options.output_size, read.layers[0].options.output_size) == (7, 4)
+    assert (own.optimizer.options.learning_rate, own.optimizer.options.weight_decay) == (0.2, 0.3)
+    assert read.optimizer.options.learning_rate == 0.1 and read.members["b"].layers is None

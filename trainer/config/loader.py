@@ -9,7 +9,6 @@ from typing import Any, Final, cast
 import yaml
 
 from trainer.config.members import (
-    child,
     recipe_config,
     recipe_routes,
     shadowed_faults,
@@ -28,7 +27,7 @@ from trainer.config.nodes import (
     from_yaml,
     is_null,
 )
-from trainer.config.overrides import Overrides, Setting, apply_settings, read_settings
+from trainer.config.overrides import Overrides, Setting, apply_settings, child, read_settings
 from trainer.config.schema import Struct, find_struct
 from trainer.config.spec import Route, Spec
 from trainer.config.specs import Config, Layer

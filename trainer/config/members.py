@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from trainer.config import specs
 from trainer.config.nodes import ConfigNode, Entries, Entry, is_null
-from trainer.config.overrides import Setting
+from trainer.config.overrides import Setting, child
 from trainer.config.spec import Route
 from trainer.config.walker import match_name
 from trainer.errors import Fault, suggestion
@@ -96,13 +96,6 @@ def _has_own(member: ConfigNode, keys: Sequence[str]) -> bool:
         return True
     written = {_spelling(each.key) for each in own.entries} if isinstance(own, Entries) else set()
     return bool(keys[1:]) and _spelling(keys[1]) in written - {_spelling("checkpoint_seconds")}
-
-
-def child(node: ConfigNode | None, *keys: str) -> ConfigNode | None:
-    for key in keys:
-        entries = node.entries if isinstance(node, Entries) else ()
-        node = next((entry.value for entry in entries if match_name(entry.key, [key])), None)
-    return node
 
 
 def _spelling(key: str) -> str:

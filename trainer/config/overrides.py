@@ -33,8 +33,25 @@ def split_path(path: str, place: Place) -> list[str]:
 
 def apply_settings(root: ConfigNode, struct: Struct, settings: Iterable[Setting]) -> ConfigNode:
     for keys, value in settings:
+        if inherited := _inherited(root, keys):
+            root = _with_value(root, struct, keys[:3], inherited)
         root = _with_value(root, struct, keys, value)
     return root
+
+
+def _inherited(root: ConfigNode, keys: list[str]) -> ConfigNode | None:
+    """For a path into a section that a member takes whole from the top level: that section, to start from."""
+    if len(keys) < 4 or not match_name(keys[0], ["members"]):
+        return None
+    section, own = match_name(keys[2], ["layers", "loss", "optimizer"]), child(root, "members", *keys[1:3])
+    return child(root, section) if section and (own is None or is_null(own)) else None
+
+
+def child(node: ConfigNode | None, *keys: str) -> ConfigNode | None:
+    for key in keys:
+        entries = node.entries if isinstance(node, Entries) else ()
+        node = next((entry.value for entry in entries if match_name(entry.key, [key])), None)
+    return node
 
 
 def with_override(overrides: Overrides, path: str, word: str) -> Overrides:
