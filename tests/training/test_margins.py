@@ -5,7 +5,7 @@ import pytest
 
 import trainer
 from tests.samples import write_table
-from trainer.training.ensemble.stacking import fit_margin
+from trainer.training.ensemble.stacking import fit_margin, with_anchor
 
 
 def test_the_margin_leaves_out_the_farthest_hundredth_of_the_rows():
@@ -34,3 +34,10 @@ def test_a_network_that_runs_off_is_held_near_the_trees(workspace, loss):
     )
     usual, far = model.predict({"x": [0.25, 30.0]}).predicted
     assert usual == pytest.approx(12.5, abs=0.5) and 20 < far < 24
+
+
+@pytest.mark.parametrize(("error", "expected"), [(1.2, [0.98, 0.02]), (2, [1, 0])])
+def test_trees_with_no_weight_stay_for_the_margin_unless_they_are_far_worse(error, expected):
+    predictions = np.array([np.ones((10, 1)), np.full((10, 1), error)])
+    weights = with_anchor(predictions, np.zeros((10, 1)), np.ones(10), np.array([1.0, 0.0]), 1)
+    assert weights.tolist() == pytest.approx(expected)

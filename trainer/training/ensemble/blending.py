@@ -23,7 +23,7 @@ from trainer.parallel import Ranks
 from trainer.tasks.scores import Scores
 from trainer.training.boosting.trimming import with_grown_trees
 from trainer.training.ensemble.members import Member
-from trainer.training.ensemble.stacking import fit_logits, fit_margin, fit_values
+from trainer.training.ensemble.stacking import fit_logits, fit_margin, fit_values, with_anchor
 from trainer.training.plan import Plan
 
 # More of a recipe's values than this tell a few weights no better.
@@ -135,9 +135,13 @@ def _fit_regression(
         squares = np.square(values - truth).mean(axis=(0, 2))
         row_weights = row_weights / np.where(squares > 0, squares, np.inf)
     weights = fit_values(values, truth, row_weights)
-    trees = [place for place, recipe in enumerate(recipes) if recipe.has_trees and weights[place]]
+    trees = [place for place, recipe in enumerate(recipes) if recipe.has_trees]
     # Quantiles have more outputs than values, and no one margin suits series of different sizes.
     if not trees or values.size != terms.size or examples.preprocessing.scales_windows:
+        return weights, Calibration()
+    if not weights[trees].any():
+        weights = with_anchor(values, truth, row_weights, weights, trees[0])
+    if not (trees := [place for place in trees if weights[place]]):
         return weights, Calibration()
     is_relative = bool(examples.preprocessing.target.power)
     return weights, Calibration(margin=fit_margin(values, weights, trees[0], is_relative))

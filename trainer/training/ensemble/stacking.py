@@ -17,6 +17,8 @@ _OFFSET_ROWS = 5.0
 _LEAST_FRACTION = 0.02
 # The fraction of held-out rows that a margin leaves as they are.
 _USUAL_ROWS = 0.99
+# Trees with up to this many times the blend's RMSE stay in it for the margin's sake.
+_WORST_ANCHOR = 1.5
 _MOST_ITERATIONS, _TOLERANCE = 50, 1e-5
 
 
@@ -36,6 +38,20 @@ def fit_values(predictions: Array, truth: Array, row_weights: Array) -> Array:
         return fractions
 
     return _pruned(solve, len(predictions))
+
+
+def with_anchor(predictions: Array, truth: Array, row_weights: Array, weights: Array, anchor: int) -> Array:
+    """The weights with the least one for a recipe that has none, so that the blend can be held near it.
+
+    They stay as they are if that recipe is much worse than the blend, which a margin would then spoil.
+    """
+    blended, alone = (
+        row_weights @ np.square(each - truth).sum(1)
+        for each in (np.tensordot(weights, predictions, 1), predictions[anchor])
+    )
+    if alone > _WORST_ANCHOR**2 * blended:
+        return weights
+    return np.where(np.arange(len(weights)) == anchor, _LEAST_FRACTION, weights * (1 - _LEAST_FRACTION))
 
 
 def fit_margin(predictions: Array, weights: Array, anchor: int, is_relative: bool) -> float:
