@@ -96,3 +96,11 @@ def test_a_smaller_budget_gets_fewer_folds_and_then_one_network(workspace, monke
     assert ["members" in each for each in configs] == [True, True, True, False]
     (advised,) = {re.search(r"pass[\s#]+--budget[\s#]+(\d+)", texts[each])[1] for each in (120, 50, 20)}
     assert trainer.init("t.csv", target="kind", budget=int(advised)) == texts[300]
+
+
+def test_networks_that_train_for_long_enough_get_bfloat16_unless_it_is_set(workspace):
+    assert drafted(["kind"]).precision == "float32"
+    x = np.random.default_rng(0).normal(size=(3, 5000))
+    path = write_table("long.csv", {"x": x[0], "z": x[1], "y": x.sum(0)})
+    drafts = [trainer.init(path, target="y", overrides=each) for each in ([], ["precision=float32"])]
+    assert [yaml.safe_load(each)["precision"] for each in drafts] == ["bfloat16", "float32"]

@@ -21,6 +21,8 @@ _FOLDS = 5
 _FEWEST_FOLDS = 3
 # With fewer rows, the held-out ones cannot tell members apart.
 _FEWEST_ROWS = 200
+# Networks that train for less would not repay the compilation of the further kernels.
+_FEWEST_BFLOAT16_SECONDS = 1.0
 
 
 def draft_blend(draft: Draft, dataset: Dataset, loss: LossKinds, size: TableSize) -> bool:
@@ -56,6 +58,9 @@ def draft_blend(draft: Draft, dataset: Dataset, loss: LossKinds, size: TableSize
     else:
         draft.note(f"{estimate} {budget}, there are {folds or 'no'} folds. With {choices[0]} it {advice}")
     _write(draft, recipes, loss, folds)
+    if (recipes["smooth"].seconds + recipes["binned"].seconds) * max(folds, 1) >= _FEWEST_BFLOAT16_SECONDS:
+        draft.sections["precision"] = "bfloat16"
+        draft.comments["precision"] = "The networks train sooner where the processor or GPU has this type."
     return True
 
 
