@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.graph.primitive_cases import CASES, SAME, Case, normalized
 from tests.graph.random_graphs import random_case
 from trainer import graph
+from trainer.backends.interface import Scratch
 from trainer.backends.native import NativeBackend
 from trainer.backends.native.driver import emit_driver
 from trainer.backends.native.emission import emit
@@ -37,7 +38,11 @@ class GuardedBackend(NativeBackend):
         block[:GUARD] = block[-GUARD:] = 0xFF
         return block[GUARD:-GUARD]
 
-    def reserve(self, sizes, spans, scratch=None):
+    def reserve(self, common, private, threads, scratch=None):
+        shared = self._apart(common[0])
+        return [shared | self._apart(private[0]) for _ in range(threads)]
+
+    def _apart(self, sizes):
         buffers = {buffer: self.allocate(size) for buffer, size in sizes.items()}
         for memory in buffers.values():
             memory[:] = 0xFF
@@ -188,3 +193,12 @@ def test_a_convolution_of_a_blank_patch_is_exactly_zero():
     (result,) = NativeBackend().compile(graph.Computation([x], [y]), 8).run(image, rows=8)
     assert not result[:, 5:, 5:].any()
     assert result[:, :5].all()
+
+
+def test_programs_that_share_scratch_share_each_threads_own_memory_too():
+    x, backend, scratch = graph.placeholder("x", (graph.BATCH, 4096)), NativeBackend(2), Scratch()
+    centred = graph.exp(x) - graph.exp(x).mean(1, keepdims=True)
+    programs = [backend.compile(graph.Computation([x], [centred]), rows, scratch) for rows in (64, 32)]
+    assert all(each.threads == 2 and any(phase.private for phase in each.phases) for each in programs)
+    arrays = [array for each in programs for memory in each.memory for array in memory.values()]
+    assert len({id(array.base) for array in arrays}) == 1

@@ -15,6 +15,7 @@ from tests.samples import (
     table_config,
     weight_bytes,
 )
+from trainer.model.inference import Inference
 from trainer.training.checkpoint import Checkpoint
 
 # Too small a rate to move a float32 weight, so that the network stays as it was drawn.
@@ -155,3 +156,11 @@ def test_a_forecast_is_held_against_the_last_value(workspace):
         {"data": {"series": series}, "layers": ["flatten", "linear"], "training": {"epochs": 1}}
     )
     assert run.metrics["test"]["baseline"]["rmse"] == pytest.approx(2.5)
+
+
+def test_the_scores_and_the_report_share_one_pass_over_the_test_rows(workspace, monkeypatch):
+    score, passes = Inference._score, []
+    monkeypatch.setattr(Inference, "_score", lambda self, rows: (passes.append(rows), score(self, rows))[1])
+    run = trainer.train(table_config(workspace, split={"validation": 0, "test": 0.3}))
+    assert len({id(rows) for rows in passes}) == len(passes)
+    assert len(passes[0]) == run.metrics["test"]["rows"]

@@ -39,6 +39,7 @@ _MAX_KEPT_LENGTHS = 64
 _MAX_BATCH_VALUES = 2**22
 # Sequences are grouped by length among this many batches' rows at a time.
 _GROUPED_BATCHES = 16
+_MOST_REMEMBERED_BYTES = 16 << 20
 
 
 class ScoredBatch(NamedTuple):
@@ -112,7 +113,9 @@ class Inference:
         self.backend = backend
         self.lock = threading.Lock()
         self._buckets = Buckets(self._definition.preprocessing, self._network, self._steps, self._cached)
-        self._scratch = Scratch() if self._buckets.width else None
+        self.scratch = Scratch()
+        """The working memory of its programs, which run one at a time."""
+        self._remembered: dict[int, tuple[Examples, list[ScoredBatch]]] = {}
         self._programs: dict[tuple[bool, int], Program] = {}
         self._layer_programs: dict[str, tuple[Computation, Program]] = {}
         self._other_lengths: dict[Shape, tuple[Inference, int]] = {}
@@ -166,7 +169,7 @@ class Inference:
         with self.lock:
             if steps not in self._shorter:
                 shorter = self._shorter[steps] = self._variant(steps, self._cached)
-                shorter.lock, shorter._scratch = self.lock, self._scratch
+                shorter.lock, shorter.scratch = self.lock, self.scratch
                 # No more steps in a batch than at the full length, so that it fits in the same memory.
                 shorter.capacity = min(shorter.capacity, self.capacity * self._buckets.width // steps)
             return self._shorter[steps]
@@ -174,7 +177,7 @@ class Inference:
     def program(self, scoring: bool, capacity: int) -> Program:
         if (scoring, capacity) not in self._programs:
             computation = self.scoring if scoring else self.predicting
-            self._programs[scoring, capacity] = self.backend.compile(computation, capacity, self._scratch)
+            self._programs[scoring, capacity] = self.backend.compile(computation, capacity, self.scratch)
         return self._programs[scoring, capacity]
 
     def predict(self, examples: Examples) -> tuple[Array, Array]:
@@ -199,7 +202,7 @@ class Inference:
         with self.lock:
             if name not in self._layer_programs:
                 computation = dataclasses.replace(self.predicting, outputs=[self._layer_output(name)])
-                program = self.backend.compile(computation, self.capacity, self._scratch)
+                program = self.backend.compile(computation, self.capacity, self.scratch)
                 self._layer_programs[name] = computation, program
             return self._layer_programs[name]
 
@@ -215,10 +218,32 @@ class Inference:
         while piece := list(itertools.islice(batches, max(_LEAST_PIECE_ROWS // self.capacity, 1))):
             yield piece[0][0], np.concatenate([output for _, _, (output,) in piece])
 
+    def prepare_to_score(self, examples: Examples) -> None:
+        """Compile the programs that the examples will take."""
+        scorer = self.scorer_of(examples)
+        lengths = scorer._buckets.for_inference(examples)
+        for cut in [scorer] if lengths is None else map(scorer._cut_to, np.unique(lengths)[::-1].tolist()):
+            cut._batch_program(True)
+
+    def remember(self, examples: Examples) -> None:
+        """Let the network score these very examples only once, if they are few. The weights must be final."""
+        row_bytes = sum(each.bytes() for each in self.scorer_of(examples).scoring.outputs)
+        if len(examples) * row_bytes <= _MOST_REMEMBERED_BYTES:
+            self._remembered.setdefault(id(examples), (examples, []))
+
     def score(self, examples: Examples) -> Iterator[ScoredBatch]:
-        if (scorer := self.scorer_of(examples)) is not self:
-            yield from scorer.score(examples)
+        _, kept = self._remembered.get(id(examples), (None, None))
+        if kept:
+            yield from kept
             return
+        batches = []
+        for batch in self.scorer_of(examples)._score(examples):
+            batches += [batch] * (kept is not None)
+            yield batch
+        if kept is not None:
+            kept[:] = batches
+
+    def _score(self, examples: Examples) -> Iterator[ScoredBatch]:
         for start, stop, (*results, losses, weights) in self._batches(
             lambda each: each._batch_program(True), examples
         ):

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from numpy.typing import ArrayLike
 
 from trainer import graph
-from trainer.backends.interface import Array, Backend, Program
+from trainer.backends.interface import Array, Backend, Program, Scratch
 from trainer.graph import BATCH, Tensor
 from trainer.training.bucketing import OnHost
 from trainer.training.step import Step
@@ -21,19 +21,19 @@ from trainer.training.step import Step
 _CHUNK_BYTES = 32 << 20
 
 
-def compile_step(step: Step, backend: Backend) -> tuple[Program, Program]:
+def compile_step(step: Step, backend: Backend, scratch: Scratch | None = None) -> tuple[Program, Program]:
     """The shuffle and the step, with the data on the device if there is room for it."""
     size = sum(step.examples.arrays[name].nbytes for name in step.stored)
     if size <= 2 * _CHUNK_BYTES or size <= backend.room_beside(step.computation, step.batch_size):
-        return step.compile(backend)
-    feeder = Feeder(step, backend)
+        return step.compile(backend, scratch)
+    feeder = Feeder(step, backend, scratch)
     return OnHost(feeder.start_epoch), feeder
 
 
 class Feeder(Program):
     """The step, on batches that are sent to the device while it computes."""
 
-    def __init__(self, step: Step, backend: Backend) -> None:
+    def __init__(self, step: Step, backend: Backend, scratch: Scratch | None = None) -> None:
         self.step = step
         self.backend = backend
         names = {variable: name for name, variable in step.stored.items()}
@@ -61,7 +61,7 @@ class Feeder(Program):
             return graph.take(self.rings[names[tensor.inputs[0]]], slots) if is_gather else tensor
 
         backend.bind(step.rows, step.examples.rows)
-        self.shuffle, self.program = step.programs(backend, lambda each: each.rewritten(from_ring))
+        self.shuffle, self.program = step.programs(backend, scratch, lambda each: each.rewritten(from_ring))
         self.shuffled = step.examples
         self.sender = ThreadPoolExecutor(1)
         self.sent: Mapping[int, Future[None]] = {}

@@ -50,15 +50,15 @@ class Loop(Learner):
         self.dataset = self._cached(start) if plan.cached_layers else plan.dataset
         """With the cached layers' outputs."""
         self.step = dataclasses.replace(plan.step, examples=self.dataset.train)
-        self.shuffle, self.program = compile_step(self.step, backend)
+        # Scoring takes turns with the step, and so works in its memory.
+        self.shuffle, self.program = compile_step(self.step, backend, self.model.inference.scratch)
         validation = self.dataset.validation
         summed = validation_graph(self.model.inference, self.step, validation, len(validation), is_full=True)
         self._validate: Callable[[], Record] = self._validate_on_host
         if summed:
             self._validate = DeviceValidation(summed, backend, plan.definition.positive).load(validation)
         elif held_out := validation or self.dataset.test:
-            scorer = self.model.inference.scorer_of(held_out)
-            scorer.program(True, scorer.capacity)
+            self.model.inference.prepare_to_score(held_out)
         self._start_clocks(start)
 
     @property

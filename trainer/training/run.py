@@ -118,6 +118,9 @@ def train(
             observer.status(
                 f"Stopped early: {history_key(stopping.metric, stopping.head)} no longer improved."
             )
+        # The thresholds, the scores and the report all go through the held-out rows.
+        for examples in filter(len, (loop.dataset.validation, loop.dataset.test)):
+            loop.model.inference.remember(examples)
         decide(loop)
         blend: Scores = {}
         if (

@@ -77,17 +77,20 @@ class Step:
         """The validation rows, with any outputs of layers that the step has already computed for them."""
         return validation
 
-    def compile(self, backend: Backend) -> tuple[Program, Program]:
+    def compile(self, backend: Backend, scratch: Scratch | None = None) -> tuple[Program, Program]:
         """Bind the data, and compile the shuffle and the step."""
         for variable, values in self.data.items():
             backend.bind(variable, values)
-        return self.programs(backend)
+        return self.programs(backend, scratch)
 
     def programs(
-        self, backend: Backend, adapt: Callable[[Computation], Computation] = lambda each: each
+        self,
+        backend: Backend,
+        scratch: Scratch | None,
+        adapt: Callable[[Computation], Computation] = lambda each: each,
     ) -> tuple[Program, Program]:
         """The shuffle and the step, whose computations pass through `adapt`."""
-        shuffle, scratch = backend.compile(self.shuffle), Scratch()
+        shuffle, scratch = backend.compile(self.shuffle), scratch or Scratch()
         programs = [
             backend.compile(adapt(each), self.batch_size, scratch)
             for each in (self.computation, *self.shorter)

@@ -26,6 +26,9 @@ from trainer.graph import NUMPY_TYPES, Computation, Tensor, concrete
 _CACHE_LINE = 64
 _LAYOUT = Layout(alignment=16, avoided_multiple=256)
 
+Arena = tuple[Mapping[Buffer, int], Lifetimes]
+"""The bytes of some buffers, and when each is in use."""
+
 
 class NativeBackend(Backend):
     def __init__(self, threads: int | None = None, target: CpuTarget | None = None) -> None:
@@ -93,12 +96,16 @@ class NativeBackend(Backend):
         return array
 
     def reserve(
-        self, sizes: Mapping[Buffer, int], spans: Lifetimes, scratch: Scratch | None = None
-    ) -> dict[Buffer, Array]:
-        """One arena, shared among buffers as their lifetimes allow."""
-        offsets, total = pack(sizes, spans, _CACHE_LINE)
-        arena = (scratch or Scratch()).at_least(total, self.allocate)
-        return {buffer: arena[offset : offset + sizes[buffer]] for buffer, offset in offsets.items()}
+        self, common: Arena, private: Arena, threads: int, scratch: Scratch | None = None
+    ) -> list[dict[Buffer, Array]]:
+        """Each thread's buffers, in one block of memory that they share as their lifetimes allow."""
+        (shared, start), (own, length) = (pack(*each, _CACHE_LINE) for each in (common, private))
+        block = (scratch or Scratch()).at_least(start + threads * length, self.allocate)
+        buffers = {buffer: block[offset:][: common[0][buffer]] for buffer, offset in shared.items()}
+        return [
+            buffers | {buffer: part[offset:][: private[0][buffer]] for buffer, offset in own.items()}
+            for part in (block[start + thread * length :] for thread in range(threads))
+        ]
 
     def allocate(self, size: int) -> Array:
         """Zeroed bytes on cache lines of their own."""

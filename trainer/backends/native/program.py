@@ -149,10 +149,9 @@ class NativeProgram(Program):
 
     def _allocate(self, tables: Tables, scratch: Scratch | None) -> list[dict[Buffer, Array]]:
         """Each thread's memory for each buffer."""
+        given = {buffer: self.backend.storage(tensor) for buffer, tensor in tables.given.items()}
         common, private = tables.arenas
-        shared = self.backend.reserve(*common, scratch)
-        shared.update({buffer: self.backend.storage(tensor) for buffer, tensor in tables.given.items()})
-        return [shared | self.backend.reserve(*private) for _ in range(self.threads)]
+        return [own | given for own in self.backend.reserve(common, private, self.threads, scratch)]
 
     def _callback(self, exchange: Exchange) -> int:
         values: Array = self.memory[0][exchange.buffer].view(NUMPY_TYPES[exchange.buffer.dtype])
