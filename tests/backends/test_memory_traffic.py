@@ -2,8 +2,12 @@
 
 import random
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
+from tests.backends.emulated_pairs import paired_target
+from tests.backends.test_bfloat16 import built, every_product_pays  # noqa: F401
 from tests.backends.test_native import GuardedBackend, assert_agrees
 from tests.graph.primitive_cases import Case, normalized
 from trainer import graph
@@ -11,6 +15,7 @@ from trainer.backends.native import NativeBackend
 from trainer.backends.native.emission import emit
 from trainer.backends.native.program import schedule
 from trainer.backends.native.target import CpuTarget, host_target
+from trainer.backends.reference import ReferenceBackend
 from trainer.graph import BATCH, Geometry
 from trainer.layers.activations import silu
 
@@ -43,16 +48,11 @@ def test_narrow_groups_fill_whole_vectors_with_no_gathers(inputs, outputs, strid
         assert "gather" not in emit(call.nest, AVX512).text("kernel")
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(6, 80))]
-)
-def test_grouped_convolutions_of_any_geometry_match_the_reference(seed):
-    numbers = random.Random(seed)
-
+def random_groups(numbers):
     def pair(*choices):
         return numbers.choice(choices), numbers.choice(choices)
 
-    case = grouped(
+    return grouped(
         numbers.choice([2, 3, 5, 8, 17]),
         *pair(1, 1, 2, 3, 4, 4, 8),
         kernel=pair(1, 2, 3, 3, 4, 5),
@@ -61,9 +61,29 @@ def test_grouped_convolutions_of_any_geometry_match_the_reference(seed):
         padding=(pair(0, 1, 2), pair(0, 1, 2)),
         dilation=pair(1, 1, 1, 1, 2),
     )
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(6, 80))]
+)
+def test_grouped_convolutions_of_any_geometry_match_the_reference(seed):
+    case = random_groups(numbers := random.Random(seed))
     backend = GuardedBackend(2, host_target(numbers.choice([512, 512, 256, 128])))
     capacity = numbers.choice([1, 3, 9])
     assert_agrees(backend, case, capacity, numbers.randint(1, capacity))
+    backend.assert_guards_intact()
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("every_product_pays")
+@pytest.mark.parametrize("seed", range(40))
+def test_grouped_convolutions_of_whole_numbers_are_exact_in_bfloat16(seed):
+    computation, arrays = built(random_groups(random.Random(seed)), 7, computed=seed % 3 > 0)
+    arrays = [np.round(3 * array) for array in arrays]
+    backend = GuardedBackend(2, paired_target())
+    expected = ReferenceBackend().compile(computation).run(*arrays, rows=7)
+    for got, want in zip(backend.compile(computation, 9).run(*arrays, rows=7), expected, strict=True):
+        assert_array_equal(got, want)
     backend.assert_guards_intact()
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from tests.backends_under_test import backend  # noqa: F401
-from tests.graph.primitive_cases import recurrent
+from tests.graph.primitive_cases import pooled, recurrent
 from trainer import graph
 from trainer.compiler import Layout, memory_needed, plan_kernels
 from trainer.compiler.kernels import kernels_of
@@ -35,6 +35,12 @@ def test_updates_all_see_the_old_values(backend):  # noqa: F811
     backend.compile(Computation(updates={left: right + left.permute(1, 0), right: left})).run()
     assert_array_equal(backend.read(left), start.T + 1)
     assert_array_equal(backend.read(right), start)
+
+
+def test_the_gradient_of_overlapping_pools_is_gathered_in_one_pass():
+    x = graph.placeholder("x", (BATCH, 20, 20, 8))
+    plan = kernels(Computation([x], graph.gradients(graph.tanh(pooled(x, 3, 2, 1)), [x])))
+    assert sum(buffer.size >= 20 * 20 * 8 for kernel in plan for buffer in kernel.writes) == 1
 
 
 def test_a_longer_scan_has_no_more_kernels():

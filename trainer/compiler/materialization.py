@@ -23,6 +23,8 @@ _COSTS: dict[Op, int] = {
 }
 # The most work that is done again for each repetition of a value, for each of its users, and inline at all.
 _REPEATED_COST, _SHARED_COST, _INLINE_COST = 1, 7, 60
+# Windows that overlap no more than this, such as 3 wide with a stride of 2, are added up where needed.
+_INLINE_TERMS = 2
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,12 @@ def materialized_tensors(computation: Computation, order: Sequence[Tensor]) -> s
         elif not parts:
             works[tensor] = _Work()
         else:
-            cost = _COSTS.get(tensor.op, 1) + sum(part.cost for part in set(parts))
+            terms = fold_terms(tensor) if tensor.op == "fold" else 1
+            cost = terms * (_COSTS.get(tensor.op, 1) + sum(part.cost for part in set(parts)))
             large = {source for part in parts for source in part.sources if _size(source) >= _size(tensor)}
             required = (
                 tensor.op in _ALWAYS_MATERIALIZED
-                or (tensor.op == "fold" and fold_terms(tensor) > 1)
+                or terms > _INLINE_TERMS
                 or tensor in needed
                 or cost > (_REPEATED_COST if tensor in repeated else _INLINE_COST)
             )
