@@ -11,6 +11,7 @@ from trainer.compiler import memory_needed
 from trainer.compiler.attention import LONGEST_WHOLE, in_query_blocks
 from trainer.graph import BATCH, Computation
 from trainer.layers import Masked, Network
+from trainer.parallel.rewriting import shared_computation
 
 pytest_plugins = ["tests.backends_under_test"]
 
@@ -101,3 +102,11 @@ def test_threads_share_the_blocks_of_a_single_row():
     cycles = [sum(job.cycles for job in phase.jobs) for phase in phases]
     shared = [each for each, phase in zip(cycles, phases, strict=True) if all(phase.tasks)]
     assert sum(shared) > 0.9 * sum(cycles)
+
+
+def test_a_ranks_share_of_a_batch_is_in_blocks_too():
+    def needed(steps):
+        rows = graph.variable("rows", (), "int")
+        return memory_needed(shared_computation(Attending(steps).computation, 1, 2, rows, print), 4)
+
+    assert needed(4004) < 4.5 * needed(1001)
