@@ -20,7 +20,6 @@ from trainer.backends.native.tiling import RegisterTile, loop_bounds
 from trainer.compiler.expressions import Apply, Load, Predicate, Reduce, identity, load, predicate
 from trainer.compiler.index import Axis, Guards, Index, walk
 from trainer.compiler.kernels import ROW_COUNT, TIME, Kernel
-from trainer.compiler.memory import ceiling
 
 Counters = Mapping[Axis, Value]
 Sums = list[Value]
@@ -222,8 +221,6 @@ class _Emitter:
                 sums = inner(self.code.constant(counter, "i64"), sums)
         elif axes == self.kernel.reduce_axes and (distant := fetched_during_sum(self.kernel, tile)):
             # These are fetched a row at a time between stretches of the sum, which hide the wait.
-            length = ceiling(axis.extent, tile.rows)
-
             def stretch(row: Value, sums: Sums) -> Sums:
                 assert tile.row
                 points = self._points({**counters, tile.row: counters[tile.row] + row}, tile)
@@ -232,8 +229,8 @@ class _Emitter:
                         self.code.prefetch(
                             points.address(operand.buffer, operand.offset, TilePoint(0, column))[0]
                         )
-                first = row * length
-                return self.code.loop(first.at_least(start), (first + length).at_most(stop), 1, inner, sums)
+                first, end = (each * axis.extent // tile.rows for each in (row, row + 1))
+                return self.code.loop(first.at_least(start), end.at_most(stop), 1, inner, sums)
 
             sums = self.code.loop(0, tile.rows, 1, stretch, sums)
         else:
