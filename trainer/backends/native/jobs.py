@@ -32,6 +32,9 @@ from trainer.graph.dtypes import FLOAT32
 CACHED_FLOATS = 96 * 1024
 # A factor larger than this does not stay in the first-level cache from one row of tiles to the next.
 _FIRST_LEVEL_FLOATS = CACHED_FLOATS // 16
+# A result this large, such as a weight with its optimizer's state, comes from main memory, and sooner if it is
+# taken in order. That reads the whole factor for each row of tiles, so it must stay in the second-level cache.
+_STREAMED_FLOATS, _SECOND_LEVEL_FLOATS = 32 * CACHED_FLOATS, 3 * CACHED_FLOATS // 2
 # From this size on, a factor's panels are better each read by one thread than all by every thread.
 _OWN_PANEL_FLOATS = CACHED_FLOATS // 4
 # Each slice of rows reads all of a large weight, which pays only if a row uses each value this often.
@@ -272,7 +275,8 @@ def _shares_rows(kernel: Kernel, sliced: Axis, panels: _Panels, cycles: float) -
 def _loop_order(kernel: Kernel, tile: RegisterTile, sliced: Axis | None, panels: _Panels) -> tuple[Axis, ...]:
     """The rows outermost, unless it is better to finish with one panel of a large factor before the next."""
     loops = sorted(kernel.axes, key=lambda axis: axis is not sliced)
-    if panels.factor and panels.floats > _FIRST_LEVEL_FLOATS:
+    streams = not sliced and len(kernel.stores) * volume(kernel.axes) > _STREAMED_FLOATS
+    if panels.factor and panels.floats > (_SECOND_LEVEL_FLOATS if streams else _FIRST_LEVEL_FLOATS):
         # Outside even that go the axes that number separate products, such as Winograd's places.
         separate = frozenset.intersection(*(factor.offset.axes for factor in kernel.factors or ()))
         windows = frozenset().union(*(guard.axes for guard in kernel.guards))

@@ -8,6 +8,7 @@ Where the second of a pair does not exist, as after an odd number of rows, it is
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from trainer.backends.native.packing import Operand, PairLoad
 from trainer.compiler import KernelPlan
 from trainer.compiler.expressions import Buffer, Load, RoundedBuffer
 from trainer.compiler.index import Atom, Axis, Guards, Index, flatten, substitute, undecided
-from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME, Kernel, kernels_of, volume
+from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME, Kernel, Repeat, kernels_of, volume
 from trainer.compiler.memory import ceiling
 from trainer.compiler.plan import map_kernels
 from trainer.compiler.rounding import filled_by_host, reading, rounded_copy, storing_copies
@@ -26,11 +27,11 @@ from trainer.compiler.splitting import CHUNK
 # The axes that count rows. "within" does so inside a chunk of the batch.
 _ROW_AXES = {BATCH_AXIS, CHUNK, "within", ROW_COUNT}
 # With fewer terms, a tile's time goes to its stores.
-_LEAST_TERMS = 16
+_LEAST_TERMS = 8
 # With fewer multiply-adds, the product takes about as long as the calls that pack it.
 _LEAST_POINTS = 1 << 17
 # Packing one value takes as long as pairs save on this many multiply-adds.
-_PACKING_COST = 12
+_PACKING_COST = 8
 
 
 class Words(Buffer):
@@ -52,28 +53,36 @@ def with_rounded_products(plan: KernelPlan) -> KernelPlan:
     )
     copies: dict[Buffer, Buffer] = {}
 
-    def rounded(kernel: Kernel) -> list[Kernel]:
+    def rounded(repeats: int, kernel: Kernel) -> list[Kernel]:
         trial = kernel
         used: dict[Buffer, Buffer] = {}
         for side, factor in enumerate(kernel.factors or ()):
             if (buffer := factor.buffer) not in unrounded:
                 used[buffer] = used.get(buffer) or copies.get(buffer) or rounded_copy(buffer)
                 trial = reading(trial, side, used[buffer])
-        if not _pays(trial):
+        if not _pays(trial, repeats):
             return [kernel]
         copies.update(used)
         return [replace(trial, precision="bfloat16")]
 
-    return replace(plan, steps=storing_copies(plan, map_kernels(plan.steps, rounded), copies))
+    steps = [
+        new
+        for step in plan.steps
+        for new in map_kernels([step], functools.partial(rounded, step.length if isinstance(step, Repeat) else 1))
+    ]
+    return replace(plan, steps=storing_copies(plan, steps, copies))
 
 
-def _pays(kernel: Kernel) -> bool:
-    if kernel.points < _LEAST_POINTS or volume(kernel.reduce_axes) < _LEAST_TERMS:
+def _pays(kernel: Kernel, repeats: int) -> bool:
+    if kernel.points * repeats < _LEAST_POINTS or volume(kernel.reduce_axes) < _LEAST_TERMS:
         return False
     if not (paired := pair_up(kernel)):
         return False
-    copied = sum(2 * volume(operand.places) for operand in paired.operands)
-    return 2 * paired.kernel.points - kernel.points + copied * _PACKING_COST < kernel.points
+    # A loop's weights are packed once, ahead of it.
+    values = sum(2 * volume(each.places) / (1 if each.source.buffer.batched else repeats) for each in paired.operands)
+    # A pair takes as long as one multiply-add, and one that is half empty saves nothing.
+    saved = 2 * (kernel.points - paired.kernel.points)
+    return values * _PACKING_COST < saved
 
 
 def pair_up(kernel: Kernel) -> Paired | None:
