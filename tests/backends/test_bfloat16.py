@@ -9,11 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.backends.emulated_pairs import RoundingReference, paired_target
 from tests.backends.test_native import GuardedBackend
-from tests.graph.primitive_cases import SAME, Case, recurrent
+from tests.graph.primitive_cases import SAME, Case, convolution_case, recurrent
+from tests.parallel.test_backend import on_ranks
 from trainer import graph
 from trainer.backends.native import NativeBackend, pairing
 from trainer.backends.native.target import host_target
 from trainer.backends.reference import ReferenceBackend
+from trainer.compiler.winograd import Winograd
 from trainer.errors import InputError
 from trainer.graph import BATCH as B
 from trainer.graph import Geometry
@@ -147,6 +149,45 @@ def test_recurrent_products_round_their_operands(hidden):
         # Float32's error tips a rare operand to the other side, which moves the few values that it reaches.
         assert np.quantile(np.abs(got - want), 0.8) < 1e-5 * np.abs(want).max()
         assert_allclose(got, want, rtol=0, atol=1e-3 * np.abs(want).max())
+
+
+@thorough
+def test_winograds_products_round_their_operands_and_stay_within_two_percent():
+    case = convolution_case("wide", (14, 13, 64), (3, 3, 64, 70), padding=SAME)
+    computation, arrays = built(case, 29, computed=False)
+    backend = GuardedBackend(2, paired_target())
+    program = backend.compile(computation, 32)
+    assert [kernel.precision for kernel in contractions(program)] == ["bfloat16"] * 3
+    tiled = computation.rewritten(Winograd(lambda sizes: True, rounded=True))
+    references = RoundingReference().compile(tiled), ReferenceBackend(np.float64).compile(computation)
+    for got, want, exact in zip(
+        *(each.run(*arrays, rows=29) for each in (program, *references)), strict=True
+    ):
+        # Float32's error in a transform tips a rare operand to the other side.
+        assert np.linalg.norm(got - want) < 2e-4 * np.linalg.norm(want)
+        assert np.linalg.norm(got - exact) < 2e-2 * np.linalg.norm(exact)
+    backend.assert_guards_intact()
+
+
+def test_a_product_with_a_fixed_matrix_stays_float32():
+    x, values = graph.placeholder("x", (B, 40)), np.full((9, 40), 257, np.float32)
+    computation = graph.Computation([x], [x @ graph.constant(np.eye(40))], precision="bfloat16")
+    assert_array_equal(
+        NativeBackend(1, paired_target()).compile(computation, 9).run(values, rows=9)[0], values
+    )
+
+
+@thorough
+def test_ranks_that_share_a_batch_round_the_same_operands():
+    computation, arrays = built(PRODUCTS[0], 23, computed=True)
+    expected = RoundingReference().compile(computation).run(*arrays, rows=23)
+    for results in on_ranks(
+        3,
+        lambda backend: backend.compile(computation, 24).run(*arrays, rows=23),
+        lambda: NativeBackend(1, paired_target()),
+    ):
+        for got, want in zip(results, expected, strict=True):
+            assert_allclose(got, want, rtol=0, atol=2e-6 * np.abs(want).max())
 
 
 @pytest.mark.parametrize("case", PRODUCTS[:1] + PRODUCTS[4:6] + PRODUCTS[9:10], ids=str)

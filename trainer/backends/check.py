@@ -102,7 +102,8 @@ def _recurrence(backend: Backend) -> list[Array]:
 def _bfloat16(backend: Backend) -> list[Array]:
     # Small whole numbers lose nothing when they are rounded. The product is large enough for the way of large
     # layers.
-    weight = graph.constant(np.round(4 * _normal(328, 328)))
+    weight = graph.variable("weight", (328, 328))
+    backend.write(weight, np.round(4 * _normal(328, 328)))
     return _results(backend, lambda x: [x @ weight], np.round(4 * _normal(_ROWS, 21, 328)), "bfloat16")
 
 

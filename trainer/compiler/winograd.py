@@ -75,11 +75,13 @@ def _transposed(matrices: list[Matrix]) -> list[Matrix]:
 class Winograd:
     """Rewrites those convolutions, and gradients of them, that are safe and that `pays` accepts.
 
-    Call it on every tensor, inputs first.
+    Call it on every tensor, inputs first. If products are `rounded` to bfloat16, the error is about a
+    hundredth of a tile's values, which is too much to tell a blank patch by.
     """
 
-    def __init__(self, pays: Callable[[Sizes], bool]) -> None:
+    def __init__(self, pays: Callable[[Sizes], bool], rounded: bool = False) -> None:
         self.pays = pays
+        self.noise = 0 if rounded else _NOISE
         self.shared: dict[tuple[object, ...], Tensor] = {}
         self.ranges = Ranges()
         self.safe: dict[tuple[object, ...], bool] = {}
@@ -139,7 +141,7 @@ class Winograd:
             products = contract(
                 "byxijc,ijck->byxijk", tiles_of(x, inputs, [top, left]), self._once(weights, weight)
             )
-            return place_tiles(products, _transposed(outputs), steps, _NOISE)[:, : y.size(1), : y.size(2)]
+            return place_tiles(products, _transposed(outputs), steps, self.noise)[:, : y.size(1), : y.size(2)]
         upstream = self._once(lambda: tiles_of(y, outputs, [0, 0]), y, kernel)
         if tensor is x:
             products = contract("byxijk,ijck->byxijc", upstream, self._once(weights, weight))

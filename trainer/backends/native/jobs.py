@@ -32,8 +32,8 @@ from trainer.graph.dtypes import FLOAT32
 CACHED_FLOATS = 96 * 1024
 # A factor larger than this does not stay in the first-level cache from one row of tiles to the next.
 _FIRST_LEVEL_FLOATS = CACHED_FLOATS // 16
-# A result this large, such as a weight with its optimizer's state, comes from main memory, and sooner if it is
-# taken in order. That reads the whole factor for each row of tiles, so it must stay in the second-level cache.
+# A result this large, such as a weight with its optimizer's state, comes from main memory, and sooner if
+# taken in order. Each row of tiles then reads the whole factor, which must stay in the second-level cache.
 _STREAMED_FLOATS, _SECOND_LEVEL_FLOATS = 32 * CACHED_FLOATS, 3 * CACHED_FLOATS // 2
 # From this size on, a factor's panels are better each read by one thread than all by every thread.
 _OWN_PANEL_FLOATS = CACHED_FLOATS // 4

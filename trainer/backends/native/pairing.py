@@ -51,9 +51,13 @@ def with_rounded_products(plan: KernelPlan) -> KernelPlan:
     unrounded = filled_by_host(plan).union(
         *(kernel.writes for step in plan.steps for kernel in kernels_of(step) if kernel.scatters)
     )
+    # A fixed matrix, as in resizing or a Fourier transform, is part of a formula that no training adapts.
+    fixed = {buffer for buffer, tensor in plan.given.items() if tensor.op == "constant"}
     copies: dict[Buffer, Buffer] = {}
 
     def rounded(repeats: int, kernel: Kernel) -> list[Kernel]:
+        if any(factor.buffer in fixed for factor in kernel.factors or ()):
+            return [kernel]
         trial = kernel
         used: dict[Buffer, Buffer] = {}
         for side, factor in enumerate(kernel.factors or ()):
@@ -68,7 +72,9 @@ def with_rounded_products(plan: KernelPlan) -> KernelPlan:
     steps = [
         new
         for step in plan.steps
-        for new in map_kernels([step], functools.partial(rounded, step.length if isinstance(step, Repeat) else 1))
+        for new in map_kernels(
+            [step], functools.partial(rounded, step.length if isinstance(step, Repeat) else 1)
+        )
     ]
     return replace(plan, steps=storing_copies(plan, steps, copies))
 
@@ -79,7 +85,9 @@ def _pays(kernel: Kernel, repeats: int) -> bool:
     if not (paired := pair_up(kernel)):
         return False
     # A loop's weights are packed once, ahead of it.
-    values = sum(2 * volume(each.places) / (1 if each.source.buffer.batched else repeats) for each in paired.operands)
+    values = sum(
+        2 * volume(each.places) / (1 if each.source.buffer.batched else repeats) for each in paired.operands
+    )
     # A pair takes as long as one multiply-add, and one that is half empty saves nothing.
     saved = 2 * (kernel.points - paired.kernel.points)
     return values * _PACKING_COST < saved

@@ -13,7 +13,7 @@ from trainer.backends.native.points import TilePoint, TileValues
 from trainer.backends.native.tiling import RegisterTile
 from trainer.compiler.expressions import Buffer, Load
 from trainer.compiler.index import Axis, Index
-from trainer.compiler.kernels import Kernel, Store
+from trainer.compiler.kernels import Kernel, Store, volume
 from trainer.compiler.memory import round_up
 
 _LINE_BYTES = 64
@@ -38,7 +38,7 @@ def fetched_during_sum(kernel: Kernel, tile: RegisterTile) -> list[Load]:
         node
         for node in kernel.outer_nodes
         if isinstance(node, Load)
-        and kernel.reduce_axes[0].extent >= 4 * tile.rows
+        and volume(kernel.reduce_axes) >= 4 * tile.rows
         and all(isinstance(atom, Axis) for atom, _ in node.offset.terms)
         and tile.row in node.axes
         and node.offset.stride(tile.vector) == 1

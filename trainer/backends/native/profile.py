@@ -107,6 +107,7 @@ def _timing(kernel: Kernel, seconds: float, runs: float, rates: Rates) -> Timing
     if kernel.factors:
         kind, floor = "contraction", 2 * kernel.points / rates.operations
     shape = " over ".join(_sizes(extents) for extents in (kernel.axes, kernel.reduce_axes) if extents)
+    shape += " pairs" * (kernel.precision == "bfloat16")
     return Timing(kernel.label, f"{kind} {shape}".strip(), seconds, floor * runs)
 
 

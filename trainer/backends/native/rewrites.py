@@ -35,7 +35,7 @@ def rewrite(computation: Computation, capacity: int, lanes: int, depth: int = 1)
         )
         return sizes.places * per_place < 0.85 * sizes.direct * products
 
-    winograd = Winograd(pays)
+    winograd = Winograd(pays, rounded=depth > 1)
 
     def rule(tensor: Tensor) -> Tensor:
         if (faster := winograd(tensor)) is not tensor:
