@@ -35,8 +35,15 @@ class _RefusedError(Exception):
 
 def match_name(word: str, names: Iterable[str]) -> str | None:
     """The name that `word` spells, in any letter case and with hyphens or spaces for underscores."""
+    lower, snake = _spellings(word)
+    return lower if lower in names else snake if snake in names else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _spellings(word: str) -> tuple[str, str]:
+    """Saving a model asks this for each option of each column."""
     spelt = re.sub(r"[- ]", "_", word.strip())
-    return next((name for name in (spelt.lower(), snake_case(spelt)) if name in names), None)
+    return spelt.lower(), snake_case(spelt)
 
 
 @functools.cache
