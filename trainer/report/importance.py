@@ -14,8 +14,9 @@ _SHOWN_COLUMNS = 20
 _REPEATS, _FEWEST_REPEATS = 5, 3
 # A sample smaller than this would show mostly noise.
 _FEWEST_ROWS, _MOST_ROWS = 100, 5000
-# Training on a row takes three times the work of predicting it, and the card gets a twentieth of that.
-_FRACTION = 3 / 20
+# Training on a row takes three times the work of predicting it. The card gets an eightieth of that, or up to
+# a twentieth if the smallest sample needs it.
+_USUAL_FRACTION, _GREATEST_FRACTION = 3 / 80, 3 / 20
 # About 0.05 and 2 seconds of one core.
 _LEAST_WORK, _MOST_WORK = 1e10, 4e11
 
@@ -29,12 +30,14 @@ def importance_card(
     shuffler = Shuffler(model, examples)
     if len(shuffler.columns) < 2:
         return None
-    work = min(max(_FRACTION * rows_trained * shuffler.row_work, _LEAST_WORK), _MOST_WORK)
-    for repeats in (_REPEATS, _FEWEST_REPEATS):
-        rows = min(shuffler.affordable_rows(work, repeats), _MOST_ROWS)
-        if rows >= min(len(examples), _FEWEST_ROWS):
-            break
-    else:
+    usual, most = (
+        min(max(fraction * rows_trained * shuffler.row_work, _LEAST_WORK), _MOST_WORK)
+        for fraction in (_USUAL_FRACTION, _GREATEST_FRACTION)
+    )
+    fewest = min(len(examples), _FEWEST_ROWS)
+    repeats = _REPEATS if shuffler.affordable_rows(usual, _REPEATS) >= fewest else _FEWEST_REPEATS
+    rows = min(max(shuffler.affordable_rows(usual, repeats), fewest), _MOST_ROWS)
+    if shuffler.affordable_rows(most, repeats) < fewest:
         return card(
             _TITLE,
             f"Left out: shuffling each of {len(shuffler.columns):,} columns would take too long beside this "
