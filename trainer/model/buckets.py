@@ -33,10 +33,11 @@ _PROGRAM_WORK, _TENSOR_WORK = 1e10, 2e8
 # A training step beside a prediction, both to run and to compile.
 _TRAINING_FACTOR = 3
 # How often the rows are taken to be run. A config's epochs would not do, since a resumed run may raise them.
-_EPOCHS, _INFERENCE_PASSES = 8, 2
+# Prediction is repeated too: by each epoch's validation, by later calls, and from the cache of compiled code.
+_EPOCHS, _INFERENCE_PASSES = 8, 4
 # Batches of like lengths are less random, which is only worth this fraction of the training's work.
 _LEAST_SAVING = 0.15
-_MOST_LENGTHS = 8
+_MOST_LENGTHS, _MOST_INFERENCE_LENGTHS = 8, 12
 # Even one row is cut to its length where a full one takes half a millisecond.
 _COSTLY_ROW_WORK, _SHORTEST_LONE_LENGTH = 1e8, 16
 _COUNTED_VALUES = 1 << 20
@@ -130,7 +131,11 @@ class Buckets:
         if not (are_many or (self.has_costly_rows and len(examples))):
             return None
         own = self.row_lengths(examples)
-        lengths = self._choose(own, _INFERENCE_PASSES, 1, _MOST_LENGTHS)[0] if are_many else self._one(own)
+        lengths = (
+            self._choose(own, _INFERENCE_PASSES, 1, _MOST_INFERENCE_LENGTHS)[0]
+            if are_many
+            else self._one(own)
+        )
         if not lengths or (layer and not self._keeps_shape(layer, lengths)):
             return None
         rising = np.array(lengths[::-1])
