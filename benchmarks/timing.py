@@ -21,8 +21,9 @@ ALL_ROUNDS_SECONDS = 1.0
 MOST_INPUT_BYTES = 2**27
 # A step this long is never quicker on fewer of up to four cores.
 PARALLEL_SECONDS = 0.003
-# What holds the peers to AVX2. Ours is held by `hold_to_avx2`.
+# What holds each contestant to AVX2.
 AVX2 = {
+    "TRAINER_VECTOR_BITS": "256",
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -141,13 +142,6 @@ CONTESTANTS = {
 }
 
 
-def hold_to_avx2():
-    """Our native backends in this process then compile for 256-bit vectors."""
-    from trainer.backends import native
-
-    native.host_target = functools.partial(native.host_target, 256)
-
-
 def clean_environment():
     """Without settings that would hold a peer's BLAS to an older processor."""
     return {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
@@ -168,7 +162,5 @@ def measure(contestant, names, avx2=False):
 
 
 if __name__ == "__main__":
-    if sys.argv[1].startswith("trainer") and AVX2.items() <= os.environ.items():
-        hold_to_avx2()
     for name in sys.argv[2:]:
         print(CONTESTANTS[sys.argv[1]](workload(name)), flush=True)
