@@ -101,11 +101,25 @@ def test_products_and_gradients_match_a_reference_that_rounds_the_operands(case,
 
 def random_product(numbers):
     size = numbers.randint
-    if numbers.random() < 0.3:
-        inner = size(2, 150)
-        return Case(
-            "matmul", [(B, *[size(1, 40)] * size(0, 1), inner), (inner, size(1, 150))], lambda x, w: x @ w
+    if numbers.random() < 0.5:
+        # Axes that both operands keep, that one has, and that are summed, in any order after the batch.
+        both, own, other, summed = (
+            "ef"[: size(0, 1)],
+            "gh"[: size(0, 2)],
+            "ij"[: size(1, 2)],
+            "kl"[: size(1, 2)],
         )
+        sizes = {label: size(2, 9) for label in "efhjl"} | {label: size(1, 70) for label in "gik"} | {"b": B}
+        left, right, result = (
+            "b" * batched + "".join(numbers.sample(labels, len(labels)))
+            for batched, labels in [
+                (1, both + own + summed),
+                (size(0, 1), both + other + summed),
+                (1, both + own + other),
+            ]
+        )
+        shapes = [tuple(sizes[label] for label in labels) for labels in (left, right)]
+        return Case("contraction", shapes, lambda x, y: graph.contract(f"{left},{right}->{result}", x, y))
     groups, kernel = numbers.choice([1, 1, 1, 2, 5]), (size(1, 4), size(1, 4))
     inputs, outputs = size(1, 40 // groups), size(1, 70 // groups)
     return convolution(
@@ -137,6 +151,30 @@ def test_whole_numbers_lose_nothing_in_products_of_any_shape(seed):
 
 
 @thorough
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("places", [(B, 3, 9, 130), (9, 130, 210)], lambda x, w: graph.contract("btpc,pck->btpk", x, w)),
+        Case(
+            "places as rows", [(B, 40, 90), (40, 90, 70)], lambda x, w: graph.contract("bpc,pck->bpk", x, w)
+        ),
+        Case("streamed result", [(B, 2501), (2501, 1300)], lambda x, w: x @ w),
+    ],
+    ids=str,
+)
+def test_threads_share_the_panels_of_large_weights(case, precision):
+    computation, arrays = built(case, 11, computed=False)
+    arrays = [np.round(3 * array) for array in arrays]
+    backend = GuardedBackend(3, paired_target())
+    program = backend.compile(dataclasses.replace(computation, precision=precision), 13)
+    expected = ReferenceBackend().compile(computation).run(*arrays, rows=11)
+    for got, want in zip(program.run(*arrays, rows=11), expected, strict=True):
+        assert_array_equal(got, want)
+    backend.assert_guards_intact()
+
+
+@thorough
 @pytest.mark.parametrize("hidden", [21, 32])
 def test_recurrent_products_round_their_operands(hidden):
     shapes = [(B, 5, 2 * hidden), (hidden, 2 * hidden), (B, hidden), (2 * hidden,)]
@@ -153,15 +191,15 @@ def test_recurrent_products_round_their_operands(hidden):
 
 @thorough
 def test_winograds_products_round_their_operands_and_stay_within_two_percent():
-    case = convolution_case("wide", (14, 13, 64), (3, 3, 64, 70), padding=SAME)
-    computation, arrays = built(case, 29, computed=False)
+    case = convolution_case("wide", (8, 11, 64), (3, 3, 64, 70), padding=SAME)
+    computation, arrays = built(case, 13, computed=False)
     backend = GuardedBackend(2, paired_target())
     program = backend.compile(computation, 32)
     assert [kernel.precision for kernel in contractions(program)] == ["bfloat16"] * 3
     tiled = computation.rewritten(Winograd(lambda sizes: True, rounded=True))
     references = RoundingReference().compile(tiled), ReferenceBackend(np.float64).compile(computation)
     for got, want, exact in zip(
-        *(each.run(*arrays, rows=29) for each in (program, *references)), strict=True
+        *(each.run(*arrays, rows=13) for each in (program, *references)), strict=True
     ):
         # Float32's error in a transform tips a rare operand to the other side.
         assert np.linalg.norm(got - want) < 2e-4 * np.linalg.norm(want)

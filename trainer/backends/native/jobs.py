@@ -173,7 +173,6 @@ def _loop_jobs(loop: Repeat, target: CpuTarget, row_price: float) -> list[Job]:
 
     With few rows and much work, threads share each call instead. The loop is then unrolled, for its barriers.
     """
-    by_rows = all(kernel.batch_axis for kernel in loop.kernels)
     ahead: list[Job] = []
     inside: list[Call] = []
     for kernel in loop.kernels:
@@ -191,7 +190,7 @@ def _loop_jobs(loop: Repeat, target: CpuTarget, row_price: float) -> list[Job]:
         shared = [_in_parts(call) for call in inside]
         return ahead + [Job((call,), False, time=time) for time in range(loop.length) for call in shared]
     whole = [replace(call, nest=replace(call.nest, part=None)) for call in inside]
-    return [*ahead, Job(tuple(whole), by_rows, loop.length)]
+    return [*ahead, Job(tuple(whole), all(call.nest.sliced for call in inside), loop.length)]
 
 
 def _in_parts(call: Call) -> Call:
@@ -209,28 +208,22 @@ def _kernel_jobs(
     panels = _Panels.of(kernel, tile, slicing.axis)
     by_rows = slicing.axis is not None and (in_loop or _shares_rows(kernel, slicing.axis, panels, cycles))
     loops = _loop_order(kernel, tile, slicing.axis, panels)
-    part = (
-        None if by_rows else _part(loops, tile, slicing.axis, prefer_first=panels.floats > _OWN_PANEL_FLOATS)
-    )
+    by_panels = panels.floats > _OWN_PANEL_FLOATS and loops[0] is tile.vector
+    part = None if by_rows else _part(loops, tile, slicing.axis, prefer_first=by_panels)
 
     if all(each.factor is not panels.factor for each in operands) and _packs(kernel, tile, panels, by_rows):
         assert panels.factor
         operands = [*operands, Operand.of(kernel, panels.factor)]
+    # A task that takes one step along the outermost axis can pack its share of the factor for itself.
+    own = part if panels.are_several and not in_loop and part is loops[0] and part is not tile.row else None
     jobs: list[Job] = []
     calls: list[Call] = []
     private = None
     for operand in operands:
         rows = _row_slicing(kernel, operand, slicing)
-        is_own = (
-            operand.factor is panels.factor
-            and panels.are_several
-            and part in operand.places
-            and part is loops[0]
-            and not in_loop
-            and rows.axis not in operand.places
-        )
+        is_own = operand.factor is panels.factor and own in operand.places and rows.axis not in operand.places
         inner, width = _panel(kernel, operand, tile, target.lanes)
-        packing = packed(kernel, operand, inner, width, rows, part if is_own else None)
+        packing = packed(kernel, operand, inner, width, rows, own if is_own else None)
         kernel = kernel.substituted({operand.factor: packing.factor})
         if is_own:
             private = packing.kernel.stores[0].buffer

@@ -217,7 +217,9 @@ def _sliding(factor: Load, paired: Axis) -> set[Atom]:
         for other, longer in terms:
             if other is not atom and stride <= longer <= stride * (atom.extent - 1):
                 sliding |= {atom, other}
-    return {atom for atom in sliding if atom is not paired and getattr(atom, "name", "") != TIME}
+    # A loop's time picks the block, unless a guard ties it to another axis.
+    time = {axis for axis in factor.offset.axes if axis.name == TIME} - guarded
+    return sliding - time - {paired}
 
 
 def _stand_in(kernel: Kernel, places: Mapping[Axis, Index], guards: Guards) -> Load:
