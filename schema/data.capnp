@@ -46,8 +46,8 @@ struct SplitConfig $doc("Which rows are held out. A series is always split by ti
 }
 
 struct TableConfig $doc("A table with one row an example.") {
-  path @0 :Text $file
-    $doc("Delimited text such as CSV, JSON, JSON Lines, Parquet or a workbook. It may be compressed.");
+  path @0 :Text $file $optional
+    $doc("Delimited text such as CSV, JSON, JSON Lines, Parquet or a workbook. It may be compressed. Required, unless Python passes `data`.");
   testPath @1 :Text $file $optional
     $doc("A file of test rows. It replaces `split.test`.");
   validationPath @14 :Text $file $optional
@@ -124,10 +124,10 @@ struct TextConfig $doc("A file of running text, for a language model.") {
 }
 
 struct ArraysConfig $doc("Arrays from IDX (gzipped or not), `.npy` or `file.npz:key`.") {
-  inputs @0 :Text $file
-    $doc("One example along the first axis. uint8 with three or more axes is images.");
-  targets @1 :Text $file
-    $doc("Class labels, soft labels, zeros and ones, or values.");
+  inputs @0 :Text $file $optional
+    $doc("One example along the first axis. uint8 with three or more axes is images. Required, unless Python passes `data`.");
+  targets @1 :Text $file $optional
+    $doc("Class labels, soft labels, zeros and ones, or values. Required with `inputs`.");
   testInputs @2 :Text $file $optional
     $doc("Test inputs. They replace `split.test`.");
   testTargets @3 :Text $file $optional

@@ -56,6 +56,12 @@ def test_the_python_example_runs(clone, capsys):
     assert "'Adelie'" in capsys.readouterr().out
 
 
+@pytest.mark.thorough
+def test_the_example_of_data_in_memory_runs(clone, capsys):
+    exec(blocks("docs/in-memory.md", "python")[0], {})
+    assert float(capsys.readouterr().out) > 0.95
+
+
 def test_the_export_example_runs(clone, command, capsys):
     pytest.importorskip("onnxruntime")
     for line in blocks("docs/export.md", "sh")[0].splitlines():

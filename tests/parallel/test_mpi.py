@@ -263,3 +263,18 @@ def test_ranks_choose_the_threshold_that_one_process_does(workspace):
     found = trainer.load("run/best.model", backend="reference").thresholds
     assert found == pytest.approx(alone.metrics["test"]["thresholds"], rel=1e-4)
     assert found == json.loads(Path("run/metrics.json").read_text())["test"]["thresholds"]
+
+
+@pytest.mark.thorough
+def test_ranks_train_on_data_in_memory_only_if_it_is_the_same(workspace):
+    config = table_config(workspace)
+    trainer.train(config, out="alone")
+    text = f"""
+from tests.samples import table_columns
+trainer.train({config}, data=table_columns(), out="run")
+try:
+    trainer.train({config}, data=table_columns(seed=trainer.parallel.join().rank), out="other")
+except trainer.InputError as error:
+    print(error)"""
+    assert "Rank 1 differs from rank 0 in: the data" in launch("-n", 2, *script(text))[0]
+    assert_same_run("run", "alone")

@@ -1,4 +1,4 @@
-"""A whole config, from a YAML file or a dict to a Spec, and back to YAML."""
+"""A whole config, from a YAML file, its text or a dict to a Spec, and back to YAML."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -87,9 +87,18 @@ def with_user_settings(root: ConfigNode, settings: Sequence[Setting]) -> ConfigN
     return apply_settings(root, struct, settings)
 
 
+def config_file(source: ConfigSource) -> Path | None:
+    """None for a dict, and for the YAML itself, which its line breaks tell from a path."""
+    is_text = isinstance(source, str) and "\n" in source and not os.path.exists(source)
+    return None if isinstance(source, Mapping) or is_text else Path(source)
+
+
 def parse_config(source: ConfigSource) -> ConfigNode:
     """The tree that overrides apply to."""
-    root = from_python(source, Place("config")) if isinstance(source, Mapping) else _read_file(Path(source))
+    if isinstance(source, Mapping):
+        root = from_python(source, Place("config"))
+    else:
+        root = _read_file(path) if (path := config_file(source)) else from_yaml(str(source), "config")
     if not isinstance(root, Entries):
         raise ConfigError(Fault(root.place, "A config is a mapping with at least 'data' and 'layers'."))
     return _with_loss_lifted(root, find_struct(CONFIG))

@@ -98,7 +98,7 @@ DataConfig: TypeAlias = (
 class TableConfig(Spec):
     """A table with one row an example."""
 
-    path: str
+    path: str | None
     test_path: str | None
     validation_path: str | None
     target: tuple[str, ...]
@@ -148,8 +148,8 @@ class AugmentConfig(Spec):
 class ArraysConfig(Spec):
     """Arrays from IDX (gzipped or not), `.npy` or `file.npz:key`."""
 
-    inputs: str
-    targets: str
+    inputs: str | None
+    targets: str | None
     test_inputs: str | None
     test_targets: str | None
     validation_inputs: str | None

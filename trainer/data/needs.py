@@ -32,7 +32,7 @@ class Needs:
     host, which then holds a mapped file once. `keeps_steps` is for a network with an output at each step.
     `heads` has the needs of each head, by its target column. `pretrained` has the layer that reads an
     input, by that input's name. One that names no input is under `input`. The `loss` tells what kind
-    of values a target of `values` holds.
+    of values a target of `values` holds. `data` is the training data, where that is in memory.
     """
 
     target: TargetKind | Literal["infer"] = "infer"
@@ -49,6 +49,7 @@ class Needs:
     pretrained: Mapping[str, specs.PretrainedConfig] = field(default_factory=dict)
     loss: specs.Loss | None = None
     memo: Memo | None = field(default=None, compare=False)
+    data: Any = field(default=None, compare=False, repr=False)
 
     def once(self, key: object, work: Callable[[Notes], Result], notes: Notes) -> Result:
         """The result of `work`, or that which another recipe got for an equal key."""

@@ -27,6 +27,7 @@ from trainer.data.readers.cells import number_text
 from trainer.data.readers.mapped_files import in_memory_if_small
 from trainer.datasets import targets
 from trainer.datasets.examples import Dataset, Examples, divide
+from trainer.datasets.in_memory import array_sources
 from trainer.datasets.own_files import fractions_of, with_validation
 from trainer.datasets.tables import scale_weights
 from trainer.errors import DataError
@@ -49,8 +50,9 @@ _SAME_UNITS_RATIO = 16
 def load_arrays(
     options: specs.ArraysConfig, split: specs.SplitConfig, seed: int, needs: Needs, notes: Notes
 ) -> Dataset:
-    inputs, name = open_array(options.inputs, "inputs")
-    labels, labels_name = open_array(options.targets, "targets")
+    sources = array_sources(options, needs.data)
+    inputs, name = open_array(sources[0], "inputs")
+    labels, labels_name = open_array(sources[1], "targets")
     require_numbers(inputs, name)
     _require_pairs(inputs, name, labels, labels_name)
     padding = padding_token(inputs, name, options, needs, notes) if needs.tokens else None

@@ -14,6 +14,7 @@ from trainer.data.preprocessing import Array, Preprocessing
 from trainer.data.readers.array_files import stretches
 from trainer.data.readers.cells import Table
 from trainer.data.readers.filler import blocks_without_filler
+from trainer.data.readers.frames import with_targets
 from trainer.data.readers.sources import read_blocks, require_columns
 from trainer.datasets import tables
 from trainer.datasets.examples import Examples
@@ -43,7 +44,10 @@ def read_labelled(
                 "Scoring needs a folder of images, and that of their targets as --targets or `targets`."
             )
         return read_labelled_pairs(preprocessing, folders[0], folders[1], notes)
-    if targets is not None:
+    is_file = any(isinstance(each, str | os.PathLike) for each in (source, targets))
+    if targets is not None and preprocessing.kind in ("table", "series") and not is_file:
+        source = with_targets(source, targets, preprocessing.target.columns)
+    elif targets is not None:
         raise DataError(
             "Only arrays have their targets apart. A table holds them as a column, and images as folders."
         )

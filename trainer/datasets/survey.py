@@ -1,6 +1,7 @@
 """A description of each of a table's columns, from which a config can be drafted."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +30,11 @@ class ColumnSurvey:
     unit: str = ""
 
 
-def survey_table(options: specs.TableConfig, split: specs.SplitConfig, notes: Notes) -> list[ColumnSurvey]:
+def survey_table(
+    options: specs.TableConfig, split: specs.SplitConfig, notes: Notes, data: Any = None
+) -> list[ColumnSurvey]:
     """Every column of a table or series that its config does not ignore, over all rows."""
-    table, table_format = tables.read_configured(options, split, Needs(), notes)
+    table, table_format = tables.read_configured(options, split, Needs(data=data), notes)
     surveys = []
     for name in table.columns:
         try:

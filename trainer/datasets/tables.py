@@ -33,6 +33,7 @@ from trainer.data.readers.sources import read_table, require_columns
 from trainer.data.readers.totals import Known
 from trainer.datasets.examples import Dataset, Examples, divide
 from trainer.datasets.heads import choose_targets, fit_target, read_targets, store_targets, strata_of
+from trainer.datasets.in_memory import table_source
 from trainer.datasets.own_files import fractions_of, warn_of_shared_groups, with_validation
 from trainer.errors import ConfigError, DataError, suggestion
 from trainer.features import cell_types, column_class, features_of, fit_columns, named_columns
@@ -96,7 +97,7 @@ def read_configured(
         categories=as_text,
         format=format_of(options),
     )
-    table = read_table(options.path, request, notes)
+    table = read_table(table_source(options, needs.data), request, notes)
     _check_mentions(table, options, mentions)
     checks_totals = needs.resumed is None or needs.resumed.table_format.checks_totals
     table = without_filler(table, notes) if checks_totals else rows_of_format_1(table, notes)

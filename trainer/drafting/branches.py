@@ -61,7 +61,7 @@ def type_columns(draft: Draft, columns: Collection[ColumnSurvey]) -> None:
             continue
         cells = _sample(column)
         if _are_image_names(cells):
-            folder = Path(options.path).parent
+            folder = Path(options.path).parent if options.path else Path.cwd()
             if any(os.path.isfile(image_path(folder, cell)) for cell in cells):
                 found[column.name] = "image"
             else:

@@ -50,7 +50,7 @@ def _read_columns(draft: Draft, even_ignored: Callable[[str], bool]) -> dict[str
         raise ConfigError(*faults)
     options = options.replace(ignore=tuple(name for name in options.ignore if not even_ignored(name)))
     try:
-        columns = survey_table(options, config.split, Notes(draft.observer.progress))
+        columns = survey_table(options, config.split, Notes(draft.observer.progress), draft.data)
     except DataError as error:
         # Options of the data are named in backticks.
         raise DataError(f"{error}\n{_HOW_TO_SET}" if "`" in str(error) else str(error)) from None
@@ -68,6 +68,8 @@ def has_target(draft: Draft) -> bool:
 
 def no_target(draft: Draft, columns: Collection[str]) -> DataError:
     names = listed(list(columns), 30)
+    if draft.data is not None:
+        return DataError(f"Name the column to predict with `target`. The data has {names}.")
     return DataError(f"Name the column to predict with --target. {draft.options['path']} has {names}.")
 
 
@@ -113,7 +115,9 @@ def load(draft: Draft) -> tuple[Dataset, LossKinds]:
     if faults := list(head_faults(config)):
         raise ConfigError(*faults)
     with draft.observer.notes() as notes:
-        needs = Needs(target_need(config.loss, ()), heads=head_needs(config.heads), loss=config.loss)
+        needs = Needs(
+            target_need(config.loss, ()), heads=head_needs(config.heads), loss=config.loss, data=draft.data
+        )
         dataset = load_dataset(config.data, config.split, config.seed, needs, notes)
         # A pretrained model may yet take a bag's place. If none does, training tells of this.
         notes.forget(FULL_BAGS)

@@ -34,6 +34,7 @@ class Draft:
 
     The user's settings win over both. Only `amendments`, which start from what the user gave, win over those.
     Training should take at most `budget` seconds, and with `from_scratch` no pretrained model may be used.
+    `data` is the table, where that is in memory.
     """
 
     def __init__(
@@ -44,7 +45,9 @@ class Draft:
         observer: Observer,
         budget: float = DEFAULT_BUDGET,
         from_scratch: bool = False,
+        data: Any = None,
     ):
+        self.data = data
         self.kind = kind
         self.budget = budget
         self.from_scratch = from_scratch

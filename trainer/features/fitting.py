@@ -35,7 +35,9 @@ def fit_columns(
             notes.progress("Fitting the columns", done, len(parsed))
     columns = tuple(column for column in fitted if column)
     if not (columns or may_be_none):
-        raise DataError(f"{options.path} has no input column beside the target and those left out.")
+        raise DataError(
+            f"{options.path or 'The data'} has no input column beside the target and those left out."
+        )
     named = named_columns(options)
     if INPUT in named and any(column.name not in named for column in columns):
         message = f"'{INPUT}' is the network's name for the other columns. Rename this one in the file."

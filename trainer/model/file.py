@@ -3,6 +3,7 @@
 Weights go straight between the file and the place that holds them, so neither direction needs a copy.
 """
 
+import io
 import math
 import mmap
 import os
@@ -60,6 +61,27 @@ def write_file(
     checkpoint: Mapping[str, Any] | None = None,
 ) -> None:
     """Write a ModelFile. A checkpoint's `state` and `best_weights` hold values by name, as `weights` does."""
+    head, values = _head(definition, weights, checkpoint)
+    with replacing(path) as partial, partial.open("wb") as file:
+        if file.seekable():
+            _write(file, head, values)
+        else:
+            with tempfile.TemporaryFile() as spool:
+                _write(spool, head, values)
+                spool.seek(0)
+                shutil.copyfileobj(spool, file)
+
+
+def file_contents(definition: Mapping[str, Any], weights: Mapping[str, Values]) -> bytes:
+    """What `write_file` would write."""
+    _write(file := io.BytesIO(), *_head(definition, weights, None))
+    return file.getvalue()
+
+
+def _head(
+    definition: Mapping[str, Any], weights: Mapping[str, Values], checkpoint: Mapping[str, Any] | None
+) -> tuple[bytes, list[Values]]:
+    """The message, and the tensors whose values follow it."""
 
     def outlines(tensors: Mapping[str, Values]) -> list[dict[str, Any]]:
         values.extend(tensors.values())
@@ -79,15 +101,7 @@ def write_file(
         builder.checkpoint.bestWeights = outlines(checkpoint["best_weights"])
     message = wire.Message(bytearray(builder.to_bytes()))
     pointers = [chunk for chunks in _chunk_lists(message) for chunk in message.pointers(chunks)]
-    head = message.extended(pointers, [size for each in values for size in _chunk_sizes(each)])
-    with replacing(path) as partial, partial.open("wb") as file:
-        if file.seekable():
-            _write(file, head, values)
-        else:
-            with tempfile.TemporaryFile() as spool:
-                _write(spool, head, values)
-                spool.seek(0)
-                shutil.copyfileobj(spool, file)
+    return message.extended(pointers, [size for each in values for size in _chunk_sizes(each)]), values
 
 
 def _write(file: BinaryIO, head: bytes, tensors: Iterable[Values]) -> None:
@@ -134,12 +148,24 @@ def read_file(path: Path) -> StoredModel:
     if os.path.isfile(inside := path / "best.model"):
         raise ModelFileError(f"{path}: is a run folder. Its model is {inside}.")
     try:
-        source = _Source(path)
+        source = _Source(path, path.open("rb"))
         check_contents(path, source.file)
         # Private, so that it can be edited. The pages of the tensors are never touched.
         data = mmap.mmap(source.file.fileno(), 0, access=mmap.ACCESS_COPY)
     except OSError as error:
         raise ModelFileError(f"{path}: cannot be read: {error.strerror}.") from None
+    return _read(source, data)
+
+
+def read_contents(contents: bytes, name: str) -> StoredModel:
+    """As `read_file`, for a file's bytes. Messages call them `name`."""
+    source = _Source(Path(name), io.BytesIO(contents))
+    check_contents(source.path, source.file)
+    return _read(source, bytearray(contents))
+
+
+def _read(source: "_Source", data: mmap.mmap | bytearray) -> StoredModel:
+    path = source.path
     try:
         extents = iter(_detach_chunks(wire.Message(data)))
         stored = _decode(path, data)
@@ -165,7 +191,7 @@ def read_file(path: Path) -> StoredModel:
     return StoredModel(stored.format_version, stored.definition, weights, checkpoint)
 
 
-def _decode(path: Path, data: mmap.mmap) -> specs.ModelFile:
+def _decode(path: Path, data: mmap.mmap | bytearray) -> specs.ModelFile:
     # The limit counts every access, and stops a small file from expanding through shared pointers.
     limits = {"traversal_limit_in_words": len(data), "nesting_limit": _MAX_NESTING}
     with message_type(_ROOT).from_bytes(memoryview(data), **limits) as message:
@@ -177,9 +203,8 @@ def _decode(path: Path, data: mmap.mmap) -> specs.ModelFile:
 class _Source:
     """A file that stays open while its tensors are wanted, so that a run may replace it meanwhile."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.file: BinaryIO = path.open("rb")
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self.file = path, file
         weakref.finalize(self, self.file.close)
         if not self.file.seekable():
             pipe, self.file = self.file, tempfile.TemporaryFile()  # noqa: SIM115

@@ -1,7 +1,6 @@
 """A trained model: loading, predicting, scoring and saving."""
 
 import contextlib
-import copy
 import functools
 import os
 from collections import deque
@@ -21,7 +20,7 @@ from trainer.files import refuse_input_as_output
 from trainer.graph.computation import Precision
 from trainer.layers import Network
 from trainer.model.definition import Definition
-from trainer.model.file import read_file, write_file
+from trainer.model.file import StoredModel, file_contents, read_contents, read_file, write_file
 from trainer.model.inference import Inference, ScoredBatch
 from trainer.model.predictions import Predictions
 from trainer.model.scoring import Tally
@@ -48,6 +47,7 @@ class Model:
 
     path: Path | None = None
     """The file that it was loaded from."""
+    _opened_with: tuple[str, int | None, int | None, Precision] = ("native", None, None, "float32")
 
     def __init__(
         self,
@@ -94,13 +94,21 @@ class Model:
 
     def with_decisions_of(self, definition: Definition) -> "Model":
         """The same weights and compiled programs, which thresholds have no part in."""
-        other = copy.copy(self)
+        other = object.__new__(Model)
+        vars(other).update(vars(self))
         other.definition, other._objective = definition, definition.objective
         return other
 
     def save(self, path: FilePath) -> None:
-        variables = {name: weight.variable for name, weight in self.network.weights.items()}
-        write_file(Path(path), self.definition.to_plain(), held_by(self._backend, variables))
+        write_file(Path(path), self.definition.to_plain(), self._held_weights())
+
+    def _held_weights(self) -> Mapping[str, Values]:
+        return held_by(self._backend, {name: each.variable for name, each in self.network.weights.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy is the model's file, which is opened as this model was."""
+        contents = file_contents(self.definition.to_plain(), self._held_weights())
+        return _unpickle, (contents, *self._opened_with), {"path": self.path}
 
     def predict(
         self, data: Any, *, keep: Sequence[str] = (), layer: str | None = None, notes: Notes | None = None
@@ -179,7 +187,7 @@ class Model:
     def evaluate(
         self, data: Any, targets: Any = None, *, output: FilePath | None = None, notes: Notes | None = None
     ) -> Scores:
-        """Score the model. `targets` is an array or folder. `output` gets each row's prediction and loss."""
+        """Score the model. `targets` may come apart. `output` gets each row's prediction and loss."""
         if notes is None:
             with _WARNINGS.notes() as collected:
                 return self.evaluate(data, targets, output=output, notes=collected)
@@ -262,11 +270,23 @@ def load(
     """Open a model file, or the latest weights of a checkpoint. Loading never runs code from the file."""
     if precision not in get_args(Precision):
         raise InputError(f"The precision must be float32 or bfloat16, not {precision!r}.")
-    stored = read_file(Path(path))
+    model = _open(read_file(Path(path)), backend, threads, device, precision)
+    model.path = Path(path).absolute()
+    return model
+
+
+def _unpickle(contents: bytes, *options: Any) -> Model:
+    """Pickles hold this function's name, so it cannot move."""
+    return _open(read_contents(contents, "The pickled model"), *options)
+
+
+def _open(
+    stored: StoredModel, backend: str, threads: int | None, device: int | None, precision: Precision
+) -> Model:
     definition = Definition.from_spec(stored.definition)
     model = Model(
         definition, definition.network(), open_backend(backend, threads, device), precision=precision
     )
     model.set_weights(stored.weights)
-    model.path = Path(path).absolute()
+    model._opened_with = backend, threads, device, precision
     return model

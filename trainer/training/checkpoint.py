@@ -9,13 +9,14 @@ from typing import Any
 
 from trainer.config import make_spec, specs
 from trainer.config.loader import CONFIG, differences, is_path
+from trainer.datasets.in_memory import TRAINING_FILES
 from trainer.errors import DeviceError, InputError, Interrupted, ModelFileError
 from trainer.model.definition import Definition
 from trainer.model.file import read_file, steps_taken, write_file
 from trainer.model.tensors import Values
 
 # What may change between the parts of one run. Files may also move, since their contents are compared.
-_MAY_CHANGE = ("backend", "precision")
+_MAY_CHANGE = ("backend", "precision", *TRAINING_FILES)
 _LENGTHS = ("training.epochs", "training.early_stopping.patience")
 # At the top level, or in a member.
 _MAY_CHANGE_ANYWHERE = (*_LENGTHS, "training.checkpoint_seconds")

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from trainer.data import Needs
 from trainer.data.needs import Memo
 from trainer.data.preprocessing import Array, Column, Preprocessing
 from trainer.datasets import Dataset, Examples
+from trainer.datasets.in_memory import with_data
 from trainer.errors import ConfigError, ModelFileError
 from trainer.features import features_of
 from trainer.layers import (
@@ -104,12 +105,16 @@ def make_plan(
     threads: int | None = None,
     checkpoint: Path | None = None,
     memo: Memo | None = None,
+    data: Any = None,
 ) -> Plan:
     """Read the data and build the step, or raise every fault.
 
     Only `warm_start` takes weights from `start_from`. `checkpoint` is that of a run to resume. Plans
-    with one `memo` read their files once, so they must agree on the data and the split.
+    with one `memo` read their files once, so they must agree on the data and the split. `data` is in memory,
+    and takes the place of the config's training file.
     """
+    if data is not None and reading.is_sound("data"):
+        reading = dataclasses.replace(reading, spec=with_data(reading.spec, data))
     reading = dataclasses.replace(reading, spec=reading.spec.replace(tune=None))
     plan_recipe = functools.partial(
         _plan_recipe,
@@ -118,6 +123,7 @@ def make_plan(
         threads=threads,
         checkpoint=checkpoint,
         footprints=[],
+        data=data,
     )
     if not is_ensemble(reading.spec):
         return plan_recipe(reading, observer, "", memo)
@@ -137,6 +143,7 @@ def _plan_recipe(
     threads: int | None,
     checkpoint: Path | None,
     footprints: list[Footprint],
+    data: Any,
 ) -> Plan:
     """Only an ensemble's recipe has a name."""
     reading = _with_bodies(reading, checkpoint, ranks, observer)
@@ -151,7 +158,9 @@ def _plan_recipe(
         config = config.replace(loss=None)
     if checks.data_options_are_sound():
         with checks.collecting("data"):
-            dataset, config = _load(config, reading.sound_layers, columns, resumed, memo, ranks, observer)
+            dataset, config = _load(
+                config, reading.sound_layers, columns, resumed, memo, data, ranks, observer
+            )
     network, summary = checks.network(config, dataset)
     if dataset and config.data.kind == "arrays" and reading.is_sound("layers"):
         shape, target = features_of(dataset.preprocessing).shape, dataset.preprocessing.target
@@ -278,6 +287,7 @@ def _load(
     columns: tuple[Column, ...],
     resumed: _Choices | None,
     memo: Memo | None,
+    data: Any,
     ranks: Ranks,
     observer: Observer,
 ) -> tuple[Dataset, specs.Config]:
@@ -297,6 +307,7 @@ def _load(
         heads=head_needs(config.heads),
         pretrained=body_inputs(config, named_inputs(config.data)),
         memo=memo,
+        data=data,
     )
     dataset, notes = load_for_layers(config, needs, layers, observer.progress)
     ends = ends_of(config.replace(layers=layers))
@@ -317,7 +328,7 @@ def _load(
         loss.kind == "binary_cross_entropy" and part.holds_indexes
         for loss, part in zip(losses, parts, strict=True)
     ):
-        return _load(config, layers, columns, resumed, memo, ranks, observer)
+        return _load(config, layers, columns, resumed, memo, data, ranks, observer)
     observer.pass_on(notes)
     return dataclasses.replace(dataset, notes=tuple(notes)), config
 

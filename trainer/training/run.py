@@ -7,14 +7,15 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trainer.backends.interface import Array, Timing
-from trainer.config.loader import ConfigSource, read_config, to_yaml
+from trainer.config.loader import ConfigSource, config_file, read_config, to_yaml
 from trainer.config.overrides import Overrides, with_override
 from trainer.datasets import Examples
+from trainer.datasets.in_memory import is_in_memory
 from trainer.datasets.prediction import read_labelled
 from trainer.errors import InputError
 from trainer.files import write_whole
@@ -43,6 +44,8 @@ from trainer.training.validate import split_sizes
 if TYPE_CHECKING:
     from trainer.training.ensemble.loop import EnsembleLoop
 
+_FROM_MEMORY = "# Its data was in memory, and is not stored here. Pass it again as `data`, or name a file.\n"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -68,6 +71,7 @@ class Run:
 def train(
     config: ConfigSource,
     *,
+    data: Any = None,
     out: str | os.PathLike[str] | None = None,
     overrides: Overrides = None,
     backend: str | None = None,
@@ -79,14 +83,18 @@ def train(
     on_epoch: Callable[[Record], object] | None = None,
     observer: Observer | None = None,
 ) -> Run:
-    """Train a config (a YAML file or a dict), then score the best weights on the held-out rows."""
+    """Train a config (a YAML file, its text or a dict), then score the best weights on the held-out rows.
+
+    `data` takes the place of the config's training file: a data frame, a dict of columns, an array, or a
+    pair of inputs and targets.
+    """
     if resume and overwrite:
         raise InputError("Choose one of --resume and --overwrite.")
     if backend:
         overrides = with_override(overrides, "backend", backend)
     ranks = join()
     observer = (observer or WarningsObserver()) if ranks.leads else Observer()
-    name = "run" if isinstance(config, Mapping) else Path(config).stem
+    name = path.stem if (path := config_file(config)) else "run"
     out = None if out is None else Path(out)
     with ranks.together(), contextlib.ExitStack() as claims:
         plan = make_plan(
@@ -96,6 +104,7 @@ def train(
             ranks=ranks,
             threads=threads,
             checkpoint=checkpoint_to_resume(out, name) if resume else None,
+            data=data,
         )
         if profile and plan.config.backend != "native":
             raise InputError("Only the native backend can be profiled.")
@@ -172,7 +181,8 @@ def _prepare_folder(plan: Plan, folder: RunFolder, observer: Observer, resume: b
         folder.remove_results()
     else:
         start = new_start(plan, folder, observer, warm_start=resume)
-    write_whole(folder.config, CONFIG_HEADER + to_yaml(plan.config))
+    heading = CONFIG_HEADER + _FROM_MEMORY * is_in_memory(plan.config.data)
+    write_whole(folder.config, heading + to_yaml(plan.config))
     return start
 
 

@@ -1,5 +1,7 @@
 """`validate`: all that `train` checks, with no need to load the loop."""
 
+from typing import Any
+
 from trainer.config.loader import ConfigSource, read_config
 from trainer.config.overrides import Overrides
 from trainer.model import describe
@@ -9,16 +11,19 @@ from trainer.training.plan import Plan, check_without_data, make_plan
 
 
 def validate(
-    config: ConfigSource, *, overrides: Overrides = None, data: bool = True, observer: Observer | None = None
+    config: ConfigSource, *, overrides: Overrides = None, data: Any = True, observer: Observer | None = None
 ) -> Description:
-    """Raise whatever `train` would before its first step, or describe the layers and the data."""
+    """Raise whatever `train` would before its first step, or describe the layers and the data.
+
+    `data` is True to read the config's files, False to read nothing, or data in memory as for `train`.
+    """
     reading = read_config(config, overrides)
-    if not data:
+    if data is False:
         recipes: dict[str, Description] = {
             name: {"layers": describe_layers(layers)} for name, layers in check_without_data(reading).items()
         }
         return recipes.get("") or {"layers": [], "members": recipes}
-    plan = make_plan(reading, observer or WarningsObserver())
+    plan = make_plan(reading, observer or WarningsObserver(), data=None if data is True else data)
     return describe(plan.definition) | {"rows": split_sizes(plan), "notes": list(plan.dataset.notes)}
 
 

@@ -13,7 +13,15 @@ import yaml
 
 from trainer.config import specs
 from trainer.config.contrast import brief, contrasts, dotted, without_defaults
-from trainer.config.loader import CONFIG, ConfigSource, parse_config, read_tree, to_yaml, with_user_settings
+from trainer.config.loader import (
+    CONFIG,
+    ConfigSource,
+    config_file,
+    parse_config,
+    read_tree,
+    to_yaml,
+    with_user_settings,
+)
 from trainer.config.nodes import ConfigNode, Entries, Entry, from_python
 from trainer.config.overrides import Overrides, Setting, apply_settings, read_settings
 from trainer.config.schema import find_struct
@@ -58,6 +66,7 @@ def tune(
     config: ConfigSource,
     *,
     output: str | os.PathLike[str],
+    data: Any = None,
     search: Overrides = None,
     budget: float = 600,
     trials: int = 100,
@@ -73,6 +82,7 @@ def tune(
     """Search a config's options, and write the best config to `output`.
 
     `search` takes the place of the config's `tune`: choices or ranges by path, or "a.b=VALUES" strings.
+    `data` is as for `train`.
     """
     started, output, observer = time.monotonic(), Path(output), observer or WarningsObserver()
     _check_options(budget, trials, folds, resume, overwrite)
@@ -84,7 +94,7 @@ def tune(
     space, given = _space(root, search)
     text, record = _text_of(config), journal_path(output)
     for path in (output, record):
-        refuse_input_as_output(path, [config, *data_paths(given.data)])
+        refuse_input_as_output(path, [config_file(config), *data_paths(given.data)])
     dimensions = {each.name: dataclasses.asdict(each) for each in space.dimensions}
     asked = given.replace(tune=None).plain() | {"tune": dimensions, "--metric": metric, "--folds": folds}
     asked = json.loads(json.dumps(asked))
@@ -99,7 +109,7 @@ def tune(
                 raise _OutOfTimeError
 
         try:
-            runner = Trials(space.reading({}), metric, folds, threads, device, observer, signals.check)
+            runner = Trials(space.reading({}), metric, folds, threads, device, observer, signals.check, data)
             if journal.data_fingerprint:
                 journal.check_continues(record, asked, runner.dataset.fingerprint)
             journal.data_fingerprint = runner.dataset.fingerprint
@@ -170,8 +180,10 @@ def _text_of(config: ConfigSource) -> str:
 
         plain = to_plain(from_python(config, Place("config")))
         return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+    if (path := config_file(config)) is None:
+        return str(config)
     # The standard library's reader of byte order marks.
-    return Path(config).read_text(json.detect_encoding(Path(config).read_bytes()))
+    return path.read_text(json.detect_encoding(path.read_bytes()))
 
 
 def _journal(output: Path, record: Path, asked: dict[str, Any], resume: bool, overwrite: bool) -> Journal:

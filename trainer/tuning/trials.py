@@ -57,8 +57,9 @@ class Trials:
         device: int | None,
         observer: Observer,
         check: Callable[[], None],
+        data: Any = None,
     ) -> None:
-        self._metric, self._threads, self._device = metric, threads, device
+        self._metric, self._threads, self._device, self._data = metric, threads, device, data
         config, speaker = reading.spec, _WithoutStatus(observer, check, "trial 1")
         speaker.summarize = observer.summarize
         is_free = folds is None and not config.split.folds
@@ -94,7 +95,7 @@ class Trials:
         config = _without_test_file(reading.spec)
         config = config.replace(split=config.split.replace(folds=self.folds))
         reading = dataclasses.replace(reading, spec=config)
-        return make_plan(reading, observer, threads=self._threads, memo=self._memo)
+        return make_plan(reading, observer, threads=self._threads, memo=self._memo, data=self._data)
 
     def score(self, reading: Reading, scratch: Path, observer: Observer) -> float:
         """Raises TrainerError or MemoryError if it cannot be trained, or not be compared with the first."""

@@ -25,6 +25,17 @@ IN_MEMORY_BYTES = 256 << 20
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
+class _FromPython:
+    """The base of an array that was never in a file, and that no temporary file may hold either."""
+
+    def __init__(self, array: Array) -> None:
+        self._owner, self.__array_interface__ = array, array.__array_interface__
+
+
+def _is_from_python(array: Any) -> bool:
+    return isinstance(array, _FromPython) or (isinstance(array, np.ndarray) and _is_from_python(array.base))
+
+
 def split_key(source: str) -> tuple[Path, str]:
     """The file and the key of `file.npz:key`."""
     match = re.fullmatch(r"(.*?\.npz):(.+)", source, re.IGNORECASE | re.DOTALL)
@@ -40,6 +51,13 @@ def open_array(source: Any, role: str) -> tuple[Array, str]:
         name = f"the {role}"
         try:
             array = np.asarray(source)
+            # pandas holds text as objects.
+            if array.dtype == object and all(isinstance(item, str) for item in array.flat):
+                array = array.astype(str)
+            # Conversion makes at most four bytes of one.
+            may_spill = 4 * array.nbytes > IN_MEMORY_BYTES and array.dtype.kind in "biufUS"
+            if may_spill and not isinstance(source, np.memmap):
+                array = np.asarray(_FromPython(array))
         except (ValueError, TypeError) as error:
             raise DataError(f"The {role} do not form an array: {error}") from None
     if array.ndim == 0 or 0 in array.shape[1:]:
@@ -119,7 +137,7 @@ def convert(
     With `in_place`, `change` only checks, and an array that already has the right form is not copied.
     """
     is_ready = in_place and array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
-    result = array if is_ready else allocate(array.shape, dtype)
+    result = array if is_ready else (np.empty if _is_from_python(array) else allocate)(array.shape, dtype)
     for rows in stretches(array):
         changed = change(array[rows], rows.start)
         if not is_ready:

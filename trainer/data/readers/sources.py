@@ -5,7 +5,7 @@ import dataclasses
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,6 @@ import numpy as np
 from trainer.data.notes import Notes, listed
 from trainer.data.parsing.numerals import decimal_mark
 from trainer.data.readers.cells import (
-    EXACT_INTEGERS,
-    Cells,
     Table,
     cells_of_objects,
     join_tables,
@@ -23,23 +21,18 @@ from trainer.data.readers.cells import (
 )
 from trainer.data.readers.delimited import read_delimited
 from trainer.data.readers.formats import Content, open_content, refuse_other_formats
+from trainer.data.readers.frames import read_memory
 from trainer.data.readers.header import (
     SEARCHED_ROWS,
     Request,
     check_header,
     filled_width,
     find_header,
-    joined_names,
-    name_key,
     positions_to_read,
-    respell,
-    without_extra_rows,
 )
 from trainer.data.readers.json_rows import JSON_START, read_json
 from trainer.data.readers.totals import is_label
 from trainer.errors import DataError, suggestion
-
-IN_MEMORY = "the data"
 
 
 def read_table(source: Any, request: Request, notes: Notes) -> Table:
@@ -49,7 +42,7 @@ def read_table(source: Any, request: Request, notes: Notes) -> Table:
 def read_blocks(source: Any, request: Request, notes: Notes) -> Iterator[Table]:
     """The source's rows in consecutive tables, of which there is at least one."""
     if not isinstance(source, str | os.PathLike):
-        yield _read_memory(source, request, notes)
+        yield read_memory(source, request, notes)
         return
     path = Path(source)
     # A pipe lies in no folder of the user's.
@@ -157,7 +150,8 @@ def _read_workbook(unpacked: Path, path: Path, request: Request, notes: Notes) -
         and position not in positions.values()
         and [row[position] for row in rows].count(cell) == 1
     }
-    mark, header_rows = _decimal_mark(columns), header.cells_by_name(positions)
+    mark = decimal_mark(cells.texts for cells in columns.values())
+    header_rows = header.cells_by_name(positions)
     return Table(str(path), header.names, columns, lines, "row", mark, "", header_rows, labels)
 
 
@@ -177,107 +171,3 @@ def _sheet_rows(sheet: Any) -> list[list[Any]]:
 
 def _cell_text(cell: Any) -> str:
     return number_text(cell) if isinstance(cell, float) else str(cell)
-
-
-def _decimal_mark(columns: Mapping[str, Cells]) -> str:
-    return decimal_mark(cells.texts for cells in columns.values())
-
-
-def _read_memory(source: Any, request: Request, notes: Notes) -> Table:
-    source = _with_named_columns(source, request)
-    if isinstance(source, list | tuple) and source and all(isinstance(row, Mapping) for row in source):
-        keys = dict.fromkeys(key for row in source for key in row)
-        source = {key: [row.get(key) for row in source] for key in keys}
-    if isinstance(source, np.ndarray) and source.dtype.names:
-        keys = dict.fromkeys(source.dtype.names)
-    elif isinstance(source, Mapping) or hasattr(source, "columns"):
-        keys = dict.fromkeys(source if isinstance(source, Mapping) else source.columns)
-    else:
-        source = _columns_by_position(source, [name for name in request.known if name not in request.ignored])
-        keys = dict.fromkeys(source)
-    names = respell(_column_names(list(keys)), request.known)
-    originals = list(keys)
-    positions = positions_to_read(IN_MEMORY, names, request, notes)
-    columns = {name: _cells(name, source[originals[position]]) for name, position in positions.items()}
-    lengths = {len(cells): name for name, cells in columns.items()}
-    if len(lengths) > 1:
-        sizes = ", ".join(f"'{name}' has {length:,}" for length, name in lengths.items())
-        raise DataError(f"The columns differ in length: {sizes}.")
-    lines = np.arange(next(iter(lengths), 0)) + 1
-    unread = {position: key for position, key in enumerate(originals) if names[position] not in positions}
-    is_frame = len(lines) > 1 and hasattr(source, "columns")
-    labels = _last_label(source, unread, len(lines)) if is_frame else {}
-    mark = _decimal_mark(columns)
-    table = Table(IN_MEMORY, names, columns, lines, "row", mark, unread_labels=labels, has_nulls=True)
-    return without_extra_rows(table, request, notes) if is_frame else table
-
-
-def _column_names(keys: list[Any]) -> list[str]:
-    """pandas' names of several levels become those of the file that it would write."""
-    if not keys or not all(isinstance(key, tuple) for key in keys):
-        return list(map(str, keys))
-    top, *levels = ([str(part) for part in level] for level in zip(*keys, strict=False))
-    if levels and len(set(top)) == 1 < len(top):
-        top, *levels = levels
-    return joined_names(top, levels, set())
-
-
-def _last_label(frame: Any, unread: Mapping[int, Any], rows: int) -> dict[int, str]:
-    """The likes of Total, by row, if the last row and no other has it in the index or an unread column."""
-    is_pandas = hasattr(frame, "iat")
-    # pandas gives one cell several times as fast as a column.
-    labelled = [
-        frame[key]
-        for position, key in unread.items()
-        if is_label(frame.iat[-1, position] if is_pandas else frame[key][rows - 1])
-    ]
-    if is_pandas and is_label(frame.index[-1]):
-        labelled.append(frame.index)
-    labels = [cells[-1] for cells in map(list, labelled) if cells.count(cells[-1]) == 1]
-    return {rows: labels[0]} if labels else {}
-
-
-def _with_named_columns(source: Any, request: Request) -> Any:
-    """Lazy frames are computed, a pandas index becomes a column, and a pandas row goes by its names."""
-    if hasattr(source, "collect_schema") and hasattr(source, "collect"):
-        return source.collect()
-    if not hasattr(source, "reset_index"):
-        return source
-    columns = source.columns if source.ndim == 2 else [source.name]
-    wanted = {name_key(name) for name in request.known} - {name_key(str(name)) for name in columns}
-    if levels := [name for name in source.index.names if name_key(str(name)) in wanted]:
-        return source.reset_index(levels)
-    is_row = source.ndim == 1 and all(isinstance(name, str) for name in source.index)
-    return [source.to_dict()] if is_row else source
-
-
-def _columns_by_position(source: Any, names: list[str]) -> dict[str, Any]:
-    array = np.atleast_2d(source if isinstance(source, np.ndarray) else np.array(source, dtype=object))
-    if array.ndim != 2 or array.shape[1] != len(names):
-        raise DataError(
-            f"Expected a path, a dict of columns, a data frame, or an array with the {len(names)} columns "
-            f"{listed(names)}, but got {type(source).__name__} of shape {array.shape}."
-        )
-    return dict(zip(names, array.T, strict=True))
-
-
-def _cells(name: str, column: Any) -> Cells:
-    if isinstance(column, list | tuple):
-        if any(isinstance(item, list | tuple | dict | np.ndarray) for item in column):
-            raise DataError(f"Column '{name}' must hold one value a row, but holds lists.")
-        return cells_of_objects(column)
-    # As an array, a polars column would lose its time zone.
-    if getattr(getattr(column, "dtype", None), "time_zone", None):
-        return cells_of_objects(column.to_list())
-    array = np.atleast_1d(column.to_numpy() if hasattr(column, "to_numpy") else column)
-    if array.ndim != 1:
-        raise DataError(f"Column '{name}' must hold one value a row, but has the shape {array.shape}.")
-    if np.ma.is_masked(array):
-        return cells_of_objects(array.tolist())
-    if array.dtype.kind == "f" or (
-        array.dtype.kind in "iu" and np.abs(array).max(initial=0) <= EXACT_INTEGERS
-    ):
-        return Cells(None, (), np.asarray(array, np.float64))
-    # In nanoseconds, dates and durations would become plain integers.
-    is_time = array.dtype.kind in "Mm"
-    return cells_of_objects((array.astype(f"{array.dtype.kind}8[us]") if is_time else array).tolist())
