@@ -1,3 +1,6 @@
+import json
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -182,6 +185,14 @@ def test_validation_scores_the_mean_of_a_lazy_table(workspace, name, monkeypatch
     run = trainer.train(tokens_config(workspace, 300, average_epochs=1))
     assert run.history[run.best_epoch - 1]["validation_loss"] == pytest.approx(
         run.metrics["validation"]["loss"]
+    )
+
+
+def test_the_listing_shows_that_rows_are_skipped(command, workspace):
+    (workspace / "c.yaml").write_text(json.dumps(tokens_config(workspace, 300)))
+    assert re.search(
+        r"if .* >= 0:\n(    .*\n)*    embedding_1.weight\[",
+        command("ir", "c.yaml", "--stage", "kernels").stdout,
     )
 
 

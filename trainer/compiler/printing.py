@@ -149,7 +149,7 @@ def _indented(lines: Iterable[str]) -> list[str]:
 
 def _loop(axes: Sequence[Axis], body: list[str], condition: str = "") -> list[str]:
     if not axes:
-        return body
+        return [f"if {condition}:", *_indented(body)] if condition else body
     counters = ", ".join(f"{axis.name} < {axis.extent}" for axis in axes)
     return [f"for {counters}{f' if {condition}' * bool(condition)}:", *_indented(body)]
 
