@@ -9,6 +9,7 @@ from tests.backends_under_test import open_for_test
 from tests.samples import outcome, read_history, table_columns, table_config, write_table
 from trainer.backends.gpu import backend as gpu_backend
 from trainer.backends.gpu.backend import GpuBackend
+from trainer.backends.native import NativeBackend
 from trainer.parallel import Ranks
 from trainer.training import validation
 from trainer.training.validation import DeviceValidation
@@ -56,6 +57,28 @@ def test_the_devices_sums_give_the_hosts_scores(workspace, monkeypatch, case, ru
     assert len(calls) == len(on_device)
     assert [list(record) for record in on_device] == [list(record) for record in on_host]
     assert on_device == [pytest.approx(record, rel=1e-5) for record in on_host]
+
+
+@pytest.mark.parametrize("sums_on_device", [False, True])
+@pytest.mark.parametrize("split", [{"validation": 0.4}, {"folds": 2}])
+def test_an_epochs_scores_use_a_given_threshold(workspace, monkeypatch, split, sums_on_device):
+    monkeypatch.setattr(NativeBackend, "has_own_memory", sums_on_device)
+    config = table_config(workspace, "shop", split=split, threshold=1e-6, training={"epochs": 2})
+    shops = np.where(np.arange(120) % 4, "north", "south")
+    write_table(workspace / "table.csv", table_columns() | {"shop": shops})
+    config["split"]["test"] = 0
+    # Every row is then called south.
+    assert {record["accuracy"] for record in trainer.train(config, out="run").history} == {0.25}
+
+
+@pytest.mark.parametrize("sections", [{}, {"members": {"only": {}}}])
+def test_an_error_whose_square_overflows_float32_is_no_divergence(workspace, monkeypatch, sections):
+    monkeypatch.setattr(NativeBackend, "has_own_memory", True)
+    config = table_config(workspace, "price", split={"test": 0}, loss="mean_absolute_error", **sections)
+    held_out = table_columns(25, seed=1)
+    held_out["price"][0] = 1e22
+    config["data"]["table"]["validation_path"] = str(write_table(workspace / "held_out.csv", held_out))
+    assert trainer.train(config, out="run").history[-1]["rmse"] == pytest.approx(1e22 / 5)
 
 
 @pytest.mark.thorough

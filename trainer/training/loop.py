@@ -53,10 +53,13 @@ class Loop(Learner):
         # Scoring takes turns with the step, and so works in its memory.
         self.shuffle, self.program = compile_step(self.step, backend, self.model.inference.scratch)
         validation = self.dataset.validation
-        summed = validation_graph(self.model.inference, self.step, validation, len(validation), is_full=True)
+        summed = validation_graph(
+            plan.definition, self.model.inference, self.step, validation, len(validation), is_full=True
+        )
         self._validate: Callable[[], Record] = self._validate_on_host
         if summed:
-            self._validate = DeviceValidation(summed, backend, plan.definition.positive).load(validation)
+            on_device = DeviceValidation(summed, backend, plan.definition.positive)
+            self._validate = on_device.load(validation, self._validate_on_host)
         elif held_out := validation or self.dataset.test:
             self.model.inference.prepare_to_score(held_out)
         self._start_clocks(start)

@@ -3,13 +3,17 @@
 A small network's validation would otherwise spend its time in transfers, several for each batch.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from trainer import graph
 from trainer.backends import Backend, Program
 from trainer.datasets import Examples
 from trainer.graph import BATCH, Computation, Tensor
+from trainer.model.definition import Definition
 from trainer.model.inference import Inference, capacity_of
+from trainer.model.scoring import deciding_as
 from trainer.tasks.sums import Sums, sums_of
 from trainer.training.history import Record
 from trainer.training.step import Step
@@ -48,7 +52,12 @@ class ValidationGraph:
 
 
 def validation_graph(
-    inference: Inference, step: Step, examples: Examples, most_rows: int, is_full: bool
+    definition: Definition,
+    inference: Inference,
+    step: Step,
+    examples: Examples,
+    most_rows: int,
+    is_full: bool,
 ) -> ValidationGraph | None:
     """None where the host is to score. Unless `is_full`, an epoch's only metric is the task's main one."""
     preprocessing = examples.preprocessing
@@ -59,7 +68,7 @@ def validation_graph(
     scoring = inference.scorer_of(examples).scoring
     if most_rows * sum(each.bytes() for each in scoring.inputs) > _MOST_BYTES:
         return None
-    sums = sums_of(examples.task, examples.targets(), "")
+    sums = sums_of(deciding_as(definition, examples.task), examples.targets(), "")
     return ValidationGraph(scoring, step, sums, most_rows, is_full) if sums else None
 
 
@@ -70,7 +79,9 @@ class DeviceValidation:
         self._graph, self._backend, self._positive = built, backend, positive
         self._program: Program = backend.compile(built.computation, built.capacity)
 
-    def load(self, examples: Examples) -> "DeviceValidation":
+    def load(self, examples: Examples, on_host: Callable[[], Record]) -> "DeviceValidation":
+        """`on_host` scores the same examples in float64, for an epoch in which a sum is not finite."""
+        self._on_host = on_host
         for name, variable in self._graph.stored.items():
             values = examples.take(name)
             self._backend.write(variable, np.resize(values, (variable.size(0), *values.shape[1:])))
@@ -88,7 +99,8 @@ class DeviceValidation:
         ]
         totals = np.array([batch[0] for batch in batches], np.float64).sum(axis=0)
         if not np.isfinite(totals).all():
-            return {"validation_loss": None}
+            # One far row's squared error can overflow float32 though the loss is sound.
+            return self._on_host()
         estimates = np.concatenate([batch[1] for batch in batches]) if self._graph.ranks else None
         metrics = self._sums.metrics(totals[2:].reshape(self._graph.shape), estimates)
         names = self._names if self._graph.is_full else self._names[:1]

@@ -18,7 +18,7 @@ from trainer.backends.interface import Array
 from trainer.datasets import Examples
 from trainer.model.ensemble import member_prefix
 from trainer.model.inference import Inference
-from trainer.model.scoring import Tally
+from trainer.model.scoring import Tally, deciding_as
 from trainer.model.tensors import Values, lazy_variable
 from trainer.parallel import Ranks
 from trainer.training.checkpoint import Checkpoint
@@ -192,17 +192,18 @@ class Lane:
 
     def _validation(self, member: Member, step: Step) -> Callable[[], Record]:
         inference, key = self._inferences[member.recipe], id(member.step)
+        definition, on_host = member.plan.definition, _Validation(member, step, inference)
         with self._summing:
             if key not in self._summed:
                 rows = max(len(validation) for _, validation in member.plan.dataset.by_fold)
                 self._summed[key] = validation_graph(
-                    inference, step, member.validation, rows, _needs_all_metrics(member)
+                    definition, inference, step, member.validation, rows, _needs_all_metrics(member)
                 )
         if (summed := self._summed[key]) is None:
-            return _Validation(member, step, inference)
+            return on_host
         if key not in self._validations:
-            self._validations[key] = DeviceValidation(summed, self._backend, member.plan.definition.positive)
-        return self._validations[key].load(member.validation)
+            self._validations[key] = DeviceValidation(summed, self._backend, definition.positive)
+        return self._validations[key].load(member.validation, on_host)
 
     def save(self) -> None:
         """Bring `saved` of the member that it holds up to date. Only while `train` is at a yield."""
@@ -248,7 +249,8 @@ class _Validation:
         # Such windows may lack targets.
         is_plain &= not member.train.preprocessing.scales_windows
         if is_plain and not _needs_all_metrics(member):
-            self._task, self._truth = self._examples.task, self._examples.targets()
+            self._task = deciding_as(self._definition, self._examples.task)
+            self._truth = self._examples.targets()
 
     def __call__(self) -> Record:
         with self._step.average.in_place(self._inference.backend):
