@@ -37,6 +37,19 @@ def test_the_shape_of_the_values_picks_the_loss(workspace, values, loss, reason)
     assert f"'y' {reason}, so {loss}" in text if reason else "log scale" not in text
 
 
+@pytest.mark.parametrize(
+    ("name", "rare", "loss"),
+    [
+        ("y", [819, 1561, 2233, 2292, 2866, 4120, 4347], "tweedie"),
+        ("y", [-819, 1561, 2233, 2292, 2866, 4120, 4347], "mean_squared_error"),
+        ("y", [2001, 4004, 5003, 4001, 4002, 5004] * 5, "cross_entropy"),
+        ("error_code", [819, 1561, 2233, 2292, 2866, 4120, 4347], "cross_entropy"),
+    ],
+)
+def test_a_few_whole_numbers_that_seldom_repeat_are_amounts(workspace, name, rare, loss):
+    assert drafted({name: rare + [0] * (len(X) - len(rare))})[0]["loss"] == loss
+
+
 def test_each_head_has_its_own_and_one_output_needs_agreement(workspace):
     config, text = drafted({"visits": COUNTS, "paid": CLAIMS, "kind": ["a", "b"] * 200})
     assert [head["loss"] for head in config["heads"].values()] == ["poisson", "tweedie", "cross_entropy"]

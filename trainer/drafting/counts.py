@@ -1,4 +1,4 @@
-"""Telling a target of counts from one of numbered classes."""
+"""Telling a target of counts or other amounts from one of numbered classes."""
 
 import math
 import re
@@ -38,6 +38,8 @@ _MOST_ROWS = 300
 _LOG_ODDS, _LOG_ODDS_OF_PLURAL = 0.5, 4
 # Against classes that are not numbered in turn.
 _LOG_ODDS_OF_CODES = 4
+# Fewer values that do not repeat may be stray codes.
+_FEWEST_SCATTERED = 6
 _PLURAL = re.compile(r"(?!species|series|classes|labels|types)[a-z]{2,}[^aiosu]s")
 
 
@@ -64,6 +66,15 @@ def are_counts(column: ColumnSurvey) -> bool:
         _as_classes(sizes[sizes > 0]) - math.log(math.comb(len(sizes), column.distinct)) - _LOG_ODDS_OF_CODES
     )
     return max(as_counts) - max(_as_classes(sizes[min(least, 1) :]), as_codes) + by_name > _LOG_ODDS
+
+
+def seldom_repeat(column: ColumnSurvey) -> bool:
+    """Whether most of a few whole numbers are in one row each, as rare claims are, and so make no classes."""
+    values, rows = np.unique(column.parsed.values[~column.parsed.is_missing()], return_counts=True)
+    if len(values) < _FEWEST_SCATTERED or _CLASS_WORDS & set(words_of(column.name)[-1:]):
+        return False
+    is_numbered_in_turn = values[-1] - values[0] < len(values)
+    return not is_numbered_in_turn and 2 * int((rows == 1).sum()) > len(values)
 
 
 def _as_counts(sizes: Array) -> float:

@@ -9,7 +9,7 @@ from trainer.config import specs
 from trainer.datasets.survey import ColumnSurvey
 from trainer.datasets.targets import FEW_CLASSES
 from trainer.drafting.amounts import PLAIN, Choice, choose_loss
-from trainer.drafting.counts import are_counts
+from trainer.drafting.counts import are_counts, seldom_repeat
 from trainer.drafting.draft import Draft
 from trainer.layers import ends_in_activation
 from trainer.tasks import target_need
@@ -42,11 +42,10 @@ def settle_tasks(draft: Draft, surveyed: Mapping[str, ColumnSurvey]) -> bool:
     if config.loss or first.parsed.type != "number":
         return target_need(config.loss, ()) != "values"
     if not _is_measured(first, options):
-        if len(targets) > 1 or not are_counts(first):
+        if len(targets) > 1 or not _is_amount(first, options):
             return True
-        draft.note(
-            "The target looks like counts, so it is an amount. For classes, use the loss cross_entropy."
-        )
+        sign = "looks like counts" if are_counts(first) else "seldom repeats a value"
+        draft.note(f"The target {sign}, so it is an amount. For classes, use the loss cross_entropy.")
     choice, *others = (_choice(draft, each) if each.parsed.type == "number" else PLAIN for each in targets)
     if len(targets) == 1 and not _is_measured(first, options):
         draft.sections["loss"] = choice.loss
@@ -125,4 +124,6 @@ def _is_measured(column: ColumnSurvey, options: specs.TableConfig) -> bool:
 
 
 def _is_amount(column: ColumnSurvey, options: specs.TableConfig) -> bool:
-    return column.parsed.type == "number" and (_is_measured(column, options) or are_counts(column))
+    return column.parsed.type == "number" and (
+        _is_measured(column, options) or seldom_repeat(column) or are_counts(column)
+    )
