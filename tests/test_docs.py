@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import trainer
-from tests.samples import ROOT
+from tests.samples import ROOT, read_history
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -60,6 +60,29 @@ def test_the_python_example_runs(clone, capsys):
 def test_the_example_of_data_in_memory_runs(clone, capsys):
     exec(blocks("docs/in-memory.md", "python")[0], {})
     assert float(capsys.readouterr().out) > 0.95
+
+
+@pytest.mark.thorough
+def test_the_scikit_learn_example_runs_in_two_processes(clone, capsys, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    exec(blocks("docs/scikit-learn.md", "python")[0], {})
+    assert float(capsys.readouterr().out) > 0.95
+    assert sorted(os.listdir()) == ["configs", "data"]
+
+
+@pytest.mark.thorough
+def test_the_tensorboard_recipe_logs_every_epoch(clone):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.util.tensor_util import make_ndarray
+
+    exec(blocks("docs/training.md", "python")[0], {})
+    events, history = (
+        EventAccumulator("logs/penguins", {"tensors": 0}).Reload(),
+        read_history("runs/penguins"),
+    )
+    for name in ("validation_loss", "learning_rate"):
+        logged = {event.step: float(make_ndarray(event.tensor_proto)) for event in events.Tensors(name)}
+        assert logged == pytest.approx({record["epoch"]: record[name] for record in history})
 
 
 def test_the_export_example_runs(clone, command, capsys):

@@ -10,8 +10,9 @@ PACKAGE = ROOT / "trainer"
 ORDER = [
     *("errors", "cores", "files", "cache", "formatting"),
     *("graph", "ports", "config", "compiler", "backends", "parallel"),
-    *("data", "observer", "layers", "features", "tasks", "datasets"),
+    *("data", "observer", "notebook", "layers", "features", "tasks", "datasets"),
     *("model", "pretrained", "report", "training", "analysis", "interop", "drafting", "tuning"),
+    "sklearn",
     *("__init__", "cli", "__main__"),
 ]
 

@@ -190,3 +190,17 @@ def layer_rows(contents: Mapping[str, Any]) -> list[list[str]]:
     if "parameters" in contents:
         rows.append(["total", "", "", number(contents["parameters"])])
     return rows
+
+
+def epoch_in_words(record: Mapping[str, float | None], epochs: int) -> str:
+    """The losses, and the main metric of the target or of each head, which a record has before the others."""
+    losses = "train_loss", "validation_loss"
+    main: dict[str, str] = {}
+    for name in record:
+        head, _, metric = name.rpartition(".")
+        if metric not in ("epoch", "seconds", "learning_rate", "loss", *losses):
+            main.setdefault(head, name)
+    shown = [name for name in (*losses, *main.values()) if record.get(name) is not None]
+    scores = "  ".join(f"{name} {number(record[name])}" for name in shown)
+    epoch, seconds = int(record["epoch"] or 0), record["seconds"] or 0
+    return f"epoch {epoch:>{len(str(epochs))}}/{epochs}  {scores}  {seconds:.2f} s"

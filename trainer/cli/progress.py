@@ -11,24 +11,13 @@ import click
 
 from trainer.cli.options import abandon_messages
 from trainer.data.notes import WARNING_PREFIX
-from trainer.formatting import number
+from trainer.formatting import epoch_in_words
 from trainer.observer import Observer
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_LOSSES = ("train_loss", "validation_loss")
 _SHORT_EPOCH_SECONDS = 0.3
-
-
-def _shown(record: Mapping[str, float | None]) -> list[str]:
-    """The losses, and the main metric of the target or of each head, which a record has before the others."""
-    main: dict[str, str] = {}
-    for name in record:
-        head, _, metric = name.rpartition(".")
-        if metric not in ("epoch", "seconds", "loss", *_LOSSES):
-            main.setdefault(head, name)
-    return [name for name in (*_LOSSES, *main.values()) if record.get(name) is not None]
 
 
 class _Lines(Observer):
@@ -59,8 +48,7 @@ class _Lines(Observer):
     def epoch_ended(self, record: Mapping[str, float | None], epochs: int) -> None:
         """Short epochs share about ten lines, or they would scroll the notes out of sight."""
         epoch, seconds = int(record["epoch"] or 0), record["seconds"] or 0
-        scores = "  ".join(f"{name} {number(record[name])}" for name in _shown(record))
-        line = f"epoch {epoch:>{len(str(epochs))}}/{epochs}  {scores}  {seconds:.2f} s"
+        line = epoch_in_words(record, epochs)
         self.epochs_are_short = seconds < _SHORT_EPOCH_SECONDS
         if self.epochs_are_short and 1 < epoch < epochs and epoch % math.ceil(epochs / 10):
             self.skipped_epoch = line

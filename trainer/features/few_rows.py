@@ -83,11 +83,10 @@ class FewRows:
             for feature in group:
                 cells = source[feature.name]
                 if type(cells) is not list:
-                    cells = (
-                        cells[: _FEW_ROWS + 1].tolist()
-                        if type(cells) is np.ndarray and cells.ndim
-                        else [cells]
-                    )
+                    is_column = bool(getattr(cells, "shape", ()))
+                    if is_column and type(cells) is not np.ndarray:
+                        raise TypeError
+                    cells = cells[: _FEW_ROWS + 1].tolist() if is_column else [cells]
                 if len(cells) > _FEW_ROWS:
                     raise ValueError
                 columns.append(feature.store_cells(cells))

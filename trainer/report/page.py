@@ -37,7 +37,7 @@ from trainer.model.definition import Definition
 from trainer.model.forecast_scores import Windows
 from trainer.report.charts import Axis, Trace, chart, whole
 from trainer.report.comparisons import comparisons
-from trainer.report.ensembles import ensemble_cards
+from trainer.report.ensembles import Records, ensemble_cards
 from trainer.report.forecasts import error_cards, series_cards
 from trainer.report.importance import importance_card, unmeasured_card
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
@@ -115,21 +115,25 @@ def report_page(run: FinishedRun) -> bytes:
     if definition.heads:
         cards.append(tag("h2.part", "Network and data"))
     cards += [*_importance(run, scored), *itertools.starmap(_layers, networks_of(contents))]
-    cards += [_data(run, contents), *_sources(contents), _config(run.config)]
+    cards += [_data(run, contents), *_sources(contents), config_card(run.config)]
+    return whole_page(
+        run.name, _task(run), tag("div.tiles", *_tiles(run, contents, parts)), tag("main", *cards)
+    )
 
+
+def whole_page(name: str, summary: str, *contents: Element) -> bytes:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", **{"http-equiv": "Content-Security-Policy", "content": _POLICY}),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{run.name}: training report"),
+        tag("title", f"{name}: training report"),
         tag("style", Path(__file__).with_name("style.css").read_text("utf-8")),
     )
     body = tag(
         "body",
-        tag("header", tag("h1", run.name), tag("p", _task(run))),
-        tag("div.tiles", *_tiles(run, contents, parts)),
-        tag("main", *cards),
+        tag("header", tag("h1", name), tag("p", summary)),
+        *contents,
         tag("footer", f"Made by trainer {trainer.__version__}"),
     )
     page = tostring(tag("html", head, body, lang="en"), "unicode", method="html")
@@ -237,22 +241,25 @@ def _tiles(run: FinishedRun, contents: Description, parts: Sequence[_Part]) -> l
     return [tag("div", tag("span", name), tag("b", value), tag("span", note)) for name, value, note in tiles]
 
 
-def _curve(run: FinishedRun, key: str, name: str, colour: str) -> Trace:
-    values = np.array([record.get(key) for record in run.history], np.float64)
-    return Trace(name, np.arange(1, len(run.history) + 1), values, colour)
+def _curve(history: Records, key: str, name: str, colour: str) -> Trace:
+    values = np.array([record.get(key) for record in history], np.float64)
+    return Trace(name, np.arange(1, len(history) + 1), values, colour)
 
 
-def _best(run: FinishedRun, curve: Trace) -> Trace:
-    best = slice(run.best_epoch - 1, run.best_epoch)
-    return Trace(f"best epoch ({run.best_epoch:,})", curve.x[best], curve.y[best], "best", "mark")
+def _best(epoch: int, curve: Trace) -> Trace:
+    best = slice(epoch - 1, epoch)
+    return Trace(f"best epoch ({epoch:,})", curve.x[best], curve.y[best], "best", "mark")
+
+
+def loss_chart(history: Records, best_epoch: int) -> Element:
+    traces = [_curve(history, "train_loss", "training", "second")]
+    if history[0]["validation_loss"] is not None:
+        traces.append(_curve(history, "validation_loss", "validation", "first"))
+    return chart([*traces, _best(best_epoch, traces[-1])], Axis("epoch", whole), Axis("loss"))
 
 
 def _loss_curves(run: FinishedRun) -> Element:
-    traces = [_curve(run, "train_loss", "training", "second")]
-    if len(run.dataset.validation):
-        traces.append(_curve(run, "validation_loss", "validation", "first"))
-    figure = chart([*traces, _best(run, traces[-1])], Axis("epoch", whole), Axis("loss"))
-    loss = run.model.definition.loss
+    figure, loss = loss_chart(run.history, run.best_epoch), run.model.definition.loss
     return card(
         "Loss", f"{_loss_name(loss).capitalize()}." if loss else "The weighted sum over the heads.", figure
     )
@@ -283,9 +290,9 @@ def _metric_curve(run: FinishedRun, part: _Part) -> Element:
     if stopping and stopping.metric != "loss" and stopping.head == part.head:
         metric = stopping.metric
     name = _METRICS.get(metric, metric)
-    curve = _curve(run, history_key(metric, part.head), "validation", "first")
+    curve = _curve(run.history, history_key(metric, part.head), "validation", "first")
     level = Trace("baseline", curve.x[[0, -1]], np.full(2, baseline[metric], np.float64), "muted", "dashes")
-    figure = chart([curve, level, _best(run, curve)], Axis("epoch", whole), Axis(name))
+    figure = chart([curve, level, _best(run.best_epoch, curve)], Axis("epoch", whole), Axis(name))
     return card(name[0].upper() + name[1:], "On the validation examples, after each epoch.", figure)
 
 
@@ -348,7 +355,7 @@ def _without_start_folder(training: specs.TrainingConfig) -> specs.TrainingConfi
     return training.replace(start_from=training.start_from and os.path.basename(training.start_from))
 
 
-def _config(config: specs.Config) -> Element:
+def config_card(config: specs.Config) -> Element:
     """Paths lose their folders, which are nobody's business where the page is passed on."""
     options = config.data.options
     names = {key: os.path.basename(value) for key, value in options.plain().items() if is_path(value)}

@@ -119,6 +119,9 @@ class Learner:
             if (validation_loss := record["validation_loss"]) is None:
                 raise DivergedError("the validation loss")
             loss = validation_loss
+        # Every line of a history has the same keys, even if an earlier version began it.
+        if not self.history.records or "learning_rate" in self.history.records[0]:
+            record["learning_rate"] = step.optimizer.rate_of_epoch(self.backend, len(self.history))
         step.optimizer.schedule.end_epoch(self.backend, loss)
         now = time.monotonic()
         record["seconds"], self.epoch_started_at = round(now - self.epoch_started_at, 6), now

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from trainer import graph
+from trainer.backends import Backend
 from trainer.config import specs
 from trainer.errors import Fault
 from trainer.graph import Tensor
@@ -50,6 +51,7 @@ class Optimizer:
     ) -> None:
         self.schedule = Schedule(spec.schedule, step, steps_per_epoch, epochs)
         self.learning_rate = self.schedule.factor * spec.options.learning_rate
+        self._full_rate = spec.options.learning_rate
         self.state = {variable.name: variable for variable in self.schedule.state}
         self.updates: dict[Tensor, Tensor] = {}
         self.lazy: dict[Tensor, tuple[Rows, Tensor]] = {}
@@ -78,6 +80,10 @@ class Optimizer:
             self.updates[variable] = rows.written(variable, moved)
             if is_lazy:
                 self.lazy[variable] = rows, moved
+
+    def rate_of_epoch(self, backend: Backend, index: int) -> float:
+        """The learning rate at that epoch's first step, to the digits that the step has."""
+        return float(f"{self._full_rate * self.schedule.factor_of_epoch(backend, index):.6g}")
 
     def accumulate(self, name: str, kept: float, added: Tensor, of: _Parameter | None = None) -> Tensor:
         """The new values of a variable that each step multiplies by `kept` and then adds to."""

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from trainer.config.overrides import Overrides, with_override
 from trainer.datasets import Examples
 from trainer.datasets.in_memory import is_in_memory
 from trainer.datasets.prediction import read_labelled
-from trainer.errors import InputError
+from trainer.errors import InputError, Interrupted, TrainerError
 from trainer.files import write_whole
 from trainer.graph import fixed_size
 from trainer.model import Model
@@ -25,7 +25,8 @@ from trainer.model.decisions import is_chosen, rules_of, with_chosen_thresholds
 from trainer.model.file import read_file
 from trainer.model.forecast_scores import Windows
 from trainer.model.tensors import Values
-from trainer.observer import Observer, WarningsObserver
+from trainer.notebook import framed, watching
+from trainer.observer import Observer
 from trainer.parallel import join
 from trainer.pretrained import pretrained_weights
 from trainer.tasks.scores import Scores, history_key
@@ -67,6 +68,11 @@ class Run:
         """For each recipe of an ensemble: its own validation scores, `weight` and `best_epochs`."""
         return (self.metrics["validation"] or {}).get("members", {})
 
+    def _repr_html_(self) -> str | None:
+        """Jupyter shows the report, or with None the fields."""
+        report = RunFolder(self.folder).report
+        return framed(report.read_text("utf-8")) if report.is_file() else None
+
 
 def train(
     config: ConfigSource,
@@ -80,23 +86,24 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     profile: bool = False,
+    report: bool = True,
     on_epoch: Callable[[Record], object] | None = None,
     observer: Observer | None = None,
 ) -> Run:
     """Train a config (a YAML file, its text or a dict), then score the best weights on the held-out rows.
 
     `data` takes the place of the config's training file: a data frame, a dict of columns, an array, or a
-    pair of inputs and targets.
+    pair of inputs and targets. Without `report`, no report.html is made.
     """
     if resume and overwrite:
         raise InputError("Choose one of --resume and --overwrite.")
     if backend:
         overrides = with_override(overrides, "backend", backend)
     ranks = join()
-    observer = (observer or WarningsObserver()) if ranks.leads else Observer()
     name = path.stem if (path := config_file(config)) else "run"
     out = None if out is None else Path(out)
     with ranks.together(), contextlib.ExitStack() as claims:
+        observer = claims.enter_context(watching(observer if ranks.leads else Observer()))
         plan = make_plan(
             read_config(config, overrides),
             observer,
@@ -121,6 +128,8 @@ def train(
         del start
         _announce(loop)
         timings = loop.program.profile() if profile and isinstance(loop, Loop) else list
+        if report and ranks.leads:
+            claims.enter_context(_report_if_stopped(loop))
         loop.run(on_epoch if ranks.leads else None)
         stopping = plan.config.training.early_stopping
         if stopping and not plan.recipes and len(loop.records) < plan.config.training.epochs:
@@ -148,7 +157,8 @@ def train(
             if test := scores["test"]:
                 test.update(blend | {"backtest": int(np.bincount(Windows(plan.dataset.test).series).max())})
             latest, on_file = _refit(loop)
-        _write_report(loop, scores, latest)
+        if report:
+            _write_report(loop, scores, latest)
         if on_file:
             scores["test_file"] = on_file
         ranks.broadcast_result(folder.remove_refit)
@@ -319,6 +329,22 @@ def _write_report(
     # Making the page runs the model, in which every rank takes part.
     page = report_page(run)
     loop.ranks.broadcast_result(lambda: write_whole(loop.folder.report, page))
+
+
+@contextlib.contextmanager
+def _report_if_stopped(loop: "Loop | EnsembleLoop") -> Iterator[None]:
+    """The checkpoint is saved by then, and the other ranks have no part in it."""
+    try:
+        yield
+    except Interrupted:
+        # Neither a full disk nor a second Ctrl-C may hide that the run can be resumed.
+        with contextlib.suppress(TrainerError, KeyboardInterrupt):
+            from trainer.report import stopped_page
+
+            name = loop.folder.home.path.resolve().name
+            best_epoch = loop.best_epoch if isinstance(loop, Loop) else 0
+            write_whole(loop.folder.report, stopped_page(name, loop.plan.config, loop.records, best_epoch))
+        raise
 
 
 def _finished(plan: Plan, folder: RunFolder, history: list[Record], best_epoch: int) -> Run:

@@ -6,11 +6,14 @@ import numpy as np
 
 from trainer import graph
 from trainer.backends import Backend
+from trainer.backends.interface import Array
+from trainer.backends.reference import ReferenceBackend
 from trainer.config import specs
-from trainer.graph import Tensor
+from trainer.graph import Computation, Tensor
 from trainer.graph.waves import acute_sine
 
 _LAST_STEP = 2**31 - 1
+_BLOCK_EPOCHS = 512
 
 
 class Schedule:
@@ -22,10 +25,27 @@ class Schedule:
         self._steps_per_epoch = steps_per_epoch
         self._epochs = epochs
         self._warmup_steps = round(spec.warmup_epochs * steps_per_epoch)
+        self._factors: dict[tuple[int, tuple[float, ...]], Array] = {}
         self.state: list[Tensor] = []
         self.factor = self._after_warmup(spec)
         if self._warmup_steps:
             self.factor *= graph.minimum((step.cast("float") + 1) / float(self._warmup_steps), 1)
+
+    def factor_of_epoch(self, backend: Backend, index: int) -> float:
+        """At the first step of the epoch that is under way, counted from 0."""
+        block, place = divmod(index, _BLOCK_EPOCHS)
+        key = block, tuple(float(backend.view(drops)) for drops in self.state[:1])
+        if key not in self._factors:
+            # Interpreting the graph takes as long as a small epoch, so it does many epochs at once.
+            firsts = (block * _BLOCK_EPOCHS + np.arange(_BLOCK_EPOCHS)) * self._steps_per_epoch
+            steps, host = graph.variable("steps", firsts.shape, "int"), ReferenceBackend(np.float64)
+            many = Schedule(self._spec, steps, self._steps_per_epoch, self._epochs)
+            host.write(steps, np.minimum(firsts, _LAST_STEP))
+            for variable, count in zip(many.state[:1], key[1], strict=True):
+                host.write(variable, count)
+            (factors,) = host.compile(Computation(outputs=[many.factor])).run()
+            self._factors[key] = np.broadcast_to(factors, firsts.shape)
+        return float(self._factors[key][place])
 
     def end_epoch(self, backend: Backend, loss: float) -> None:
         """Tell the schedule an epoch's validation loss, or its training loss if there is none."""
