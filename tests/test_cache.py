@@ -36,6 +36,15 @@ def test_the_default_is_the_users_cache_folder_and_off_writes_nothing(workspace,
     assert [each.parent.parent.name for each in workspace.rglob(KEY)] == ["trainer"]
 
 
+@pytest.mark.parametrize("chosen", ["OFF", "0", "false", ".cache"])
+def test_no_code_is_kept_in_or_run_from_the_working_folder(workspace, monkeypatch, chosen):
+    monkeypatch.setenv(cache.VARIABLE, str(workspace / chosen))
+    cache.write(KEY, b"code")
+    monkeypatch.setenv(cache.VARIABLE, chosen)
+    cache.write(OTHER, b"else")
+    assert (cache.read(KEY), list(workspace.rglob(OTHER))) == (None, [])
+
+
 def test_a_damaged_or_misplaced_entry_is_a_miss_until_it_is_written_again(folder):
     cache.write(KEY, b"code")
     cache.write(OTHER, b"else")

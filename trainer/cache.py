@@ -30,8 +30,9 @@ def key_of(*parts: str) -> str:
 
 
 def is_on() -> bool:
-    """For callers whose keys are dear to make."""
-    return os.environ.get(VARIABLE) != "off"
+    """Not for `off` or any other relative path, which would run code from whatever folder a run starts in."""
+    chosen = os.environ.get(VARIABLE)
+    return not chosen or os.path.isabs(os.path.expanduser(chosen))
 
 
 def read(key: str) -> bytes | None:

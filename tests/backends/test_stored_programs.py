@@ -1,7 +1,11 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.samples import ROOT
 from trainer import cache, graph
 from trainer.backends.native import NativeBackend, machine_code, stored
 from trainer.backends.reference import ReferenceBackend
@@ -64,6 +68,37 @@ def test_any_change_to_the_graph_or_its_setting_is_another_program(plans, monkey
     monkeypatch.setattr(stored, "_COMPILER", "a later version")
     results(NativeBackend(1), built())
     assert len(plans) == len(changes) + 3
+
+
+def test_no_program_is_kept_where_an_upgrade_could_not_be_told(plans, monkeypatch):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "glob", lambda *_: [])
+        monkeypatch.setattr(stored, "_COMPILER", stored._source_digest())
+    for _ in range(2):
+        results(NativeBackend(1), built())
+    assert len(plans) == 2
+
+
+def test_the_key_has_the_source_of_every_module_that_shapes_a_program():
+    hashed = ("trainer.graph", "trainer.compiler", "trainer.backends.native")
+    folders = [ROOT.joinpath(*name.split(".")) for name in hashed]
+    imported = {
+        name
+        for folder in folders
+        for path in folder.rglob("*.py")
+        for name in re.findall(
+            r"^\s*(?:from|import) (trainer\.[\w.]+)", path.read_text("utf-8"), re.MULTILINE
+        )
+    }
+    assert not [path for folder in folders for path in folder.glob("*/*.py")]
+    # These only open, allocate for and run programs.
+    others = (
+        *(f"trainer.backends.{name}" for name in ("family", "host", "interface")),
+        "trainer.cores",
+        "trainer.errors",
+        "trainer.system.",
+    )
+    assert [name for name in imported if not name.startswith(hashed + others)] == []
 
 
 def test_a_program_whose_code_has_been_dropped_is_compiled_again(plans, tmp_path):

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 from numpy.testing import assert_array_equal
 
@@ -6,6 +8,7 @@ from tests.graph.primitive_cases import pooled, recurrent
 from trainer import graph
 from trainer.compiler import Layout, memory_needed, plan_kernels
 from trainer.compiler.kernels import kernels_of
+from trainer.compiler.plan import collector_paused
 from trainer.graph import BATCH, Computation
 
 
@@ -60,3 +63,13 @@ def test_a_deep_chain_reuses_its_memory():
         return memory_needed(Computation([x], [y]), 64)
 
     assert needed(20) == needed(4) == 2 * 64 * 100 * 4
+
+
+def test_the_collector_is_left_on_when_another_lane_restores_it_meanwhile(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", lambda: bool(gc.enable()))
+        with collector_paused():
+            pass
+    was_enabled = gc.isenabled()
+    gc.enable()
+    assert was_enabled

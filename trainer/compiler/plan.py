@@ -36,8 +36,9 @@ class KernelPlan:
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """Compiling makes many small objects that all stay in use, which Python would search again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    # Only the thread that finds it on turns it off, or one could do so just after another had restored it.
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -24,9 +24,10 @@ from trainer.graph.tensor import ScanLoop
 
 
 def _source_digest() -> str:
+    """Empty where the package was installed without its source, as in a frozen application."""
     folders = [Path(path).parent for path in (graph.__file__, compiler.__file__, __file__)]
-    sources = (path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+    source = b"".join(path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(source).hexdigest() if source else ""
 
 
 # Read now, since the files may be upgraded while this process lasts.
@@ -39,7 +40,7 @@ def stored_program(
     computation: Computation, capacity: int, threads: int, target: CpuTarget
 ) -> StoredProgram | None:
     """None if the program is not to be kept. One that exchanges sums calls a function of this process."""
-    if not cache.is_on():
+    if not _COMPILER or not cache.is_on():
         return None
     tensors = computation.tensors()
     if len(tensors) < FEWEST_TENSORS or any(each.op == "all_reduce" for each in tensors):
