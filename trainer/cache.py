@@ -10,9 +10,9 @@ import hashlib
 import os
 import re
 import secrets
-import stat
-from collections.abc import Iterator
 from pathlib import Path
+
+from trainer.system.private_folder import PrivateFolder, private_folder
 
 VARIABLE = "TRAINER_CACHE"
 MOST_BYTES = 256 << 20
@@ -37,12 +37,12 @@ def is_on() -> bool:
 
 def read(key: str) -> bytes | None:
     with contextlib.suppress(OSError), _folder() as folder:
-        with open(os.open(key, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
+        with folder.open(key, "rb") as file:
             stored = file.read()
         contents = stored[_CHECKSUM_BYTES:]
         if stored[:_CHECKSUM_BYTES] == _checksum(key, contents):
             with contextlib.suppress(OSError):
-                os.utime(key, dir_fd=folder)
+                folder.touch(key)
             return contents
     return None
 
@@ -56,9 +56,9 @@ def write(key: str, contents: bytes) -> None:
             _trim(folder)
         try:
             _append(folder, partial, stored)
-            os.replace(partial, key, src_dir_fd=folder, dst_dir_fd=folder)
+            folder.replace(partial, key)
         except OSError:
-            os.unlink(partial, dir_fd=folder)
+            folder.remove(partial)
 
 
 def _checksum(key: str, contents: bytes) -> bytes:
@@ -74,56 +74,38 @@ def _blocks(size: int) -> int:
     return -(-size // _BLOCK_BYTES)
 
 
-def _append(folder: int, name: str, contents: bytes) -> int:
+def _append(folder: PrivateFolder, name: str, contents: bytes) -> int:
     """Returns the file's new size."""
-    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600, dir_fd=folder), "wb") as file:
+    with folder.open(name, "ab") as file:
         file.write(contents)
         file.flush()
         return file.tell()
 
 
-def _trim(folder: int) -> None:
+def _trim(folder: PrivateFolder) -> None:
     """Delete the entries that were used longest ago, until there is room for all until the next time."""
     entries = []
-    for name in filter(_OURS.fullmatch, os.listdir(folder)):
+    for name in filter(_OURS.fullmatch, folder.names()):
         with contextlib.suppress(OSError):
-            status = os.stat(name, dir_fd=folder)
+            status = folder.stat(name)
             entries.append((status.st_mtime_ns, _blocks(status.st_size) * _BLOCK_BYTES, name))
     # The entry that is about to be written is in no tally.
     room = MOST_BYTES - 2 * _slack()
     for _, size, name in sorted(entries, reverse=True):
         if (room := room - size) < 0:
             with contextlib.suppress(OSError):
-                os.unlink(name, dir_fd=folder)
+                folder.remove(name)
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(_TALLY, dir_fd=folder)
+        folder.remove(_TALLY)
 
 
-@contextlib.contextmanager
-def _folder() -> Iterator[int]:
-    """As a descriptor, so that nobody can swap the folder once it has been checked."""
-    path = _path()
-    try:
-        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    except FileNotFoundError:
-        path.mkdir(0o700, parents=True, exist_ok=True)
-        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        status = os.fstat(folder)
-        # Whoever can write here can run code as this user.
-        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            raise PermissionError(f"{path} is not private")
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _path() -> Path:
+def _folder() -> contextlib.AbstractContextManager[PrivateFolder]:
+    """Whoever can write here can run code as this user."""
     if not is_on():
         raise FileNotFoundError("the cache is off")
     if not (chosen := os.environ.get(VARIABLE)):
         import platformdirs
 
-        chosen = platformdirs.user_cache_dir("trainer")
+        chosen = platformdirs.user_cache_dir("trainer", appauthor=False)
     # A folder of our own, since the one that was named may be shared or hold other files.
-    return Path(os.path.expanduser(chosen), f"code-{os.geteuid()}")
+    return private_folder(Path(os.path.expanduser(chosen)), "code")

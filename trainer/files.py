@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trainer.errors import InputError, TrainerError
+from trainer.system import filesystem
 
 PARTIAL_PATTERN = ".*.trainer-partial"
 
@@ -27,9 +28,9 @@ def replacing(path: Path) -> Iterator[Path]:
             if target.exists():
                 shutil.copymode(target, partial)
             yield partial
-            _sync(partial)
-            partial.replace(target)
-            _sync(target.parent)
+            filesystem.sync(partial)
+            filesystem.replace(partial, target)
+            filesystem.sync(target.parent)
         finally:
             partial.unlink(missing_ok=True)
     except BrokenPipeError:
@@ -51,11 +52,3 @@ def refuse_input_as_output(output: Path, inputs: Iterable[object]) -> None:
             for candidate in (Path(path), Path(str(path).rpartition(":")[0])):
                 if candidate.exists() and output.samefile(candidate):
                     raise InputError(f"{output}: is an input of this command. Choose another output file.")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

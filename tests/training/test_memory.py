@@ -12,6 +12,7 @@ import pytest
 import trainer
 from tests.samples import ROOT, arrays_config, write_config
 from trainer.model import inference
+from trainer.system import cgroups
 from trainer.training import memory
 
 WEIGHT_BYTES = 4 * 1500 * 1500
@@ -95,8 +96,11 @@ def test_the_limit_of_an_enclosing_cgroup_counts(workspace, config, monkeypatch,
     (workspace / file).parent.mkdir(parents=True)
     (workspace / file).write_text(f"{2**28}\n")
     (workspace / "memory.max").write_text("max\n")
-    monkeypatch.setattr(memory, "_PROC", workspace)
-    monkeypatch.setattr(memory, "_CGROUPS", workspace)
+    (workspace / "mountinfo").write_text(
+        f"30 24 0:26 / {workspace} rw - cgroup2 cgroup2 rw\n"
+        f"31 24 0:27 / {workspace}/memory rw - cgroup cgroup rw,memory\n"
+    )
+    monkeypatch.setattr(cgroups, "PROCESS", workspace)
     trainer.validate(config, overrides={"layers.0.output_size": 10})
     with pytest.raises(trainer.ConfigError, match=r"container or job allows 0\.25 GiB"):
         trainer.validate(config, overrides={"layers.0.output_size": 10_000})

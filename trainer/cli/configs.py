@@ -1,7 +1,6 @@
 """The commands that take or describe a config."""
 
 import io
-import shlex
 import sys
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from trainer.cli.options import (
     set_option,
     threads_option,
 )
+from trainer.system.processes import shell_word
 
 
 @click.command(cls=Command)
@@ -77,7 +77,7 @@ def init(
             observer=observer,
         )
     if output:
-        click.echo(f"Wrote {output}. Next: train {shlex.quote(str(output))}", err=True)
+        click.echo(f"Wrote {output}. Next: train {shell_word(output)}", err=True)
     else:
         click.echo(text, nl=False)
 

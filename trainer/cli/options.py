@@ -4,7 +4,6 @@ import atexit
 import errno
 import gc
 import os
-import signal
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import click
 
 from trainer.errors import InputError, Interrupted, TrainerError
+from trainer.system.processes import closed_output_signal, use_utf8_output
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 PATH = click.Path(path_type=Path, readable=False)
@@ -47,6 +47,7 @@ class Command(click.Command):
         atexit.register(gc.freeze)
         # A thread that returns from native code waits this long for one that compiles, and does so often.
         sys.setswitchinterval(_SWITCH_SECONDS)
+        use_utf8_output()
         try:
             return super().invoke(context)
         except (TrainerError, Interrupted) as error:
@@ -68,11 +69,11 @@ class Command(click.Command):
 
 def abandon_messages(error: OSError) -> int:
     """Drop all further messages if their pipe or terminal has closed, and return the signal for that."""
-    number = {errno.EPIPE: signal.SIGPIPE, errno.EIO: signal.SIGHUP}.get(error.errno or 0)
+    number = closed_output_signal(error)
     if number is None:
         raise error
     # Python flushes the stream as it exits, and a failure then would change the exit status.
-    with open(os.devnull, "w") as nowhere:
+    with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stderr.fileno())
     return number
 

@@ -1,12 +1,12 @@
 """The command that searches a config's options."""
 
-import shlex
 from pathlib import Path
 
 import click
 
 import trainer
 from trainer.cli.options import PATH, Command, device_option, set_option, threads_option
+from trainer.system.processes import shell_word
 
 
 @click.command(cls=Command)
@@ -70,4 +70,4 @@ def tune(
             "The best of many scores is partly luck. Training gives an honest one, on the test rows.",
             err=True,
         )
-    click.echo(f"Wrote {output}. Next: train {shlex.quote(str(output))}", err=True)
+    click.echo(f"Wrote {output}. Next: train {shell_word(output)}", err=True)

@@ -118,4 +118,4 @@ def source() -> str:
 
 
 if __name__ == "__main__":
-    OUTPUT.write_text(source(), "utf-8")
+    OUTPUT.write_text(source(), "utf-8", newline="")

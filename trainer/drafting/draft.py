@@ -1,7 +1,6 @@
 """A config in the making: what has been chosen so far, under the user's own settings."""
 
 import itertools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +16,7 @@ from trainer.drafting.writing import commented_yaml, to_plain
 from trainer.errors import ConfigError, InputError, Place
 from trainer.layers.ends import last_layers
 from trainer.observer import Observer
+from trainer.system.filesystem import portable_path
 from trainer.training.plan import check_without_data
 
 # Settings of these sections decide how the data is read. The others change what is drafted from it.
@@ -163,10 +163,7 @@ class Draft:
 
 def _from_folder(path: str, folder: Path) -> str:
     """A relative path, so that a project can move, unless the file lies far from the config."""
-    relative = os.path.relpath(path, folder.resolve())
-    if (
-        relative.startswith(os.path.join("..", "..", ""))
-        or os.path.commonpath([path, folder.resolve()]) == os.sep
-    ):
-        return path
-    return os.path.join(".", relative) if relative.startswith("~") else relative
+    relative = portable_path(path, folder.resolve())
+    if relative.startswith("../../") or Path(path).parts[:2] != folder.resolve().parts[:2]:
+        return Path(path).as_posix()
+    return f"./{relative}" if relative.startswith("~") else relative

@@ -1,6 +1,5 @@
 """The draft for a folder of images."""
 
-import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -34,6 +33,7 @@ from trainer.drafting.photos import (
 from trainer.drafting.recipe import epochs_for, set_training, warm_up
 from trainer.errors import InputError
 from trainer.layers.wiring import INPUT
+from trainer.system.processes import shell_word
 from trainer.tasks import target_need
 
 # Folders with no telling names are splits if one is this many times the size of the other.
@@ -120,7 +120,7 @@ def _choose_folders(draft: Draft) -> None:
     given = Path(draft.options["path"])
     root = Folder.holding(given, find_images(given, Notes())).unwrapped
     splits = find_splits(root)
-    if_classes = f"If they are classes, pass --set data.path={shlex.quote(str(root.path))}"
+    if_classes = f"If they are classes, pass --set data.path={shell_word(root.path)}"
     if folders := _paired_folders(root, splits.train if splits and splits.is_named else root, if_classes):
         draft.options |= {key: str(path) for key, path in folders.items()}
         draft.note(f"The files are taken for images paired with their targets. {if_classes}")
@@ -131,7 +131,7 @@ def _choose_folders(draft: Draft) -> None:
             raise InputError(f"{root.path}: holds splits, but each must hold one folder a class.")
         return
     if splits.test and not splits.is_named:
-        train, test = (shlex.quote(str(folder.path)) for folder in (splits.train, splits.test))
+        train, test = (shell_word(folder.path) for folder in (splits.train, splits.test))
         alike = f"{listed(list(root.children))} hold the same folders"
         if len(root.children) > 3 or len(splits.train.images) < _TRAIN_TO_TEST * len(splits.test.images):
             raise InputError(
@@ -162,7 +162,7 @@ def _paired_folders(root: Folder, train: Folder, if_classes: str) -> dict[str, P
     for ordered in (pair, pair[::-1]):
         if is_ordered(ordered):
             return paired_folders(root, ordered)
-    first, second = (shlex.quote(str(train.path / name)) for name in pair)
+    first, second = (shell_word(train.path / name) for name in pair)
     raise InputError(
         f"{root.path}: {listed(pair)} look like images paired with their targets, but which is which? Pass "
         f"--set data.path={first} --set data.targets={second} or the reverse.\n{if_classes}"

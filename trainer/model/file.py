@@ -14,7 +14,7 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Final, NamedTuple
+from typing import IO, Any, Final, NamedTuple
 
 import capnp
 import numpy as np
@@ -27,6 +27,7 @@ from trainer.errors import ConfigError, ModelFileError, Place
 from trainer.files import replacing
 from trainer.model import wire
 from trainer.model.tensors import LazyArray, Values
+from trainer.system.filesystem import OPEN_FILES_CAN_BE_REPLACED
 
 MAGIC = b"\x89TRAINER"
 FORMAT_VERSION = 2
@@ -104,7 +105,7 @@ def _head(
     return message.extended(pointers, [size for each in values for size in _chunk_sizes(each)]), values
 
 
-def _write(file: BinaryIO, head: bytes, tensors: Iterable[Values]) -> None:
+def _write(file: IO[bytes], head: bytes, tensors: Iterable[Values]) -> None:
     start = head.index(MAGIC)
     checksum = _head_checksum(head, start)
     size = file.write(head)
@@ -201,17 +202,21 @@ def _decode(path: Path, data: mmap.mmap | bytearray) -> specs.ModelFile:
 
 
 class _Source:
-    """A file that stays open while its tensors are wanted, so that a run may replace it meanwhile."""
+    """A file that stays open while its tensors are wanted, so that a run may replace it meanwhile.
 
-    def __init__(self, path: Path, file: BinaryIO) -> None:
+    A pipe is copied, and so is a file where holding it open would keep it from being replaced.
+    """
+
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path, self.file = path, file
         weakref.finalize(self, self.file.close)
-        if not self.file.seekable():
-            pipe, self.file = self.file, tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self.file.close)
-            self.file.write(head := pipe.read(_HEADER_SEARCH_BYTES))
-            if MAGIC in head:
-                shutil.copyfileobj(pipe, self.file)
+        if not (self.file.seekable() and OPEN_FILES_CAN_BE_REPLACED):
+            with self.file as original:
+                self.file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self.file.close)
+                self.file.write(head := original.read(_HEADER_SEARCH_BYTES))
+                if MAGIC in head:
+                    shutil.copyfileobj(original, self.file)
             self.file.seek(0)
 
     def read_into(self, extents: Iterable[wire.Extent], destination: Array) -> None:
@@ -306,7 +311,7 @@ def _head_checksum(head: bytes, start: int) -> int:
     return zlib.crc32(view[start + _HEADER.size :], zlib.crc32(view[: start + _CHECKSUM_OFFSET]))
 
 
-def check_contents(path: Path, file: BinaryIO) -> None:
+def check_contents(path: Path, file: IO[bytes]) -> None:
     """Refuse the contents of a foreign, truncated, damaged or newer file, and say which it is."""
     head = file.read(_HEADER_SEARCH_BYTES + _HEADER.size)
     start = head.find(MAGIC, 0, _HEADER_SEARCH_BYTES)

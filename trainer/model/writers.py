@@ -90,7 +90,7 @@ def _write_csv_file(batches: Batches, path: Path) -> None:
 
 def _write_json_lines(batches: Batches, path: Path) -> None:
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-    with path.open("w", encoding="utf-8") as stream:
+    with path.open("w", encoding="utf-8", newline="") as stream:
         for batch in batches:
             rows = zip(*map(_cells, batch.values()), strict=True)
             stream.writelines(encode(dict(zip(batch, row, strict=True))) + "\n" for row in rows)

@@ -5,6 +5,7 @@ import os
 
 from trainer.errors import InputError
 from trainer.parallel.ranks import Ranks
+from trainer.system.processes import shares_process_group
 
 # Slurm's comes last, because mpiexec may use srun to start one helper on each host. SLURM_NTASKS would
 # not do: a batch script has it too, though it is one process.
@@ -60,6 +61,6 @@ def _typed_in_slurm_shell() -> bool:
     if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_PROCID", "0") != "0":
         return False
     try:
-        return os.getpgid(int(os.environ["SLURM_TASK_PID"])) != os.getpgrp()
+        return not shares_process_group(int(os.environ["SLURM_TASK_PID"]))
     except (KeyError, ValueError, OSError):
         return True

@@ -24,6 +24,7 @@ from trainer.graph import Computation
 from trainer.parallel.backend import SharedBackend
 from trainer.parallel.ranks import Ranks, Result
 from trainer.parallel.rewriting import shared_computation
+from trainer.system.resources import affinity
 
 # How long a rank that has failed waits to hear that the others have failed too.
 _GRACE_SECONDS = 2.0
@@ -103,7 +104,7 @@ class MpiRanks(Ranks):
 
     def open_backend(self, name: str, threads: int | None, device: int | None) -> Backend:
         # A launcher may already have given each rank cores or a GPU of its own.
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        cores = affinity()
         gpus = [os.environ.get(variable) for variable in _GPU_VARIABLES]
         neighbours = self._host.allgather((cores, gpus))
         if threads is None:

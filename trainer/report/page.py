@@ -329,7 +329,7 @@ def _sources(contents: Description) -> list[Element]:
 
 
 def _data(run: FinishedRun, contents: Description) -> Element:
-    folders = {os.path.join(path.parent, "") for path in data_paths(run.config.data)} - {os.sep}
+    folders = {os.path.join(path.parent, "") for path in data_paths(run.config.data) if path.parent.name}
     notes = []
     for note in run.dataset.notes[:MAX_ROWS]:
         for folder in sorted(folders, key=len, reverse=True):

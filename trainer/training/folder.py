@@ -1,6 +1,5 @@
 """The run folder: choosing it, locking it, and refusing to touch what is not ours."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from trainer.errors import InputError
 from trainer.files import PARTIAL_PATTERN
+from trainer.system import filesystem
 
 CONFIG_HEADER = "# The config of this run, with every default filled in. Training it repeats the run.\n"
 _REPLACEMENT = "replacement"
@@ -81,7 +81,10 @@ class RunFolder:
         return self.model.exists() or self.checkpoint.exists()
 
     def holds_other_files(self) -> bool:
-        return any(not path.match(PARTIAL_PATTERN) for path in self.path.iterdir())
+        return any(
+            not path.match(PARTIAL_PATTERN) and path.name != filesystem.LOCK_NAME
+            for path in self.path.iterdir()
+        )
 
     def remove_results(self) -> None:
         """Remove what only a finished run has."""
@@ -107,7 +110,7 @@ class RunFolder:
         if self.replaces:
             self.replaces.remove_results()
             # The one step that decides. Whoever next claims the folder completes a move that is cut short.
-            self.path.rename(self.replaces.path / _FINISHED_REPLACEMENT)
+            filesystem.replace(self.path, self.replaces.path / _FINISHED_REPLACEMENT)
             _complete_move(self.replaces)
         return self.home
 
@@ -116,7 +119,7 @@ def _complete_move(folder: RunFolder) -> None:
     source = folder.path / _FINISHED_REPLACEMENT
     if source.is_dir():
         for path in sorted(source.iterdir(), key=lambda path: path.name == folder.metrics.name):
-            path.replace(folder.path / path.name)
+            filesystem.replace(path, folder.path / path.name)
         source.rmdir()
 
 
@@ -158,16 +161,13 @@ def claim_folder(out: Path | None, name: str, *, resume: bool, overwrite: bool) 
     try:
         path = out or _default_path(name, resume)
         path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_RDONLY)
+        lock = filesystem.lock_folder(path)
+    except BlockingIOError:
+        raise InputError(f"{path}: another run is writing to this folder.") from None
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"{error.filename}: cannot hold the run: {reason}. Choose another --out.") from None
-    try:
-        try:
-            # The lock is on the folder itself and dies with the process, so a kill leaves nothing stale.
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{path}: another run is writing to this folder.") from None
+    with lock:
         folder = _folder_to_use(RunFolder(path), resume, overwrite)
         for partial in (*path.glob(PARTIAL_PATTERN), *folder.path.glob(PARTIAL_PATTERN)):
             partial.unlink(missing_ok=True)
@@ -181,8 +181,6 @@ def claim_folder(out: Path | None, name: str, *, resume: bool, overwrite: bool) 
                 with suppress(OSError):
                     folder.path.rmdir()
             raise
-    finally:
-        os.close(descriptor)
 
 
 def _folder_to_use(folder: RunFolder, resume: bool, overwrite: bool) -> RunFolder:

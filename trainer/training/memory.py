@@ -1,12 +1,7 @@
 """Whether a run fits in memory, worked out before any of it is allocated."""
 
-import contextlib
 import math
-import os
-import re
-import resource
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from trainer import graph
@@ -20,6 +15,7 @@ from trainer.layers import Network
 from trainer.model.definition import Definition
 from trainer.model.inference import Inference
 from trainer.parallel import Ranks
+from trainer.system import cgroups, resources
 from trainer.training.caching import cache_bytes
 from trainer.training.step import Step
 
@@ -32,7 +28,6 @@ _LEAST_ROOM = 64 * _MIB
 _LIBRARY_ADDRESSES, _THREAD_ADDRESSES = 192 * _MIB, 72 * _MIB
 # The rows, and the working memory of the programs that score them.
 _VALIDATION_BYTES = 256 * _MIB
-_PROC, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
 
 
 class Limit(NamedTuple):
@@ -150,35 +145,14 @@ def _workspace(backend: str, threads: int, computation: Computation, capacity: i
 
 
 def _limits(threads: int, ranks: Ranks) -> Iterator[Limit]:
-    status = ""
-    with contextlib.suppress(OSError):
-        status = (_PROC / "status").read_text()
-    used = {name: 1024 * int(size) for name, size in re.findall(r"(\w+):\s*(\d+) kB", status)}
     overhead, ranks_on_host = _OVERHEAD + _MPI_OVERHEAD * (ranks.count > 1), ranks.count_on_host
-    # Pages of mapped files are left out, since the system drops them when it needs the room.
-    resident = used.get("RssAnon", 0) + overhead
+    machine, resident = resources.memory()
+    resident += overhead
     each = f", for each of {ranks_on_host} ranks," * (ranks_on_host > 1)
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     yield Limit(f"this machine has{each}", machine // ranks_on_host, resident)
-    for size in _cgroup_limits():
+    for size in cgroups.memory_limits():
         yield Limit(f"its container or job allows{each}", size // ranks_on_host, resident)
     # The compiler has a thread of its own.
     reserved = overhead + (threads + 1) * _THREAD_ADDRESSES
-    for kind, option, taken in (
-        (resource.RLIMIT_AS, "-v", used.get("VmSize", 0) + reserved + _LIBRARY_ADDRESSES),
-        (resource.RLIMIT_DATA, "-d", used.get("VmData", 0) + reserved),
-    ):
-        if (size := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            yield Limit(f"ulimit {option} allows", size, taken)
-
-
-def _cgroup_limits() -> Iterator[int]:
-    """Those of the process's own group and of each above it, where Slurm and systemd put theirs."""
-    groups = {"": "/", "memory": "/"}
-    with contextlib.suppress(OSError):
-        groups |= dict(line.split(":", 2)[1:] for line in (_PROC / "cgroup").read_text().splitlines())
-    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
-        group = Path(groups[controller].lstrip("/"))
-        for level in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):
-                yield int((_CGROUPS / controller / level / name).read_text())
+    for option, size, used in resources.ulimits():
+        yield Limit(f"ulimit {option} allows", size, used + reserved + _LIBRARY_ADDRESSES * (option == "-v"))

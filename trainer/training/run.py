@@ -218,7 +218,7 @@ def _outcome(plan: Plan, folder: RunFolder, start: Checkpoint) -> tuple[list[Rec
         )
     if not (start.has_length_of(plan.config) and folder.history.exists() and folder.model.exists()):
         return None
-    return History(None, folder.history.read_text()).records, read_file(folder.model).definition.epoch
+    return History(None, folder.history.read_text("utf-8")).records, read_file(folder.model).definition.epoch
 
 
 def new_start(plan: Plan, folder: RunFolder, observer: Observer, warm_start: bool) -> Checkpoint:
@@ -349,7 +349,7 @@ def _report_if_stopped(loop: "Loop | EnsembleLoop") -> Iterator[None]:
 
 def _finished(plan: Plan, folder: RunFolder, history: list[Record], best_epoch: int) -> Run:
     folder = folder.move_home()
-    metrics = json.loads(folder.metrics.read_text())
+    metrics = json.loads(folder.metrics.read_text("utf-8"))
     return Run(
         folder.path,
         folder.model,

@@ -8,6 +8,7 @@ from typing import Any
 from trainer.errors import Interrupted
 from trainer.observer import Observer
 from trainer.parallel import Ranks
+from trainer.system.processes import stop_signals
 
 
 class DeferredSignals:
@@ -22,11 +23,7 @@ class DeferredSignals:
     def __enter__(self) -> "DeferredSignals":
         # Python lets only the main thread handle signals.
         if threading.current_thread() is threading.main_thread():
-            numbers = [signal.SIGINT, signal.SIGTERM]
-            # nohup ignores SIGHUP, so that the run outlives its terminal.
-            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-                numbers.append(signal.SIGHUP)
-            self._handlers = {each: signal.signal(each, self._note) for each in numbers}
+            self._handlers = {each: signal.signal(each, self._note) for each in stop_signals()}
         return self
 
     def __exit__(self, *exception: object) -> None:

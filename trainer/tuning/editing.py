@@ -17,6 +17,7 @@ from trainer.config.overrides import Setting, apply_settings
 from trainer.config.schema import find_struct
 from trainer.config.walker import match_name
 from trainer.errors import ConfigError, Place
+from trainer.system.filesystem import portable_path
 
 _PLAIN = re.compile(r"(?!(?i:null)$)(-?\w|[./])[\w./+-]*")
 
@@ -47,9 +48,9 @@ def _read(text: str, folder: Path) -> specs.Config:
 def _moved_paths(found: specs.Config, wanted: specs.Config, folder: Path) -> Iterator[Setting]:
     for route, (_, path) in contrasts([found, wanted]):
         if is_path(path):
-            relative = os.path.relpath(path, folder)
+            relative = portable_path(path, folder)
             # Only a dot tells a model's folder from a name on the hub.
-            is_bare = route[-1] == "model" and not relative.startswith(".")
+            is_bare = route[-1] == "model" and not relative.startswith(".") and not os.path.isabs(relative)
             yield Setting(list(map(str, route)), Leaf("./" * is_bare + relative, Place("path")))
 
 

@@ -1,12 +1,10 @@
 """The record of a search, from which it can be resumed. It is replaced whole before and after each trial."""
 
 import dataclasses
-import fcntl
 import json
-import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -15,6 +13,7 @@ from trainer.config.contrast import brief
 from trainer.config.loader import differences, is_path
 from trainer.errors import InputError
 from trainer.files import write_whole
+from trainer.system.filesystem import OPEN_FILES_CAN_BE_REPLACED, lock_folder
 from trainer.tuning.space import Value
 
 
@@ -78,17 +77,19 @@ def scratch_folder(output: Path) -> Iterator[Path]:
     path = output.with_name(f".{output.name[:100]}.trainer-trial")
     try:
         path.mkdir(exist_ok=True)
-        descriptor = os.open(path, os.O_RDONLY)
+        lock = lock_folder(path)
+    except BlockingIOError:
+        raise InputError(f"{output}: another search is writing to it.") from None
     except OSError as error:
         raise InputError(f"{output}: cannot be written: {error.strerror}. Choose another -o.") from None
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{output}: another search is writing to it.") from None
-        try:
-            yield path
-        finally:
-            shutil.rmtree(path, ignore_errors=True)
+        with lock:
+            try:
+                yield path
+            finally:
+                shutil.rmtree(path, ignore_errors=True)
     finally:
-        os.close(descriptor)
+        # Windows keeps the lock's file, and so the folder, until now.
+        if not OPEN_FILES_CAN_BE_REPLACED:
+            with suppress(OSError):
+                path.rmdir()

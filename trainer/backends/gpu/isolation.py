@@ -28,6 +28,7 @@ import numpy as np
 from trainer.backends.gpu.device import Device, Dispatch, Replay
 from trainer.backends.interface import Array
 from trainer.errors import DeviceError
+from trainer.system.processes import detached, stop_signals
 
 _TRANSFER_BYTES = 32 << 20
 _DYING_SECONDS = 5
@@ -59,7 +60,7 @@ class IsolatedDevice(Device):
             stdout=subprocess.PIPE,
             stderr=self.log,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,
+            **detached(),
         )
         self.owner = os.getpid()
         weakref.finalize(self, _end, self.helper, self.log, self.owner)
@@ -153,9 +154,8 @@ def _end(helper: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
 def serve() -> None:
     """The helper's whole life, which ends with the requests."""
     # A scheduler signals every process of a job, and the run needs its device to save a checkpoint.
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    for number in stop_signals():
+        signal.signal(number, signal.SIG_IGN)
     # Drivers print, which must not be taken for a reply.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

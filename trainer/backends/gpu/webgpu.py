@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +17,7 @@ from trainer.backends.gpu.modules import wgsl_module
 from trainer.backends.interface import Array
 from trainer.compiler.memory import round_up
 from trainer.errors import DeviceError
+from trainer.system.processes import quieten_graphics_drivers
 
 # What WebGPU promises of every device.
 _PORTABLE = {
@@ -53,9 +51,7 @@ class _Command(NamedTuple):
 @functools.cache
 def adapters() -> list[Any]:
     """The fastest kinds first. OpenGL repeats the same devices with weaker compute support."""
-    if sys.platform == "linux":
-        # Without this, Mesa prints an error while it looks for a display.
-        os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
+    quieten_graphics_drivers()
     found = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] != "OpenGL"]
     ranks = {kind: rank for rank, kind in enumerate(_KINDS)}
     return sorted(found, key=lambda each: ranks.get(each.info["adapter_type"], ranks["Unknown"]))

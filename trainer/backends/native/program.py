@@ -24,6 +24,7 @@ from trainer.compiler import KernelPlan
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.kernels import Exchange
 from trainer.graph import NUMPY_TYPES, Computation
+from trainer.system.resources import yield_address
 
 if TYPE_CHECKING:
     from trainer.backends.native import NativeBackend
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 _DRIVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3)
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 6)
-_YIELD = ctypes.CDLL(None).sched_yield
+_YIELD = yield_address()
 # A thread with less to do in each step than this would cost more in barriers than it saves.
 _THREAD_CYCLES = 25_000
 _CLOCKS_WORD = 6
@@ -103,7 +104,7 @@ class NativeProgram(Program):
         self.arrays = self._with_addresses(tables)
         buffers = self.arrays[-1]
         header = [self.threads, tables.phase_count, *(array.ctypes.data for array in self.arrays), 0]
-        header += [buffers.shape[1], len(tables.calls) + 1, ctypes.cast(_YIELD, ctypes.c_void_p).value or 0]
+        header += [buffers.shape[1], len(tables.calls) + 1, _YIELD]
         self.tables = (ctypes.c_int64 * len(header))(*header)
         self.counters = ctypes.c_int64 * ((self.threads + 1) * COUNTER_SPACING)
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from trainer.data.notes import Notes, listed
 from trainer.data.preprocessing import Array, Shape
-from trainer.data.readers.bus_errors import watch
 from trainer.data.readers.sources import unreadable
 from trainer.errors import DataError
+from trainer.system.bus_errors import watch
+from trainer.system.filesystem import reserve
 
 STRETCH_BYTES = 16 << 20
 # A converted array larger than this lives in a temporary file.
@@ -119,9 +120,11 @@ def allocate(shape: Shape, dtype: str) -> Array:
     try:
         with tempfile.TemporaryFile() as file:
             # Reserved now, because a disk that fills under a mapped file kills the process.
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size)
-            return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+            reserve(file.fileno(), size)
+            mapped = np.memmap(file, dtype, "r+", shape=shape)
+            # On Windows a temporary file has a name, and would be watched for changes like a user's.
+            mapped.filename = None
+            return np.asarray(mapped)
     except OSError as error:
         raise DataError(
             f"The converted data needs {size / 1e9:,.1f} GB in {tempfile.gettempdir()}: {error.strerror}. "

@@ -1,6 +1,5 @@
 """Noticing that a memory-mapped file is written to, which changes the arrays that a run is reading."""
 
-import mmap
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from trainer.data.preprocessing import Array
 from trainer.data.readers import array_files
-from trainer.data.readers.bus_errors import stamp
+from trainer.system import filesystem
+from trainer.system.bus_errors import stamp
 
 
 class MappedFile:
@@ -30,8 +30,7 @@ class MappedFile:
         return bool(self._mapping.size() < len(self._mapping))
 
     def release_pages(self) -> None:
-        """They stop counting as the process's memory, and come back if they are read."""
-        self._mapping.madvise(mmap.MADV_DONTNEED)
+        filesystem.release_pages(self._mapping)
 
 
 class _Copy(np.ndarray[Any, Any]):

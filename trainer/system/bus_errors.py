@@ -8,8 +8,10 @@ import ctypes
 import functools
 import os
 import signal
+import sys
 import threading
 from pathlib import Path
+from typing import Any
 
 from trainer.errors import DataError
 
@@ -38,11 +40,13 @@ def watch(path: Path) -> None:
 
 
 @functools.cache
-def _install() -> ctypes.CDLL:
-    library = ctypes.CDLL(None)
-    library.sigaction(signal.SIGBUS, None, _earlier_action)
-    library.signal(signal.SIGBUS, _handle)
-    return library
+def _install() -> Any:
+    # Windows lets nobody cut short a file that is mapped.
+    if sys.platform != "win32":
+        library = ctypes.CDLL(None)
+        library.sigaction(signal.SIGBUS, None, _earlier_action)
+        library.signal(signal.SIGBUS, _handle)
+        return library
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int)  # type: ignore[untyped-decorator]
