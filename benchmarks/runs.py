@@ -23,27 +23,29 @@ ROOT = Path(__file__).parent.parent
 TRAINER = [sys.executable, "-m", "trainer"]
 
 
-def command(*arguments, repeats=1):
-    """The least wall time of a command in seconds, and its peak memory in MB."""
+def command(*arguments, repeats=1, cache=None):
+    """The least wall time of a command in seconds, and its peak memory in MB.
+
+    Each run starts with no compiled code, as a user's first does, unless the runs share a `cache` folder.
+    """
     results = []
     for _ in range(repeats):
         started = time.perf_counter()
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         # Through GNU time, because a child's own figure would include this process's memory.
-        with tempfile.NamedTemporaryFile("r") as memory:
+        with tempfile.NamedTemporaryFile("r") as memory, tempfile.TemporaryDirectory() as empty:
+            environment = clean_environment() | {"TRAINER_CACHE": cache or empty}
             timed = ["/usr/bin/time", "-f", "%M", "-o", memory.name, *map(str, arguments)]
-            subprocess.run(timed, env=clean_environment(), cwd=ROOT, check=True, **quiet)
+            subprocess.run(timed, env=environment, cwd=ROOT, check=True, **quiet)
             results.append((time.perf_counter() - started, int(memory.read()) / 1024))
     return min(results)
 
 
-def train(config, folder, *options, repeats=1):
+def train(config, folder, *options, **runs):
     if isinstance(config, dict):
         Path(folder, "config.yaml").write_text(json.dumps(config))
         config = Path(folder, "config.yaml")
-    return command(
-        *TRAINER, "train", config, "--out", f"{folder}/run", "--overwrite", *options, repeats=repeats
-    )
+    return command(*TRAINER, "train", config, "--out", f"{folder}/run", "--overwrite", *options, **runs)
 
 
 def show(what, result):
@@ -56,10 +58,12 @@ def start(folder):
     for name in ("penguins", "digits"):
         show(f"validate {name}", command(*TRAINER, "validate", f"configs/{name}.yaml", repeats=5))
         show(f"train {name}", train(f"configs/{name}.yaml", folder, repeats=3))
+        show(f"train {name} again", train(f"configs/{name}.yaml", folder, repeats=3, cache=folder))
 
 
 def compile_seconds(job):
     """Run in a new process, so that no kernel is known already."""
+    os.environ["TRAINER_CACHE"] = "off"
     from trainer.backends import open_backend
     from trainer.config.loader import read_config
     from trainer.training.plan import make_plan

@@ -29,6 +29,8 @@ AVX2 = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
+# Otherwise glibc hands a peer's large tensors back to the system, and every step faults their pages in again.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 
 def best_seconds(step, wait=lambda: None):
@@ -154,6 +156,8 @@ def measure(contestant, names, avx2=False):
     cache = Path.home() / ".cache/trainer-benchmarks" / ("avx2" if avx2 else "host")
     caches = {"TORCHINDUCTOR_CACHE_DIR": f"{cache}/torch", "JAX_COMPILATION_CACHE_DIR": f"{cache}/jax"}
     environment = caches | clean_environment() | (AVX2 if avx2 else {})
+    if not contestant.startswith("trainer"):
+        environment |= KEEP_MEMORY
     options = {"cwd": Path(__file__).parent.parent, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, **options) as child:
         yield from map(float, child.stdout)
