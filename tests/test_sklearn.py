@@ -28,7 +28,7 @@ INPUTS, KINDS = FRAME[["x", "y", "shop"]], np.arange(len(FRAME)) % 3
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", [TrainerClassifier, TrainerRegressor])
 def test_the_estimator_checks_pass_but_for_the_documented_one(estimator):
-    results = check_estimator(estimator(TINY), on_fail=None)
+    results = check_estimator(estimator(TINY | {"backend": "native"}, threads=1), on_fail=None)
     failed = [each["check_name"] for each in results if each["status"] == "failed"]
     assert failed == ["check_sample_weight_equivalence_on_dense_data"]
     assert sum(each["status"] == "passed" for each in results) > 50
@@ -65,6 +65,8 @@ def test_every_form_of_a_table_with_gaps_gives_one_model():
         TrainerClassifier(TINY).fit(inputs, KINDS, weights).predict_proba(inputs)
         for inputs in (frame, indexed, polars, frame.to_numpy(), rows)
     ]
+    for inputs in (indexed, polars, rows):
+        assert TrainerClassifier(TINY).fit(inputs, KINDS).predict(inputs[5:6]).shape == (1,)
     for other in found[1:]:
         np.testing.assert_array_equal(other, found[0])
 

@@ -19,7 +19,7 @@ from trainer.data.readers.header import name_key
 from trainer.drafting import init
 from trainer.drafting.draft import DEFAULT_BUDGET
 from trainer.errors import InputError, Interrupted
-from trainer.model import Predictions, load
+from trainer.model import load
 from trainer.observer import WarningsObserver
 from trainer.parallel import join
 from trainer.training.run import train
@@ -148,14 +148,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         model.path = None
         self.model_ = model
 
-    def _predict(self, inputs: Any) -> Predictions:
+    def _predict(self, inputs: Any, attribute: str) -> Array:
+        """That attribute of the model's `Predictions`."""
         check_is_fitted(self)
-        columns = self._columns(self._checked(inputs, reset=False))
+        inputs = self._checked(inputs, reset=False)
+        # A lone row has a program of its own, whose last bits differ from those of a batch.
+        columns = self._columns(inputs, np.zeros(2, np.intp) if len(inputs) == 1 else slice(None))
         try:
             with _OnlyWarnings().notes() as notes:
-                return self.model_.predict(columns, notes=notes)
+                found: Array = getattr(self.model_.predict(columns, notes=notes), attribute)
         except InputError as error:
             raise ValueError(str(error)) from error
+        return found[: len(inputs)]
 
 
 class TrainerClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -175,13 +179,12 @@ class TrainerClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        positions = self._predict(X).predicted.astype(np.intp)
+        positions = self._predict(X, "predicted").astype(np.intp)
         labels: Array = self.classes_[positions]
         return labels
 
     def predict_proba(self, X: Any) -> Array:
-        found = self._predict(X).probabilities
-        assert found is not None
+        found = self._predict(X, "probabilities")
         if found.shape[1] == 1:
             found = np.concatenate([1 - found, found], axis=1)
         # A class whose rows all had no weight is not among the model's.
@@ -208,9 +211,7 @@ class TrainerRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        values = self._predict(X).predicted.reshape(-1, *self._target_shape)
-        # Those of several heads come as objects.
-        return values.astype(np.float64) if values.dtype == object else values
+        return self._predict(X, "predicted").astype(np.float64).reshape(-1, *self._target_shape)
 
 
 def _add(columns: dict[str, Any], stem: str, values: Array) -> str:

@@ -95,6 +95,7 @@ def polars_frame():
         time=gapped(time),
         day=gapped(time.dt.date()),
         utc=time.dt.replace_time_zone("UTC"),
+        berlin=time.dt.replace_time_zone("UTC").dt.convert_time_zone("Europe/Berlin"),
     )
 
 
@@ -167,6 +168,13 @@ def test_an_array_keeps_its_width_when_a_column_is_left_out(workspace):
     assert model.evaluate(inputs, frame.kind) == model.evaluate(named | {"kind": frame.kind})
     with pytest.raises(trainer.DataError, match="3 columns 'x0', 'x1', 'x2'"):
         model.predict(np.ones((2, 5)))
+
+
+def test_an_array_is_scored_with_its_target_where_it_was_trained(workspace):
+    array = pd.DataFrame(table_columns())[["price", "x", "y"]].to_numpy()
+    model = trainer.load(trainer.train(config_of(target="x0"), data=array).model_path, backend="reference")
+    assert model.evaluate(array) == model.evaluate(array[:, 1:], array[:, 0])
+    assert model.evaluate(array) == model.evaluate(dict(zip(["x0", "x1", "x2"], array.T, strict=True)))
 
 
 def drafted(data, **options):

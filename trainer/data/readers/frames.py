@@ -202,7 +202,9 @@ def _columns_by_position(source: Any, request: Request, further: Mapping[str, An
     header = [name for name in request.format.header if name not in further]
     wanted = [name for name in request.known if name not in request.ignored and name not in further]
     inputs = [name for name in header if name not in request.optional]
-    choices = [names for names in (wanted * request.only_known, inputs, header) if names]
+    # The wanted targets come last, which is not where an array that was trained on need have them.
+    orders = (wanted, inputs, header) if request.optional else (header, wanted * request.only_known)
+    choices = [names for names in orders if names]
     for names in choices if array.ndim == 2 else ():
         if array.shape[1] == len(names):
             return dict(zip(names, array.T, strict=True))
