@@ -12,6 +12,7 @@ from trainer.backends.gpu.backend import GpuBackend
 from trainer.backends.native import NativeBackend
 from trainer.parallel import Ranks
 from trainer.training import validation
+from trainer.training.ensemble import members
 from trainer.training.validation import DeviceValidation
 
 SLOW = [pytest.mark.thorough, pytest.mark.slow_on_gpu]
@@ -57,6 +58,17 @@ def test_the_devices_sums_give_the_hosts_scores(workspace, monkeypatch, case, ru
     assert len(calls) == len(on_device)
     assert [list(record) for record in on_device] == [list(record) for record in on_host]
     assert on_device == [pytest.approx(record, rel=1e-5) for record in on_host]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("case", CASES)
+def test_a_members_shortcut_gives_the_scorers_loss_and_main_metric(workspace, monkeypatch, case):
+    config = config_of(workspace, case) | {"split": {"folds": 2}}
+    short = read_history(trainer.train(config, out="short").folder)
+    monkeypatch.setattr(members, "needs_all_metrics", lambda plan: True)
+    full = read_history(trainer.train(config, out="full").folder)
+    assert len(short[0]) < len(full[0])
+    assert short == [pytest.approx({name: record[name] for name in short[0]}) for record in full]
 
 
 @pytest.mark.parametrize("sums_on_device", [False, True])

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import math
 import threading
 import time
 from collections import defaultdict
@@ -18,12 +17,12 @@ from trainer.backends.interface import Array
 from trainer.datasets import Examples
 from trainer.model.ensemble import member_prefix
 from trainer.model.inference import Inference
-from trainer.model.scoring import Tally, deciding_as
 from trainer.model.tensors import Values, lazy_variable
 from trainer.parallel import Ranks
 from trainer.training.checkpoint import Checkpoint
+from trainer.training.ensemble.scores import HostValidation, needs_all_metrics
 from trainer.training.feeding import compile_step
-from trainer.training.history import History, Record, epoch_scores
+from trainer.training.history import History, Record
 from trainer.training.learner import Learner, check_finite
 from trainer.training.plan import Plan, fold_step, largest_first
 from trainer.training.step import Step
@@ -192,12 +191,13 @@ class Lane:
 
     def _validation(self, member: Member, step: Step) -> Callable[[], Record]:
         inference, key = self._inferences[member.recipe], id(member.step)
-        definition, on_host = member.plan.definition, _Validation(member, step, inference)
+        definition, is_full = member.plan.definition, needs_all_metrics(member.plan)
+        on_host = HostValidation(definition, inference, step, member.validation, is_full)
         with self._summing:
             if key not in self._summed:
                 rows = max(len(validation) for _, validation in member.plan.dataset.by_fold)
                 self._summed[key] = validation_graph(
-                    definition, inference, step, member.validation, rows, _needs_all_metrics(member)
+                    definition, inference, step, member.validation, rows, is_full
                 )
         if (summed := self._summed[key]) is None:
             return on_host
@@ -225,59 +225,3 @@ def _on_fold(member: Member) -> Step:
     train = dataclasses.replace(member.train, rows=member.train.rows.copy())
     own = {"examples": train, "validation": member.validation}
     return dataclasses.replace(member.step, **{key: own[key] for key in own.keys() & vars(member.step)})  # type: ignore[arg-type]
-
-
-def _needs_all_metrics(member: Member) -> bool:
-    stopping, definition = member.plan.config.training.early_stopping, member.plan.definition
-    main = "" if definition.heads else definition.task.metric_names[0]
-    return stopping is not None and stopping.metric not in ("loss", main)
-
-
-class _Validation:
-    """An epoch's scores. Ranking the rows takes longer than a small epoch, so it is done only if asked."""
-
-    def __init__(self, member: Member, step: Step, inference: Inference) -> None:
-        self._definition, self._examples, self._inference = (
-            member.plan.definition,
-            member.validation,
-            inference,
-        )
-        self._step = step
-        self._metric = "" if self._definition.heads else self._definition.task.metric_names[0]
-        is_plain = self._metric == "rmse" or member.train.preprocessing.target.kind in ("classes", "yes_no")
-        self._truth = None
-        # Such windows may lack targets.
-        is_plain &= not member.train.preprocessing.scales_windows
-        if is_plain and not _needs_all_metrics(member):
-            self._task = deciding_as(self._definition, self._examples.task)
-            self._truth = self._examples.targets()
-
-    def __call__(self) -> Record:
-        with self._step.average.in_place(self._inference.backend):
-            return self._scores()
-
-    def _scores(self) -> Record:
-        batches = self._inference.score(self._step.to_validate(self._examples, self._inference.backend))
-        if self._truth is None:
-            tally = Tally(self._definition, self._examples)
-            for batch in batches:
-                tally.add(batch)
-            return epoch_scores(tally.scores(), self._examples)
-        loss = weight = total = count = 0.0
-        with np.errstate(all="ignore"):
-            for batch in batches:
-                loss += float(np.add.reduce(batch.losses * batch.weights, dtype=np.float64))
-                weight += float(np.add.reduce(batch.weights, dtype=np.float64))
-                actual, predicted = self._task.compare(
-                    self._truth[batch.start : batch.stop], batch.estimates
-                )[:2]
-                if self._metric == "rmse":
-                    total += float(np.square(predicted - actual, dtype=np.float64).sum())
-                else:
-                    total += np.count_nonzero(actual == predicted)
-                count += actual.size
-        loss, score = loss / max(weight, 1e-30), total / count
-        return {
-            "validation_loss": loss if math.isfinite(loss) and math.isfinite(score) else None,
-            self._metric: math.sqrt(score) if self._metric == "rmse" else float(score),
-        }
