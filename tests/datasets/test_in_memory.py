@@ -99,6 +99,7 @@ def polars_frame():
     )
 
 
+@pytest.mark.thorough
 def test_a_polars_frame_is_stored_as_its_parquet_and_csv_are(workspace):
     frame = polars_frame()
     frame.write_parquet("table.parquet")
