@@ -11,7 +11,7 @@ ORDER = [
     *("errors", "system", "cores", "files", "cache", "formatting"),
     *("graph", "ports", "config", "compiler", "backends", "parallel"),
     *("data", "observer", "notebook", "layers", "features", "tasks", "datasets"),
-    *("model", "pretrained", "report", "training", "analysis", "interop", "drafting", "tuning"),
+    *("model", "pretrained", "report", "training", "analysis", "interop", "drafting", "tuning", "serving"),
     "sklearn",
     *("__init__", "cli", "__main__"),
 ]

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from trainer.model.contents import Description
     from trainer.model.generation import generate
     from trainer.observer import Observer
+    from trainer.serving import create_app, serve
     from trainer.tasks.scores import Scores
     from trainer.training.listing import ir
     from trainer.training.run import Run, train
@@ -60,6 +61,7 @@ __all__ = [
     "TrainingError",
     "Tuning",
     "compare",
+    "create_app",
     "explain",
     "export",
     "generate",
@@ -67,6 +69,7 @@ __all__ = [
     "init",
     "ir",
     "load",
+    "serve",
     "train",
     "tune",
     "validate",
@@ -79,6 +82,7 @@ _MODULES = {
     **dict.fromkeys(("Comparison", "compare"), "trainer.analysis.comparison"),
     **dict.fromkeys(("Explanation", "explain"), "trainer.analysis.explanation"),
     **dict.fromkeys(("Tuning", "tune"), "trainer.tuning"),
+    **dict.fromkeys(("create_app", "serve"), "trainer.serving"),
     "validate": "trainer.training.validate",
     "Description": "trainer.model.contents",
     "Scores": "trainer.tasks.scores",

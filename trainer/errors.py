@@ -21,6 +21,18 @@ class DataError(InputError):
     """A data file or array cannot be used."""
 
 
+class CellError(DataError):
+    """Bad data whose place is known. `row` counts from 1, and in a file of text it is the line."""
+
+    def __init__(self, message: str, row: int | None = None, column: str | None = None) -> None:
+        super().__init__(message)
+        self.row, self.column = row, column
+
+    @staticmethod
+    def at(row: int, column: str, problem: str) -> "CellError":
+        return CellError(f"Row {row:,}, column '{column}': {problem}", row, column)
+
+
 class ModelFileError(InputError):
     """A model file or checkpoint cannot be used."""
 

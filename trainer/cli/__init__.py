@@ -11,6 +11,7 @@ from trainer.cli.interop import export, import_juice
 from trainer.cli.listing import ir
 from trainer.cli.models import evaluate, forecast, inspect, predict
 from trainer.cli.options import CONTEXT
+from trainer.cli.serving import serve
 from trainer.cli.tuning import tune
 
 
@@ -23,6 +24,7 @@ from trainer.cli.tuning import tune
         evaluate,
         predict,
         forecast,
+        serve,
         explain,
         compare,
         generate,

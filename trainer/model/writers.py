@@ -4,7 +4,7 @@ import functools
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -53,6 +53,12 @@ def _cells(column: Array) -> list[Any]:
     return values
 
 
+def plain_rows(columns: Mapping[str, Array]) -> Iterator[dict[str, Any]]:
+    """As JSON holds them."""
+    rows = zip(*map(_cells, columns.values()), strict=True)
+    return (dict(zip(columns, row, strict=True)) for row in rows)
+
+
 def _csv_cells(column: Array) -> list[str]:
     if column.dtype.kind in "iu":
         return list(map(str, column.tolist()))
@@ -92,8 +98,7 @@ def _write_json_lines(batches: Batches, path: Path) -> None:
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     with path.open("w", encoding="utf-8", newline="") as stream:
         for batch in batches:
-            rows = zip(*map(_cells, batch.values()), strict=True)
-            stream.writelines(encode(dict(zip(batch, row, strict=True))) + "\n" for row in rows)
+            stream.writelines(encode(row) + "\n" for row in plain_rows(batch))
 
 
 def _write_parquet(batches: Batches, path: Path) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from trainer.data.parsing.dates import date_texts
 from trainer.data.preprocessing import Array
-from trainer.errors import DataError
+from trainer.errors import CellError, DataError
 
 # The code of a cell that is not text.
 NUMERIC = -1
@@ -213,9 +213,8 @@ class Table:
         value = self.columns[name].select(np.array([row])).as_strings()[0]
         shown = repr(value[:60]) if value else "an empty cell"
         others = f" ({count:,} cells are like this.)" if count > 1 else ""
-        return DataError(
-            f"{self.source}, {self.line_word} {self.lines[row]}, column '{name}': {shown} {problem}{others}"
-        )
+        place = f"{self.source}, {self.line_word} {self.lines[row]}, column '{name}'"
+        return CellError(f"{place}: {shown} {problem}{others}", int(self.lines[row]), name)
 
 
 def join_tables(parts: Sequence[Table]) -> Table:

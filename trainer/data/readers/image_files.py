@@ -52,31 +52,32 @@ def decoding() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def opened(file: str, pillow_only: bool = False) -> Iterator[Source]:
+def opened(file: str, pillow_only: bool = False, most_pixels: int | None = None) -> Iterator[Source]:
     """`pillow_only` is for a model that stores no range of pixels, which was trained on Pillow's reading."""
+    limit = most_pixels or MAX_PIXELS
     try:
         with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise _too_large(file)
+            if image.width * image.height > limit:
+                raise _too_large(file, limit)
             if not pillow_only and image.format == "PPM":
                 _keep_deep_colour(image)
-            yield image if pillow_only or not _is_misread_tiff(image) else _tiff_values(file)
+            yield image if pillow_only or not _is_misread_tiff(image) else _tiff_values(file, limit)
     except Image.DecompressionBombError:
-        raise _too_large(file) from None
+        raise _too_large(file, limit) from None
     except UnidentifiedImageError:
         if file.lower().endswith(_UNREADABLE_SUFFIXES):
             raise DataError(f"{file} is a HEIF image, which cannot be read. Save it as JPEG.") from None
         if pillow_only or not _starts_as_tiff(file):
             raise DataError(f"{file} is broken, or is not an image.") from None
-        yield _tiff_values(file)
+        yield _tiff_values(file, limit)
     except FileNotFoundError as error:
         raise unreadable(Path(file), error) from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise DataError(f"{file} is broken, or cannot be read: {error}") from None
 
 
-def _too_large(file: str) -> DataError:
-    return DataError(f"{file} has more than {MAX_PIXELS:,} pixels, which is the limit.")
+def _too_large(file: str, limit: int) -> DataError:
+    return DataError(f"{file} has more than {limit:,} pixels, which is the limit.")
 
 
 def upright_size(image: Source) -> tuple[int, int]:
@@ -158,13 +159,13 @@ def _is_misread_tiff(image: Image.Image) -> bool:
     return has_wrong_sign or (is_compressed and tags.prefix == b"MM" and image.mode in ("I", "F"))
 
 
-def _tiff_values(file: str) -> Array:
+def _tiff_values(file: str, limit: int) -> Array:
     import tifffile
 
     try:
         with tifffile.TiffFile(file) as tiff:
             page = tiff.pages.first
-            has_alpha = _check_tiff(file, page)
+            has_alpha = _check_tiff(file, page, limit)
             planes, _, height, width, samples = page.shaped
             stored = page.asarray(maxworkers=1).reshape(planes, height, width, samples)
             orientation = page.tags.valueof(Tag.Orientation, 1)
@@ -188,10 +189,10 @@ def _tiff_values(file: str) -> Array:
     return np.dstack(channels)
 
 
-def _check_tiff(file: str, page: Any) -> bool:
+def _check_tiff(file: str, page: Any, limit: int) -> bool:
     """Refuse what is no picture, and say whether the last sample of a pixel is alpha."""
-    if page.imagelength * page.imagewidth > MAX_PIXELS:
-        raise _too_large(file)
+    if page.imagelength * page.imagewidth > limit:
+        raise _too_large(file, limit)
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHAS
     is_flat = page.imagedepth == 1 and page.photometric in _GREY_OR_RGB and page.dtype.kind in "uif"
     if not is_flat or page.samplesperpixel - has_alpha not in (1, 3):
