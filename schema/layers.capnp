@@ -14,6 +14,7 @@ using import "annotations.capnp".min;
 using import "annotations.capnp".minLength;
 using import "annotations.capnp".optional;
 using import "annotations.capnp".shorthand;
+using import "custom.capnp".CustomConfig;
 
 # A layer with no options is an empty struct, not Void, so that it can gain some and old files still open.
 
@@ -78,6 +79,7 @@ struct Layer $doc("One layer. Shapes leave out the batch and put channels last."
     layerScale @51 :LayerScaleConfig;
     patchSequence @52 :PatchSequenceConfig;
     trees @53 :TreesConfig;
+    custom @54 :CustomConfig;
   }
 }
 

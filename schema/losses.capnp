@@ -11,6 +11,7 @@ using import "annotations.capnp".min;
 using import "annotations.capnp".minLength;
 using import "annotations.capnp".optional;
 using import "annotations.capnp".shorthand;
+using import "custom.capnp".CustomConfig;
 
 struct Loss $doc("What training minimizes: a mean over rows, and over the outputs or steps of each.") {
   scale @0 :Float64 $default("1") $above(0) $doc("Multiplies the loss.");
@@ -28,6 +29,7 @@ struct Loss $doc("What training minimizes: a mean over rows, and over the output
     tweedie @9 :TweedieConfig;
     gamma @10 :GammaConfig;
     quantile @11 :QuantileConfig;
+    custom @12 :CustomConfig;
   }
 }
 

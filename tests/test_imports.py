@@ -10,7 +10,7 @@ PACKAGE = ROOT / "trainer"
 ORDER = [
     *("errors", "system", "cores", "files", "cache", "formatting"),
     *("graph", "ports", "config", "compiler", "backends", "parallel"),
-    *("data", "observer", "notebook", "layers", "features", "tasks", "datasets"),
+    *("data", "observer", "notebook", "layers", "ops", "features", "tasks", "datasets"),
     *("model", "pretrained", "report", "training", "analysis", "interop", "drafting", "tuning", "serving"),
     "sklearn",
     *("__init__", "cli", "__main__"),

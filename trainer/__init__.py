@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from trainer.drafting import init
     from trainer.interop.export import export
     from trainer.interop.juice.conversion import import_juice
+    from trainer.layers.custom.functions import layer, loss
     from trainer.model import Model, Predictions, load
     from trainer.model.contents import Description
     from trainer.model.generation import generate
@@ -68,7 +69,9 @@ __all__ = [
     "import_juice",
     "init",
     "ir",
+    "layer",
     "load",
+    "loss",
     "serve",
     "train",
     "tune",
@@ -83,6 +86,7 @@ _MODULES = {
     **dict.fromkeys(("Explanation", "explain"), "trainer.analysis.explanation"),
     **dict.fromkeys(("Tuning", "tune"), "trainer.tuning"),
     **dict.fromkeys(("create_app", "serve"), "trainer.serving"),
+    **dict.fromkeys(("layer", "loss"), "trainer.layers.custom.functions"),
     "validate": "trainer.training.validate",
     "Description": "trainer.model.contents",
     "Scores": "trainer.tasks.scores",

@@ -1,5 +1,6 @@
 """A row for each layer and each of its options, run by test_layers.py and test_pytorch.py."""
 
+from tests.layers.custom_functions import gated, stored_layer
 from tests.layers.trials import Trial
 
 FLAT, SEQUENCE, IMAGE = (11,), (7, 6), (9, 8, 6)
@@ -29,6 +30,7 @@ BODY = {
     "licence": "",
 }
 LAYER_CASES = [
+    Trial("custom", [stored_layer(gated, SEQUENCE)], SEQUENCE),
     case("linear", FLAT, output_size=19),
     case("linear", IMAGE, output_size=1, bias=False),
     case("convolution", IMAGE, channels=5),

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.layers.custom_functions import asymmetric, stored_loss
+
 ROWS = 7
 ENDINGS = {"negative_log_likelihood": ["log_softmax"], "binary_cross_entropy": ["sigmoid"]}
 
@@ -21,7 +23,9 @@ class LossCase:
 
     @property
     def loss(self):
-        return {self.kind: self.options}
+        return {
+            self.kind: self.options | (stored_loss(asymmetric, self.shape) if self.kind == "custom" else {})
+        }
 
     @property
     def layers(self):
@@ -72,6 +76,8 @@ LOSS_CASES = [
     LossCase("mean_squared_error", {}, "values", (1,)),
     LossCase("mean_squared_error", {"scale": 0.5}, "values", (4, 3, 2), weighted=True),
     LossCase("mean_absolute_error", {}, "values"),
+    LossCase("custom", {}, "values"),
+    LossCase("custom", {"scale": 0.5}, "values", (3, 2), weighted=True),
     LossCase("huber", {}, "values"),
     LossCase("huber", {"delta": 2.5}, "values", weighted=True),
     LossCase("poisson", {}, "counts"),

@@ -197,6 +197,7 @@ def _trees(config, weights, x):
 
 
 LAYERS = {
+    "custom": lambda options, own, x: F.softplus(x @ own["weight"]) * torch.sin(x) + own["offset"],
     "trees": _trees,
     "resize": resize,
     "normalize": lambda config, weights, x: (x - x.new_tensor(config.mean)) / x.new_tensor(config.std),
@@ -268,6 +269,8 @@ def mean_loss(loss, output, target, row_weights=None):
         smoothed = target * (1 - options.label_smoothing) + options.label_smoothing / 2
         by_label = None if weight is None else torch.where(target > 0, weight[1::2], weight[::2])
         terms = F.binary_cross_entropy(output, smoothed, by_label, reduction=reduction)
+    elif loss.kind == "custom":
+        terms = torch.where(output < target, 3, 1) * F.mse_loss(output, target, reduction="none")
     elif loss.kind == "huber":
         terms = F.huber_loss(output, target, reduction, options.delta)
     elif loss.kind == "poisson":

@@ -13,6 +13,7 @@ from trainer.cli.options import (
     Command,
     backend_option,
     check_output,
+    code_option,
     device_option,
     overwrite_option,
     set_option,
@@ -91,6 +92,7 @@ def init(
 @threads_option
 @device_option
 @set_option
+@code_option
 @click.option("--resume", is_flag=True, help="Continue from the folder's checkpoint.")
 @click.option("--overwrite", is_flag=True, help="Replace the run that the folder holds.")
 @click.option("--profile", is_flag=True, help="Also print the time of each layer and kernel, and its floor.")
@@ -145,6 +147,7 @@ def train(
 @click.command(cls=Command)
 @click.argument("configs", metavar="CONFIG...", nargs=-1, required=True, type=PATH)
 @set_option
+@code_option
 @click.option("--no-data", is_flag=True, help="Open no data file, and check all that can be without one.")
 def validate(configs: tuple[Path, ...], overrides: tuple[str, ...], no_data: bool) -> None:
     """Check configs and their data without training."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 import trainer
-from trainer.cli.options import PATH, Command, set_option
+from trainer.cli.options import PATH, Command, code_option, set_option
 
 if TYPE_CHECKING:
     from trainer.training.listing import IrStage
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 )
 @click.option("--predict", is_flag=True, help="Print the program that predicts, not the training step.")
 @set_option
+@code_option
 def ir(config: Path, stage: "IrStage", predict: bool, overrides: tuple[str, ...]) -> None:
     """Print a config's graph, kernels or generated code."""
     click.echo(trainer.ir(config, stage, predict=predict, overrides=overrides), nl=False)

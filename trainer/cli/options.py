@@ -5,7 +5,7 @@ import errno
 import gc
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,31 @@ set_option = click.option(
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Let -o replace a config or model.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _run_code(context: click.Context, parameter: click.Parameter, files: Sequence[Path]) -> None:
+    for file in files:
+        import runpy
+
+        from trainer.layers.custom.functions import failure
+
+        # As for a script, the modules beside it can be imported.
+        sys.path.append(str(file.absolute().parent))
+        try:
+            runpy.run_path(str(file), run_name=file.stem)
+        except Exception as error:
+            raise click.BadParameter(f"{file} fails{failure(error, str(file))}") from error
+
+
+code_option = click.option(
+    "--code",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    callback=_run_code,
+    expose_value=False,
+    metavar="FILE",
+    help="Run this Python file first, for the custom layers and losses that it declares.",
+)
 
 
 class Command(click.Command):

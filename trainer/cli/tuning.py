@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 import trainer
-from trainer.cli.options import PATH, Command, device_option, set_option, threads_option
+from trainer.cli.options import PATH, Command, code_option, device_option, set_option, threads_option
 from trainer.system.processes import shell_word
 
 
@@ -27,6 +27,7 @@ from trainer.system.processes import shell_word
     "--folds", type=int, metavar="N", help="Default: the config's, or 5. 0 scores on the validation rows."
 )
 @set_option
+@code_option
 @threads_option
 @device_option
 @click.option("--resume", is_flag=True, help="Continue the search that was writing to -o.")

@@ -183,7 +183,8 @@ def _with_loss_lifted(root: ConfigNode, struct: Struct) -> ConfigNode:
         words = [entry.key for entry in last.entries]
     else:
         words = [str(last.value)] if isinstance(last, Leaf) else []
-    if not any(match_name(word, losses.kinds) for word in words):
+    # `custom` is a kind of layer too.
+    if not any(match_name(word, losses.kinds.keys() - {"custom"}) for word in words):
         return root
     others = [entry for entry in root.entries if entry is not layers and not is_null(entry.value)]
     shortened = Entry(layers.key, layers.place, Items(earlier, layers.value.place))
@@ -191,9 +192,9 @@ def _with_loss_lifted(root: ConfigNode, struct: Struct) -> ConfigNode:
 
 
 def to_yaml(spec: Spec) -> str:
-    """YAML that loads to an equal Spec."""
+    """YAML that loads to an equal Spec, but for what only a model file holds."""
     return yaml.safe_dump(
-        spec.plain(), sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
+        spec.plain(internal=False), sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
     )
 
 

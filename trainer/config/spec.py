@@ -53,14 +53,18 @@ class Spec:
         """A copy at the same place with some fields changed. The new values are not checked."""
         return type(self)(self._struct, self._values | values, self._route, self._places)
 
-    def plain(self) -> Any:
-        """Dicts, lists and scalars in the form that users write, from which `make_spec` builds this again."""
-        fields = {name: self._values[name] for name in self._struct.fields}
-        result = {name: _plain(value) for name, value in fields.items() if value is not None}
+    def plain(self, internal: bool = True) -> Any:
+        """Dicts, lists and scalars in the form that users write, from which `make_spec` builds this again.
+
+        Without `internal`, they lack what is filled in for the model file.
+        """
+        names = self._struct.fields if internal else self._struct.written_fields
+        fields = {name: self._values[name] for name in names}
+        result = {name: _plain(value, internal) for name, value in fields.items() if value is not None}
         if not self._struct.kinds:
             return result
         kind = self._values["kind"]
-        options = _plain(self._values["options"])
+        options = _plain(self._values["options"], internal)
         if not result and self._struct.kinds[kind] is self._struct.shorthand:
             return options
         if not result and options in (None, {}):
@@ -68,11 +72,11 @@ class Spec:
         return {kind: {} if options is None else options, **result}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, internal: bool) -> Any:
     if isinstance(value, Spec):
-        return value.plain()
+        return value.plain(internal)
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, internal) for item in value]
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, internal) for key, item in value.items()}
     return value

@@ -469,6 +469,11 @@ class TreesLayer(_Layer):
     options: TreesConfig
 
 
+class CustomLayer(_Layer):
+    kind: Literal["custom"]
+    options: CustomConfig
+
+
 Layer: TypeAlias = (
     LinearLayer | ConvolutionLayer | MaxPoolLayer | AveragePoolLayer | GlobalPoolLayer | ReluLayer |
     LeakyReluLayer | ClippedReluLayer | TanhLayer | SigmoidLayer | GeluLayer | SiluLayer | SoftmaxLayer |
@@ -477,7 +482,7 @@ Layer: TypeAlias = (
     AttentionLayer | UpsampleLayer | PixelShuffleLayer | AddLayer | MultiplyLayer | ConcatLayer |
     SequentialLayer | ResidualLayer | SliceLayer | TransposedConvolutionLayer | GroupNormLayer | RmsNormLayer
     | HardSwishLayer | L2NormLayer | SubtractLayer | DropPathLayer | PretrainedLayer | ResizeLayer |
-    NormalizeLayer | LayerScaleLayer | PatchSequenceLayer | TreesLayer
+    NormalizeLayer | LayerScaleLayer | PatchSequenceLayer | TreesLayer | CustomLayer
 )
 
 
@@ -894,6 +899,32 @@ class TreesConfig(Spec):
     output_size: int | None
 
 
+class CustomConfig(Spec):
+    """Your own Python function, declared with `@trainer.layer` or `@trainer.loss`."""
+
+    function: str
+    options: Mapping[str, str]
+    traces: tuple[Trace, ...] | None
+    like: str | None
+
+
+class Trace(Spec):
+    """What a function did. The last operation gives its result."""
+
+    prediction: tuple[Operation, ...]
+    training: tuple[Operation, ...]
+
+
+class Operation(Spec):
+    """One of those in trainer/layers/custom/operations.py, which checks it."""
+
+    name: str
+    inputs: tuple[int, ...]
+    sizes: tuple[int, ...]
+    values: tuple[float, ...]
+    text: str
+
+
 class _Loss(Spec):
     """What training minimizes: a mean over rows, and over the outputs or steps of each."""
 
@@ -951,9 +982,14 @@ class QuantileLoss(_Loss):
     options: QuantileConfig
 
 
+class CustomLoss(_Loss):
+    kind: Literal["custom"]
+    options: CustomConfig
+
+
 Loss: TypeAlias = (
     NegativeLogLikelihoodLoss | CrossEntropyLoss | BinaryCrossEntropyLoss | MeanSquaredErrorLoss |
-    MeanAbsoluteErrorLoss | HuberLoss | PoissonLoss | TweedieLoss | GammaLoss | QuantileLoss
+    MeanAbsoluteErrorLoss | HuberLoss | PoissonLoss | TweedieLoss | GammaLoss | QuantileLoss | CustomLoss
 )
 
 

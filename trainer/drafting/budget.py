@@ -178,6 +178,7 @@ def _network(draft: Draft, preprocessing: Preprocessing) -> Network:
         vocabulary_size=preprocessing.vocabulary_size,
         inputs=features_of(preprocessing).input_names,
         heads=with_layers(config.heads),
+        may_trace=True,
     )
 
 

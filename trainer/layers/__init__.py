@@ -1,5 +1,6 @@
 """Specs to graphs: networks of layers, and their losses."""
 
+from trainer.layers.custom.loss import acts_as
 from trainer.layers.ends import (
     ending,
     ending_faults,
@@ -20,6 +21,7 @@ __all__ = [
     "Network",
     "RowLosses",
     "Weight",
+    "acts_as",
     "ending",
     "ending_faults",
     "ends_in_activation",

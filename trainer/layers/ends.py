@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from trainer.config import specs
 from trainer.errors import Fault
 from trainer.layers.catalogue import ENDS_FLAT_SEQUENCE
+from trainer.layers.custom.functions import scales_target
+from trainer.layers.custom.loss import acts_as
 from trainer.layers.losses import tweedie_power
 from trainer.layers.wiring import INPUT, Wiring
 
@@ -53,7 +55,10 @@ def input_embedding(layers: Sequence[specs.Layer]) -> specs.EmbeddingConfig | No
 
 def ends_in_activation(layers: Sequence[specs.Layer]) -> bool:
     """Whether the output has a limited range, which a standardized target could fall outside."""
-    return ending(layers) in _BOUNDED
+    if not layers:
+        return False
+    last = last_layer(layers)
+    return last.kind in _BOUNDED or (last.kind == "custom" and not scales_target("layer", last.options))
 
 
 def passes_input(layers: Sequence[specs.Layer]) -> bool:
@@ -80,7 +85,7 @@ def keeps_steps(layers: Sequence[specs.Layer]) -> bool:
     return bool(nodes) and nodes[-1].name in is_flat
 
 
-def _last_layer(layers: Sequence[specs.Layer], skipped: Sequence[str] = ()) -> specs.Layer:
+def last_layer(layers: Sequence[specs.Layer], skipped: Sequence[str] = _REARRANGING) -> specs.Layer:
     nodes = Wiring(layers).nodes
     wanted = nodes[-1].name if nodes else INPUT
     for node in reversed(nodes):
@@ -93,7 +98,7 @@ def _last_layer(layers: Sequence[specs.Layer], skipped: Sequence[str] = ()) -> s
 
 def ending(layers: Sequence[specs.Layer]) -> str:
     """The kind of the last layer that changes any value."""
-    return _last_layer(layers, _REARRANGING).kind if layers else ""
+    return last_layer(layers).kind if layers else ""
 
 
 def ending_faults(loss: specs.Loss, layers: Sequence[specs.Layer]) -> Iterator[Fault]:
@@ -101,15 +106,15 @@ def ending_faults(loss: specs.Loss, layers: Sequence[specs.Layer]) -> Iterator[F
     if not layers:
         return
     # Classes lie along the last axis, so nothing may rearrange a log_softmax's result.
-    last = _last_layer(layers, () if loss.kind == "negative_log_likelihood" else _REARRANGING)
-    if loss.kind == "cross_entropy" and last.kind in ("softmax", "sigmoid"):
+    last = last_layer(layers, () if loss.kind == "negative_log_likelihood" else _REARRANGING)
+    if acts_as(loss) == "cross_entropy" and last.kind in ("softmax", "sigmoid"):
         message = f"cross_entropy takes logits and applies softmax itself. Remove this {last.kind};"
         yield last.fault(f"{message} predictions will still give probabilities.")
     if tweedie_power(loss) and last.kind in _BOUNDED:
         message = f"{loss.kind} takes the logarithm of the mean, of either sign. Remove this {last.kind};"
         yield last.fault(f"{message} predictions will still be positive.")
     for kind, needed in _NEEDED_ENDINGS.items():
-        if loss.kind == kind and last.kind != needed:
+        if acts_as(loss) == kind and last.kind != needed:
             is_rival = last.kind in ("softmax", "log_softmax", "sigmoid")
             fix = f"Replace this {last.kind} with it" if is_rival else f"Add it after this {last.kind}"
             yield last.fault(

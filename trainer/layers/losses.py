@@ -9,6 +9,7 @@ from trainer import graph
 from trainer.config import specs
 from trainer.graph import BATCH, Tensor
 from trainer.layers.activations import exponentials, softmax_of
+from trainer.layers.custom.loss import acts_as, values_and_gradient
 from trainer.layers.masks import Masked, hidden
 
 # Keeps the logarithm of a probability, and a quotient by a total weight, finite.
@@ -73,7 +74,7 @@ def row_losses(
         target = graph.concat([target] * len(quantile_levels(loss.options)), target.ndim - 1)
     if target.shape != (output.shape[:-1] if target.dtype == "int" else output.shape):
         raise ValueError(f"{loss.kind} cannot compare {output} with {target}")
-    terms = _terms(loss, output, target)
+    terms = _terms(loss, output, target, mask)
     if mask is not None:
         counted = graph.full(terms.values.shape, 1) if terms.weights is None else terms.weights
         terms = _Terms(
@@ -103,7 +104,7 @@ def probabilities(loss: specs.Loss, output: Tensor) -> Tensor:
     """The class or yes probabilities that an output stands for. A regression's output passes unchanged."""
     if loss.kind == "negative_log_likelihood":
         return graph.exp(output)
-    return softmax_of(output) if loss.kind == "cross_entropy" else output
+    return softmax_of(output) if acts_as(loss) == "cross_entropy" else output
 
 
 def _negative_log_likelihood(
@@ -226,8 +227,20 @@ def _masked_product(shares: Tensor, logarithms: Tensor) -> Tensor:
     return shares * graph.where(graph.equal(shares, 0), 0, logarithms)
 
 
-def _terms(loss: specs.Loss, output: Tensor, target: Tensor) -> _Terms:
+def _custom(loss: specs.CustomLoss, output: Tensor, target: Tensor, mask: Tensor | None) -> _Terms:
+    if target.dtype == "int":
+        target = graph.one_hot(target, output.size(-1)).cast("float")
+    if acts_as(loss) == "binary_cross_entropy":
+        log_odds = graph.log(graph.maximum(output, _TINY)) - graph.log(graph.maximum(1 - output, _TINY))
+        output = log_odds if (logits := logits_of(output)) is None else logits
+    values, gradient = values_and_gradient(loss.options, output, target, mask)
+    return _Terms(values, output, gradient)
+
+
+def _terms(loss: specs.Loss, output: Tensor, target: Tensor, mask: Tensor | None) -> _Terms:
     match loss.kind:
+        case "custom":
+            return _custom(loss, output, target, mask)
         case "negative_log_likelihood":
             return _negative_log_likelihood(loss.options, output, target)
         case "cross_entropy":

@@ -11,6 +11,8 @@ from trainer.data.preprocessing import Target
 from trainer.errors import ConfigError, Fault
 from trainer.graph import Tensor
 from trainer.layers.catalogue import CHECKS, ENDS_FLAT_SEQUENCE, JOINS, LAYERS, OUTPUT_SIZES
+from trainer.layers.custom.functions import keywords
+from trainer.layers.custom.layer import custom, with_trace
 from trainer.layers.initializers import Initializer, unit_rows
 from trainer.layers.masks import Alignment, Masked, filled, hidden, joined_lengths
 from trainer.layers.scope import Build, Scope, Weight, shown
@@ -67,6 +69,7 @@ class Network:
 
     `target` and `vocabulary_size` set the sizes that the specs leave out, and the output must fit `target`.
     `inputs` and `has_data` are as for `Wiring`. The outputs of `heads` lie side by side in the network's.
+    Only one that `may_trace` calls the functions of custom layers. Any other replays their stored traces.
     """
 
     def __init__(
@@ -79,7 +82,10 @@ class Network:
         inputs: Sequence[str] = (INPUT,),
         has_data: bool = True,
         heads: Mapping[str, specs.Head] | None = None,
+        may_trace: bool = False,
     ) -> None:
+        self._may_trace = may_trace
+        self._traced: set[str] = set()
         self._heads = heads or {}
         self.weights: dict[str, Weight] = {}
         self._layers = tuple(layers)
@@ -262,7 +268,9 @@ class Network:
             if node.kind in ENDS_FLAT_SEQUENCE and inputs[0].ndim == 2:
                 inputs = list(map(filled, inputs, scope.input_lengths))
                 scope.lengths, scope.input_lengths = None, [None] * len(inputs)
-            if node.kind in JOINS:
+            if isinstance(options, specs.CustomConfig):
+                y = custom(self._with_traces(node, options, inputs), inputs, scope)
+            elif node.kind in JOINS:
                 y = JOINS[node.kind](options, inputs, scope)
                 scope.lengths = joined_lengths(inputs, scope.input_lengths, y)
             else:
@@ -278,8 +286,26 @@ class Network:
                 raise scope.error(f"{node.kind} has no weights to learn.", "learning_rate_factor")
         return y
 
+    def _with_traces(
+        self, node: Node, options: specs.CustomConfig, inputs: Sequence[Tensor]
+    ) -> specs.CustomConfig:
+        """A node is traced only once, so that training takes no length that the saved model would not."""
+        if not self._may_trace:
+            return options
+        known = self._completed.get(id(node.spec))
+        options = known if isinstance(known, specs.CustomConfig) else options.replace(traces=None)
+        if node.name not in self._traced:
+            options = self._completed[id(node.spec)] = with_trace(options, inputs)
+            self._traced.add(node.name)
+        return options
+
     def _option_faults(self, node: Node) -> Iterator[Fault]:
         options = node.spec.options
+        if isinstance(options, specs.CustomConfig) and self._may_trace:
+            try:
+                keywords("layer", options)
+            except ConfigError as error:
+                yield from error.faults
         if node.kind in CHECKS:
             yield from CHECKS[node.kind](options)
         key = OUTPUT_SIZES.get(node.kind)

@@ -58,6 +58,8 @@ class Build:
     alignments: dict[str, Alignment] = field(default_factory=dict)
     """For each of those outputs, that of the input whose steps it has."""
     draws: int = 0
+    replayed: int = 0
+    """The operations of custom layers so far."""
 
 
 def shown(shape: Sequence[Size]) -> str:

@@ -268,7 +268,7 @@ class Wiring:
             self._fault(
                 spec, f"{spec.kind} needs two or more layers by name: inputs: [one, other].", "inputs"
             )
-        elif spec.kind not in MERGES and len(names) > 1:
+        elif spec.kind not in (*MERGES, "custom") and len(names) > 1:
             message = f"{spec.kind} takes one input, but is given {len(names)}. Join them with concat or add."
             self._fault(spec, message, "inputs")
         else:

@@ -8,7 +8,6 @@ from trainer.config import specs
 from trainer.features import features_of
 from trainer.graph import fixed_size
 from trainer.layers import LayerSummary
-from trainer.layers.bodies import changed_layers, without_body
 from trainer.layers.wiring import BodyUse
 from trainer.model.definition import Definition, network_input
 from trainer.model.file import read_file, steps_taken
@@ -118,7 +117,7 @@ def describe_layers(layers: Iterable[LayerSummary]) -> list[LayerDescription]:
 
 
 def _as_written(layers: Sequence[specs.Layer]) -> list[Any]:
-    return [layer.plain() for layer in changed_layers(layers, without_body)]
+    return [layer.plain(internal=False) for layer in layers]
 
 
 def _describe_body(use: BodyUse) -> PretrainedDescription:
@@ -186,13 +185,13 @@ def describe(definition: Definition) -> Description:
         contents["pretrained"] = list(map(_describe_body, network.bodies))
     contents["thresholds"] = definition.objective.thresholds
     if definition.loss:
-        contents["loss"] = definition.loss.plain()
+        contents["loss"] = definition.loss.plain(internal=False)
     contents["heads"] = {
         name: {
             "kind": own.kind,
             "names": own.names,
             "classes": own.classes,
-            "loss": head.plain()["loss"],
+            "loss": head.plain(internal=False)["loss"],
             "weight": head.weight,
             "layer_specs": _as_written(head.layers or ()),
         }
@@ -215,6 +214,6 @@ def describe_file(path: Path) -> Description:
     if checkpoint := stored.checkpoint:
         contents |= {
             "step": steps_taken(checkpoint.state),
-            "config": checkpoint.config.plain(),
+            "config": checkpoint.config.plain(internal=False),
         }
     return contents

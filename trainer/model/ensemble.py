@@ -19,7 +19,7 @@ from trainer.errors import InputError
 from trainer.features import features_of
 from trainer.features.category import CategoryFeature
 from trainer.graph import Tensor
-from trainer.layers import Forward, Network
+from trainer.layers import Forward, Network, acts_as
 from trainer.layers.activations import exponentials
 from trainer.layers.encodings import floats
 from trainer.layers.losses import logits_of
@@ -128,7 +128,7 @@ class Ensemble(Network):
 
 def is_binary(part: "Definition") -> bool:
     """Whether each output is a probability of its own."""
-    return part.loss is not None and part.loss.kind == "binary_cross_entropy"
+    return part.loss is not None and acts_as(part.loss) == "binary_cross_entropy"
 
 
 def blend_terms(recipe: "Definition", blend: "Definition", result: Tensor) -> list[Tensor]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from trainer.config import specs
 from trainer.data.preprocessing import Target, TargetKind
-from trainer.layers import ending
+from trainer.layers import acts_as, ending
 from trainer.tasks.images import image_task
 from trainer.tasks.task import Task
 
@@ -41,7 +41,7 @@ def target_need(loss: specs.Loss | None, layers: Sequence[specs.Layer]) -> Targe
     """How the target must be read. "soft_labels" takes class labels too."""
     if loss is None:
         return "classes" if ending(layers) == "log_softmax" else "infer"
-    return next((kind for kind, task in task_classes().items() if task.implied_by == loss.kind), "values")
+    return next((kind for kind, task in task_classes().items() if task.implied_by == acts_as(loss)), "values")
 
 
 def for_loss(target: Target, loss: specs.Loss | None) -> Target:

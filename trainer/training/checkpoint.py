@@ -126,7 +126,7 @@ def _compared(config: specs.Config) -> Any:
         name: member.replace(training=member.training or config.training)
         for name, member in config.members.items()
     }
-    return config.replace(members=members).plain()
+    return config.replace(members=members).plain(internal=False)
 
 
 def _unpickled(fields: dict[str, Any]) -> Checkpoint:

@@ -16,10 +16,12 @@ from trainer.layers import (
     Network,
     ending_faults,
 )
+from trainer.layers.custom.functions import keywords
 from trainer.layers.wiring import INPUT, VIEWS
 from trainer.model.definition import network_input
 from trainer.tasks import task_of
 from trainer.training.boosting.faults import boosting_faults
+from trainer.training.custom import range_faults
 from trainer.training.heads import ends_of, head_faults, with_layers
 from trainer.training.optimizers import optimizer_faults
 
@@ -77,11 +79,23 @@ class Checks:
         vocabulary_size = preprocessing.vocabulary_size if preprocessing else 0
         inputs = features_of(preprocessing).input_names if preprocessing else self._possible_inputs()
         network = Network(
-            layers, config.seed, target, vocabulary_size, batch_size, inputs, target is not None, heads
+            layers,
+            config.seed,
+            target,
+            vocabulary_size,
+            batch_size,
+            inputs,
+            target is not None,
+            heads,
+            may_trace=True,
         )
         ends = ends_of(config.replace(heads=heads))
         for index, end in enumerate(ends if is_whole and self.reading.is_sound("loss") else ()):
-            if end.loss:
+            if isinstance(end.loss, specs.CustomLoss):
+                with self.collecting("loss"):
+                    keywords("loss", end.loss.options)
+                    self.faults += ending_faults(end.loss, end.layers or ())
+            elif end.loss:
                 self.faults += ending_faults(end.loss, end.layers or ())
                 self.faults += task_of(target.parts[index]).loss_faults(end.loss) if target else ()
         summary = []
@@ -92,6 +106,10 @@ class Checks:
                 summary = network.summary(graph.placeholder("input", (graph.BATCH, *shape)))
             else:
                 summary = network.summary(None)
+        if target and summary:
+            own_layers = [head.layers or () for head in network.heads.values()] or [network.layers]
+            for each, part in zip(own_layers, target.parts, strict=True):
+                self.faults += range_faults(each, part)
         if is_whole and self.reading.is_sound("optimizer", "training", "data"):
             self.faults += boosting_faults(config, network)
         return network, summary

@@ -7,6 +7,7 @@ from trainer.data import Needs
 from trainer.data.notes import listed
 from trainer.errors import Fault, suggestion
 from trainer.layers import ends_in_activation
+from trainer.layers.custom.loss import acts_as, scales_target
 from trainer.layers.ends import last_layers
 from trainer.tasks import target_need
 
@@ -52,7 +53,7 @@ def head_needs(heads: Heads | None) -> dict[str, Needs]:
     return {
         name: Needs(
             target_need(head.loss, head.layers or ()),
-            scale_target=not ends_in_activation(head.layers or ()),
+            scale_target=not ends_in_activation(head.layers or ()) and scales_target(head.loss),
             loss=head.loss,
         )
         for name, head in (heads or {}).items()
@@ -63,7 +64,7 @@ def with_layers(heads: Heads | None) -> dict[str, specs.Head]:
     """A head that lists no layers gets the fewest that its loss needs."""
     filled = {}
     for name, head in (heads or {}).items():
-        kinds, place = last_layers(head.loss.kind if head.loss else ""), head.fault("").place
+        kinds, place = last_layers(acts_as(head.loss) if head.loss else ""), head.fault("").place
         layers = head.layers or tuple(make_spec("layers.Layer", kind, place) for kind in kinds)
         filled[name] = head.replace(layers=layers)
     return filled

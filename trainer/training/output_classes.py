@@ -55,7 +55,12 @@ def _output_shape(
     layers: Sequence[specs.Layer], preprocessing: Preprocessing, target: Target | None
 ) -> tuple[int, ...] | None:
     network = Network(
-        layers, 0, target, preprocessing.vocabulary_size, inputs=features_of(preprocessing).input_names
+        layers,
+        0,
+        target,
+        preprocessing.vocabulary_size,
+        inputs=features_of(preprocessing).input_names,
+        may_trace=True,
     )
     return network.output_shape(network_input(preprocessing, network)[1])
 

@@ -18,7 +18,7 @@ from trainer.data.needs import Memo
 from trainer.data.preprocessing import Array, Column, Preprocessing
 from trainer.datasets import Dataset, Examples
 from trainer.datasets.in_memory import with_data
-from trainer.errors import ConfigError, ModelFileError
+from trainer.errors import ConfigError, InputError, ModelFileError
 from trainer.features import features_of
 from trainer.layers import (
     LayerSummary,
@@ -31,6 +31,7 @@ from trainer.layers import (
 from trainer.layers.augmentation import is_augmented
 from trainer.layers.bodies import body_inputs, changed_config, pretrained_layers, without_body
 from trainer.layers.channels import channels_first_advice
+from trainer.layers.custom.loss import acts_as, scales_target, traced
 from trainer.model.decisions import rules_of, threshold_faults, with_given_thresholds
 from trainer.model.definition import Definition
 from trainer.model.file import read_file
@@ -45,6 +46,7 @@ from trainer.training.boosting.step import build_boosting_step
 from trainer.training.caching import layers_to_cache, with_stand_ins
 from trainer.training.causality import leak_faults
 from trainer.training.checks import Checks, named_inputs
+from trainer.training.custom import changed_functions, functions_of
 from trainer.training.heads import End, ends_of, head_needs
 from trainer.training.memory import Footprint, shortage
 from trainer.training.output_classes import load_for_layers
@@ -190,6 +192,11 @@ def _plan_recipe(
             observer.status(f"No loss is given for '{name}', so it is {head.loss.kind}.")
 
     config, definition = _completed(config, network, dataset, resumed)
+    if resumed and (changed := changed_functions(resumed.functions, functions_of(definition))):
+        raise InputError(
+            f"{checkpoint}: cannot be resumed. The function {changed[0]} has changed, or the shape of its"
+            " input has. Undo the difference, or start a new run."
+        )
     definition = with_given_thresholds(definition, rules_of(config))
     cached = {} if recipe else layers_to_cache(config, network, dataset)
     planned = dataclasses.replace(dataset, train=with_stand_ins(dataset.train, cached)) if cached else dataset
@@ -264,6 +271,7 @@ class _Choices(NamedTuple):
     positive: str
     preprocessing: Preprocessing
     lengths: tuple[int, ...]
+    functions: list[Any]
 
 
 def _earlier_choices(checkpoint: Path | None, recipe: str) -> _Choices | None:
@@ -278,6 +286,7 @@ def _earlier_choices(checkpoint: Path | None, recipe: str) -> _Choices | None:
         definition.positive,
         definition.preprocessing,
         stored.checkpoint.lengths,
+        functions_of(definition),
     )
 
 
@@ -298,7 +307,7 @@ def _load(
         loss=config.loss,
         tokens=embedding is not None,
         vocabulary_size=embedding.vocabulary_size if embedding else None,
-        scale_target=not ends_in_activation(layers),
+        scale_target=not ends_in_activation(layers) and scales_target(config.loss),
         earlier_columns=columns,
         resumed=resumed.preprocessing if resumed else None,
         passes_input=passes_input(layers),
@@ -325,7 +334,7 @@ def _load(
     else:
         config = config.replace(loss=losses[0])
     if any(
-        loss.kind == "binary_cross_entropy" and part.holds_indexes
+        acts_as(loss) == "binary_cross_entropy" and part.holds_indexes
         for loss, part in zip(losses, parts, strict=True)
     ):
         return _load(config, layers, columns, resumed, memo, data, ranks, observer)
@@ -361,4 +370,6 @@ def _fitted(end: End, examples: Examples) -> tuple[specs.Loss, Array, str]:
     is_padded = examples.preprocessing.scales_windows
     task, truth = examples.scored_task, examples.last_values(1) if is_padded else examples.scored_targets()
     baseline = task.baseline(truth)
-    return task.complete_loss(end.loss, truth), baseline, positive_class(end, task.target, baseline)
+    target = examples.preprocessing.target
+    loss = traced(end.loss, target) if end.loss.kind == "custom" else task.complete_loss(end.loss, truth)
+    return loss, baseline, positive_class(end, task.target, baseline)

@@ -28,6 +28,8 @@ def boosting_faults(config: specs.Config, network: Network) -> Iterator[Fault]:
             "boosting cannot train heads, whose layers need gradients. Train trees for each target apart."
         )
         yield config.fault(message, "heads")
+    elif config.loss and config.loss.kind == "custom":
+        yield config.loss.fault("boosting needs a loss's curvature, which only built-in losses have.")
     else:
         yield from _layer_faults(config, network, forests[0])
         yield from _option_faults(config, forests[0].spec)
