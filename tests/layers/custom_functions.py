@@ -9,7 +9,7 @@ from trainer.layers.custom.functions import trace
 @trainer.layer
 def gated(x, scope):
     weight = scope.parameter("weight", (x.shape[-1], x.shape[-1]))
-    return ops.softplus(x @ weight) * ops.sin(x) + scope.parameter("offset", initial=0.5)
+    return ops.softplus(x @ weight) * ops.tanh(x) + scope.parameter("offset", initial=0.5)
 
 
 @trainer.loss

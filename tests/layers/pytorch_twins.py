@@ -197,7 +197,7 @@ def _trees(config, weights, x):
 
 
 LAYERS = {
-    "custom": lambda options, own, x: F.softplus(x @ own["weight"]) * torch.sin(x) + own["offset"],
+    "custom": lambda options, own, x: F.softplus(x @ own["weight"]) * torch.tanh(x) + own["offset"],
     "trees": _trees,
     "resize": resize,
     "normalize": lambda config, weights, x: (x - x.new_tensor(config.mean)) / x.new_tensor(config.std),

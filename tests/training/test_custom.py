@@ -1,6 +1,7 @@
 """Training with a user's own layers and losses, and using the model without them."""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -266,12 +267,17 @@ def test_images_of_other_sizes(workspace, declared, reads_size):
         return x * scope.parameter("gain", x.shape[1:] if reads_size else (), 1)
 
     folder = ROOT / "data/photos/train"
-    images = {"path": str(folder / "lr"), "targets": str(folder / "lr"), "size": 16, "fit": "tile"}
+    images = {
+        "path": str(folder / "lr"),
+        "targets": str(shutil.copytree(folder / "lr", "copies")),
+        "size": 16,
+        "fit": "tile",
+    }
     config = {"data": {"images": images}, "layers": [{"custom": "brighter"}], "loss": {"custom": "squared"}}
     path = trainer.train(config | {"training": {"epochs": 1}}).model_path
     declared()
     model = trainer.load(path)
-    pixels = np.random.default_rng(0).integers(255, size=(1, 20, 24, 3), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(255, size=(1, 20, 24, 1), dtype=np.uint8)
     assert_allclose(model.predict(pixels).output, pixels, atol=3)
     if reads_size:
         with pytest.raises(InputError, match="takes only images of 16x16"):
