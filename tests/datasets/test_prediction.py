@@ -136,7 +136,7 @@ def test_a_lone_row_in_any_form_takes_the_shortcut(small, monkeypatch, form, cha
 
 
 def test_a_lone_row_with_a_repeated_name_or_a_list_is_still_refused(small):
-    with pytest.raises(DataError, match="one value a row"):
+    with pytest.raises(DataError, match="columns 1 and 5 are both 'x'"):
         inputs_of(small, pd.DataFrame([[1, 2, "a", True, 3]], columns=["x", "z", "c", "flag", "x"]))
     with pytest.raises(DataError, match="one value a row"):
         inputs_of(small, [{"x": [1], "z": 2, "c": "a", "flag": True}])
