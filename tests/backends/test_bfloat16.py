@@ -12,6 +12,7 @@ from tests.backends.test_native import GuardedBackend
 from tests.graph.primitive_cases import SAME, Case, convolution_case, recurrent
 from tests.parallel.test_backend import on_ranks
 from trainer import graph
+from trainer.backends.gpu.listing import cuda_listing
 from trainer.backends.native import NativeBackend, pairing
 from trainer.backends.native.target import host_target
 from trainer.backends.reference import ReferenceBackend
@@ -19,6 +20,7 @@ from trainer.compiler.winograd import Winograd
 from trainer.errors import InputError
 from trainer.graph import BATCH as B
 from trainer.graph import Geometry
+from trainer.graph.operations import copy
 
 pytestmark = pytest.mark.usefixtures("every_product_pays")
 thorough = pytest.mark.thorough
@@ -207,12 +209,34 @@ def test_winograds_products_round_their_operands_and_stay_within_two_percent():
     backend.assert_guards_intact()
 
 
-def test_a_product_with_a_fixed_matrix_stays_float32():
-    x, values = graph.placeholder("x", (B, 40)), np.full((9, 40), 257, np.float32)
-    computation = graph.Computation([x], [x @ graph.constant(np.eye(40))], precision="bfloat16")
-    assert_array_equal(
-        NativeBackend(1, paired_target()).compile(computation, 9).run(values, rows=9)[0], values
-    )
+def cuda_rounds(computation):
+    """At a size at which it would keep rounded copies too."""
+    kernels = cuda_listing(computation, 4096).partition("__global__")[2]
+    return "multiply_matrices" in kernels or "bfloat16" in kernels
+
+
+FORMULAS = {
+    "fixed matrix": lambda x, y: x @ graph.constant(np.eye(40)),
+    "copy of a fixed matrix": lambda x, y: x @ copy(graph.constant(np.eye(40)).permute(1, 0)),
+    "weighted sum": lambda x, y: (copy(x * 2)[:, :, None] * copy(y * 2)[:, None]).sum(3),
+}
+
+
+@pytest.mark.parametrize("formula", FORMULAS.values(), ids=FORMULAS)
+def test_a_formula_that_looks_like_a_layers_product_stays_float32(formula):
+    x, y = graph.placeholder("x", (B, 64, 40)), graph.placeholder("y", (B, 48, 40))
+    arrays = np.full((9, 64, 40), 257, np.float32), np.ones((9, 48, 40), np.float32)
+    computation = graph.Computation([x, y], [formula(x, y)], precision="bfloat16")
+    program = NativeBackend(1, paired_target()).compile(computation, 9)
+    assert contractions(program)
+    expected = ReferenceBackend().compile(computation).run(*arrays, rows=9)
+    assert_array_equal(program.run(*arrays, rows=9)[0], expected[0])
+    assert not cuda_rounds(computation)
+
+
+def test_cuda_rounds_a_layers_product_of_that_size():
+    x, weight = graph.placeholder("x", (B, 64, 40)), graph.variable("weight", (40, 40))
+    assert cuda_rounds(graph.Computation([x], [x @ weight], precision="bfloat16"))
 
 
 @thorough

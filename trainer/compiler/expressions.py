@@ -155,13 +155,15 @@ class Reduce(Expression):
     op: ReduceOp
     term: Expression
     dtype: DType
+    may_round: bool
+    """Whether `precision` covers it. A backend may then round the two factors of its terms."""
 
     @property
     def children(self) -> Sequence[IrNode]:
         return (self.term,)
 
     def rebuilt(self, children: Sequence[Expression]) -> Expression:
-        return Reduce(self.op, children[0], self.dtype)
+        return Reduce(self.op, children[0], self.dtype, self.may_round)
 
     @property
     def factors(self) -> tuple[Load, Load] | None:

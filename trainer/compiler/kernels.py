@@ -95,6 +95,11 @@ class Kernel:
         return factors if reused else None
 
     @property
+    def may_round(self) -> bool:
+        """Whether this is a layer's matmul or convolution, and not a formula's sum that looks like one."""
+        return self.factors is not None and self.reductions[0].may_round
+
+    @property
     def batch_axis(self) -> Axis | None:
         """The batch, if the kernel treats each row on its own."""
         return next((axis for axis in self.axes if axis.name == BATCH_AXIS), None)

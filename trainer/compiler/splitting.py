@@ -43,7 +43,7 @@ def split_reduction(kernel: Kernel, axis: Axis, length: int, together: int = 1) 
     started = undecided(substitute(counted, {axis: Index.of(runs) * (length * together)}))
     offset = Index.of(runs) * size + within
     combined = {
-        part: Reduce(part.op, _masked(started, load(buffer, offset, started), part), part.dtype)
+        part: Reduce(part.op, _masked(started, load(buffer, offset, started), part), part.dtype, False)
         for part, buffer in partials.items()
     }
     second = replace(kernel, guards=()).substituted(combined, reduce_axes=(runs,))
@@ -62,5 +62,5 @@ def _limited(kernel: Kernel, guards: Guards) -> Kernel:
         (term,) = substitute(
             [part.term], {old: load(old.buffer, old.offset, old.guards + guards) for old in loads}
         )
-        limited[part] = Reduce(part.op, term if part.factors else _masked(guards, term, part), part.dtype)
+        limited[part] = part.rebuilt([term if part.factors else _masked(guards, term, part)])
     return replace(kernel.substituted(limited), guards=undecided(kernel.guards + guards))

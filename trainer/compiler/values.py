@@ -124,7 +124,12 @@ class Values:
         return self.value(tensor.inputs[0], _source_indices(tensor, indices), guards)
 
     def _reduce(
-        self, op: ReduceOp, shape: Sequence[Size], term: Term, unrolled_terms: int = _UNROLLED_TERMS
+        self,
+        op: ReduceOp,
+        shape: Sequence[Size],
+        term: Term,
+        unrolled_terms: int = _UNROLLED_TERMS,
+        may_round: bool = False,
     ) -> Expression:
         if (BATCH not in shape or self.capacity == 1) and fixed_size(shape) <= unrolled_terms:
             points = itertools.product(*(range(1 if size is BATCH else size) for size in shape))
@@ -135,9 +140,9 @@ class Values:
             return functools.reduce(lambda total, x: apply(op, total, x), masked)
         value, inside = term(self.enter_reduction(shape))
         self.guards = undecided(self.guards + inside)
-        if not Reduce(op, value, value.dtype).factors or not _covered(self.guards, value):
+        if not Reduce(op, value, value.dtype, may_round).factors or not _covered(self.guards, value):
             value = expressions.guarded(self.guards, value, expressions.identity(op, value.dtype))
-        return Reduce(op, value, value.dtype)
+        return Reduce(op, value, value.dtype, may_round)
 
     def _reduction(self, tensor: Tensor, indices: Indices) -> Expression:
         (source,), (reduced,) = tensor.inputs, tensor.args
@@ -174,7 +179,16 @@ class Values:
             )
             return left * right, inside
 
-        return self._reduce("add", shape, term, unrolled_terms=1)
+        return self._reduce(
+            "add", shape, term, unrolled_terms=1, may_round=not any(map(_is_fixed, tensor.inputs))
+        )
+
+
+def _is_fixed(tensor: Tensor) -> bool:
+    """A fixed matrix, as in resizing or a Fourier transform, is part of a formula that no training adapts."""
+    while len(tensor.inputs) == 1:
+        tensor = tensor.inputs[0]
+    return tensor.op == "constant"
 
 
 def _covered(guards: Guards, product: Expression) -> bool:

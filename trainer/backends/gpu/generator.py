@@ -182,7 +182,7 @@ def _task(kernel: Kernel | Segmented, target: GpuTarget) -> _Task:
     if isinstance(kernel, Segmented):
         return _Task([kernel], kernel.groups, functools.partial(emit_segments, step=kernel), is_light=True)
     if product := as_product(kernel):
-        tile = choose_tile(product.sizes, target)
+        tile = choose_tile(product.sizes, target.for_kernel(kernel))
         emit = functools.partial(emit_contraction, kernel=kernel, product=product, tile=tile)
         return _Task([kernel], product.sizes.groups(tile), emit)
     sharing = choose_sharing(kernel)

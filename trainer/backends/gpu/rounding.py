@@ -29,7 +29,12 @@ def with_rounded_operands(plan: KernelPlan, capacity: int) -> Sequence[PlanStep]
     copies: dict[Buffer, Buffer] = {}
     steps: list[PlanStep] = []
     for step in plan.steps:
-        if isinstance(step, Kernel) and step.points >= _LEAST_POINTS and not row_trips(step):
+        if (
+            isinstance(step, Kernel)
+            and step.may_round
+            and step.points >= _LEAST_POINTS
+            and not row_trips(step)
+        ):
             for side, factor in enumerate(step.factors or ()):
                 buffer = factor.buffer
                 copy = copies.get(buffer) or rounded_copy(buffer)

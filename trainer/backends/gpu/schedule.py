@@ -132,7 +132,7 @@ def divided(kernel: Kernel, target: GpuTarget, busy: bool = False) -> list[Kerne
         return [kernel]
     terms, axis = volume(kernel.reduce_axes), kernel.reduce_axes[0]
     if product := as_product(kernel):
-        chunks = 1 if busy else choose_chunks(product.sizes, axis.extent, target)
+        chunks = 1 if busy else choose_chunks(product.sizes, axis.extent, target.for_kernel(kernel))
         longest = MOST_TRIPS // 2
     else:
         sharing = choose_sharing(kernel)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainer.backends.gpu.dialects import Dialect
+from trainer.compiler.kernels import Kernel
 
 # Schedules are made for a GPU with this many multiprocessors.
 PROCESSORS = 128
@@ -25,6 +26,9 @@ class GpuTarget:
     def shared_words(self) -> int:
         """Every GPU with those tensor cores gives a workgroup 99 KiB if it is asked to."""
         return 99 << 8 if self.tensor_cores else self.dialect.shared_words
+
+    def for_kernel(self, kernel: Kernel) -> GpuTarget:
+        return self if kernel.may_round else replace(self, tensor_cores=False)
 
 
 def power_above(count: int) -> int:

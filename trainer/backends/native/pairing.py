@@ -51,12 +51,10 @@ def with_rounded_products(plan: KernelPlan) -> KernelPlan:
     unrounded = filled_by_host(plan).union(
         *(kernel.writes for step in plan.steps for kernel in kernels_of(step) if kernel.scatters)
     )
-    # A fixed matrix, as in resizing or a Fourier transform, is part of a formula that no training adapts.
-    fixed = {buffer for buffer, tensor in plan.given.items() if tensor.op == "constant"}
     copies: dict[Buffer, Buffer] = {}
 
     def rounded(repeats: int, kernel: Kernel) -> list[Kernel]:
-        if any(factor.buffer in fixed for factor in kernel.factors or ()):
+        if not kernel.may_round:
             return [kernel]
         trial = kernel
         used: dict[Buffer, Buffer] = {}
