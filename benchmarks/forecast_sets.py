@@ -4,6 +4,7 @@ The draft was tuned on one half. The other was listed before that, from names an
 for measuring: a choice made on it would spoil it.
 """
 
+import zlib
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -195,4 +196,6 @@ def from_file(argument):
     times = table[time] if pd.api.types.is_numeric_dtype(table[time]) else pd.to_datetime(table[time])
     rows = pd.DataFrame({"id": table[group[0]].astype(str) if group else target, "time": times})
     rows = rows.assign(y=table[target]).sort_values(["id", "time"], ignore_index=True)
-    return Path(path).name.partition(".")[0], SeriesSet(rows, int(horizon), int(season))
+    # The peers' forecasts are kept by name, so another file or other options must have another.
+    digest = zlib.crc32(Path(path).read_bytes() + argument.removeprefix(path).encode())
+    return f"{Path(path).name.partition('.')[0]}-{digest:08x}", SeriesSet(rows, int(horizon), int(season))
