@@ -24,6 +24,9 @@ def test_few_windows_lean_towards_a_mean_and_many_decide():
     few, many = fit_weights(errors, 3), fit_weights(errors * [[10], [1], [1]], 2000)
     assert few == pytest.approx([0.3, 0.1, 0.6], abs=0.1)
     assert many[0] < 0.02
+    # These errors favour the network, which only many windows may believe.
+    assert fit_weights(errors * [[0.5], [1], [2]], 1)[2] > 0.45
+    assert fit_weights(errors * [[0.5], [1], [2]], 2000)[2] < 0.15
     assert fit_weights(errors * [[0.01], [1], [1]], 8)[0] > 0.97
 
 
@@ -33,6 +36,26 @@ def test_the_width_gives_the_coverage_that_is_asked_for():
     assert fit_width(errors, 2 * sides, 0.8) == pytest.approx(1.2816 / 2, rel=0.02)
     assert fit_width(errors, 0.5 * sides, 0.8) == pytest.approx(1.2816 / 0.5, rel=0.02)
     assert 0.8 < fit_width(errors[:1], 5 * sides, 0.8) < 1 < fit_width(errors[:1], 0.2 * sides, 0.8) < 1.25
+
+
+@pytest.mark.parametrize("error", [0, 1e-16, 5])
+def test_windows_with_no_band_have_no_say_in_the_width(error):
+    errors, reach = np.random.default_rng(0).normal(size=(100, 5)), np.ones((2, 100, 5))
+    errors[20:], reach[:, 20:] = error, 0
+    assert fit_width(errors, reach, 0.8) == fit_width(errors[:20], reach[:, :20], 0.8)
+    assert fit_width(errors[20:], reach[:, 20:], 0.8) == 1
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("level", [0, 7.3])
+def test_constant_series_leave_the_band_of_the_others_right(workspace, level):
+    series = {f"a{seed:02}": weekly(77, 1, seed) for seed in range(40)}
+    constant = {f"b{index:02}": np.full(77, level) for index in range(60)}
+    write({name: values[:-7] for name, values in (series | constant).items()})
+    forecast = trainer.load(trainer.train(scaled(epochs=1), out="run").model_path).forecast("sales.csv")
+    later = np.concatenate([values[-7:] for values in series.values()])
+    low, high = (forecast[f"predicted_sales_{name}"][: len(later)] for name in ("q10", "q90"))
+    assert 0.72 <= ((low <= later) & (later <= high)).mean() <= 0.88
 
 
 @pytest.mark.thorough
@@ -112,4 +135,4 @@ def test_a_rare_holiday_takes_its_share_of_a_day_of_any_size(workspace):
     own |= {"split": {"backtest": 5, "validation": 0}, "optimizer": {"adam": {"learning_rate": 1e-6}}}
     forecast = trainer.load(trainer.train(own, out="run").model_path).forecast(frame)
     np.testing.assert_allclose(forecast["predicted_y"][1:], y[197:], rtol=0.05)
-    assert forecast["predicted_y"][0] == pytest.approx(90, abs=30)
+    assert forecast["predicted_y"][0] == pytest.approx(90, abs=10)

@@ -9,8 +9,9 @@ from trainer.layers.naive import changes, last_observed, season_earlier
 # On columns of unit length. It shares an effect between columns that move together.
 _RIDGE = 0.005
 _MOST_ITERATIONS = 6
-# This fraction of the mean is added before the logarithm, so that a zero has one.
-_SHIFT = 0.1
+# A window is raised until its least value is this fraction of its mean, so that a zero has a logarithm.
+# Any more would bias the factors towards 1.
+_LEAST = 0.1
 _LARGEST_LOG_FACTOR = 5
 _TINY = 1e-20
 
@@ -53,11 +54,12 @@ def known_effects(history: Tensor, observed: Tensor, columns: Tensor, season: in
         return (graph.absolute(changes(values, observed, season)[0]) * factor).sum(1, keepdims=True)
 
     count = graph.maximum(observed.cast("float").sum(1, keepdims=True), 1)
-    shift = _SHIFT * (graph.absolute(history) / count).sum(1, keepdims=True) + _TINY
+    least = _LEAST * (graph.absolute(history) / count).sum(1, keepdims=True) + _TINY
+    shift = graph.maximum(least - graph.where(observed, history, least).min(1, keepdims=True), 0)
     added_before, added = fitted(history)
     factor_before, factor = (
         graph.exp(graph.clip(each, -_LARGEST_LOG_FACTOR, _LARGEST_LOG_FACTOR))
-        for each in fitted(graph.log1p(graph.absolute(history) / shift))
+        for each in fitted(graph.log(graph.maximum((history + shift) / least, 1)))
     )
     divided, subtracted = (history + shift) / factor_before - shift, history - added_before
     multiplies = (history.min(1, keepdims=True) >= 0) & (

@@ -110,12 +110,13 @@ def fit_width(errors: Array, reach: Array, coverage: float) -> float:
 
     `reach` is how far the band goes, down and then up. Few windows leave the factor near 1.
     """
-    with np.errstate(all="ignore"):
-        needed = np.where(errors == 0, 0, np.abs(errors / np.where(errors < 0, *reach)))
-    # No width helps after a constant window, so such a miss must not widen the other bands without end.
-    needed = np.where(np.isinf(needed), needed[np.isfinite(needed)].max(initial=1), needed)
-    needed = needed[~np.isnan(errors)]
+    side = np.where(errors < 0, *reach)
+    # No factor changes the band of a constant window, so its hits and misses must not decide the others'.
+    counts = (side != 0) & ~np.isnan(errors)
+    if not (windows := counts.reshape(len(counts), -1).any(axis=1).sum()):
+        return 1.0
+    needed = np.abs(errors[counts] / side[counts])
     level = min(coverage * (1 + 1 / needed.size), 1)
     # A little more, so that rounding leaves no value just outside.
     width = float(np.clip(np.quantile(needed, level, method="inverted_cdf") * 1.001, *_WIDTHS))
-    return float(width ** (len(errors) / (len(errors) + _HALF_WAY_WINDOWS)))
+    return float(width ** (windows / (windows + _HALF_WAY_WINDOWS)))
