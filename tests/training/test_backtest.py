@@ -10,6 +10,7 @@ import trainer
 from trainer.config.loader import read_config
 from trainer.data.series.season import find_season
 from trainer.errors import ConfigError, Interrupted
+from trainer.formatting import number
 from trainer.observer import Observer
 from trainer.training.plan import make_plan
 
@@ -181,6 +182,8 @@ def test_a_test_file_scores_the_saved_blend_and_has_no_say_in_it(workspace, comm
     metrics, model = json.loads((workspace / "run/metrics.json").read_text()), trainer.load("run/best.model")
     assert metrics["test"]["mase"] == pytest.approx(alone.metrics["test"]["mase"], rel=1e-4)
     assert metrics["test_file"]["mase"] == pytest.approx(model.evaluate("later.csv")["mase"], rel=1e-5)
+    card = (workspace / "run/report.html").read_text().partition("Test file")[2].partition("</table>")[0]
+    assert number(metrics["test_file"]["mase"]) in card
 
     weights = {name: each["weight"] for name, each in metrics["test"]["blend"].items()}
     shown = json.loads(command("inspect", "run/best.model", "--json").stdout)["forecast"]

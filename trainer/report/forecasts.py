@@ -9,10 +9,18 @@ import numpy as np
 from trainer.data.parsing.dates import DAY, date_texts
 from trainer.data.preprocessing import Array, Series
 from trainer.data.series.frequency import advance
-from trainer.formatting import blend_in_words, blend_rows, forecast_rows, number, series_won, worst_first
+from trainer.formatting import (
+    blend_in_words,
+    blend_rows,
+    forecast_rows,
+    number,
+    score_rows,
+    series_won,
+    worst_first,
+)
 from trainer.model.forecast_scores import Windows
 from trainer.report.charts import Axis, Trace, chart, spread, whole
-from trainer.report.markup import card, shortened, table
+from trainer.report.markup import card, shortened, table, tag
 from trainer.tasks.quantiles import level_name
 
 _MAX_SERIES = 10
@@ -37,6 +45,12 @@ def time_axis(series: Series, times: Array) -> tuple[Axis, Callable[[Array], Arr
 def band_trace(levels: Sequence[float], x: Array, low: Array, high: Array, colour: str = "band") -> Trace:
     name = f"{level_name(levels[0])} to {level_name(levels[-1])}"
     return Trace(name, np.concatenate([x, x[::-1]]), np.concatenate([low, high[::-1]]), colour, "band")
+
+
+def file_card(scores: Mapping[str, Any], titles: Mapping[str, str]) -> Element:
+    headings, *rows = score_rows({"test file": scores}, titles)
+    hint = "The saved model's scores on every window of a file that had no say in it."
+    return card("Test file", hint, tag("div.scores", table(headings, rows, 1)))
 
 
 def error_cards(scores: Mapping[str, Any], titles: Mapping[str, str]) -> list[Element]:

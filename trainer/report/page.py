@@ -38,7 +38,7 @@ from trainer.model.forecast_scores import Windows
 from trainer.report.charts import Axis, Trace, chart, whole
 from trainer.report.comparisons import comparisons
 from trainer.report.ensembles import Records, ensemble_cards
-from trainer.report.forecasts import error_cards, series_cards
+from trainer.report.forecasts import error_cards, file_card, series_cards
 from trainer.report.importance import importance_card, unmeasured_card
 from trainer.report.markup import MAX_ROWS, card, shortened, table, tag
 from trainer.report.mistakes import worst_mistakes
@@ -95,6 +95,7 @@ def report_page(run: FinishedRun) -> bytes:
     definition = run.model.definition
     contents = describe(definition)
     scored = {split: each for split, each in run.scores.items() if each}
+    on_file = scored.pop("test_file", None)
     parts = [
         _Part(name, own, {split: scores for split, each in scored.items() if (scores := each["heads"][name])})
         for name, own in zip(definition.heads, definition.parts, strict=False)
@@ -111,7 +112,7 @@ def report_page(run: FinishedRun) -> bytes:
             cards.append(tag("h2.part", _subject(part.definition.preprocessing.target)))
         if "validation" in part.scored and not definition.recipes:
             cards.append(_metric_curve(run, part))
-        cards += [_scores(part), *errors]
+        cards += [_scores(part), *([file_card(on_file, _METRICS)] if on_file else []), *errors]
     if definition.heads:
         cards.append(tag("h2.part", "Network and data"))
     cards += [*_importance(run, scored), *itertools.starmap(_layers, networks_of(contents))]

@@ -157,10 +157,10 @@ def train(
             if test := scores["test"]:
                 test.update(blend | {"backtest": int(np.bincount(Windows(plan.dataset.test).series).max())})
             latest, on_file = _refit(loop)
-        if report:
-            _write_report(loop, scores, latest)
         if on_file:
             scores["test_file"] = on_file
+        if report:
+            _write_report(loop, scores, latest)
         ranks.broadcast_result(folder.remove_refit)
         ranks.broadcast_result(lambda: write_held_out(plan.dataset, folder.held_out))
         ranks.broadcast_result(lambda: write_whole(folder.metrics, json.dumps(scores, indent=2) + "\n"))
