@@ -72,7 +72,7 @@ def opened(file: str, pillow_only: bool = False, most_pixels: int | None = None)
         yield _tiff_values(file, limit)
     except FileNotFoundError as error:
         raise unreadable(Path(file), error) from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise DataError(f"{file} is broken, or cannot be read: {error}") from None
 
 
@@ -193,6 +193,8 @@ def _check_tiff(file: str, page: Any, limit: int) -> bool:
     """Refuse what is no picture, and say whether the last sample of a pixel is alpha."""
     if page.imagelength * page.imagewidth > limit:
         raise _too_large(file, limit)
+    if not page.imagelength * page.imagewidth:
+        raise DataError(f"{file} is broken: it has no pixels.")
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHAS
     is_flat = page.imagedepth == 1 and page.photometric in _GREY_OR_RGB and page.dtype.kind in "uif"
     if not is_flat or page.samplesperpixel - has_alpha not in (1, 3):
