@@ -94,10 +94,22 @@ def test_images_are_limited_before_they_are_decoded(photos, monkeypatch):
         "image",
         "Row 1, column 'image': the image has more than 50,000,000 pixels, which is the limit.",
     )
+    assert "a side of more than" in refused(client, [{"image": encoded(Image.new("1", (1, 20_001)))}])[2]
     monkeypatch.setattr(limits, "PIXELS", 1000)
     assert refused(client, [{"image": small}] * 3)[:2] == (3, "image")
     tifffile.imwrite("deep.tif", np.zeros((40, 40)))
     assert "more than 1,000 pixels" in refused(client, [{"image": encoded("deep.tif")}])[2]
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "GIF", "WEBP", "AVIF", "BMP", "PPM"])
+def test_a_damaged_image_is_predicted_or_named(photos, kind):
+    client, _ = photos
+    whole, random = base64.b64decode(encoded(Image.open("photos/a/0.png"), kind)), np.random.default_rng(0)
+    for _ in range(40):
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        damaged[random.integers(min(len(whole), 200), size=2)] = random.integers(256, size=2)
+        response = client.post("/predict", json=[{"image": base64.b64encode(damaged).decode()}])
+        assert response.status_code == 200 or response.json()["column"] == "image"
 
 
 def test_paired_images(command):
@@ -141,7 +153,7 @@ def test_tokens_of_any_length(workspace, per_step):
         assert refused(client, [{"input": [1]}, {"input": cell}])[:2] == (2, "input")
 
 
-def test_series(command):
+def test_series(command, monkeypatch):
     days = np.arange(60)
     columns = {
         "shop": np.repeat(["a", "b"], 60),
@@ -163,9 +175,15 @@ def test_series(command):
     rows = rows_of("sales.csv")
     for name in ("predict", "forecast"):
         assert answered(client, rows, f"/{name}") == written(command, name, model, "sales.csv")
-    assert answer_columns(client) == ["shop", "day", "predicted_units"]
+    assert answer_columns(client) == list(answered(client, rows)[0])
     assert refused(client, [*rows[:9], rows[9] | {"units": "many"}], "/forecast")[:2] == (10, "units")
     assert refused(client, [{"shop": "a", "day": "2024-01-01"}], "/forecast")[:2] == (None, "units")
+    assert refused(client, [*rows, rows[0] | {"shop": "a" * 201}])[:2] == (121, "shop")
+    monkeypatch.setattr(limits, "ANSWER_VALUES", 6)
+    client = TestClient(trainer.create_app(model))
+    assert "may have 2 rows" in refused(client, rows)[2]
+    assert len(answered(client, rows, "/forecast")) == 6
+    assert "may have 2 series" in refused(client, [*rows, rows[0] | {"shop": "c"}], "/forecast")[2]
 
 
 def test_a_language_model_is_refused_at_the_start(command):

@@ -11,6 +11,7 @@ import yaml
 from numpy.testing import assert_allclose
 
 import trainer
+from tests.layers.test_custom import OPERATIONS
 from tests.samples import ROOT, arrays_config, outcome, read_history, table_config, write_config
 from trainer import ConfigError, InputError, ops
 from trainer.layers.custom import functions
@@ -188,6 +189,22 @@ def test_a_target_can_keep_its_units(workspace):
     )
     expected = abs(model.predict(inputs).predicted / (inputs[:, 0] * 3) - 1).mean()
     assert model.evaluate(inputs, inputs * 3)["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@thorough
+def test_every_operation_exports(workspace):
+    @trainer.layer
+    def every(x):
+        return ops.tanh(ops.concat([function(x).reshape(x.shape[0], -1) for function, _ in OPERATIONS]))
+
+    inputs = np.random.default_rng(0).normal(size=(30, 4, 5)).astype(np.float32)
+    config = arrays_config(workspace, inputs, inputs[:, 0, 0], layers=[{"custom": "every"}, "linear"])
+    model = trainer.load(trainer.train(config).model_path)
+    trainer.export(model, "model.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession("model.onnx")
+    assert_allclose(
+        session.run(None, {"input": inputs})[0].ravel(), model.predict(inputs).predicted, atol=1e-5
+    )
 
 
 def test_trees_refuse_a_custom_loss(workspace):

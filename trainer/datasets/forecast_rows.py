@@ -10,7 +10,7 @@ from trainer.data.preprocessing import Array, Preprocessing, Series
 from trainer.data.readers.cells import Table
 from trainer.data.series import frequency
 from trainer.datasets.timeline import ABSENT, Timeline, has_target
-from trainer.errors import DataError
+from trainer.errors import CellError, DataError
 from trainer.features import features_of
 
 
@@ -79,9 +79,10 @@ def _lacks(preprocessing: Preprocessing, timeline: Timeline, name: str, parsed: 
 def _no_future(timeline: Timeline, series: Series, name: str, row: int, source: str) -> DataError:
     (time,) = frequency.time_labels(timeline.times.values[[row]], series, timeline.zone_offsets[[row]])
     which = f" for the series '{timeline.groups.texts[timeline.groups.values[row]]}'" if series.group else ""
-    return DataError(
+    return CellError(
         f"{source} has no '{name}'{which} at {time}, which the forecast needs. After the last known target, "
-        f"give {series.horizon:,} rows with an empty target and their '{name}'."
+        f"give {series.horizon:,} rows with an empty target and their '{name}'.",
+        column=name,
     )
 
 

@@ -35,12 +35,13 @@ class Answerer:
         self._images = [name for name, kind in self.types.items() if kind == "image"]
         self._features = features_of(preprocessing)
         self._most_examples = max(limits.ANSWER_VALUES // math.prod(preprocessing.target.output_shape), 1)
+
+    def most_rows(self, forecast: bool = False) -> int:
+        """Each row of a series may end a window, but only its last gives a forecast."""
+        if self.is_series:
+            return limits.ROWS if forecast else min(limits.ROWS, self._most_examples)
         input_values = sum(math.prod(raw.shape) for raw in self._features.raw_inputs)
-        self.most_rows = limits.ROWS
-        if not self.is_series:
-            self.most_rows = max(
-                min(limits.ROWS, self._most_examples, limits.INPUT_VALUES // input_values), 1
-            )
+        return max(min(limits.ROWS, self._most_examples, limits.INPUT_VALUES // input_values), 1)
 
     def compile(self) -> None:
         """So that the first requests do not wait."""
@@ -53,10 +54,8 @@ class Answerer:
         """Raises DataError, which is a CellError where a row or column is to blame."""
         if type(rows) is not list:
             raise DataError('Send a list of rows, such as [{"column": "value"}].')
-        if len(rows) > self.most_rows:
-            raise DataError(
-                f"A request to this model may have {self.most_rows:,} rows, and not {len(rows):,}."
-            )
+        if len(rows) > (most := self.most_rows(forecast)):
+            raise DataError(f"A request to this model may have {most:,} rows, and not {len(rows):,}.")
         if not rows:
             return []
         columns = inputs.columns_of(rows, self.types, may_omit=self.is_series)
@@ -79,18 +78,20 @@ class Answerer:
             return Examples(
                 self.preprocessing, {picture.array: pixels}, np.arange(len(pixels), dtype=np.int32)
             )
-        return inputs.array_examples(array, columns[inputs.INPUT], self.most_rows, notes)
+        return inputs.array_examples(array, columns[inputs.INPUT], self.most_rows(), notes)
 
     def _windows(self, columns: inputs.Columns, notes: Notes, forecast: bool) -> Examples:
         from trainer.datasets.windows import read_series
 
-        examples = read_series(self.preprocessing, columns, notes, "latest" if forecast else "all")
-        if len(examples) > self._most_examples:
-            raise DataError(
-                f"That makes {len(examples):,} forecasts, and the limit is {self._most_examples:,}."
-                " Send fewer rows at once."
-            )
-        return examples
+        groups = self.preprocessing.series.groups
+        for name in groups:
+            for row, cell in enumerate(columns[name], start=1):
+                # An answer repeats it at every step.
+                if isinstance(cell, str) and len(cell) > limits.NAME_CHARACTERS:
+                    raise CellError.at(row, name, f"has more than {limits.NAME_CHARACTERS} characters.")
+        if len(set(zip(*(columns[name] for name in groups), strict=True))) > self._most_examples:
+            raise DataError(f"A request to this model may have {self._most_examples:,} series.")
+        return read_series(self.preprocessing, columns, notes, "latest" if forecast else "all")
 
     def _predict(self, examples: Examples) -> Rows:
         output, estimates = self.model.inference.predict(examples)

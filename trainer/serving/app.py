@@ -39,8 +39,8 @@ def build_app(model: Model) -> FastAPI:
 
     # Put in afterwards, because FastAPI would drop or rename keys that it takes for its own.
     description = app.openapi()
-    for path in routes:
-        description["paths"][path]["post"].update(openapi.operation(answerer))
+    for path, forecast in routes.items():
+        description["paths"][path]["post"].update(openapi.operation(answerer, forecast))
     return app
 
 

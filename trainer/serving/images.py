@@ -12,6 +12,7 @@ import numpy as np
 
 from trainer.data.readers.image_files import decoding, opened
 from trainer.errors import CellError, DataError
+from trainer.serving import limits
 
 _DATA_URL = re.compile(r"data:[\w/+.-]{0,100};base64,")
 _HOW = "Send the bytes of the image's file in base64. No path or URL is opened."
@@ -40,6 +41,10 @@ class Uploads:
         Path(file).write_bytes(content)
         with decoding(), opened(file, most_pixels=self._most_pixels) as image:
             height, width = image.shape[:2] if isinstance(image, np.ndarray) else image.size
+        if max(height, width) > limits.IMAGE_SIDE:
+            raise CellError.at(
+                row, column, f"the image has a side of more than {limits.IMAGE_SIDE:,} pixels."
+            )
         self._pixels += height * width
         if self._pixels > self._most_pixels:
             problem = f"takes the request past {self._most_pixels:,} pixels, which is the limit."

@@ -31,7 +31,7 @@ _REFUSAL = {
 }
 
 
-def operation(answerer: Answerer) -> Schema:
+def operation(answerer: Answerer, forecast: bool) -> Schema:
     """The parts of an OpenAPI operation that follow from the model."""
     preprocessing = answerer.preprocessing
     known = {column.name: column for column in preprocessing.columns}
@@ -40,10 +40,10 @@ def operation(answerer: Answerer) -> Schema:
         for name, kind in answerer.types.items()
     }
     row = {"type": "object", "properties": cells, "required": [] if answerer.is_series else list(cells)}
-    answer = {"type": "object", "properties": _answer_columns(answerer)}
+    answer = {"type": "object", "properties": _answer_columns(answerer, forecast)}
     return {
         "requestBody": {"required": True}
-        | _json({"type": "array", "items": row, "maxItems": answerer.most_rows}),
+        | _json({"type": "array", "items": row, "maxItems": answerer.most_rows(forecast)}),
         "responses": {
             "200": {"description": "The predictions."} | _json({"type": "array", "items": answer}),
             "400": {"description": "The body is not JSON."} | _json(_REFUSAL),
@@ -76,7 +76,7 @@ def _array(preprocessing: Preprocessing) -> Schema:
     return schema
 
 
-def _answer_columns(answerer: Answerer) -> dict[str, Schema]:
+def _answer_columns(answerer: Answerer, forecast: bool) -> dict[str, Schema]:
     if answerer.preprocessing.target.is_image:
         return {PREDICTED_IMAGE: _IMAGE}
     columns: dict[str, Schema] = {}
@@ -84,6 +84,8 @@ def _answer_columns(answerer: Answerer) -> dict[str, Schema]:
         series = answerer.preprocessing.series
         time = series.time[0] if len(series.time) == 1 else "time"
         columns |= {name: {"type": ["string", "number"]} for name in (*series.groups, time)}
+        if series.horizon > 1 and not forecast:
+            columns["steps_ahead"] = {"type": "integer"}
     for task in answerer.objective.tasks:
         predicted = {"type": ["string", "number", "boolean"] if task.is_classification else "number"}
         columns |= dict.fromkeys(task.predicted_names[:_MOST_ANSWER_COLUMNS], predicted)
