@@ -110,7 +110,7 @@ def fit_width(errors: Array, reach: Array, coverage: float) -> float:
 
     `reach` is how far the band goes, down and then up. Few windows leave the factor near 1.
     """
-    side = np.where(errors < 0, *reach)
+    side = np.where(errors < 0, reach[0], reach[1])
     # No factor changes the band of a constant window, so its hits and misses must not decide the others'.
     counts = (side != 0) & ~np.isnan(errors)
     if not (windows := counts.reshape(len(counts), -1).any(axis=1).sum()):
