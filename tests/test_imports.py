@@ -8,7 +8,7 @@ from tests.samples import ROOT
 PACKAGE = ROOT / "trainer"
 # Each may import only those before it. docs/architecture.md lists the folders in this order.
 ORDER = [
-    *("errors", "system", "cores", "files", "cache", "formatting"),
+    *("errors", "system", "cores", "files", "cache", "formatting", "cropping"),
     *("graph", "ports", "config", "compiler", "backends", "parallel"),
     *("data", "observer", "notebook", "layers", "ops", "features", "tasks", "datasets"),
     *("model", "pretrained", "report", "training", "analysis", "interop", "drafting", "tuning", "serving"),

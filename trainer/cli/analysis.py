@@ -15,6 +15,7 @@ from trainer.cli.options import (
     check_output,
     device_option,
     json_option,
+    load_model,
     overwrite_option,
     threads_option,
 )
@@ -67,7 +68,7 @@ def explain(
     from trainer.cli.progress import console_observer
 
     check_output(output, [model, data], overwrite=overwrite)
-    loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
+    loaded = load_model(model, backend, threads, device)
     with console_observer() as observer:
         found = trainer.explain(
             loaded, data, split=split, rows=rows, repeats=repeats, seed=seed, output=output, observer=observer

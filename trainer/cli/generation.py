@@ -7,7 +7,14 @@ from pathlib import Path
 import click
 
 import trainer
-from trainer.cli.options import PATH, Command, backend_option, device_option, threads_option
+from trainer.cli.options import (
+    PATH,
+    Command,
+    backend_option,
+    device_option,
+    load_model,
+    threads_option,
+)
 from trainer.formatting import without_controls
 
 
@@ -35,7 +42,7 @@ def generate(
     device: int | None,
 ) -> None:
     """Write text with a language model."""
-    loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
+    loaded = load_model(model, backend, threads, device)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -2,31 +2,31 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import click
 
-import trainer
 from trainer.cli.options import (
     PATH,
     Command,
+    Precision,
     backend_option,
     check_output,
     device_option,
     json_option,
+    load_model,
     overwrite_option,
+    precision_option,
     threads_option,
 )
 from trainer.errors import InputError
 
+if TYPE_CHECKING:
+    from trainer.model import Predictions
+
 _FORMATS = "The suffix picks .csv, .jsonl, .parquet or .npy."
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(["float32", "bfloat16"], case_sensitive=False),
-    default="float32",
-    help="Default: float32. bfloat16 is less exact, and quicker for large networks on some devices.",
-)
 
 
 @click.command(cls=Command)
@@ -57,16 +57,14 @@ def evaluate(
     backend: str | None,
     threads: int | None,
     device: int | None,
-    precision: Literal["float32", "bfloat16"],
+    precision: Precision,
 ) -> None:
     """Score a model on raw data."""
     from trainer.cli.progress import console_observer
     from trainer.cli.tables import scores_table
 
     check_output(output, [model, data, targets], overwrite=overwrite)
-    loaded = trainer.load(
-        model, backend=backend or "native", threads=threads, device=device, precision=precision
-    )
+    loaded = load_model(model, backend, threads, device, precision)
     with console_observer() as observer, observer.notes() as notes:
         scores = loaded.evaluate(data, targets, output=output, notes=notes)
     click.echo(
@@ -103,11 +101,11 @@ def predict(
     backend: str | None,
     threads: int | None,
     device: int | None,
-    precision: Literal["float32", "bfloat16"],
+    precision: Precision,
 ) -> None:
     """Predict from raw data."""
     from trainer.cli.progress import console_observer
-    from trainer.model.writers import SUFFIXES, write_csv, write_predictions
+    from trainer.model.writers import SUFFIXES
 
     if keep and output is not None and output.suffix.lower() == ".npy":
         raise InputError(
@@ -116,9 +114,7 @@ def predict(
     is_one_file = output is not None and output.suffix.lower() in SUFFIXES
     if is_one_file:
         check_output(output, [model, data], overwrite=overwrite)
-    loaded = trainer.load(
-        model, backend=backend or "native", threads=threads, device=device, precision=precision
-    )
+    loaded = load_model(model, backend, threads, device, precision)
     gives_images = loaded.definition.preprocessing.target.is_image and layer is None and not keep
     if gives_images and (output is None or (is_one_file and output.suffix.lower() != ".npy")):
         raise InputError("This model predicts images. Give -o a folder for PNG files, a .png or a .npy.")
@@ -130,12 +126,17 @@ def predict(
         if output and gives_images and not is_one_file:
             loaded.write_images(data, output, overwrite=overwrite, notes=notes)
             return
-        batches = loaded.predict_batches(data, keep=keep, layer=layer, notes=notes)
-        if output:
-            write_predictions(batches, output)
-        else:
-            write_csv(batches, sys.stdout)
-            sys.stdout.flush()
+        _write(loaded.predict_batches(data, keep=keep, layer=layer, notes=notes), output)
+
+
+def _write(batches: Iterable["Predictions"], output: Path | None) -> None:
+    from trainer.model.writers import write_csv, write_predictions
+
+    if output:
+        write_predictions(batches, output)
+    else:
+        write_csv(batches, sys.stdout)
+        sys.stdout.flush()
 
 
 @click.command(cls=Command)
@@ -159,17 +160,12 @@ def forecast(
 ) -> None:
     """Forecast the steps after each series' last known target."""
     from trainer.cli.progress import console_observer
-    from trainer.model.writers import write_csv, write_predictions
 
     check_output(output, [model, data], overwrite=overwrite)
-    loaded = trainer.load(model, backend=backend or "native", threads=threads, device=device)
+    loaded = load_model(model, backend, threads, device)
     with console_observer() as observer, observer.notes() as notes:
         forecasts = loaded.forecast(data, notes=notes)
-    if output:
-        write_predictions([forecasts], output)
-    else:
-        write_csv([forecasts], sys.stdout)
-        sys.stdout.flush()
+    _write([forecasts], output)
 
 
 @click.command(cls=Command)

@@ -7,13 +7,18 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+import trainer
 from trainer.errors import InputError, Interrupted, TrainerError
 from trainer.system.processes import closed_output_signal, use_utf8_output
 
+if TYPE_CHECKING:
+    from trainer.model import Model
+
+Precision = Literal["float32", "bfloat16"]
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 PATH = click.Path(path_type=Path, readable=False)
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
@@ -29,6 +34,12 @@ threads_option = click.option(
 )
 device_option = click.option(
     "--device", type=click.IntRange(0), metavar="N", help="Which GPU, as `trainer devices` numbers them."
+)
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["float32", "bfloat16"], case_sensitive=False),
+    default="float32",
+    help="Default: float32. bfloat16 is less exact, and quicker for large networks on some devices.",
 )
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="a.b=VALUE", help="Change one value of the config."
@@ -119,3 +130,11 @@ def check_output(output: Path | None, inputs: Iterable[Path | None], *, overwrit
     refuse_input_as_output(output, inputs)
     if not overwrite and (output.suffix.lower() in (".yaml", ".yml") or is_model_file(output)):
         raise InputError(f"{output}: is an existing config or model. Choose another -o, or pass --overwrite.")
+
+
+def load_model(
+    path: Path, backend: str | None, threads: int | None, device: int | None, precision: Precision = "float32"
+) -> "Model":
+    return trainer.load(
+        path, backend=backend or "native", threads=threads, device=device, precision=precision
+    )

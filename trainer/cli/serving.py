@@ -1,13 +1,20 @@
 """The command that serves a model over HTTP."""
 
 from pathlib import Path
-from typing import Literal
 
 import click
 
 import trainer
-from trainer.cli.models import precision_option
-from trainer.cli.options import PATH, Command, backend_option, device_option, threads_option
+from trainer.cli.options import (
+    PATH,
+    Command,
+    Precision,
+    backend_option,
+    device_option,
+    load_model,
+    precision_option,
+    threads_option,
+)
 
 
 @click.command(cls=Command)
@@ -36,13 +43,11 @@ def serve(
     backend: str | None,
     threads: int | None,
     device: int | None,
-    precision: Literal["float32", "bfloat16"],
+    precision: Precision,
 ) -> None:
     """Answer HTTP requests for predictions."""
     from trainer.cli.progress import console_observer
 
-    loaded = trainer.load(
-        model, backend=backend or "native", threads=threads, device=device, precision=precision
-    )
+    loaded = load_model(model, backend, threads, device, precision)
     with console_observer(False) as observer:
         trainer.serve(loaded, host=host, port=port, observer=observer)

@@ -11,8 +11,9 @@ from trainer.layers.ends import (
 )
 from trainer.layers.losses import RowLosses, probabilities, row_losses
 from trainer.layers.masks import Masked
-from trainer.layers.network import Forward, LayerSummary, Network
+from trainer.layers.network import Forward, Network
 from trainer.layers.scope import Weight
+from trainer.layers.summary import LayerSummary
 
 __all__ = [
     "Forward",

@@ -6,7 +6,8 @@ import numpy as np
 
 from trainer import graph
 from trainer.config import specs
-from trainer.data.preprocessing import Array, centre_crop
+from trainer.cropping import centre_crop
+from trainer.data.preprocessing import Array
 from trainer.errors import Fault
 from trainer.graph import BATCH, Tensor
 from trainer.layers.encodings import floats

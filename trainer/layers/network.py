@@ -1,6 +1,5 @@
 """A network: layer specs, their weights, and the graph from an input to the output."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from trainer.layers.custom.layer import custom, with_trace
 from trainer.layers.initializers import Initializer, unit_rows
 from trainer.layers.masks import Alignment, Masked, filled, hidden, joined_lengths
 from trainer.layers.scope import Build, Scope, Weight, shown
+from trainer.layers.summary import LayerSummary, parameter_count, with_bodies_folded
 from trainer.layers.wiring import INPUT, Block, BodyUse, Node, Wiring, written_layers
 
 MAX_AXES = 6
@@ -36,18 +36,6 @@ class Forward:
     """The real steps, if the output has a value for each step of a padded input."""
     outputs: Mapping[str, Tensor]
     """Those of every input and layer."""
-
-
-@dataclass(frozen=True)
-class LayerSummary:
-    """One line of a network's table. The shape and count are None where they depend on absent data."""
-
-    name: str
-    kind: str
-    shape: tuple[int, ...] | None
-    parameters: int | None
-    """Shared parameters count once, at their first layer. Running statistics do not count."""
-    frozen: bool
 
 
 @dataclass(frozen=True)
@@ -183,7 +171,7 @@ class Network:
     def summary(self, x: Inputs | None) -> list[LayerSummary]:
         """A line for each layer. Raises every fault that can be found, even if the input is not known."""
         lines = self._run(x, Build(self.weights, self._seed, None, self._batch_size))[1]
-        return list(_with_bodies_folded(self._wiring.nodes, lines))
+        return list(with_bodies_folded(self._wiring.nodes, lines))
 
     def output_shape(self, x: Inputs) -> tuple[int, ...] | None:
         """What the layers give, whether or not that fits the target. None if they have another fault."""
@@ -217,7 +205,7 @@ class Network:
                         scope.record(y)
                         if not scope.used:
                             weightless.add(node.name)
-                        shape, count = graph.concrete(y.shape[1:], 0), _parameter_count(scope)
+                        shape, count = graph.concrete(y.shape[1:], 0), parameter_count(scope)
                 except ConfigError as error:
                     found += error.faults
             # The copies of a repeated layer would each say much the same at one place.
@@ -406,23 +394,3 @@ class Network:
                 options=spec.options.replace(layers=tuple(map(self._filled, spec.options.layers)))
             )
         return spec.replace(options=self._completed.get(id(spec), spec.options))
-
-
-def _with_bodies_folded(nodes: Sequence[Node], lines: Sequence[LayerSummary]) -> Iterator[LayerSummary]:
-    """A pretrained body is one line. Partly frozen, it is two, and the first is named for its last block."""
-    last_nodes = {node.body: node for node in nodes}
-    pairs = zip(nodes, lines, strict=True)
-    for (body, frozen), group in itertools.groupby(pairs, lambda pair: (pair[0].body, pair[0].frozen)):
-        own = [line for _, line in group]
-        if not body:
-            yield from own
-            continue
-        name = body if own[-1].name == last_nodes[body].name else own[-1].name.rpartition(".")[0]
-        count = None if own[-1].shape is None else sum(line.parameters or 0 for line in own)
-        yield LayerSummary(name, "pretrained", own[-1].shape, count, frozen)
-
-
-def _parameter_count(scope: Scope) -> int:
-    if scope.node.owner != scope.node.name:
-        return 0
-    return sum(graph.fixed_size(weight.variable.shape) for weight in scope.used if not weight.is_statistic)

@@ -2,7 +2,8 @@
 
 from PIL import Image
 
-from trainer.data.preprocessing import Preprocessing, centre_crop
+from trainer.cropping import centre_crop
+from trainer.data.preprocessing import Preprocessing
 
 # Beyond this, only what is kept is scaled. A long strip could fill the memory.
 _MOST_SCALED_TO_KEPT = 8
