@@ -11,6 +11,7 @@ import io
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -27,12 +28,8 @@ layers: [{{linear: 64}}, relu, {{dropout: 0.1}}, linear]
 optimizer: {{adam: {{learning_rate: 1e-3}}}}
 training: {{epochs: 20, batch_size: 32}}
 """
-# Emulation takes minutes over a whole draft.
-SHORTER = [
-    "split.folds=2",
-    "training.epochs=4",
-    *(f"members.{each}.training.epochs=4" for each in ("binned", "trees")),
-]
+# Emulation takes minutes over a whole draft, so its layers are narrowed and its training is shortened.
+SMALLER = {r"\b128\b": "16", r"\bepochs: \d+": "epochs: 5", r"folds: \d+": "folds: 2"}
 # Vectors of another width sum in another order. Training carries the differences on, and predicting does not.
 TRAINED_TOLERANCE, PREDICTED_TOLERANCE = 1e-3, 1e-5
 PATIENCE_SECONDS = 300
@@ -124,7 +121,11 @@ def round_trip(commands: Commands, like: Path | None) -> None:
     commands.run("train", "network.yaml")
     stop_and_resume(commands)
     commands.run("init", TABLE, "--target", "species", "-o", "drafted.yaml")
-    commands.run("train", "drafted.yaml", *(f"--set={each}" for each in SHORTER))
+    draft = (folder / "drafted.yaml").read_bytes().decode()
+    for pattern, smaller in SMALLER.items():
+        draft = re.sub(pattern, smaller, draft)
+    (folder / "drafted.yaml").write_bytes(draft.encode())
+    commands.run("train", "drafted.yaml")
     printed = commands.run("predict", "runs/drafted/best.model", TABLE)
     (folder / "printed.csv").write_bytes(printed.encode())
     rows = zip(printed.splitlines()[1:], csv.DictReader(io.StringIO(text)), strict=True)

@@ -40,7 +40,9 @@ def test_the_readmes_commands_run_and_predict_its_columns(clone, capfd):
 
 def test_nothing_says_to_install_the_package_by_name():
     files = [*PAGES, *(ROOT / "trainer").rglob("*.py")]
-    assert [file for file in files if re.search(r"pip install \W?trainer", file.read_text())] == []
+    assert [
+        file for file in files if re.search(r"pip install \W?trainer(?!\S* @ git\+)", file.read_text())
+    ] == []
 
 
 def test_the_readmes_config_trains(clone):

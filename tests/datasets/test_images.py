@@ -28,6 +28,14 @@ def folder(tmp_path):
     return tmp_path / "train"
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "avif", "tiff", "bmp", "gif", "ppm"])
+def test_each_documented_format_is_read(folder, suffix):
+    save(folder / f"eel/2.{suffix}", Image.fromarray(PATTERN).convert("RGB"), quality=100)
+    pixels = load("images", {"path": folder, "channels": 1}).train.take("input")
+    # Three of the formats are lossy.
+    np.testing.assert_allclose(pixels[..., 0], [PATTERN] * 5, atol=3)
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_all_kinds_convert_alike_in_training_and_prediction(folder, channels):
     grey = Image.fromarray(PATTERN)
