@@ -84,7 +84,7 @@ def assert_close(name: str, found: list[list[float]], wanted: list[list[float]],
 
 
 def stop_and_resume(commands: Commands) -> None:
-    endless = ["train", "network.yaml", "--out", "stopped", "--set", "training.epochs=100000"]
+    endless = ["train", "network.yaml", "--out", "stopped", "--set", "training.epochs=1000000"]
     process = commands.start(*endless)
     try:
         assert any(line.startswith(b"epoch") for line in process.stderr)

@@ -19,7 +19,7 @@ _SHUTDOWN_SECONDS = 10
 def create_app(model: Model | FilePath) -> "FastAPI":
     """The ASGI application of a model, with its programs compiled."""
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
-        raise InputError("Serving needs the `serve` extra. Run `pip install fastapi uvicorn`.")
+        raise InputError("Serving needs the `serve` extra. In a clone, run: pip install '.[serve]'")
     from trainer.serving.app import build_app
 
     return build_app(model if isinstance(model, Model) else load(model))
