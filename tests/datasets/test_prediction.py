@@ -142,6 +142,13 @@ def test_a_lone_row_with_a_repeated_name_or_a_list_is_still_refused(small):
         inputs_of(small, [{"x": [1], "z": 2, "c": "a", "flag": True}])
 
 
+@pytest.mark.parametrize("form", [pd.DataFrame, list, lambda rows: rows[0]], ids=["frame", "list", "dict"])
+@pytest.mark.parametrize("cell", [True, np.True_])
+def test_a_boolean_is_no_number_in_a_lone_row_either(small, form, cell):
+    with pytest.raises(DataError, match="'x'"):
+        inputs_of(small, form([{"x": cell, "z": 2.5, "c": "a", "flag": True}]))
+
+
 def test_a_subclass_does_not_inherit_the_shortcut():
     class Trimmed(CategoryFeature):
         pass

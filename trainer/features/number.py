@@ -1,12 +1,18 @@
 """A column of numbers."""
 
 import math
+from types import NoneType
 from typing import Any
+
+import numpy as np
 
 from trainer.config import specs
 from trainer.data.parsing.columns import type_option
 from trainer.data.preprocessing import LARGEST, Column, Preprocessing
 from trainer.features.numeric import NumericFeature
+
+# Beside a number, NumPy would make one of a boolean too, which the full reader refuses.
+_PLAIN_TYPES = {int, float, NoneType, np.int32, np.int64, np.float32, np.float64}
 
 
 class NumberFeature(NumericFeature, has_shortcut=True):
@@ -34,7 +40,10 @@ class NumberFeature(NumericFeature, has_shortcut=True):
         return math.nan if cell is None else None
 
     def store_cells(self, cells: list[Any]) -> list[Any]:
-        return [math.nan if cell is None else cell for cell in cells] if None in cells else cells
+        kinds = set(map(type, cells))
+        if not kinds <= _PLAIN_TYPES:
+            raise TypeError
+        return [math.nan if cell is None else cell for cell in cells] if NoneType in kinds else cells
 
     def describe(self) -> tuple[str, str]:
         has_comma = self.preprocessing.table_format.decimal == "comma"
