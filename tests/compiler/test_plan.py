@@ -1,4 +1,5 @@
 import gc
+from unittest import mock
 
 import numpy as np
 from numpy.testing import assert_array_equal
@@ -9,6 +10,7 @@ from trainer import graph
 from trainer.compiler import Layout, memory_needed, plan_kernels
 from trainer.compiler.kernels import kernels_of
 from trainer.compiler.plan import collector_paused
+from trainer.compiler.values import Values
 from trainer.graph import BATCH, Computation
 
 
@@ -73,3 +75,12 @@ def test_the_collector_is_left_on_when_another_lane_restores_it_meanwhile(monkey
     was_enabled = gc.isenabled()
     gc.enable()
     assert was_enabled
+
+
+def test_two_views_of_one_tensor_do_not_double_its_work_at_each_level():
+    x = y = graph.placeholder("x", (BATCH, 5))
+    for _ in range(14):
+        y = graph.concat([y, y], 1)[:, 2:7]
+    with mock.patch.object(Values, "definition", autospec=True, side_effect=Values.definition) as expanded:
+        kernels(Computation([x], graph.gradients(y, [x], x)))
+    assert expanded.call_count < 2000

@@ -62,7 +62,8 @@ def materialized_tensors(computation: Computation, order: Sequence[Tensor]) -> s
         if tensor.op == "take" and _size(tensor) > _size(tensor.inputs[1]):
             repeated.add(sources[1])
         if tensor.op not in VIEWS and tensor.op != "step":
-            uses.update(set(sources))
+            # Two views of one tensor each compute it, at points of their own.
+            uses.update(map(_viewed, set(operands(tensor))))
 
     materialized: set[Tensor] = set()
     shared: dict[Tensor, int] = {}
