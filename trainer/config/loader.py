@@ -88,9 +88,17 @@ def with_user_settings(root: ConfigNode, settings: Sequence[Setting]) -> ConfigN
 
 
 def config_file(source: ConfigSource) -> Path | None:
-    """None for a dict, and for the YAML itself, which its line breaks tell from a path."""
-    is_text = isinstance(source, str) and "\n" in source and not os.path.exists(source)
-    return None if isinstance(source, Mapping) or is_text else Path(source)
+    """None for a dict, and for the YAML itself, which names no file and has several lines or a key."""
+    if isinstance(source, Mapping):
+        return None
+    if not isinstance(source, str | os.PathLike):
+        message = f"A config is a path, YAML text or a dict, and not a {type(source).__name__}."
+        raise ConfigError(Fault(Place("config"), f"{message} Data in memory goes in `data`."))
+    if not isinstance(source, str) or os.path.exists(source):
+        return Path(source)
+    text = source.strip()
+    has_key = (": " in text or text.startswith("{")) and not text.lower().endswith((".yaml", ".yml", ".json"))
+    return None if "\n" in text or has_key else Path(source)
 
 
 def parse_config(source: ConfigSource) -> ConfigNode:

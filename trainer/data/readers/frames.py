@@ -64,7 +64,12 @@ def has_names(source: Any) -> bool:
 
 
 def as_matrix(source: Any) -> Any:
-    return source if isinstance(source, np.ndarray) else np.array(source, dtype=object)
+    try:
+        return source if isinstance(source, np.ndarray) else np.array(source, dtype=object)
+    except ValueError:
+        raise DataError(
+            "The rows differ in shape. If these are inputs and targets, pass them as a tuple."
+        ) from None
 
 
 def time_index(source: Any) -> list[str]:
@@ -220,6 +225,8 @@ def _cells(name: str, column: Any, as_text: bool) -> Cells:
         if any(isinstance(item, list | tuple | dict | np.ndarray) for item in column):
             raise DataError(f"Column '{name}' must hold one value a row, but holds lists.")
         return cells_of_objects(column)
+    if isinstance(column, Mapping):
+        raise DataError(f"Column '{name}' is a dict. Pass a list of its values, as to_dict('list') gives.")
     dtype: Any = getattr(column, "dtype", None)
     # As an array, a column of polars or Arrow would lose its time zone.
     if getattr(dtype, "time_zone", None):
