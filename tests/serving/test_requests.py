@@ -85,6 +85,11 @@ def test_what_is_not_json_gets_400(client, body):
     assert client.post("/predict", content=body).status_code == 400
 
 
+def test_a_file_saved_with_a_byte_order_mark_is_read(client):
+    response = client.post("/predict", content=json.dumps([ROW]).encode("utf-8-sig"))
+    assert response.json() == answered(client, [ROW])
+
+
 def test_too_many_rows_are_refused(client):
     assert "may have 100,000 rows" in refused(client, [{}] * 100_001)[2]
 

@@ -1,6 +1,7 @@
 """The routes. The event loop only moves bytes: threads parse and predict, so that /health always answers."""
 
 import asyncio
+import codecs
 import json
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -89,7 +90,7 @@ class _Requests:
     def _answer(self, body: bytearray, forecast: bool) -> Response:
         try:
             # It refuses more than 200 levels of nesting, and text that is not Unicode.
-            rows = pydantic_core.from_json(body)
+            rows = pydantic_core.from_json(body.removeprefix(codecs.BOM_UTF8))
         except ValueError as error:
             return _refusal(400, f"The body cannot be read as JSON: {error}.")
         notes = Notes()
