@@ -98,6 +98,40 @@ def test_a_run_resumes_exactly_unless_a_function_changed(config, folds):
 
 
 @thorough
+@pytest.mark.parametrize("folds", [0, 2])
+def test_a_search_resumes_unless_a_function_changed(config, folds):
+    def tune(code, **options):
+        exec(code, {})
+        search, settings = (
+            {"layers.1.function": ["snake", "other"]},
+            {"backend": "reference", "training.epochs": 1},
+        )
+        return trainer.tune(
+            config, output="tuned.yaml", search=search, overrides=settings, folds=folds, **options
+        )
+
+    code = CODE + "@trainer.layer\ndef other(x, initial=1):\n    return x * 7"
+    first = tune(code, trials=2).trials
+    for old, new, name in (("** 2", "** 4", "snake"), ("(1 - ", "(1.5 - ", "focal"), ("* 7", "* 8", "other")):
+        with pytest.raises(InputError, match=f"The function {name} has changed"):
+            tune(code.replace(old, new), resume=True)
+    assert tune(code, trials=2, resume=True).trials == first
+
+
+@thorough
+def test_a_changed_function_is_compiled_again(workspace):
+    inputs = np.random.default_rng(0).normal(size=(20, 1)).astype(np.float32)
+    config = arrays_config(workspace, inputs, inputs, layers=[{"custom": "shifted"}, "linear"])
+    for shift in (1, 2):
+        exec(f"import trainer\n@trainer.layer\ndef shifted(x):\n    return x + {shift}", {})
+        path = trainer.train(config, report=False).model_path
+        found, expected = (
+            trainer.load(path, backend=name).predict(inputs) for name in ("native", "reference")
+        )
+        assert_allclose(found.predicted, expected.predicted, atol=1e-5)
+
+
+@thorough
 def test_two_ranks_train_as_one(command, config):
     from tests.parallel.test_mpi import launch
 

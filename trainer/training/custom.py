@@ -1,6 +1,9 @@
 """What training checks of users' own layers and losses."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from trainer.config import specs
@@ -38,3 +41,12 @@ def changed_functions(old: Sequence[Any], new: Sequence[Any]) -> list[str]:
         for before, now in zip(old, new, strict=False)
         if before != now and all(before[key] == now[key] for key in ("function", "options"))
     ]
+
+
+def function_digests(definitions: Iterable[Definition]) -> dict[str, str]:
+    """By name, a hash of all that each function does in these networks."""
+    uses = defaultdict(list)
+    for definition in definitions:
+        for each in functions_of(definition):
+            uses[each["function"]].append(each)
+    return {name: hashlib.sha256(json.dumps(each).encode()).hexdigest() for name, each in uses.items()}

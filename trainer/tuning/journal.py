@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +37,8 @@ class Journal:
     """How often the next trial was begun, and the process ended without a word."""
     written: str = ""
     """The text of the tuned config, by which one that was edited since is told."""
+    functions: dict[str, tuple[dict[str, Value], str]] = field(default_factory=dict)
+    """For each of the user's own: the values of the first trial that used it, and a hash of what it did."""
 
     def write(self, path: Path) -> None:
         write_whole(path, json.dumps(dataclasses.asdict(self), indent=2) + "\n")
@@ -52,7 +54,11 @@ class Journal:
         raise InputError(f"{path}: is damaged, or no record of a search. Move it, or choose another -o.")
 
     def check_continues(
-        self, path: Path, search: dict[str, Any], data_fingerprint: str | None = None
+        self,
+        path: Path,
+        search: dict[str, Any],
+        data_fingerprint: str | None = None,
+        changed_functions: Iterable[str] = (),
     ) -> None:
         """Files may move, since their contents are compared."""
         reasons = [
@@ -62,6 +68,8 @@ class Journal:
         ]
         if data_fingerprint not in (None, self.data_fingerprint):
             reasons.append("The data has changed.")
+        else:
+            reasons += [f"The function {name} has changed." for name in changed_functions]
         if reasons:
             heading = f"{path}: cannot be resumed. Undo the difference, or start again with --overwrite."
             raise InputError("\n  ".join([heading, *reasons]))

@@ -32,6 +32,8 @@ from trainer.formatting import number
 from trainer.observer import Observer, WarningsObserver
 from trainer.parallel import Ranks, join
 from trainer.tasks.metrics import LOWER_IS_BETTER
+from trainer.training.custom import function_digests
+from trainer.training.plan import Plan
 from trainer.training.signals import DeferredSignals
 from trainer.tuning.defaults import default_dimensions
 from trainer.tuning.editing import edited
@@ -111,7 +113,12 @@ def tune(
         try:
             runner = Trials(space.reading({}), metric, folds, threads, device, observer, signals.check, data)
             if journal.data_fingerprint:
-                journal.check_continues(record, asked, runner.dataset.fingerprint)
+                changed = (
+                    name
+                    for name, (values, digest) in journal.functions.items()
+                    if _digests(runner.plan(space.reading(values), Observer())).get(name) != digest
+                )
+                journal.check_continues(record, asked, runner.dataset.fingerprint, changed)
             journal.data_fingerprint = runner.dataset.fingerprint
             rows = f"{len(runner.dataset.validation):,}"
             scoring = (
@@ -203,6 +210,10 @@ def _journal(output: Path, record: Path, asked: dict[str, Any], resume: bool, ov
     return journal
 
 
+def _digests(plan: Plan) -> dict[str, str]:
+    return function_digests(each.definition for each in plan.recipes.values() or [plan])
+
+
 def _cost(trial: Trial, metric: str) -> float | None:
     """Lower is better."""
     score = trial["score"]
@@ -273,7 +284,10 @@ class _Search:
         try:
             if values and self.journal.attempts > _MOST_ATTEMPTS:
                 raise TrainingError("The process was killed during it twice, perhaps for lack of memory.")
-            score = self.runner.score(self.space.reading(values), scratch, observer)
+            plan = self.runner.plan(self.space.reading(values), observer)
+            score = self.runner.score(plan, scratch, observer)
+            for name, digest in _digests(plan).items():
+                self.journal.functions.setdefault(name, (values, digest))
         except ConfigError as error:
             failure = error.faults[0].message
         except TrainerError as error:

@@ -97,15 +97,18 @@ class Trials:
         reading = dataclasses.replace(reading, spec=config)
         return make_plan(reading, observer, threads=self._threads, memo=self._memo, data=self._data)
 
-    def score(self, reading: Reading, scratch: Path, observer: Observer) -> float:
-        """Raises TrainerError or MemoryError if it cannot be trained, or not be compared with the first."""
+    def plan(self, reading: Reading, observer: Observer) -> Plan:
         first_reading, first = self._first
-        is_first = reading.spec == first_reading.spec
         try:
-            plan = first if is_first else self._plan(reading, observer)
+            return first if reading.spec == first_reading.spec else self._plan(reading, observer)
         finally:
             # Each encoding of the data would otherwise stay in memory.
             del self._memo.results[self._shared :]
+
+    def score(self, plan: Plan, scratch: Path, observer: Observer) -> float:
+        """Raises TrainerError or MemoryError if it cannot be trained, or not be compared with the first."""
+        first = self._first[1]
+        is_first = plan is first
         if self._measure(plan) != self._measure(first):
             raise InputError("It would be scored on other rows or by another loss than the first trial.")
         test = dataclasses.replace(plan.dataset.test, rows=plan.dataset.test.rows[:0])
