@@ -116,6 +116,8 @@ def _assigns(x):
         (lambda x, scope: x + scope.parameter("a", x.shape), "has no batch axis"),
         (lambda x: sum(x * k for k in range(10**9)), "may have 500 operations"),
         (lambda x: x.sum(1) @ np.ones((5, 5000)), "20,000 constants"),
+        (lambda x: ops.concat([x] * 500), "may have 500 operations"),
+        (lambda x: ops.pad(x, 1, 2**25, 0), "may compute 67,308,864"),
     ],
 )
 def test_a_mistake_is_explained(function, words):
@@ -156,6 +158,16 @@ def _forged(*after_input):
         ([{"name": "uniform", "inputs": [0]}], "in training"),
         ([{"name": "constant", "values": [1.0]}], "must have the batch"),
         ([{"name": "negate", "inputs": [0]}] * 500, "may have 500 operations"),
+        ([{"name": "concat", "inputs": [0] * 20_000, "sizes": [2]}], "may have 500 operations"),
+        ([{"name": "pad", "inputs": [0], "sizes": [1, 2**25, 0]}], "may compute 67,308,864"),
+        (
+            [
+                {"name": "pad", "inputs": [0], "sizes": [1, 996, 0]},
+                {"name": "pad", "inputs": [1], "sizes": [2, 995, 0]},
+                {"name": "matmul", "inputs": [2, 2]},
+            ],
+            "computes 1,001,005,020 values and products",
+        ),
     ],
 )
 def test_a_forged_trace_is_refused(forged, words):

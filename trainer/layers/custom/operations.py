@@ -25,6 +25,7 @@ from trainer.layers.initializers import Initializer
 MAX_OPERATIONS = 500
 MAX_CONSTANTS = 20_000
 MAX_VALUES = 1 << 28
+FREE_WORK = 1 << 26
 MAX_AXES = 7
 LARGEST = 1e30
 ROWS = 0
@@ -64,13 +65,41 @@ class Sources:
 
 def replay(operations: Sequence[Operation], sources: Sources) -> list[Tensor]:
     """The result of each operation. The last is the function's."""
-    check_limits(len(operations), sum(len(each.values) for each in operations))
+    check_limits(count_of(operations), sum(len(each.values) for each in operations))
     results: list[Tensor] = []
     for operation in operations:
         results.append(apply(operation, results, sources))
     if not results or results[-1].shape[:1] != (BATCH,):
         raise TraceError("the result must have the batch as its first axis")
+    check_work(operations, results)
     return results
+
+
+def count_of(operations: Sequence[Operation]) -> int:
+    """Each part of a concat compiles to a kernel."""
+    return sum(max(len(each.inputs), 1) if each.name == "concat" else 1 for each in operations)
+
+
+def check_work(operations: Sequence[Operation], results: Sequence[Tensor]) -> None:
+    """Padding, joining and broadcasting make a tensor of any size from nothing, so a few bytes of a file
+    could take all the memory or run for hours. Attention, whose work is quadratic, is well within this.
+    """
+    given = (y for each, y in zip(operations, results, strict=True) if each.name in ("input", "parameter"))
+    largest = max((graph.fixed_size(each.shape) for each in given), default=1)
+    most = FREE_WORK + MAX_OPERATIONS * largest**2
+    if (work := sum(map(_work, set(results)))) > most:
+        raise TraceError(
+            f"it computes {work:,} values and products for each row, and may compute {most:,} from inputs and"
+            f" parameters of up to {largest:,} values"
+        )
+
+
+def _work(result: Tensor) -> int:
+    if result.op != "contract":
+        return graph.fixed_size(result.shape)
+    left, right = result.inputs
+    sizes = dict(zip("".join(result.args[:2]), left.shape + right.shape, strict=True))
+    return graph.fixed_size(sizes.values())
 
 
 def check_limits(operations: int, constants: int) -> None:

@@ -11,7 +11,16 @@ from numpy.typing import ArrayLike
 
 from trainer import graph
 from trainer.graph import BATCH
-from trainer.layers.custom.operations import LARGEST, ROWS, Call, Sources, TraceError, apply, check_limits
+from trainer.layers.custom.operations import (
+    LARGEST,
+    ROWS,
+    Call,
+    Sources,
+    TraceError,
+    apply,
+    check_limits,
+    count_of,
+)
 
 Operand: TypeAlias = "Tensor | ArrayLike"
 Axes: TypeAlias = int | Sequence[int] | None
@@ -52,7 +61,7 @@ class Recorder:
         call = Call(name, inputs, tuple(map(_whole, sizes)), tuple(map(float, values)), text)
         if name == "uniform" or call not in self._known:
             self._constants += len(call.values)
-            check_limits(len(self.calls) + 1, self._constants)
+            check_limits(count_of([*self.calls, call]), self._constants)
             self.results.append(apply(call, self.results, self._sources))
             self.calls.append(call)
             self._known[call] = Tensor(self, len(self.calls) - 1)
