@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 import tempfile
 
 import numpy as np
@@ -111,7 +112,6 @@ def test_a_polars_frame_is_stored_as_its_parquet_and_csv_are(workspace):
 
 @pytest.mark.thorough
 def test_arrow_tables_and_types_are_stored_as_polars_are():
-    pytest.importorskip("pyarrow")
     frame = polars_frame().with_columns(pl.col("utc").dt.convert_time_zone("Asia/Tokyo"))
     table = frame.to_arrow()
     forms = [frame, table, table.to_batches()[0], frame.to_pandas(use_pyarrow_extension_array=True)]
@@ -231,6 +231,30 @@ def test_validate_takes_a_frame_and_the_text_of_a_config():
     text = yaml.safe_dump(config_of(target="kind"))
     assert sum(trainer.validate(text, data=shops())["rows"].values()) == ROWS
     assert trainer.validate(text, data=False)["layers"]
+
+
+@pytest.mark.parametrize("dump", [json.dumps, lambda config: yaml.safe_dump(config, default_flow_style=True)])
+def test_one_line_is_a_config_too(dump):
+    assert trainer.validate(" ".join(dump(config_of(target="kind")).split()), data=False)["layers"]
+
+
+@pytest.mark.parametrize("path", ["absent", "absent.yaml\n", "run: 2.yaml", "{name}.yml", "C:\\absent"])
+def test_an_absent_file_is_not_read_as_yaml(path):
+    with pytest.raises(trainer.ConfigError, match="Cannot be read"):
+        trainer.validate(path)
+
+
+def test_a_mistaken_argument_is_explained_and_the_advice_works():
+    frame, config = shops(), config_of(target="kind")
+    with pytest.raises(trainer.ConfigError, match="not a DataFrame\\. Data in memory goes in `data`"):
+        trainer.train(frame)
+    with pytest.raises(trainer.DataError, match=r"to_dict\('list'\)"):
+        fingerprint(config, frame.to_dict())
+    assert fingerprint(config, frame.to_dict("list")) == fingerprint(config, frame)
+    pair = [frame.drop(columns="kind"), frame["kind"]]
+    with pytest.raises(trainer.DataError, match="as a tuple"):
+        fingerprint(config, pair)
+    assert sum(trainer.validate(config, data=tuple(pair))["rows"].values()) == ROWS
 
 
 @pytest.mark.thorough
