@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import trainer
+from tests.layers import custom_functions
 from tests.samples import table_columns
+from trainer.layers.custom import functions
 from trainer.sklearn import TrainerClassifier, TrainerRegressor
 from trainer.training.history import History
 
@@ -116,3 +119,40 @@ def test_no_folder_is_left_and_no_report_is_made(workspace, monkeypatch, ending)
     else:
         estimator.fit(INPUTS, FRAME.price)
     assert os.listdir(workspace) == []
+
+
+def test_every_row_is_predicted_even_if_it_looks_like_a_total():
+    fitted, inputs = TrainerClassifier(TINY).fit(INPUTS, KINDS), INPUTS[:30].copy()
+    inputs.loc[30] = [inputs.x.sum(), inputs.y.sum(), "Total"]
+    found = fitted.predict_proba(inputs)
+    assert len(found) == 31
+    np.testing.assert_allclose(found[30:], fitted.predict_proba(inputs[30:].assign(shop="new")), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.array([2**60, 2**60 + 1], "Int64"), pd.array([False, True], "boolean")]
+)
+def test_nullable_labels_keep_their_type(labels):
+    classes = TrainerClassifier(TINY).fit(INPUTS, pd.Series(labels[KINDS % 2])).classes_
+    assert classes.dtype == labels.dtype.numpy_dtype and list(classes) == list(labels)
+
+
+@pytest.mark.thorough
+def test_workers_know_the_users_functions_as_they_are_now(monkeypatch):
+    monkeypatch.setattr(functions, "_DECLARED", {"layer": {}, "loss": {}})
+    # A worker imports this one's module, which declares another `gated`.
+    trainer.loss(custom_functions.asymmetric)
+    sections = {"layers": [{"custom": "gated"}, "linear"], "loss": {"custom": "asymmetric"}}
+    estimator = TrainerRegressor(TINY | sections)
+    search, scores = GridSearchCV(estimator, {"random_state": [0]}, cv=2, error_score="raise"), []
+    for factor in (1, 0):
+
+        @trainer.layer
+        def gated(x, factor=factor):
+            return x * factor
+
+        scores.append(
+            cross_val_score(search, INPUTS, FRAME.price, cv=2, n_jobs=2, error_score="raise").mean()
+        )
+    assert scores[0] > 0.8 and scores[1] < 0.1
+    assert b"cloudpickle" not in pickle.dumps(estimator.fit(INPUTS, FRAME.price))

@@ -16,9 +16,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from trainer.config.loader import ConfigSource
 from trainer.data.preprocessing import Array
 from trainer.data.readers.header import name_key
+from trainer.datasets.prediction import Records
 from trainer.drafting import init
 from trainer.drafting.draft import DEFAULT_BUDGET
 from trainer.errors import InputError, Interrupted
+from trainer.layers.custom.functions import pickled_functions, receive
 from trainer.model import load
 from trainer.observer import WarningsObserver
 from trainer.parallel import join
@@ -27,6 +29,7 @@ from trainer.training.run import train
 __all__ = ["TrainerClassifier", "TrainerRegressor"]
 
 _SEEDS = 2**31
+_FUNCTIONS = "custom functions"
 
 
 class _OnlyWarnings(WarningsObserver):
@@ -61,6 +64,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """One that is yet to be fitted may be on its way to a worker, which lacks the user's layers."""
+        state: dict[str, Any] = super().__getstate__()
+        pickles = None if self.__sklearn_is_fitted__() else pickled_functions()
+        return state | {_FUNCTIONS: pickles} if pickles else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if _FUNCTIONS in state:
+            receive(state.pop(_FUNCTIONS))
+        super().__setstate__(state)
 
     def _checked(self, inputs: Any, reset: bool) -> Any:
         """A frame stays one, since its columns differ in type."""
@@ -156,7 +170,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         columns = self._columns(inputs, np.zeros(2, np.intp) if len(inputs) == 1 else slice(None))
         try:
             with _OnlyWarnings().notes() as notes:
-                found: Array = getattr(self.model_.predict(columns, notes=notes), attribute)
+                found: Array = getattr(self.model_.predict(Records(columns), notes=notes), attribute)
         except InputError as error:
             raise ValueError(str(error)) from error
         return found[: len(inputs)]
@@ -227,6 +241,9 @@ def _add(columns: dict[str, Any], stem: str, values: Array) -> str:
 def _checked_targets(targets: Any, dtype: type | None) -> Array:
     if targets is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    # scikit-learn would make floats of pandas' nullable integers and booleans.
+    if dtype is None and not getattr(targets, "hasnans", True):
+        targets = targets.to_numpy()
     checked: Array = check_array(targets, ensure_2d=False, dtype=dtype, input_name="y")
     return checked
 

@@ -25,6 +25,10 @@ _FIRST_ROW = np.zeros(1, np.int32)
 _VALUES_A_PART = 1 << 25
 
 
+class Records(dict[str, Any]):
+    """Columns in which every row gets a prediction, even one that reads "Total" or repeats the header."""
+
+
 def read_labelled(
     preprocessing: Preprocessing, source: Any, targets: Any = None, notes: Notes | None = None
 ) -> Examples:
@@ -144,7 +148,7 @@ def _table_batches(
     if not preprocessing.numbers:
         # With no numbers to add up, a text that reads "Total" is a record like any other.
         known |= {each.name: _AnyText() for each in features_of(preprocessing).named.values()}
-    for table in blocks_without_filler(blocks, notes, known):
+    for table in blocks if isinstance(source, Records) else blocks_without_filler(blocks, notes, known):
         require_columns(table, list(request.known))
         for part in _parts(preprocessing, settle_doubts(table, preprocessing, notes)):
             yield tables.table_examples(preprocessing, part, keep, notes)

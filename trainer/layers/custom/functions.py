@@ -3,8 +3,9 @@ user who runs the code that declares it."""
 
 import contextlib
 import inspect
+import pickle
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, overload
 
@@ -13,7 +14,7 @@ from trainer.config import make_spec, specs
 from trainer.errors import InputError, suggestion
 from trainer.graph import BATCH, Tensor
 from trainer.layers.custom import tracing
-from trainer.layers.custom.operations import Call, Sources, TraceError
+from trainer.layers.custom.operations import Call, Sources, TraceError, check_work
 
 Kind = Literal["layer", "loss"]
 Like = Literal["mean_squared_error", "cross_entropy", "binary_cross_entropy"]
@@ -30,6 +31,8 @@ class Declared:
 
 
 _DECLARED: dict[Kind, dict[str, Declared]] = {"layer": {}, "loss": {}}
+# Those of the process that sent this one its work. Each is unpickled only once a config names it.
+_RECEIVED: dict[tuple[Kind, str], bytes] = {}
 
 
 @overload
@@ -69,20 +72,52 @@ def _declare(kind: Kind, function: Any, *settings: Any) -> Any:
     return declare if function is None else declare(function)
 
 
+def pickled_functions() -> dict[tuple[Kind, str], bytes]:
+    """For `receive` in another process. One that cannot be pickled is unknown there."""
+    import cloudpickle
+
+    pickles = {}
+    for kind, known in _DECLARED.items():
+        for name, each in known.items():
+            with contextlib.suppress(pickle.PicklingError, TypeError):
+                pickles[kind, name] = cloudpickle.dumps(each)
+    return pickles
+
+
+def receive(pickles: Mapping[tuple[Kind, str], bytes]) -> None:
+    """They replace those received earlier."""
+    global _RECEIVED
+    _RECEIVED = dict(pickles)
+
+
+def _find(kind: Kind, name: str) -> Declared | None:
+    own = _DECLARED[kind].get(name)
+    if (kind, name) not in _RECEIVED:
+        return own
+    import multiprocessing
+
+    # A worker's own come from its imports, and may be older. Elsewhere, it is the pickle that may be.
+    if own and multiprocessing.parent_process() is None:
+        return own
+    received: Declared = pickle.loads(_RECEIVED[kind, name])
+    return received
+
+
 def declared(kind: Kind, config: specs.CustomConfig) -> Declared:
     known, name = _DECLARED[kind], config.function
-    if name not in known:
+    if (found := _find(kind, name)) is None:
         raise config.error(
             f"No function '{name}' is declared with @trainer.{kind}.{suggestion(name, known)}"
             " Pass its file as `--code FILE`, if you trust it, or in Python define it first.",
             "function",
         )
-    return known[name]
+    return found
 
 
 def scales_target(kind: Kind, config: specs.CustomConfig) -> bool:
     """A function that is not declared is reported elsewhere."""
-    return config.function not in _DECLARED[kind] or declared(kind, config).scales_target
+    found = _find(kind, config.function)
+    return found is None or found.scales_target
 
 
 def keywords(kind: Kind, config: specs.CustomConfig) -> dict[str, Any]:
@@ -161,6 +196,7 @@ def _calls(
         if not isinstance(result, tracing.Tensor) or result.shape[:1] != (BATCH,):
             raise TraceError(f"it must return one tensor with the batch first, and not {result!r:.80}")
         recorder.record("result", result)
+        check_work(recorder.calls, recorder.results)
     except Exception as error:
         raise config.error(
             f"{config.function} fails{failure(error, function.__code__.co_filename)}"
