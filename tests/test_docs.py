@@ -1,16 +1,16 @@
 import os
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 import yaml
 
 import trainer
 from tests.samples import ROOT, read_history
+from tests.shell import run_commands
+from trainer.cli import main
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -21,11 +21,6 @@ def blocks(page, language):
 def clone(workspace):
     for folder in ("configs", "data"):
         shutil.copytree(ROOT / folder, workspace / folder)
-
-
-def run_commands(text):
-    commands = f'trainer() {{ "{sys.executable}" -m trainer "$@"; }}; train() {{ trainer train "$@"; }}\n'
-    subprocess.run(["sh", "-ec", commands + text], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
 
 
 def test_the_commands_run(clone):
@@ -47,6 +42,12 @@ def test_nothing_says_to_install_the_package_by_name():
 
 def test_the_readmes_config_trains(clone):
     assert trainer.train(yaml.safe_load(blocks("README.md", "yaml")[0])).metrics["test"]["accuracy"] > 0.9
+
+
+@pytest.mark.thorough
+def test_the_readmes_python_example_runs(clone, capsys):
+    exec(blocks("README.md", "python")[0], {})
+    assert capsys.readouterr().out.count("'Adelie' 'Adelie'") == 2
 
 
 def test_the_config_with_heads_is_valid(clone):
@@ -95,7 +96,31 @@ def test_the_export_example_runs(clone, command, capsys):
     assert "'Adelie' 'Gentoo'" in capsys.readouterr().out
 
 
+def links(page):
+    """The file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in links(page):
+        assert file.exists()
+        assert not anchor or anchor in anchors(file), file
+
+
+def test_the_readme_links_every_page():
+    assert {page.resolve() for page in PAGES[1:]} - {file for file, _ in links(PAGES[0])} == set()
+
+
+def test_every_command_and_option_has_its_place_in_the_manual():
+    page, manual = (ROOT / "docs/commands.md").read_text(), "".join(each.read_text() for each in PAGES)
+    for name in main.list_commands(None):
+        assert f"\n## {name}\n" in page
+        for parameter in main.get_command(None, name).params:
+            assert not parameter.opts[0].startswith("-") or any(each in manual for each in parameter.opts)
