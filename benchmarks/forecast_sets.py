@@ -147,6 +147,19 @@ def _airport_temperatures():
     return _panel(rows.id, rows.time, rows.value, 24, 24)
 
 
+def _prisoners():
+    table = _r_table("fpp2", "prisonLF")
+    return _panel(table.state + table.gender + table.legal, pd.to_datetime(table.t), table["count"], 4, 4)
+
+
+def _flights():
+    """Daily flights to each airport that has some every day."""
+    table = _r_table("nycflights13", "flights")
+    counts = pd.crosstab(pd.to_datetime(table[["year", "month", "day"]]), table.dest)
+    rows = counts.loc[:, counts.all()].rename_axis("time").reset_index().melt("time", var_name="id")
+    return _panel(rows.id, rows.time, rows.value, 14, 7)
+
+
 HALVES = {
     "tuning": {
         "m3_yearly": partial(_competition, "M3", "yearly"),
@@ -185,6 +198,13 @@ HALVES = {
         "pizzas_daily": _pizzas,
         "bank_calls_hourly": _bank_calls,
         "airports_hourly": _airport_temperatures,
+        "m1_yearly": partial(_competition, "M1", "yearly"),
+        "life_yearly": partial(_yearly, "dslabs", "gapminder", "country", "life_expectancy", 2015, 6),
+        "income_yearly": partial(_yearly, "plm", "SumHes", "country", "gdp", 1985, 4),
+        "cigarettes_yearly": partial(_yearly, "Ecdat", "Cigar", "state", "sales", 92, 3),
+        "crime_yearly": partial(_yearly, "AER", "Guns", "state", "violent", 1999, 2),
+        "prisoners_quarterly": _prisoners,
+        "flights_daily": _flights,
     },
 }
 
