@@ -45,6 +45,18 @@ def test_no_code_is_kept_in_or_run_from_the_working_folder(workspace, monkeypatc
     assert (cache.read(KEY), list(workspace.rglob(OTHER))) == (None, [])
 
 
+@pytest.mark.parametrize("home", [None, "relative"])
+def test_a_user_with_no_home_has_no_cache(workspace, monkeypatch, home):
+    for name in (cache.VARIABLE, "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    if home:
+        monkeypatch.setenv("HOME", home)
+    # As for a container's user who is not in /etc/passwd.
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    cache.write(KEY, b"code")
+    assert (cache.read(KEY), list(workspace.iterdir())) == (None, [])
+
+
 def test_a_damaged_or_misplaced_entry_is_a_miss_until_it_is_written_again(folder):
     cache.write(KEY, b"code")
     cache.write(OTHER, b"else")

@@ -103,9 +103,16 @@ def _folder() -> contextlib.AbstractContextManager[PrivateFolder]:
     """Whoever can write here can run code as this user."""
     if not is_on():
         raise FileNotFoundError("the cache is off")
-    if not (chosen := os.environ.get(VARIABLE)):
-        import platformdirs
-
-        chosen = platformdirs.user_cache_dir("trainer", appauthor=False)
+    chosen = os.environ.get(VARIABLE) or _default_folder()
     # A folder of our own, since the one that was named may be shared or hold other files.
     return private_folder(Path(os.path.expanduser(chosen)), "code")
+
+
+def _default_folder() -> str:
+    import platformdirs
+
+    # For a user with no home, platformdirs raises or, in older versions, gives a relative path.
+    with contextlib.suppress(RuntimeError):
+        if os.path.isabs(folder := platformdirs.user_cache_dir("trainer", appauthor=False)):
+            return folder
+    raise FileNotFoundError("the user has no cache folder")
