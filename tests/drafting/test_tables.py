@@ -21,6 +21,12 @@ def test_two_commands_give_a_good_model(command, workspace):
     assert metrics["test"]["accuracy"] > 0.95
 
 
+def test_a_name_may_start_with_a_tilde(command):
+    write_table("~sales.csv", {"x": np.arange(12) / 2, "y": np.arange(12) / 3})
+    command("init", "~sales.csv", "--target", "y", "-o", "c.yaml")
+    command("validate", "c.yaml")
+
+
 def test_a_table_of_a_dozen_rows_still_learns(command):
     x = np.arange(12) / 2
     drafted(command, {"x": x, "y": 3 * x + 0.25}, "--target", "y")

@@ -51,7 +51,7 @@ def init(
     """
     if not budget > 0:
         raise InputError(f"--budget is {budget:g}, but must be a number of seconds above 0.")
-    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    path = Path(os.path.expanduser(data)) if isinstance(data, str | os.PathLike) else None
     settings = list(read_settings(overrides))
     if output is not None and Path(output).is_file() and not overwrite:
         raise InputError(f"{output}: exists already. Choose another -o, or pass --overwrite.")
