@@ -1,5 +1,7 @@
+import errno
 import os
 import resource
+import stat
 
 import pytest
 
@@ -18,6 +20,20 @@ def test_a_write_that_runs_out_of_room_keeps_the_earlier_file(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_file_system_that_cannot_sync_a_folder_is_written_to(tmp_path, monkeypatch):
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    number = errno.EINVAL
+    write_whole(path := tmp_path / "best.model", "whole")
+    assert path.read_text() == "whole"
+    number = errno.EIO
+    with pytest.raises(TrainerError, match="cannot be written"):
+        write_whole(path, "lost")
 
 
 def test_a_link_and_its_targets_permissions_are_kept(tmp_path):

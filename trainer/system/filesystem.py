@@ -1,6 +1,7 @@
 """Locking, syncing, renaming and mapping files, and naming them in a config."""
 
 import contextlib
+import errno
 import mmap
 import os
 import sys
@@ -40,6 +41,10 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some shared and network file systems cannot sync a folder.
+        if error.errno != errno.EINVAL or not path.is_dir():
+            raise
     finally:
         os.close(descriptor)
 
