@@ -38,6 +38,14 @@ def version_1(folder, quota):
             5,
             id="version 1 within a container",
         ),
+        pytest.param("0::/job", V2.replace("/fs", r"/\146s"), {"job/cpu.max": "2 1"}, 2, id="escaped mount"),
+        pytest.param(
+            r"0::/run\x2da.scope/inner",
+            r"/run\134x2da.scope" + V2[1:],
+            {"cpu.max": "8 1", "inner/cpu.max": "2 1"},
+            2,
+            id="escaped root",
+        ),
     ],
 )
 def test_the_tightest_quota_caps_the_cores(tmp_path, monkeypatch, group, mount, files, expected):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,10 +44,15 @@ def _folders(process: Path, controller: str) -> list[Path]:
         groups |= dict.fromkeys(names.split(","), Path(path))
     folders = []
     for line in (line for line in mounts if " - cgroup" in line):
-        _, _, _, root, mount_point, *_, kind, _, options = line.split(" ")
+        _, _, _, root, mount_point, *_, kind, _, options = map(_unescaped, line.split(" "))
         if kind == "cgroup2" or controller in options.split(","):
             group = groups.get("" if kind == "cgroup2" else controller, Path(root))
             # A container mounts only its own part of the hierarchy.
             inner = group.relative_to(root) if group.is_relative_to(root) else Path()
             folders += [mount_point / level for level in (inner, *inner.parents)]
     return folders
+
+
+def _unescaped(field: str) -> str:
+    """mountinfo writes blanks and backslashes in octal, and the names of systemd's units have backslashes."""
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
