@@ -114,8 +114,11 @@ def test_the_host_changes_a_sum_between_kernels():
     assert_array_equal(backend.read(total), [60] * 3)
 
 
-def test_code_for_64_bit_arm_compiles():
-    target = CpuTarget("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
+@pytest.mark.parametrize(
+    ("triple", "processor"), [("aarch64-unknown-linux-gnu", "generic"), ("arm64-apple-darwin", "apple-m1")]
+)
+def test_code_for_64_bit_arm_compiles(triple, processor):
+    target = CpuTarget(triple, processor, "+neon", lanes=4, registers=32)
     nests = []
     for case in CASES[::4]:
         plan = plan_kernels(rewrite(case.build(8)[0], 8, target.lanes), 8, Layout())
