@@ -1,4 +1,4 @@
-"""Makes up the photos, tickets and sales that the README's examples name, in the working folder."""
+"""Makes up the photos, tickets and sales that the guides name, in the working folder."""
 
 import datetime
 import random
@@ -22,8 +22,12 @@ for file, count in (("tickets.csv", 30), ("new-tickets.csv", 2)):
         f"{' '.join(random.sample(FILLERS.split(), 7) + random.sample(words.split(), 2))},{topic}"
         for topic, words in [*TOPICS.items()] * count
     ]
-    Path(file).write_text("\n".join(["text,topic", *rows]), "utf-8")
+    Path(file).write_text("\n".join(["message,topic", *rows]), "utf-8")
 
-days = (datetime.date(2024, 1, 1) + datetime.timedelta(day) for day in range(200))
-rows = [f"{day},{20 + 3 * day.weekday() + random.randint(0, 3)}" for day in days]
-Path("sales.csv").write_text("\n".join(["date,units", *rows]), "utf-8")
+days = [datetime.date(2024, 1, 1) + datetime.timedelta(day) for day in range(200)]
+rows = [
+    f"{day},{shop},{level + 3 * day.weekday() + random.randint(0, 3)}"
+    for shop, level in (("north", 20), ("south", 50))
+    for day in days
+]
+Path("sales.csv").write_text("\n".join(["date,shop,units", *rows]), "utf-8")
