@@ -109,8 +109,8 @@ def blend_in_words(scores: Mapping[str, Any]) -> str:
     words = "The weights were chosen on the backtest, which flatters the blend's scores but not its parts'."
     if "width" in scores:
         held = scores["blend"]["network"]["coverage"]
-        words += f"\nSo was the factor of {scores['width']:.2f} on its band. "
-        words += f"The network's own band covered {held:.0%}."
+        words += f"\nSo was the factor of {scores['width']:.2f} on the blend's band. "
+        words += f"The network's band, which is only part of that, covered {held:.0%} with no factor."
     return words
 
 
