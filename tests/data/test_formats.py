@@ -83,6 +83,7 @@ FILES = {
 def blocks(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(delimited, "HEAD_SIZE", 200)
+        monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
         monkeypatch.setattr(json_rows, "_BLOCK_ROWS", 2)
 
 

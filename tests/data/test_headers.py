@@ -24,6 +24,7 @@ CLEAN = "Date,Open,c,y\n" + BODY
 def blocks(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(delimited, "HEAD_SIZE", 200)
+        monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
         monkeypatch.setattr(delimited, "BLOCK_SIZE", 200)
 
 
@@ -188,6 +189,7 @@ def test_only_a_last_row_holds_totals(tmp_path, blocks):
 
 def test_totals_are_the_sums_of_all_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
+    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
     monkeypatch.setattr(delimited, "BLOCK_SIZE", 1000)
     rows = [(f"${row % 37}.25", row % 5) for row in range(600)]
     clean = load_text(tmp_path, rows_text("x,y", rows))

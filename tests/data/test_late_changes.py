@@ -9,11 +9,14 @@ from trainer.data.readers import delimited
 from trainer.errors import DataError
 
 
-@pytest.fixture(autouse=True, params=["one block", "many blocks"])
+@pytest.fixture(autouse=True, params=["one block", "many blocks", "a head and the rest"])
 def block_sizes(request, monkeypatch):
     if request.param == "many blocks":
         monkeypatch.setattr(delimited, "HEAD_SIZE", 256)
+        monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
         monkeypatch.setattr(delimited, "BLOCK_SIZE", 1024)
+    elif request.param == "a head and the rest":
+        monkeypatch.setattr(delimited, "HEAD_SIZE", 256)
 
 
 @pytest.mark.parametrize(

@@ -246,6 +246,7 @@ def test_any_other_repeated_time_is_refused(tmp_path, start, frequency, twice):
 
 def test_dotted_months_stay_dates_in_a_file_of_many_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_SIZE", 400)
+    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
     dataset = series_of(tmp_path, written("2005-01-01", 72, "MS", "%m.%Y"))
     assert next_time(dataset, tmp_path / "table.csv") == "2011-01-01"
 

@@ -67,11 +67,11 @@ def clean():
     return load("table", {"path": EXAMPLES / "penguins.csv", "target": "species"}, SPLIT)
 
 
-@pytest.fixture(params=["whole", "in blocks", "in blocks too wide for DuckDB"])
+@pytest.fixture(params=["whole", "in blocks", "in blocks too small for DuckDB"])
 def blocks(request, monkeypatch):
     """Small blocks send most of a small file through DuckDB."""
-    if "wide" in request.param:
-        monkeypatch.setattr(delimited, "_MAX_QUERY_COLUMNS", 1)
+    if request.param == "in blocks":
+        monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
     if request.param != "whole":
         monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
         monkeypatch.setattr(delimited, "BLOCK_SIZE", 8000)
@@ -91,6 +91,7 @@ def test_variant_predicts_as_the_clean_file(tmp_path, clean, blocks, variant):
 
 def test_clean_blocks_are_read_by_duckdb(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_SIZE", 100)
+    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
     parse_block, parsed = delimited._parse_block, []
     monkeypatch.setattr(delimited, "_parse_block", lambda *given: parsed.append(1) or parse_block(*given))
     text = "x,note,y\n" + '1.5,"a,\n""b""",1\n\n007,,2\n' * 50
@@ -222,6 +223,7 @@ def test_absent_file_and_column_come_with_suggestions(tmp_path):
 
 def test_prediction_streams_and_reports_progress(clean, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
+    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
     monkeypatch.setattr(delimited, "BLOCK_SIZE", 8000)
     reports = []
     notes = Notes(lambda *report: reports.append(report))
@@ -255,6 +257,7 @@ def test_timestamps_read_alike_from_every_source(tmp_path, monkeypatch):
             inputs_of(expected.preprocessing, stored)["numbers"], expected.train.take("numbers")
         )
     monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
+    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
     monkeypatch.setattr(delimited, "BLOCK_SIZE", 8000)
     last = text.splitlines()[-1].split(",")[0]
     for variant in (text, text.replace(last, last + "+00:00"), text.replace(last, last + "Z")):

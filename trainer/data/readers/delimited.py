@@ -1,20 +1,21 @@
 """CSV, TSV and other delimited text, in blocks.
 
-Python's csv module reads the head of a file, which decides the separator, the header and the decimal mark,
-so a small file never waits for DuckDB to load. DuckDB reads a longer one in blocks. A block that DuckDB
-refuses goes back to the csv module, which either reads it or names the faulty line.
+Python's csv module reads the head of a file, which decides the separator, the header and the decimal mark.
+It reads the rest of a small file too, sooner than DuckDB starts. DuckDB reads a longer one in blocks. A block
+that it refuses goes back to the csv module, which either reads it or names the faulty line.
 """
 
 import contextlib
 import csv
 import io
 import re
+import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import numpy as np
 
@@ -37,10 +38,8 @@ from trainer.data.readers.header import Request, check_header, filled_width, pos
 from trainer.data.readers.totals import is_label
 from trainer.errors import DataError
 
-if TYPE_CHECKING:
-    from trainer.data.readers.queries import CsvPlan
-
 HEAD_SIZE = 256 << 10
+SMALL_SIZE = 2 << 20
 BLOCK_SIZE = 32 << 20
 _BLOCK_ROWS = 50_000
 MAX_LINE_SIZE = 16 << 20
@@ -59,6 +58,21 @@ class _Layout:
     separator: str
     width: int
     positions: dict[str, int]
+
+
+@dataclass(frozen=True)
+class CsvPlan:
+    """How to read a file's blocks: which columns to try as numbers or times, and which may prove codes."""
+
+    separator: str
+    width: int
+    positions: Mapping[str, int]
+    numeric: Collection[str]
+    whole: Collection[str]
+    times: Collection[str]
+    decimal: str
+    # Each thread keeps its connection, and with it the memory that its last block used.
+    by_thread: threading.local = field(default_factory=threading.local)
 
 
 def read_delimited(content: Content, text: TextIO, request: Request, notes: Notes) -> Iterator[Table]:
@@ -85,15 +99,16 @@ def read_delimited(content: Content, text: TextIO, request: Request, notes: Note
         return
 
     plan = _plan(sample, layout, width, decimal or request.format.decimal, request)
+    block[:0] = body.encode()
+    is_queried = len(block) > SMALL_SIZE and 1 < layout.width <= _MAX_QUERY_COLUMNS and separator != " "
     # A thread a block keeps the cores busier than DuckDB's own threads would, one block at a time.
-    workers = min(allowed_cores(), _MAX_WORKERS) if layout.width <= _MAX_QUERY_COLUMNS else 1
+    workers = min(allowed_cores(), _MAX_WORKERS) if is_queried else 1
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[tuple[Future[tuple[dict[str, Cells], Array]], dict[int, str]]] = deque()
-        block[:0] = body.encode()
         while block is not None or pending:
             if block is not None:
                 line_count = _count_lines(_without_nul(block, first_line, path))
-                reading = pool.submit(_read_block, block, first_line, line_count, layout, plan)
+                reading = pool.submit(_read_block, block, first_line, line_count, layout, plan, is_queried)
                 first_line += line_count
                 pending.append((reading, _last_label(block, first_line, layout)))
                 block = next(blocks, None)
@@ -167,7 +182,7 @@ def _last_label(block: bytes | bytearray, next_line: int, layout: _Layout) -> di
 
 
 def _parse_block(
-    block: str, first_line: int, layout: _Layout, plan: "CsvPlan | None" = None
+    block: str, first_line: int, layout: _Layout, plan: CsvPlan | None = None
 ) -> tuple[dict[str, Cells], Array, int]:
     """The block's columns, the line of each row, and how many cells its last row has."""
     block = as_csv(block, layout.separator)
@@ -228,9 +243,7 @@ def _fit_row(row: list[str], line: int, layout: _Layout) -> bool:
     return is_row
 
 
-def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, request: Request) -> "CsvPlan":
-    from trainer.data.readers.queries import CsvPlan
-
+def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, request: Request) -> CsvPlan:
     numeric, whole, times = set(), set(), set()
     for name, cells in sample.items():
         texts = [text for text in cells.texts[:200] if text.lower() not in MISSING_MARKERS]
@@ -256,18 +269,15 @@ def _plan(sample: dict[str, Cells], layout: _Layout, width: int, decimal: str, r
 
 
 def _read_block(
-    content: bytearray, first_line: int, line_count: int, layout: _Layout, plan: "CsvPlan"
+    content: bytearray, first_line: int, line_count: int, layout: _Layout, plan: CsvPlan, is_queried: bool
 ) -> tuple[dict[str, Cells], Array]:
     """The block's columns and each row's line: from DuckDB, if it reads them as the csv module would."""
-    from trainer.data.readers.queries import read_csv
+    found, has_spaced_quotes = None, b'"' in content and f'{layout.separator} "'.encode() in content
+    if is_queried and not has_spaced_quotes:
+        from trainer.data.readers.queries import read_csv
 
-    has_spaced_quotes = b'"' in content and f'{layout.separator} "'.encode() in content
-    if (
-        1 < layout.width <= _MAX_QUERY_COLUMNS
-        and layout.separator != " "
-        and not has_spaced_quotes
-        and (found := read_csv(content, plan))
-    ):
+        found = read_csv(content, plan)
+    if found:
         columns, row_count = found
         lines = np.arange(row_count) if row_count == line_count else _row_starts(content)
         spare = [columns.pop(name) for name in plan.positions if name not in layout.positions]

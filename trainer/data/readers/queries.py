@@ -2,9 +2,7 @@
 
 import glob
 import tempfile
-import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ from trainer.data.notes import Notes
 from trainer.data.parsing.dates import ISO_TIME
 from trainer.data.parsing.numerals import MISSING_MARKERS, decimal_mark
 from trainer.data.readers.cells import EXACT_INTEGERS, Cells, Table, cells_of_strings, text_cells
+from trainer.data.readers.delimited import CsvPlan
 from trainer.data.readers.header import Request, positions_to_read, respell
 from trainer.data.readers.totals import is_label
 from trainer.errors import DataError
@@ -26,27 +25,14 @@ _LARGEST_ENUM = 10_000
 _EMPTY, _ODD = "'nan'::DOUBLE", "'inf'::DOUBLE"
 
 
-@dataclass(frozen=True)
-class CsvPlan:
-    """How to read a file's blocks: which columns to try as numbers or times, and which may prove codes."""
-
-    separator: str
-    width: int
-    positions: Mapping[str, int]
-    numeric: Collection[str]
-    whole: Collection[str]
-    times: Collection[str]
-    decimal: str
-    # Each thread keeps its connection, and with it the memory that its last block used.
-    by_thread: threading.local = field(default_factory=threading.local)
-
-
 def _connect() -> duckdb.DuckDBPyConnection:
     # Nothing is downloaded, and nothing spills into the user's folder.
     settings = {
         "autoinstall_known_extensions": "false",
         "autoload_known_extensions": "false",
         "temp_directory": "",
+        # Our queries have none, and the search takes a millisecond a column.
+        "disabled_optimizers": "common_subexpressions",
     }
     connection = duckdb.connect(config={**settings})
     connection.execute("SET enable_progress_bar = false")
