@@ -41,3 +41,12 @@ def test_no_mistake_among_few_rows_does_not_make_a_model_sure():
     logits, _, row_weights = labelled(20)
     weights, _ = fit_logits(logits[None], np.eye(3)[logits.argmax(-1)], row_weights, with_offsets=False)
     assert 1 < weights[0] < 1.4
+
+
+def test_a_few_wild_rows_do_not_decide_the_weights():
+    random = np.random.default_rng(0)
+    truth = np.zeros((1000, 1))
+    predictions = random.normal(size=(1, 1000, 1)) + 0.3 * random.normal(size=(2, 1000, 1))
+    predictions[:, :2] = [[[20]], [[30]]]
+    # By least squares those two rows alone would give the first recipe all the weight.
+    assert 0.5 < fit_values(predictions, truth, np.ones(1000))[0] < 0.75

@@ -27,7 +27,7 @@ def fit_values(predictions: Array, truth: Array, row_weights: Array) -> Array:
     errors = predictions - truth
     products = np.einsum("rnk,snk->rs", errors * row_weights[:, None], errors)
     # In units of the best recipe's mean squared error, the sum of squares is twice the log likelihood.
-    products *= len(truth) / max(products.diagonal().min(), 1e-300)
+    products *= _effective_rows(errors, row_weights) / max(products.diagonal().min(), 1e-300)
 
     def solve(kept: Array) -> Array:
         curvature = products[np.ix_(kept, kept)] + np.eye(len(kept)) / _WEIGHT_STD**2
@@ -38,6 +38,17 @@ def fit_values(predictions: Array, truth: Array, row_weights: Array) -> Array:
         return fractions
 
     return _pruned(solve, len(predictions))
+
+
+def _effective_rows(errors: Array, row_weights: Array) -> float:
+    """How many rows with normal errors would tell the weights as well, by the sandwich estimate of variance.
+
+    Where recipes disagree most on the rows that they all get most wrong, as with prices, those few decide.
+    """
+    shared = np.square(errors.mean(0)).mean(1) * row_weights
+    apart = errors.var(0).mean(1) * row_weights
+    together = shared @ apart
+    return min(len(shared), float(shared.sum() * apart.sum() / together)) if together > 0 else len(shared)
 
 
 def with_anchor(predictions: Array, truth: Array, row_weights: Array, weights: Array, anchor: int) -> Array:
