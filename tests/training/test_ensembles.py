@@ -22,7 +22,8 @@ from trainer.datasets import tables
 from trainer.model import Model
 from trainer.parallel import Ranks
 
-LAYERS = [{"linear": 8}, "batch_norm", "relu", {"dropout": 0.1}, "linear"]
+# A bias before batch_norm has only rounding errors for a gradient, which Adam scales up to whole steps.
+LAYERS = [{"linear": {"output_size": 8, "bias": False}}, "batch_norm", "relu", {"dropout": 0.1}, "linear"]
 MEMBERS = {
     "smooth": {"layers": LAYERS, "training": {"average_epochs": 1.5}},
     "sharp": {"features": {"numbers": "piecewise_linear", "categories": "embedding"}, "layers": ["linear"]},
@@ -129,7 +130,7 @@ class TestATrainedEnsemble:
         config, run, _ = trained
         metrics = trainer.train(config).metrics
         for split in ("validation", "test"):
-            assert metrics[split]["loss"] == pytest.approx(run.metrics[split]["loss"], abs=2e-3)
+            assert metrics[split]["loss"] == pytest.approx(run.metrics[split]["loss"], abs=1e-5)
 
     def test_the_commands_work_or_say_why_not(self, trained, command):
         config, run, _ = trained

@@ -189,7 +189,8 @@ def compile_module(sources: Sequence[Source], arch: str) -> Any:
 
 def build_cubin(sources: Sequence[Source], arch: str) -> tuple[bytes, str]:
     """With the report of each kernel's use of registers and memory. Needs no driver."""
-    options = core.ProgramOptions(arch=f"sm_{arch}", **_OPTIONS)
+    # From 12.9 on, NVRTC keeps a cache of its own wherever there is a driver, and a hit in it has no report.
+    options = core.ProgramOptions(arch=f"sm_{arch}", no_cache=nvrtc.nvrtcVersion()[1:] >= (12, 9), **_OPTIONS)
     module = core.Program(cuda_module(sources), "c++", options).compile("cubin", logs=(log := io.StringIO()))
     # The compiler would rather spill a few registers than let one workgroup fewer fit on a multiprocessor.
     spilling = re.findall(r"properties for kernel(\d+)\n.*, [1-9]\d* bytes spill stores", log.getvalue())
