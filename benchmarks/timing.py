@@ -122,8 +122,10 @@ def pytorch(job, compiled=False, precision="float32"):
 
 
 def jax(job):
-    from benchmarks.peers.in_jax import training_step
+    from benchmarks.peers.in_jax import hold_products_to_avx2, training_step
 
+    if os.environ.get("XLA_FLAGS") == AVX2["XLA_FLAGS"]:
+        hold_products_to_avx2()
     return best_seconds(*training_step(job))
 
 

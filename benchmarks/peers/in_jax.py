@@ -1,5 +1,10 @@
 """A workload in JAX: loss, gradients and Adam in one jitted function whose buffers are donated."""
 
+import ctypes
+import functools
+import subprocess
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +21,21 @@ SIMPLE = {
     "flatten": lambda x: x.reshape(len(x), -1),
     "global_pool": lambda x: x.mean(tuple(range(1, x.ndim - 1))),
 }
+
+
+@functools.cache
+def hold_products_to_avx2():
+    """JAX's matmuls are YNNPACK's, which has no setting for this. So cut its record of what the CPU has."""
+    (jnp.ones((512, 512)) @ jnp.ones((512, 512))).block_until_ready()
+    mapped = next(
+        line for line in Path("/proc/self/maps").read_text().splitlines() if "libjax_common" in line
+    )
+    symbols = subprocess.check_output(["nm", "--demangle", mapped.split()[-1]], text=True).splitlines()
+    found = next(line for line in symbols if line.endswith(" b ynn::get_supported_arch_flags()::flags"))
+    flags = ctypes.c_uint64.from_address(int(mapped.split("-")[0], 16) + int(found.split()[0], 16))
+    # The seven lowest bits are SSE2 to AVX2 and FMA.
+    assert flags.value & 0x7F == 0x7F
+    flags.value = 0x7F
 
 
 def affine(x, size, weight):
