@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import tempfile
 
 import pytest
@@ -25,6 +26,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # Tests look into the compiler and change it, so each must plan its own programs.
     stored.FEWEST_TENSORS = math.inf
+    # Under nohup or in a script's background these are ignored, and the commands under test inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
     if not hasattr(config, "workerinput"):
         # The workers and the commands that tests start share it, and the user's own is left alone.
         folder = tempfile.TemporaryDirectory(prefix="trainer-cache-")
