@@ -6,6 +6,7 @@ import numpy as np
 
 from trainer.config import make_spec
 from trainer.data import Needs, Notes
+from trainer.data.readers import delimited
 from trainer.datasets import load_dataset, read_batches
 from trainer.features import features_of
 
@@ -29,6 +30,13 @@ def write(folder, content, name="table.csv"):
 def load_text(folder, text, kind="table", split=NO_SPLIT, needs=None, notes=None, **options):
     """A table or series with the target `y`, from the text of its file."""
     return load(kind, {"path": write(folder, text), "target": "y", **options}, split, needs, notes=notes)
+
+
+def read_in_blocks(monkeypatch, head, block=delimited.BLOCK_SIZE):
+    """Sends what follows the first `head` bytes of a small file through DuckDB, as for a large one."""
+    monkeypatch.setattr(delimited, "HEAD_SIZE", head)
+    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
+    monkeypatch.setattr(delimited, "BLOCK_SIZE", block)
 
 
 def rows_text(header, rows):

@@ -16,8 +16,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from tests.data.helpers import assert_same_data, inputs_of, load, load_text, write
-from trainer.data.readers import delimited, json_rows
+from tests.data.helpers import assert_same_data, inputs_of, load, load_text, read_in_blocks, write
+from trainer.data.readers import json_rows
 from trainer.errors import DataError
 
 FRAME = pd.DataFrame(
@@ -82,8 +82,7 @@ FILES = {
 @pytest.fixture(params=["whole", "in blocks"])
 def blocks(request, monkeypatch):
     if request.param != "whole":
-        monkeypatch.setattr(delimited, "HEAD_SIZE", 200)
-        monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
+        read_in_blocks(monkeypatch, 200)
         monkeypatch.setattr(json_rows, "_BLOCK_ROWS", 2)
 
 

@@ -9,9 +9,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from tests.data.helpers import assert_same_data, inputs_of, load, load_text, rows_text, write
+from tests.data.helpers import assert_same_data, inputs_of, load, load_text, read_in_blocks, rows_text, write
 from trainer.data import Notes
-from trainer.data.readers import delimited
 from trainer.datasets import read_labelled
 from trainer.errors import ConfigError, DataError
 
@@ -23,9 +22,7 @@ CLEAN = "Date,Open,c,y\n" + BODY
 @pytest.fixture(params=["whole", "in blocks"])
 def blocks(request, monkeypatch):
     if request.param != "whole":
-        monkeypatch.setattr(delimited, "HEAD_SIZE", 200)
-        monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
-        monkeypatch.setattr(delimited, "BLOCK_SIZE", 200)
+        read_in_blocks(monkeypatch, 200, 200)
 
 
 def workbook(folder, text):
@@ -188,9 +185,7 @@ def test_only_a_last_row_holds_totals(tmp_path, blocks):
 
 
 def test_totals_are_the_sums_of_all_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
-    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
-    monkeypatch.setattr(delimited, "BLOCK_SIZE", 1000)
+    read_in_blocks(monkeypatch, 1000, 1000)
     rows = [(f"${row % 37}.25", row % 5) for row in range(600)]
     clean = load_text(tmp_path, rows_text("x,y", rows))
     total = sum(row % 37 + 0.25 for row in range(600))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.data.helpers import load_text, rows_text
+from tests.data.helpers import load_text, read_in_blocks, rows_text
 from trainer.data import Notes
 from trainer.data.readers import delimited
 from trainer.errors import DataError
@@ -12,9 +12,7 @@ from trainer.errors import DataError
 @pytest.fixture(autouse=True, params=["one block", "many blocks", "a head and the rest"])
 def block_sizes(request, monkeypatch):
     if request.param == "many blocks":
-        monkeypatch.setattr(delimited, "HEAD_SIZE", 256)
-        monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
-        monkeypatch.setattr(delimited, "BLOCK_SIZE", 1024)
+        read_in_blocks(monkeypatch, 256, 1024)
     elif request.param == "a head and the rest":
         monkeypatch.setattr(delimited, "HEAD_SIZE", 256)
 

@@ -10,10 +10,9 @@ import polars as pl
 import pytest
 
 import trainer
-from tests.data.helpers import inputs_of, load, load_text, write
+from tests.data.helpers import inputs_of, load, load_text, read_in_blocks, write
 from trainer.data import Needs, Notes, Preprocessing
 from trainer.data.parsing.dates import date_texts
-from trainer.data.readers import delimited
 from trainer.datasets import read_batches, read_labelled
 from trainer.errors import DataError
 
@@ -245,8 +244,7 @@ def test_any_other_repeated_time_is_refused(tmp_path, start, frequency, twice):
 
 
 def test_dotted_months_stay_dates_in_a_file_of_many_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "HEAD_SIZE", 400)
-    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
+    read_in_blocks(monkeypatch, 400)
     dataset = series_of(tmp_path, written("2005-01-01", 72, "MS", "%m.%Y"))
     assert next_time(dataset, tmp_path / "table.csv") == "2011-01-01"
 

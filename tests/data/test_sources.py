@@ -11,7 +11,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from tests.data.helpers import EXAMPLES, assert_same_data, inputs_of, load, load_text, write
+from tests.data.helpers import EXAMPLES, assert_same_data, inputs_of, load, load_text, read_in_blocks, write
 from trainer.data import Notes
 from trainer.data.readers import delimited, queries
 from trainer.datasets import read_batches
@@ -67,14 +67,16 @@ def clean():
     return load("table", {"path": EXAMPLES / "penguins.csv", "target": "species"}, SPLIT)
 
 
-@pytest.fixture(params=["whole", "in blocks", "in blocks too small for DuckDB"])
+@pytest.fixture(
+    params=["whole", "in blocks", "in blocks too small for DuckDB", "in blocks too wide for DuckDB"]
+)
 def blocks(request, monkeypatch):
-    """Small blocks send most of a small file through DuckDB."""
-    if request.param == "in blocks":
-        monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
     if request.param != "whole":
-        monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
-        monkeypatch.setattr(delimited, "BLOCK_SIZE", 8000)
+        read_in_blocks(monkeypatch, 1000, 8000)
+    if "small" in request.param:
+        monkeypatch.setattr(delimited, "SMALL_SIZE", 2**20)
+    if "wide" in request.param:
+        monkeypatch.setattr(delimited, "_MAX_QUERY_COLUMNS", 1)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -90,8 +92,7 @@ def test_variant_predicts_as_the_clean_file(tmp_path, clean, blocks, variant):
 
 
 def test_clean_blocks_are_read_by_duckdb(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "HEAD_SIZE", 100)
-    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
+    read_in_blocks(monkeypatch, 100)
     parse_block, parsed = delimited._parse_block, []
     monkeypatch.setattr(delimited, "_parse_block", lambda *given: parsed.append(1) or parse_block(*given))
     text = "x,note,y\n" + '1.5,"a,\n""b""",1\n\n007,,2\n' * 50
@@ -222,9 +223,7 @@ def test_absent_file_and_column_come_with_suggestions(tmp_path):
 
 
 def test_prediction_streams_and_reports_progress(clean, monkeypatch):
-    monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
-    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
-    monkeypatch.setattr(delimited, "BLOCK_SIZE", 8000)
+    read_in_blocks(monkeypatch, 1000, 8000)
     reports = []
     notes = Notes(lambda *report: reports.append(report))
     batches = list(read_batches(clean.preprocessing, EXAMPLES / "penguins.csv", ["year"], notes))
@@ -256,9 +255,7 @@ def test_timestamps_read_alike_from_every_source(tmp_path, monkeypatch):
         np.testing.assert_array_equal(
             inputs_of(expected.preprocessing, stored)["numbers"], expected.train.take("numbers")
         )
-    monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
-    monkeypatch.setattr(delimited, "SMALL_SIZE", 0)
-    monkeypatch.setattr(delimited, "BLOCK_SIZE", 8000)
+    read_in_blocks(monkeypatch, 1000, 8000)
     last = text.splitlines()[-1].split(",")[0]
     for variant in (text, text.replace(last, last + "+00:00"), text.replace(last, last + "Z")):
         assert_same_data(load_text(tmp_path, variant), expected)

@@ -272,8 +272,8 @@ def _read_block(
     content: bytearray, first_line: int, line_count: int, layout: _Layout, plan: CsvPlan, is_queried: bool
 ) -> tuple[dict[str, Cells], Array]:
     """The block's columns and each row's line: from DuckDB, if it reads them as the csv module would."""
-    found, has_spaced_quotes = None, b'"' in content and f'{layout.separator} "'.encode() in content
-    if is_queried and not has_spaced_quotes:
+    found = None
+    if is_queried and not _has_spaced_quotes(content, layout.separator):
         from trainer.data.readers.queries import read_csv
 
         found = read_csv(content, plan)
@@ -286,6 +286,10 @@ def _read_block(
         if len(lines) == row_count and not may_join and all(cells.is_empty().all() for cells in spare):
             return columns, lines + first_line
     return _parse_block(content.decode(), first_line, layout, plan)[:2]
+
+
+def _has_spaced_quotes(content: bytearray, separator: str) -> bool:
+    return b'"' in content and f'{separator} "'.encode() in content
 
 
 def _row_starts(content: bytearray) -> Array:
