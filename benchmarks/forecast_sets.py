@@ -160,6 +160,56 @@ def _flights():
     return _panel(rows.id, rows.time, rows.value, 14, 7)
 
 
+def _columns(table, times, horizon, season):
+    """A series for each column."""
+    rows = table.assign(time=list(times)).melt("time", var_name="id")
+    return _panel(rows.id, rows.time, rows.value, horizon, season)
+
+
+def _whole_years(package, item, group, column, first_year, last_year, horizon):
+    table = _r_table(package, item).query(f"{first_year} <= year <= {last_year}")
+    table = table[table.groupby(group).year.transform("size") == last_year - first_year + 1]
+    return _panel(table[group].astype(str), table.year, table[column], horizon, 1)
+
+
+def _texas_listings():
+    table = _r_table("ggplot2", "txhousing").query("year >= 2003")
+    return _panel(table.city, pd.to_datetime(table[["year", "month"]].assign(day=1)), table.listings, 12, 12)
+
+
+def _price_levels():
+    table = _r_table("plm", "Parity")
+    times = pd.date_range("1973", periods=table.time.max(), freq="QS")[table.time - 1]
+    return _panel(table.country, times, np.exp(table.lp), 8, 4)
+
+
+def _state_births():
+    table = _r_table("mosaicData", "Birthdays")
+    months = pd.to_datetime(table[["year", "month"]].assign(day=1))
+    counts = pd.crosstab(months, table.state, table.births, aggfunc="sum")
+    return _columns(counts, counts.index, 12, 12)
+
+
+def _film_ratings():
+    """Ratings a month in each genre that has more than three."""
+    table = _r_table("dslabs", "movielens")
+    months = pd.to_datetime(table.timestamp, unit="s").dt.to_period("M").dt.to_timestamp()
+    rows = table.assign(month=months, genre=table.genres.str.split("|")).explode("genre", ignore_index=True)
+    counts = pd.crosstab(rows.month, rows.genre).asfreq("MS", fill_value=0)["2000":"2016-09"]
+    return _columns(counts.loc[:, counts.mean() > 3], counts.index, 6, 12)
+
+
+def _city_weather():
+    measures = ["avg_temp", "avg_humidity", "avg_dewpt", "avg_wind"]
+    table = _r_table("mosaicData", "Weather").pivot_table(measures, "date", "city")
+    return _columns(table.set_axis(table.columns.map(" ".join), axis=1), pd.to_datetime(table.index), 14, 7)
+
+
+def _economy():
+    table = _r_table("AER", "USMacroG").drop(columns="rownames")[1:]
+    return _columns(table, pd.date_range("1950-04", periods=len(table), freq="QS"), 8, 4)
+
+
 HALVES = {
     "tuning": {
         "m3_yearly": partial(_competition, "M3", "yearly"),
@@ -205,6 +255,19 @@ HALVES = {
         "crime_yearly": partial(_yearly, "AER", "Guns", "state", "violent", 1999, 2),
         "prisoners_quarterly": _prisoners,
         "flights_daily": _flights,
+        "infants_yearly": partial(
+            _whole_years, "dslabs", "gapminder", "country", "infant_mortality", 1970, 2015, 5
+        ),
+        "road_deaths_yearly": partial(
+            _whole_years, "AER", "USSeatBelts", "state", "fatalities", 1983, 1997, 2
+        ),
+        "jobs_yearly": partial(_whole_years, "stevedata", "pwt_sample", "country", "emp", 1950, 2019, 5),
+        "listings_monthly": _texas_listings,
+        "prices_quarterly": _price_levels,
+        "births_monthly": _state_births,
+        "ratings_monthly": _film_ratings,
+        "weather_daily": _city_weather,
+        "economy_quarterly": _economy,
     },
 }
 

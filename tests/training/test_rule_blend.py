@@ -33,17 +33,29 @@ def test_few_windows_lean_towards_a_mean_and_many_decide():
 def test_the_width_gives_the_coverage_that_is_asked_for():
     errors = np.random.default_rng(0).normal(size=(2000, 5))
     sides = np.array([-1, 1])
-    assert fit_width(errors, 2 * sides, 0.8) == pytest.approx(1.2816 / 2, rel=0.02)
-    assert fit_width(errors, 0.5 * sides, 0.8) == pytest.approx(1.2816 / 0.5, rel=0.02)
-    assert 0.8 < fit_width(errors[:1], 5 * sides, 0.8) < 1 < fit_width(errors[:1], 0.2 * sides, 0.8) < 1.25
+    assert fit_width(errors, 2 * sides, 0.8, 2000) == pytest.approx(1.2816 / 2, rel=0.02)
+    assert fit_width(errors, 0.5 * sides, 0.8, 2000) == pytest.approx(1.2816 / 0.5, rel=0.02)
+    narrowed, widened = (fit_width(errors[:1], reach * sides, 0.8, 1) for reach in (5, 0.2))
+    assert 0.8 < narrowed < 1 < widened < 1.25
+
+
+@pytest.mark.parametrize(("needed", "expected"), [(0.3, 0.33), (0.9, 0.9), (1, 0.93), (3.3, 3)])
+def test_one_period_of_many_series_may_have_been_calm_or_rough_by_a_tenth(needed, expected):
+    errors = np.random.default_rng(0).normal(size=(20_000, 5)) * needed / 1.2816
+    assert fit_width(errors, np.array([-1, 1]), 0.8, 1) == pytest.approx(expected, rel=0.01)
+
+
+def test_a_network_that_is_far_ahead_on_one_origin_takes_most_of_the_weight():
+    errors = np.random.default_rng(0).normal(size=2000) * np.array([[1], [3.5], [1.6]])
+    assert fit_weights(errors, 30)[0] > 0.85
 
 
 @pytest.mark.parametrize("error", [0, 1e-16, 5])
 def test_windows_with_no_band_have_no_say_in_the_width(error):
     errors, reach = np.random.default_rng(0).normal(size=(100, 5)), np.ones((2, 100, 5))
     errors[20:], reach[:, 20:] = error, 0
-    assert fit_width(errors, reach, 0.8) == fit_width(errors[:20], reach[:, :20], 0.8)
-    assert fit_width(errors[20:], reach[:, 20:], 0.8) == 1
+    assert fit_width(errors, reach, 0.8, 1) == fit_width(errors[:20], reach[:, :20], 0.8, 1)
+    assert fit_width(errors[20:], reach[:, 20:], 0.8, 1) == 1
 
 
 @pytest.mark.thorough
@@ -80,7 +92,8 @@ def test_a_useless_network_gives_way_to_the_rules_and_its_band_is_calibrated(wor
     network, naive, smoothing = (own["mase"] for own in scores["blend"].values())
     assert naive == pytest.approx(scores["baseline"]["mase"], rel=1e-4)
     assert scores["mase"] <= 1.0001 * min(naive, smoothing) < network / 2
-    assert scores["coverage"] == pytest.approx(0.8, abs=0.01)
+    # A normal band that covers 80% covers this much when it is a tenth narrower or wider.
+    assert 0.756 <= scores["coverage"] <= 0.841
 
     later = np.concatenate([values[-7:] for values in series.values()])
     forecast = trainer.load(run.model_path).forecast("sales.csv")

@@ -20,14 +20,19 @@ from trainer.tasks.scores import Scores
 
 # Of the network and each rule. With little evidence, a plain mean of good forecasts is hard to beat.
 _PRIOR, _PRIOR_STD = np.array([0.35, 0, 0.65]), 0.2
+# The prior is Student's t, whose tails let a part that is far ahead take nearly all the weight.
+_PRIOR_FREEDOM = 3
 _GRID_STEPS = 10
 # A rule with less is not worth computing.
 _LEAST_WEIGHT = 0.01
 _WIDTHS = (0.1, 30.0)
 # A backtest of this many windows takes the width half way from 1 to what it found.
 _HALF_WAY_WINDOWS = 10
+# The series of one period share its calm or its surprises. So the width that most data needs counts as this
+# many origins beside the backtest's, and moves theirs by up to this factor.
+_USUAL_WIDTH, _USUAL_ORIGINS, _LUCK = 0.9, 2, 1.1
 # With fewer independent values, which rule was best is luck, and the blend is not held to it.
-_DECISIVE = 10
+_DECISIVE = 20
 
 
 def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Model, Scores]:
@@ -42,7 +47,7 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
         # So that series weigh alike, however many windows each has.
         scales = (windows.scales * np.bincount(windows.series)[:, None])[windows.series, None]
         # Neither the steps of a window nor the series of one time are independent.
-        evidence = len(backtest) * math.sqrt(windows.horizon / len(windows.scales)) / 2
+        evidence = len(backtest) * math.sqrt(windows.horizon / len(windows.scales))
         weights = fit_weights(
             np.nan_to_num((forecasts - truth) / scales).reshape(len(forecasts), -1), evidence
         )
@@ -51,7 +56,8 @@ def blend_with_rules(model: Model, backtest: Examples, ranks: Ranks) -> tuple[Mo
         normal = np.stack([NormalDist().inv_cdf(level) * stds for level in windows.levels[[0, -1]]])
         share = np.where(stds > 0, trust * weights[1:].sum(), 0)
         reach = (quantiles[[0, -1]] - median) * (1 - share) + normal * share
-        return weights, fit_width(errors, reach, band) if band else 1.0
+        origins = len(backtest) / len(windows.scales)
+        return weights, fit_width(errors, reach, band, origins) if band else 1.0
 
     weights, width = ranks.broadcast_result(fit)
     parts: dict[str, Scores] = {}
@@ -96,7 +102,8 @@ def fit_weights(errors: Array, evidence: float) -> Array:
     grid = np.array([each for each in counts if sum(each) == _GRID_STEPS]) / _GRID_STEPS
     losses = np.maximum([np.abs(weights @ errors).mean() for weights in grid], 1e-30)
     limit = losses[grid[:, 1:].max(axis=1) == 1].min() if evidence >= _DECISIVE else np.inf
-    logs = -evidence * np.log(losses) - np.square(grid - _PRIOR).sum(axis=1) / (2 * _PRIOR_STD**2)
+    distances = np.square(grid - _PRIOR).sum(axis=1) / (_PRIOR_FREEDOM * _PRIOR_STD**2)
+    logs = -evidence * np.log(losses) - (_PRIOR_FREEDOM + len(RULES)) / 2 * np.log1p(distances)
     logs[losses > limit] = -np.inf
     posterior = np.exp(logs - logs.max())
     weights: Array = posterior @ grid / posterior.sum()
@@ -105,10 +112,11 @@ def fit_weights(errors: Array, evidence: float) -> Array:
     return kept if np.abs(kept @ errors).mean() <= limit else weights
 
 
-def fit_width(errors: Array, reach: Array, coverage: float) -> float:
+def fit_width(errors: Array, reach: Array, coverage: float, origins: float) -> float:
     """The factor on a band with which it holds that fraction of the errors (split conformal).
 
-    `reach` is how far the band goes, down and then up. Few windows leave the factor near 1.
+    `reach` is how far the band goes, down and then up, and a series has `origins` windows. Few windows leave
+    the factor near 1.
     """
     side = np.where(errors < 0, reach[0], reach[1])
     # No factor changes the band of a constant window, so its hits and misses must not decide the others'.
@@ -119,4 +127,7 @@ def fit_width(errors: Array, reach: Array, coverage: float) -> float:
     level = min(coverage * (1 + 1 / needed.size), 1)
     # A little more, so that rounding leaves no value just outside.
     width = float(np.clip(np.quantile(needed, level, method="inverted_cdf") * 1.001, *_WIDTHS))
+    width *= np.clip(
+        (_USUAL_WIDTH / width) ** (_USUAL_ORIGINS / (_USUAL_ORIGINS + origins)), 1 / _LUCK, _LUCK
+    )
     return float(width ** (windows / (windows + _HALF_WAY_WINDOWS)))
