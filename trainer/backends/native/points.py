@@ -27,6 +27,9 @@ from trainer.compiler.index import Atom, Axis, Guards, Index, IrNode, Quotient
 from trainer.compiler.kernels import Store
 from trainer.compiler.memory import ceiling, round_up
 
+# Only AVX-512 has quick masked stores. On AMD's cores, one of AVX2 takes as long as a dozen plain ones.
+_MOST_UNMASKED_LANES = 8
+
 
 class TilePoint(NamedTuple):
     """One vector of a tile: how far it lies along the row axis and the vector axis."""
@@ -99,7 +102,11 @@ class TileValues:
             if self.tile.width - point.column == 1 and pointer.lanes == 1 and value.lanes > 1:
                 # LLVM 22 can make a store of 32 bits out of a masked one to a single lane of 16.
                 value, lanes = value.lane(0), 1
-        self.code.store(pointer, value.widened(lanes), self.tail(point) if lanes > 1 else None)
+        value, tail = value.widened(lanes), self.tail(point) if lanes > 1 else None
+        if tail and pointer.lanes == 1 and lanes <= _MOST_UNMASKED_LANES:
+            inside = range(self.tile.width - point.column)
+            value, tail = value.shuffle(value, inside) if len(inside) > 1 else value.lane(0), None
+        self.code.store(pointer, value, tail)
 
     def index(self, index: Index, point: TilePoint, element: str = "i64") -> Value:
         parts = self._sum(index, point)
