@@ -20,15 +20,16 @@ from trainer.graph import BATCH, Geometry
 from trainer.layers.activations import silu
 
 AVX512 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v4", "", lanes=16, registers=32)
+AVX2 = CpuTarget("x86_64-unknown-linux-gnu", "x86-64-v3", "", lanes=8, registers=16)
 
 
-def phases_of(case, capacity):
-    backend = NativeBackend(1, AVX512)
+def phases_of(case, capacity, target=AVX512):
+    backend = NativeBackend(1, target)
     return schedule(backend, backend.plan(case.build(1)[0], capacity), capacity)[2]
 
 
-def products_of(case, capacity):
-    calls = (call for phase in phases_of(case, capacity) for job in phase.jobs for call in job.calls)
+def products_of(case, capacity, target=AVX512):
+    calls = (call for phase in phases_of(case, capacity, target) for job in phase.jobs for call in job.calls)
     return [call for call in calls if call.kernel.factors]
 
 
@@ -96,6 +97,20 @@ def test_a_large_weight_is_read_once_for_the_input_gradient_of_a_small_image():
     # One packing for each direction, and none for the weight's gradient.
     assert len(copies) == 2 and all(call.kernel.label.endswith("packing") for call in copies)
     assert_agrees(backend := GuardedBackend(2), WIDE, 9, 7)
+    backend.assert_guards_intact()
+
+
+@pytest.mark.parametrize(
+    ("shape", "capacity", "rows", "is_split"),
+    [((203,), 70, 53, False), ((33, 211), 21, 19, False), ((140, 101), 5, 4, True), ((50, 127), 11, 9, True)],
+)
+def test_narrow_vectors_read_a_weight_gradients_input_from_panels(shape, capacity, rows, is_split):
+    case = Case("dense", [(BATCH, *shape), (shape[-1], 131)], lambda x, weight: graph.tanh(x @ weight))
+    (gradient,) = (call for call in products_of(case, capacity, AVX2) if not call.kernel.batch_axis)
+    tile, terms = gradient.nest.tile, gradient.kernel.reduce_axes[-1]
+    assert tile.rows in [factor.offset.stride(terms) for factor in gradient.kernel.factors]
+    assert (gradient.nest.sliced is not None) == is_split
+    assert_agrees(backend := GuardedBackend(2, host_target(256)), case, capacity, rows)
     backend.assert_guards_intact()
 
 

@@ -9,7 +9,8 @@ from trainer.compiler.index import Axis, Guards, Index, flatten, substitute, und
 from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, Kernel, Store, simplify_axes, volume
 from trainer.compiler.memory import ceiling
 
-CHUNK = "chunk"
+# The axes that count the chunks, and the places inside one.
+CHUNK, WITHIN = "chunk", "within"
 
 
 def split_reduction(kernel: Kernel, axis: Axis, length: int, together: int = 1) -> tuple[Kernel, Kernel]:
@@ -18,7 +19,7 @@ def split_reduction(kernel: Kernel, axis: Axis, length: int, together: int = 1) 
     The first kernel's first axis counts the chunks. Chunks past the row count are never read. Each run of
     `together` chunks accumulates into one partial result, so a backend must run those in order.
     """
-    chunks, inner = Axis(CHUNK, ceiling(axis.extent, length)), Axis("within", length)
+    chunks, inner = Axis(CHUNK, ceiling(axis.extent, length)), Axis(WITHIN, length)
     runs = Axis("run", ceiling(chunks.extent, together))
     position = Index.total([(chunks, length), (inner, 1)])
     size, within = volume(kernel.axes), flatten(kernel.axes, [other.extent for other in kernel.axes])

@@ -11,6 +11,7 @@ from trainer.backends.native.builder import Function, Value
 from trainer.backends.native.points import TilePoint, TileValues
 from trainer.backends.native.prefetching import (
     emit_prefetches,
+    emit_row_prefetches,
     fetched_during_sum,
     term_prefetches,
     tile_prefetches,
@@ -77,6 +78,8 @@ class _Emitter:
     def __init__(self, nest: Nest, target: CpuTarget) -> None:
         self.nest = nest
         self.lanes = target.lanes
+        # Unrolled terms keep what they share in registers, and spill unless some are left beside the sums.
+        self.most_unrolled_sums = target.registers - (0 if target.has_wide_vectors else 5)
         self.microkernel = target.microkernel(nest.kernel.precision)
         self.rounding = target.microkernel("bfloat16")
         self.bounds = loop_bounds(nest.kernel, nest.tile)
@@ -211,12 +214,10 @@ class _Emitter:
         left = axis.extent % step
         start, stop = self._range(axes, counters, axis.extent - left)
         fixed = isinstance(start, int) and isinstance(stop, int)
-        if (
-            fixed
-            and len(axes) == 1
-            and self.kernel.factors
-            and axis.extent // step * len(sums) <= _UNROLLED_PRODUCTS
-        ):
+        is_short = (
+            axis.extent // step * len(sums) <= _UNROLLED_PRODUCTS and len(sums) <= self.most_unrolled_sums
+        )
+        if fixed and len(axes) == 1 and self.kernel.factors and is_short:
             for counter in range(0, axis.extent - left, step):
                 sums = inner(self.code.constant(counter, "i64"), sums)
         elif axes == self.kernel.reduce_axes and (distant := fetched_during_sum(self.kernel, tile)):
@@ -225,10 +226,7 @@ class _Emitter:
                 assert tile.row
                 points = self._points({**counters, tile.row: counters[tile.row] + row}, tile)
                 for operand in distant:
-                    for column in range(0, tile.width, 16):
-                        self.code.prefetch(
-                            points.address(operand.buffer, operand.offset, TilePoint(0, column))[0]
-                        )
+                    emit_row_prefetches(operand, points)
                 first, end = (each * axis.extent // tile.rows for each in (row, row + 1))
                 return self.code.loop(first.at_least(start), end.at_most(stop), 1, inner, sums)
 

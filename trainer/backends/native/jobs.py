@@ -11,7 +11,14 @@ from trainer.backends.native.emission import Nest
 from trainer.backends.native.packing import Operand, Packing, PairLoad, Slicing, packed, packing_tile
 from trainer.backends.native.pairing import Words, pair_up
 from trainer.backends.native.target import CpuTarget
-from trainer.backends.native.tiling import ROW_MULTIPLE, RegisterTile, can_pack, choose_tile, loop_bounds
+from trainer.backends.native.tiling import (
+    ROW_MULTIPLE,
+    RegisterTile,
+    can_pack,
+    choose_tile,
+    is_block,
+    loop_bounds,
+)
 from trainer.compiler.expressions import Buffer, Load
 from trainer.compiler.index import Axis, substitute
 from trainer.compiler.kernels import (
@@ -131,7 +138,7 @@ def _split_jobs(kernel: Kernel, target: CpuTarget, row_price: float) -> list[Job
     """A kernel's jobs, after those for the partial sums if its reduction is long."""
     axis, terms = kernel.reduce_axes[0] if kernel.reductions else None, volume(kernel.reduce_axes)
     jobs = []
-    if axis and axis.name == BATCH_AXIS and (chunk := _batch_chunk(kernel, axis)):
+    if axis and axis.name == BATCH_AXIS and (chunk := _batch_chunk(kernel, axis, target)):
         length, together = chunk
         partial, kernel = split_reduction(kernel, axis, length, together)
         chunked = _kernel_jobs(partial, target, row_price, Slicing(partial.axes[0], length))
@@ -142,10 +149,10 @@ def _split_jobs(kernel: Kernel, target: CpuTarget, row_price: float) -> list[Job
     return jobs + _kernel_jobs(kernel, target, row_price, Slicing(kernel.batch_axis))
 
 
-def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
+def _batch_chunk(kernel: Kernel, batch: Axis, target: CpuTarget) -> tuple[int, int] | None:
     """The rows in a chunk of a sum over the batch, and the chunks in one partial sum; None to leave it whole.
 
-    Both depend on shapes alone, so results never depend on the number of threads.
+    Both depend on shapes and the target alone, so results never depend on the number of threads.
     """
     each = volume(kernel.reduce_axes) // batch.extent
     row_floats = floats(buffer for buffer in kernel.reads if buffer.batched)
@@ -155,12 +162,9 @@ def _batch_chunk(kernel: Kernel, batch: Axis) -> tuple[int, int] | None:
     rows = shortest = depth if any(batch not in guard.axes for guard in kernel.guards) else 1
     while rows * each < fewest or rows < min(8, batch.extent // 8):
         rows *= 2
-    length = rows
-    while (
-        length > shortest
-        and length * row_floats > CACHED_FLOATS // 2
-        and length * each >= 2 * depth * _CHUNK_TERMS
-    ):
+    # Narrow tiles take their terms faster than the second-level cache gives them.
+    length, room = rows, CACHED_FLOATS // 2 if target.has_wide_vectors else _FIRST_LEVEL_FLOATS
+    while length > shortest and length * row_floats > room and length * each >= 2 * depth * _CHUNK_TERMS:
         length //= 2
     partials = volume(kernel.axes) * ceiling(batch.extent, rows)
     # Where the partial sums outweigh the operands, it is better to cut the result into parts.
@@ -214,6 +218,8 @@ def _kernel_jobs(
     if all(each.factor is not panels.factor for each in operands) and _packs(kernel, tile, panels, by_rows):
         assert panels.factor
         operands = [*operands, Operand.of(kernel, panels.factor)]
+    if across := _row_factor_to_pack(kernel, tile, slicing.axis, target):
+        operands = [*operands, Operand.of(kernel, across)]
     # A task that takes one step along the outermost axis can pack its share of the factor for itself.
     own = part if panels.are_several and not in_loop and part is loops[0] and part is not tile.row else None
     jobs: list[Job] = []
@@ -295,11 +301,37 @@ def _packs(kernel: Kernel, tile: RegisterTile, panels: _Panels, by_rows: bool) -
     return factor.offset.stride(tile.vector) != 1 or (is_large and panels.reuse >= _PACKED_READS * tile.rows)
 
 
+def _row_factor_to_pack(
+    kernel: Kernel, tile: RegisterTile, sliced: Axis | None, target: CpuTarget
+) -> Load | None:
+    """A large transposed factor, as in a weight's gradient, which takes each term from another cache line.
+
+    Only the tiles of the widest vectors spend long enough on a term to hide that.
+    """
+    if target.has_wide_vectors or not tile.row or not tile.vector or tile.vector not in kernel.axes:
+        return None
+    if tile.vector.extent < _PACKED_READS * tile.width or tile.row.extent <= 2 * tile.rows:
+        return None
+    for factor in kernel.factors or ():
+        is_transposed = tile.vector not in factor.axes and factor.offset.stride(tile.row) == 1
+        is_large = volume(factor.offset.axes - {sliced}) > 2 * _FIRST_LEVEL_FLOATS
+        if (
+            is_transposed
+            and is_large
+            and is_block(factor)
+            and set(factor.guards) <= set(loop_bounds(kernel, tile))
+        ):
+            return factor
+    return None
+
+
 def _panel(kernel: Kernel, operand: Operand, tile: RegisterTile, lanes: int) -> tuple[Axis, int]:
     """The axis along which a packed operand is contiguous, and for how many values."""
     if tile.vector and tile.vector in operand.places:
         is_parallel = tile.vector in kernel.axes
         return tile.vector, tile.width if is_parallel else round_up(tile.vector.extent, tile.width)
+    if tile.row and not isinstance(operand.source, PairLoad):
+        return tile.row, tile.rows
     *_, inner = operand.places
     # Lines that lie a multiple of 1 KiB apart would share a few sets of the cache.
     return inner, inner.extent + lanes * (inner.extent % 256 == 0)

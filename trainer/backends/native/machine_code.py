@@ -159,7 +159,7 @@ def _is_light(nest: Nest | None, target: CpuTarget) -> bool:
 
     It changes only how addresses are computed, which hardly shows in a small kernel of AVX-512's vectors.
     """
-    return target.lanes >= 16 and (nest is None or nest.kernel.points < _HEAVY_POINTS)
+    return target.has_wide_vectors and (nest is None or nest.kernel.points < _HEAVY_POINTS)
 
 
 def compiled(nests: Iterable[Nest | None], target: CpuTarget) -> list[MachineCode]:

@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trainer.backends.native.packing import Operand, PairLoad
+from trainer.backends.native.tiling import ROW_AXES, row_axes
 from trainer.compiler import KernelPlan
 from trainer.compiler.expressions import Buffer, Load, RoundedBuffer
 from trainer.compiler.index import Atom, Axis, Guards, Index, flatten, substitute, undecided
@@ -22,10 +23,7 @@ from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME, Kernel, Repeat
 from trainer.compiler.memory import ceiling
 from trainer.compiler.plan import map_kernels
 from trainer.compiler.rounding import filled_by_host, reading, rounded_copy, storing_copies
-from trainer.compiler.splitting import CHUNK
 
-# The axes that count rows. "within" does so inside a chunk of the batch.
-_ROW_AXES = {BATCH_AXIS, CHUNK, "within", ROW_COUNT}
 # With fewer terms, a tile's time goes to its stores.
 _LEAST_TERMS = 8
 # With fewer multiply-adds, the product takes about as long as the calls that pack it.
@@ -138,7 +136,7 @@ def _along(kernel: Kernel, axis: Axis) -> Paired | None:
 
 
 def _counts_rows(guard: Index) -> bool:
-    return all(axis.name in _ROW_AXES for axis in guard.axes)
+    return all(axis.name in ROW_AXES for axis in guard.axes)
 
 
 def _in_place(whole: Load, axis: Axis, first: Load) -> Load | None:
@@ -171,7 +169,7 @@ def _operand(factor: Load, axis: Axis, pairs: Axis) -> tuple[PairLoad, dict[Axis
         and any(each is axis or each.name not in (BATCH_AXIS, ROW_COUNT) for each in guard.axes)
     ]
     if sliding:
-        rows = _rows(factor)
+        rows = row_axes(factor)
         if any(each in guard.axes for guard in guards for each in axes if each not in rows):
             return None
         low, high = (offset - Index.total((each, strides[each]) for each in rows)).bounds
@@ -193,19 +191,9 @@ def _operand(factor: Load, axis: Axis, pairs: Axis) -> tuple[PairLoad, dict[Axis
     return (source, ordered) if ordered else None
 
 
-def _rows(factor: Load) -> list[Axis]:
-    """The axes along which a factor moves from row to row of the batch."""
-    buffer = factor.buffer
-    return [
-        atom
-        for atom, stride in factor.offset.terms
-        if buffer.batched and isinstance(atom, Axis) and atom.name in _ROW_AXES and stride % buffer.size == 0
-    ]
-
-
 def _sliding(factor: Load, paired: Axis) -> set[Atom]:
     """The terms of the factor's offset that padding guards, that are divided, or that overlap another."""
-    rows = _rows(factor)
+    rows = row_axes(factor)
     terms = [(atom, abs(stride)) for atom, stride in factor.offset.terms if atom not in rows]
     guarded = set().union(*(guard.axes for guard in factor.guards if not _counts_rows(guard)))
     sliding: set[Atom] = set()

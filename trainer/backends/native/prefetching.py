@@ -46,6 +46,16 @@ def fetched_during_sum(kernel: Kernel, tile: RegisterTile) -> list[Load]:
     ]
 
 
+def emit_row_prefetches(operand: Load, points: TileValues) -> None:
+    """One for each cache line of the tile's first row, which may start anywhere in a line."""
+    tile, step = points.tile, _LINE_BYTES // operand.buffer.storage.itemsize
+    is_aligned = (
+        tile.row and (operand.offset.stride(tile.row) or 0) % step == 0 and points.whole.width % step == 0
+    )
+    for column in [*range(0, tile.width, step), *([] if is_aligned else [tile.width - 1])]:
+        points.code.prefetch(points.address(operand.buffer, operand.offset, TilePoint(0, column))[0])
+
+
 def tile_prefetches(kernel: Kernel, loops: Sequence[Axis], tile: RegisterTile) -> list[Prefetch]:
     """Those for what a tile loads and stores outside its reduction. `loops` has the innermost last."""
     if kernel.scatters or tile.vector not in kernel.axes:

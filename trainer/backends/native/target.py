@@ -31,6 +31,11 @@ class CpuTarget:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
+    @property
+    def has_wide_vectors(self) -> bool:
+        """Whether a vector is a whole cache line, as with AVX-512."""
+        return self.lanes >= 16
+
     def microkernel(self, precision: Precision) -> MicroKernel:
         """The one for factors of that precision, or else the one for float32."""
         return next((each for each in self.microkernels if each.precision == precision), self.microkernels[0])

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from trainer.backends.native.target import CpuTarget
 from trainer.compiler.expressions import Apply, Load
 from trainer.compiler.index import Axis, Guards, Index, IrNode, Quotient
-from trainer.compiler.kernels import BATCH_AXIS, TIME, Kernel, volume
+from trainer.compiler.kernels import BATCH_AXIS, ROW_COUNT, TIME, Kernel, volume
 from trainer.compiler.memory import ceiling
-from trainer.compiler.splitting import CHUNK
+from trainer.compiler.splitting import CHUNK, WITHIN
 from trainer.graph.ops import ScalarOp
 
 # Every tile along the batch divides this, so that the tallest one is a multiple of the others.
 ROW_MULTIPLE = 16
+ROW_AXES = {BATCH_AXIS, CHUNK, WITHIN, ROW_COUNT}
+"""The names of the axes that can count rows."""
 SHORT_STRIDES = (2, 4)
 """Those of the loads that are made of whole vectors and a shuffle."""
 # Costs in issue slots, of which a cycle has two for arithmetic and two for memory.
@@ -27,7 +29,9 @@ _OPERATION_COSTS: dict[ScalarOp, int] = {
     "quotient": 20,
     "remainder": 20,
 }
-_VECTOR_ACCESS, _GATHER, _SCATTER, _TRANSPOSE, _GUARD = 3, 48, 120, 10, 4
+_GATHER, _SCATTER, _TRANSPOSE, _GUARD = 48, 120, 10, 4
+# Loading or storing a vector that is a whole cache line, and one that is part of a line.
+_WIDE_ACCESS, _NARROW_ACCESS = 3, 2.4
 # Vectors from many long rows at once defeat the prefetcher and the first-level cache.
 _LONG_ROW, _DISTANT_ACCESS = 1024, 12
 # A scatter that adds to one place again waits for its own store, unless it has other rows to work on.
@@ -79,18 +83,32 @@ def loop_bounds(kernel: Kernel, tile: RegisterTile) -> Guards:
     return tuple(filter(narrows, kernel.guards)) if set(kernel.reduce_axes) - {tile.vector} else ()
 
 
-def can_pack(kernel: Kernel, operand: Load) -> bool:
-    """Whether a contraction's operand is a plain block of its buffer, which can be copied ahead."""
+def row_axes(factor: Load) -> list[Axis]:
+    """The axes along which a factor moves from row to row of the batch."""
+    buffer = factor.buffer
+    return [
+        atom
+        for atom, stride in factor.offset.terms
+        if buffer.batched and isinstance(atom, Axis) and atom.name in ROW_AXES and stride % buffer.size == 0
+    ]
+
+
+def is_block(operand: Load) -> bool:
+    """Whether an operand is a plain block of its buffer, which can be copied ahead."""
     axes = operand.offset.axes
-    rows = max((axis.extent for axis in axes if axis.name == BATCH_AXIS), default=1)
-    size = operand.buffer.size * (rows if operand.buffer.batched else 1)
+    size = operand.buffer.size * volume(row_axes(operand))
     return (
-        operand in (kernel.factors or ())
-        and all(isinstance(atom, Axis) and atom.name not in (TIME, CHUNK) for atom, _ in operand.offset.terms)
+        all(isinstance(atom, Axis) and atom.name != TIME for atom, _ in operand.offset.terms)
         and volume(axes) <= size
         and operand.offset.bounds[0] >= 0
         and operand.offset.bounds[1] < size
     )
+
+
+def can_pack(kernel: Kernel, operand: Load) -> bool:
+    """Whether the lanes of a contraction may read a copy. In a split sum, too few tiles would share it."""
+    is_whole = all(axis.name != CHUNK for axis in operand.offset.axes)
+    return operand in (kernel.factors or ()) and is_whole and is_block(operand)
 
 
 def transposes(offset: Index, tile: RegisterTile, lanes: int) -> bool:
@@ -182,6 +200,7 @@ class _Estimate:
         self.kernel = kernel
         self.axes = axes
         self.lanes = target.lanes
+        self.access = _WIDE_ACCESS if target.has_wide_vectors else _NARROW_ACCESS
         self.latency = target.microkernel(kernel.precision).latency
         self.narrowing = loop_bounds(kernel, axes)
         self.packing = 0.0
@@ -209,7 +228,7 @@ class _Estimate:
             arithmetic[3] += 10 * len(self.kernel.reductions)
         for offset in stores:
             stride = offset.stride(vector) if vector else 0
-            memory[3] += 2 if stride == 0 else _VECTOR_ACCESS if stride == 1 else _SCATTER
+            memory[3] += 2 if stride == 0 else self.access if stride == 1 else _SCATTER
         return [arithmetic, memory]
 
     def _load_cost(self, load: Load) -> float:
@@ -220,14 +239,14 @@ class _Estimate:
         if stride == 1 and across_rows and load.buffer.size > _LONG_ROW:
             return guards + _DISTANT_ACCESS
         if stride in (0, 1):
-            return guards + (_VECTOR_ACCESS if stride else 1)
+            return guards + (self.access if stride else 1)
         if not guards and lane_groups(load.offset, vector, self.lanes):
-            return _VECTOR_ACCESS
+            return self.access
         if not guards and can_pack(self.kernel, load):
             self.packing += volume(load.offset.axes) / self.lanes * _TRANSPOSE
-            return _VECTOR_ACCESS
+            return self.access
         if not guards and stride in SHORT_STRIDES:
-            return stride * _VECTOR_ACCESS
+            return stride * self.access
         turned = not self.kernel.reduce_axes and not guards and transposes(load.offset, self.axes, self.lanes)
         return guards + (_TRANSPOSE if turned else _GATHER)
 
