@@ -114,6 +114,17 @@ def test_narrow_vectors_read_a_weight_gradients_input_from_panels(shape, capacit
     backend.assert_guards_intact()
 
 
+@pytest.mark.parametrize(("capacity", "rows"), [(3, 2), (11, 9), (40, 33)])
+def test_narrow_vectors_read_an_odd_number_of_channels_from_aligned_panels(capacity, rows):
+    case = grouped(1, 23, 35, size=(9, 8), padding=((0, 0), (0, 0)))
+    forward = products_of(case, capacity, AVX2)[0]
+    vector = forward.nest.tile.vector
+    (weight,) = (factor for factor in forward.kernel.factors if vector in factor.axes)
+    assert all(weight.offset.stride(axis) % 8 == 0 for axis in forward.kernel.reduce_axes)
+    assert_agrees(backend := GuardedBackend(2, host_target(256)), case, capacity, rows)
+    backend.assert_guards_intact()
+
+
 def squeezed_block(x, widening, gating, narrowing):
     x = x @ widening
     x = silu(None, x - x.mean((0, 1)), None)

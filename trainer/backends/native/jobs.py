@@ -32,7 +32,7 @@ from trainer.compiler.kernels import (
     volume,
 )
 from trainer.compiler.memory import ceiling, round_up
-from trainer.compiler.splitting import split_reduction
+from trainer.compiler.splitting import CHUNK, split_reduction
 from trainer.graph.dtypes import FLOAT32
 
 # Floats that a core can keep close at hand while other data streams past.
@@ -54,6 +54,8 @@ _MOST_UNROLLED_STEPS = 256
 _EVEN_PARTS = 8
 # The tiles that must read a panel to repay copying it, and the cycles that copying one vector takes.
 _PACKED_READS, _PACKING_CYCLES = 4, 5
+# The tiles that must read it to repay a copy that only aligns its vectors.
+_ALIGNED_READS = 8
 # The fewest terms in a chunk of a split sum; with fewer, storing the partial sums shows.
 _CHUNK_TERMS = 64
 # The most terms that one accumulator adds, which also bounds float32's rounding error.
@@ -215,11 +217,9 @@ def _kernel_jobs(
     by_panels = panels.floats > _OWN_PANEL_FLOATS and loops[0] is tile.vector
     part = None if by_rows else _part(loops, tile, slicing.axis, prefer_first=by_panels)
 
-    if all(each.factor is not panels.factor for each in operands) and _packs(kernel, tile, panels, by_rows):
-        assert panels.factor
-        operands = [*operands, Operand.of(kernel, panels.factor)]
-    if across := _row_factor_to_pack(kernel, tile, slicing.axis, target):
-        operands = [*operands, Operand.of(kernel, across)]
+    made = {operand.factor for operand in operands}
+    copied = _factors_to_pack(kernel, tile, panels, by_rows, target)
+    operands = [*operands, *(Operand.of(kernel, factor) for factor in copied if factor not in made)]
     # A task that takes one step along the outermost axis can pack its share of the factor for itself.
     own = part if panels.are_several and not in_loop and part is loops[0] and part is not tile.row else None
     jobs: list[Job] = []
@@ -290,39 +290,36 @@ def _part(loops: Sequence[Axis], tile: RegisterTile, sliced: Axis | None, prefer
     return enough[0] if enough else max(counts, key=counts.__getitem__, default=None)
 
 
-def _packs(kernel: Kernel, tile: RegisterTile, panels: _Panels, by_rows: bool) -> bool:
-    """Whether to copy the factor along the lanes: to make it contiguous, or to bring a panel together."""
-    factor = panels.factor
-    if not factor or not tile.vector or not can_pack(kernel, factor):
-        return False
-    if not set(factor.guards) <= set(loop_bounds(kernel, tile)):
-        return False
+def _factors_to_pack(
+    kernel: Kernel, tile: RegisterTile, panels: _Panels, by_rows: bool, target: CpuTarget
+) -> list[Load]:
+    """The factors that are better read from a copy, in which each tile finds its values side by side."""
+    if not panels.factor or not tile.vector:
+        return []
     is_large = panels.floats > (CACHED_FLOATS if by_rows else _OWN_PANEL_FLOATS)
-    return factor.offset.stride(tile.vector) != 1 or (is_large and panels.reuse >= _PACKED_READS * tile.rows)
+    is_spread = is_large and panels.reuse >= _PACKED_READS * tile.rows
+    is_strided = panels.factor.offset.stride(tile.vector) != 1
+    wanted = [panels.factor] if (is_spread or is_strided) and can_pack(kernel, panels.factor) else []
+    if not target.has_wide_vectors and kernel.precision == "float32" and tile.vector in kernel.axes:
+        wanted += [each for each in kernel.factors or () if _stalls(each, tile, panels, target.lanes)]
+    bounds = set(loop_bounds(kernel, tile))
+    return [each for each in dict.fromkeys(wanted) if is_block(each) and set(each.guards) <= bounds]
 
 
-def _row_factor_to_pack(
-    kernel: Kernel, tile: RegisterTile, sliced: Axis | None, target: CpuTarget
-) -> Load | None:
-    """A large transposed factor, as in a weight's gradient, which takes each term from another cache line.
-
-    Only the tiles of the widest vectors spend long enough on a term to hide that.
-    """
-    if target.has_wide_vectors or not tile.row or not tile.vector or tile.vector not in kernel.axes:
-        return None
-    if tile.vector.extent < _PACKED_READS * tile.width or tile.row.extent <= 2 * tile.rows:
-        return None
-    for factor in kernel.factors or ():
-        is_transposed = tile.vector not in factor.axes and factor.offset.stride(tile.row) == 1
-        is_large = volume(factor.offset.axes - {sliced}) > 2 * _FIRST_LEVEL_FLOATS
-        if (
-            is_transposed
-            and is_large
-            and is_block(factor)
-            and set(factor.guards) <= set(loop_bounds(kernel, tile))
-        ):
-            return factor
-    return None
+def _stalls(factor: Load, tile: RegisterTile, panels: _Panels, lanes: int) -> bool:
+    """Whether a tile of narrow vectors, which is soon done with each term, would wait for this factor."""
+    assert tile.vector
+    if factor is panels.factor:
+        # Vectors straddle cache lines.
+        is_aligned = all(
+            stride % lanes == 0 for axis, stride in factor.offset.terms if axis is not tile.vector
+        )
+        return not is_aligned and panels.reuse >= _ALIGNED_READS * tile.rows
+    if not tile.row or tile.vector in factor.axes or factor.offset.stride(tile.row) != 1:
+        return False
+    # It is transposed, as in a weight's gradient, and so each term is in another cache line.
+    is_large = volume(axis for axis in factor.offset.axes if axis.name != CHUNK) > 2 * _FIRST_LEVEL_FLOATS
+    return is_large and tile.vector.extent >= _PACKED_READS * tile.width and tile.row.extent > 2 * tile.rows
 
 
 def _panel(kernel: Kernel, operand: Operand, tile: RegisterTile, lanes: int) -> tuple[Axis, int]:
