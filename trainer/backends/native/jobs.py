@@ -46,6 +46,9 @@ _STREAMED_FLOATS, _SECOND_LEVEL_FLOATS = 32 * CACHED_FLOATS, 3 * CACHED_FLOATS /
 _OWN_PANEL_FLOATS = CACHED_FLOATS // 4
 # Each slice of rows reads all of a large weight, which pays only if a row uses each value this often.
 _LEAST_ROW_REUSE = 16
+# Even a weight that fits the cache must come from the core that updated it. With more values than this for
+# each row of the batch, it is cheaper to pass the rows between cores, if there are enough panels to share.
+_FETCHED_PER_ROW, _FEWEST_SHARED_PANELS = 512, 5
 # Fewer rows than this do not divide evenly among threads, which matters once a kernel takes this many cycles.
 FEWEST_SHARED_ROWS, _UNSHARED_CYCLES = 8, 50_000
 # A loop of more steps than this takes too long to schedule step by step.
@@ -221,7 +224,7 @@ def _kernel_jobs(
     copied = _factors_to_pack(kernel, tile, panels, by_rows, target)
     operands = [*operands, *(Operand.of(kernel, factor) for factor in copied if factor not in made)]
     # A task that takes one step along the outermost axis can pack its share of the factor for itself.
-    own = part if panels.are_several and not in_loop and part is loops[0] and part is not tile.row else None
+    own = part if panels.number > 1 and not in_loop and part is loops[0] and part is not tile.row else None
     jobs: list[Job] = []
     calls: list[Call] = []
     private = None
@@ -244,8 +247,8 @@ class _Panels(NamedTuple):
     """How the tiles of a contraction meet the factor along their lanes, such as a layer's weight."""
 
     factor: Load | None
-    are_several: bool
-    """Whether the factor is more than one tile wide."""
+    number: int
+    """The tiles that it is wide."""
     floats: int
     """Its size, if it has several panels and every slice of rows reads them all."""
     reuse: int
@@ -255,18 +258,21 @@ class _Panels(NamedTuple):
     def of(kernel: Kernel, tile: RegisterTile, sliced: Axis | None) -> _Panels:
         factor = next((each for each in kernel.factors or () if tile.vector in each.offset.axes), None)
         if not factor or not tile.vector:
-            return _Panels(None, False, 0, 0)
+            return _Panels(None, 0, 0, 0)
         axes = factor.offset.axes
-        several = tile.vector in kernel.axes and tile.vector.extent > tile.width
-        size = volume(axes) if several and sliced not in axes else 0
-        return _Panels(factor, several, size, volume(set(kernel.axes) - axes))
+        number = ceiling(tile.vector.extent, tile.width) if tile.vector in kernel.axes else 1
+        size = volume(axes) if number > 1 and sliced not in axes else 0
+        return _Panels(factor, number, size, volume(set(kernel.axes) - axes))
 
 
 def _shares_rows(kernel: Kernel, sliced: Axis, panels: _Panels, cycles: float) -> bool:
     """Whether threads take slices of the batch, which needs no barrier, rather than parts of the result."""
     if sliced is not kernel.batch_axis:
         return True
-    if panels.floats > CACHED_FLOATS and panels.reuse < _LEAST_ROW_REUSE * sliced.extent:
+    most = CACHED_FLOATS
+    if panels.number >= _FEWEST_SHARED_PANELS:
+        most = min(most, max(_OWN_PANEL_FLOATS, _FETCHED_PER_ROW * sliced.extent))
+    if panels.floats > most and panels.reuse < _LEAST_ROW_REUSE * sliced.extent:
         return False
     return sliced.extent >= FEWEST_SHARED_ROWS or cycles < _UNSHARED_CYCLES
 
