@@ -125,6 +125,15 @@ def test_narrow_vectors_read_an_odd_number_of_channels_from_aligned_panels(capac
     backend.assert_guards_intact()
 
 
+@pytest.mark.parametrize(("shape", "outputs", "capacity"), [((4000,), 128, 4096), ((5, 250), 251, 13297)])
+def test_narrow_vectors_copy_no_whole_activation_of_a_huge_batch(shape, outputs, capacity):
+    case = Case("dense", [(BATCH, *shape), (shape[-1], outputs)], lambda x, weight: graph.tanh(x @ weight))
+    narrow, wide = (
+        NativeBackend(1, target).workspace_bytes(case.build(1)[0], capacity) for target in (AVX2, AVX512)
+    )
+    assert narrow < 1.05 * wide
+
+
 def squeezed_block(x, widening, gating, narrowing):
     x = x @ widening
     x = silu(None, x - x.mean((0, 1)), None)

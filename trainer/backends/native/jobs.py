@@ -59,6 +59,8 @@ _EVEN_PARTS = 8
 _PACKED_READS, _PACKING_CYCLES = 4, 5
 # The tiles that must read it to repay a copy that only aligns its vectors.
 _ALIGNED_READS = 8
+# A copy that only hides a wait is not worth more memory than this.
+_MOST_COPIED_FLOATS = 1 << 21
 # The fewest terms in a chunk of a split sum; with fewer, storing the partial sums shows.
 _CHUNK_TERMS = 64
 # The most terms that one accumulator adds, which also bounds float32's rounding error.
@@ -221,7 +223,7 @@ def _kernel_jobs(
     part = None if by_rows else _part(loops, tile, slicing.axis, prefer_first=by_panels)
 
     made = {operand.factor for operand in operands}
-    copied = _factors_to_pack(kernel, tile, panels, by_rows, target)
+    copied = _factors_to_pack(kernel, tile, panels, slicing.axis if by_rows else None, target)
     operands = [*operands, *(Operand.of(kernel, factor) for factor in copied if factor not in made)]
     # A task that takes one step along the outermost axis can pack its share of the factor for itself.
     own = part if panels.number > 1 and not in_loop and part is loops[0] and part is not tile.row else None
@@ -297,24 +299,31 @@ def _part(loops: Sequence[Axis], tile: RegisterTile, sliced: Axis | None, prefer
 
 
 def _factors_to_pack(
-    kernel: Kernel, tile: RegisterTile, panels: _Panels, by_rows: bool, target: CpuTarget
+    kernel: Kernel, tile: RegisterTile, panels: _Panels, shared: Axis | None, target: CpuTarget
 ) -> list[Load]:
-    """The factors that are better read from a copy, in which each tile finds its values side by side."""
+    """The factors that are better read from a copy, in which each tile finds its values side by side.
+
+    `shared` is the axis of rows, if threads take slices of it.
+    """
     if not panels.factor or not tile.vector:
         return []
-    is_large = panels.floats > (CACHED_FLOATS if by_rows else _OWN_PANEL_FLOATS)
+    is_large = panels.floats > (CACHED_FLOATS if shared else _OWN_PANEL_FLOATS)
     is_spread = is_large and panels.reuse >= _PACKED_READS * tile.rows
     is_strided = panels.factor.offset.stride(tile.vector) != 1
     wanted = [panels.factor] if (is_spread or is_strided) and can_pack(kernel, panels.factor) else []
     if not target.has_wide_vectors and kernel.precision == "float32" and tile.vector in kernel.axes:
-        wanted += [each for each in kernel.factors or () if _stalls(each, tile, panels, target.lanes)]
+        wanted += [each for each in kernel.factors or () if _stalls(each, tile, panels, shared, target.lanes)]
     bounds = set(loop_bounds(kernel, tile))
     return [each for each in dict.fromkeys(wanted) if is_block(each) and set(each.guards) <= bounds]
 
 
-def _stalls(factor: Load, tile: RegisterTile, panels: _Panels, lanes: int) -> bool:
+def _stalls(factor: Load, tile: RegisterTile, panels: _Panels, shared: Axis | None, lanes: int) -> bool:
     """Whether a tile of narrow vectors, which is soon done with each term, would wait for this factor."""
     assert tile.vector
+    axes = factor.offset.axes - {shared}
+    # Buffers hold whole chunks of the batch, but the last chunk of another sum may end past its buffer.
+    if volume(axes) > _MOST_COPIED_FLOATS or any(axis.name == CHUNK for axis in axes):
+        return False
     if factor is panels.factor:
         # Vectors straddle cache lines.
         is_aligned = all(
@@ -324,7 +333,7 @@ def _stalls(factor: Load, tile: RegisterTile, panels: _Panels, lanes: int) -> bo
     if not tile.row or tile.vector in factor.axes or factor.offset.stride(tile.row) != 1:
         return False
     # It is transposed, as in a weight's gradient, and so each term is in another cache line.
-    is_large = volume(axis for axis in factor.offset.axes if axis.name != CHUNK) > 2 * _FIRST_LEVEL_FLOATS
+    is_large = volume(axes) > 2 * _FIRST_LEVEL_FLOATS
     return is_large and tile.vector.extent >= _PACKED_READS * tile.width and tile.row.extent > 2 * tile.rows
 
 

@@ -11,7 +11,6 @@ from trainer.compiler.expressions import Buffer, Expression, Load, load
 from trainer.compiler.index import Axis, Guards, Index, IrNode, flatten, substitute, undecided
 from trainer.compiler.kernels import BATCH_AXIS, Kernel, Store, volume
 from trainer.compiler.memory import ceiling
-from trainer.compiler.splitting import CHUNK
 
 # The most vectors that one step of a copy moves.
 _WIDEST_COPY = 6
@@ -63,9 +62,7 @@ class Operand:
     def of(kernel: Kernel, factor: Load) -> Operand:
         """A factor that `is_block` accepts."""
         axes = [axis for axis in (*kernel.axes, *kernel.reduce_axes) if axis in factor.offset.axes]
-        # The last chunk of a split sum may end past the buffer.
-        ends = tuple(guard for guard in factor.guards if any(axis.name == CHUNK for axis in guard.axes))
-        source = Load(factor.buffer, factor.offset, ends, factor.dtype)
+        source = Load(factor.buffer, factor.offset, (), factor.dtype)
         return Operand(factor, source, {axis: Index.of(axis) for axis in axes})
 
 

@@ -106,7 +106,7 @@ def is_block(operand: Load) -> bool:
 
 
 def can_pack(kernel: Kernel, operand: Load) -> bool:
-    """Whether the lanes of a contraction may read a copy. In a split sum, too few tiles would share it."""
+    """Whether a tile may count on a copy of a factor. A chunk of a split sum is too short to turn one for."""
     is_whole = all(axis.name != CHUNK for axis in operand.offset.axes)
     return operand in (kernel.factors or ()) and is_whole and is_block(operand)
 
