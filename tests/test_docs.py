@@ -23,6 +23,7 @@ def clone(workspace):
         shutil.copytree(ROOT / folder, workspace / folder)
 
 
+@pytest.mark.thorough
 def test_the_commands_run(clone):
     run_commands("".join(blocks("docs/commands.md", "sh")))
 

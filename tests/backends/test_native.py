@@ -65,7 +65,13 @@ def assert_agrees(backend, case, capacity, rows):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 @pytest.mark.parametrize(
-    ("bits", "capacity", "rows"), [(512, 70, 53), (512, 1, 1), (512, 3, 3), (256, 37, 37), (128, 10, 7)]
+    ("bits", "capacity", "rows"),
+    [
+        (512, 70, 53),
+        (512, 1, 1),
+        (256, 37, 37),
+        *(pytest.param(*each, marks=pytest.mark.thorough) for each in [(512, 3, 3), (128, 10, 7)]),
+    ],
 )
 def test_primitives_match_the_reference_and_stay_in_their_buffers(case, bits, capacity, rows):
     backend = GuardedBackend(2, host_target(bits))

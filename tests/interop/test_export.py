@@ -164,6 +164,7 @@ def test_drafted_configs_with_their_averaged_weights(workspace, target):
     assert_columns_match(trained("c.yaml", **{"training.average_epochs": 1}), frame)
 
 
+@pytest.mark.thorough
 def test_a_drafted_forecaster_with_its_rules(workspace):
     frame = awkward_frame().drop(columns="y")
     frame.to_csv("t.csv", index=False)

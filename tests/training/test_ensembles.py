@@ -125,6 +125,7 @@ class TestATrainedEnsemble:
             trainer.train(config, out="run", resume=True, overrides={"members.sharp.training.epochs": 2})
 
     @pytest.mark.parametrize("name", ["reference", *RUNTIMES])
+    @pytest.mark.thorough
     def test_every_backend_agrees(self, trained, workspace, monkeypatch, name):
         monkeypatch.setattr(Ranks, "open_backend", lambda *_: open_for_test(name))
         config, run, _ = trained

@@ -129,6 +129,7 @@ def test_a_device_is_not_ignored_on_the_cpu():
         open_backend("native", device=0)
 
 
+@pytest.mark.thorough
 def test_devices_are_listed_and_checked(machine, command, monkeypatch):
     cuda, wgpu = open_device("cuda"), open_device("wgpu")
     machine([Offer("one card", lambda: cuda)], [Offer("another", lambda: wgpu)])
