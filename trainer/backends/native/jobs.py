@@ -17,6 +17,7 @@ from trainer.backends.native.tiling import (
     can_pack,
     choose_tile,
     is_block,
+    is_transposed,
     loop_bounds,
 )
 from trainer.compiler.expressions import Buffer, Load
@@ -330,9 +331,9 @@ def _stalls(factor: Load, tile: RegisterTile, panels: _Panels, shared: Axis | No
             stride % lanes == 0 for axis, stride in factor.offset.terms if axis is not tile.vector
         )
         return not is_aligned and panels.reuse >= _ALIGNED_READS * tile.rows
-    if not tile.row or tile.vector in factor.axes or factor.offset.stride(tile.row) != 1:
+    if not tile.row or not is_transposed(factor, tile):
         return False
-    # It is transposed, as in a weight's gradient, and so each term is in another cache line.
+    # Each term is in another cache line.
     is_large = volume(axes) > 2 * _FIRST_LEVEL_FLOATS
     return is_large and tile.vector.extent >= _PACKED_READS * tile.width and tile.row.extent > 2 * tile.rows
 

@@ -99,13 +99,12 @@ class TileValues:
         value = self.value(store.value, point)
         if isinstance(store.buffer, RoundedBuffer):
             value = self.rounding.rounded(value)
-            if self.tile.width - point.column == 1 and pointer.lanes == 1 and value.lanes > 1:
-                # LLVM 22 can make a store of 32 bits out of a masked one to a single lane of 16.
-                value, lanes = value.lane(0), 1
         value, tail = value.widened(lanes), self.tail(point) if lanes > 1 else None
-        if tail and pointer.lanes == 1 and lanes <= _MOST_UNMASKED_LANES:
-            inside = range(self.tile.width - point.column)
-            value, tail = value.shuffle(value, inside) if len(inside) > 1 else value.lane(0), None
+        inside = self.tile.width - point.column
+        # LLVM 22 can make a store of 32 bits out of a masked one to a single lane of 16.
+        is_miscompiled = inside == 1 and value.element == "i16"
+        if tail and pointer.lanes == 1 and (lanes <= _MOST_UNMASKED_LANES or is_miscompiled):
+            value, tail = value.shuffle(value, range(inside)) if inside > 1 else value.lane(0), None
         self.code.store(pointer, value, tail)
 
     def index(self, index: Index, point: TilePoint, element: str = "i64") -> Value:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trainer.backends.native.points import TilePoint, TileValues
-from trainer.backends.native.tiling import RegisterTile
+from trainer.backends.native.tiling import RegisterTile, is_transposed
 from trainer.compiler.expressions import Buffer, Load
 from trainer.compiler.index import Axis, Index
 from trainer.compiler.kernels import Kernel, Store, volume
@@ -95,12 +95,12 @@ def term_prefetches(kernel: Kernel, loops: Sequence[Axis], tile: RegisterTile) -
     if not kernel.factors:
         loads = [node for node in kernel.inner_nodes if isinstance(node, Load)]
         return _streams(loads, [*loops, *kernel.reduce_axes], tile)
-    # A transposed operand, as in a weight's gradient, takes each term from another cache line.
+    # A transposed operand takes each term from another cache line.
     axis = kernel.reduce_axes[-1]
     return [
         Prefetch(factor.buffer, factor.offset + stride * _TERMS_AHEAD)
         for factor in kernel.factors
-        if tile.row and factor.offset.stride(tile.row) == 1 and tile.vector not in factor.axes
+        if is_transposed(factor, tile)
         if (stride := factor.offset.stride(axis) or 0) * factor.buffer.storage.itemsize >= 4 * _LINE_BYTES
         if axis.extent >= _TERMS_AHEAD and factor.offset.bounds[1] >= _UNCACHED
     ]

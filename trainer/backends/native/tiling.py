@@ -111,6 +111,11 @@ def can_pack(kernel: Kernel, operand: Load) -> bool:
     return operand in (kernel.factors or ()) and is_whole and is_block(operand)
 
 
+def is_transposed(factor: Load, tile: RegisterTile) -> bool:
+    """Whether a tile's rows lie side by side in the factor that it broadcasts, as in a weight's gradient."""
+    return tile.row is not None and factor.offset.stride(tile.row) == 1 and tile.vector not in factor.axes
+
+
 def transposes(offset: Index, tile: RegisterTile, lanes: int) -> bool:
     """Whether a tile can read along its rows and turn the block in registers, and so avoid gathers."""
     if not tile.vector or not tile.row or tile.width > lanes:
