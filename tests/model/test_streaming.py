@@ -28,12 +28,12 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
-@pytest.fixture(scope="module")
-def large_run(tmp_path_factory):
+@pytest.fixture(scope="module", params=[1000, 1024], ids=["plain rows", "padded rows"])
+def large_run(tmp_path_factory, request):
     """Nearly all of its 4 MB are one tensor, so a copy of a single tensor shows."""
     folder = tmp_path_factory.mktemp("large")
     inputs = np.random.default_rng(0).normal(size=(20, 1000)).astype(np.float32)
-    config = arrays_config(folder, inputs, np.arange(20) % 2, layers=[{"linear": 1000}, "linear"])
+    config = arrays_config(folder, inputs, np.arange(20) % 2, layers=[{"linear": request.param}, "linear"])
     return trainer.train(config, out=folder / "run", overrides={"training.average_epochs": 2})
 
 

@@ -228,6 +228,14 @@ trainer.train("c.yaml")"""
 
 
 @pytest.mark.thorough
+def test_every_rank_gets_a_weight_whose_rows_are_padded(workspace):
+    layers = [{"linear": 300}, "tanh", {"linear": 256}, "tanh", "linear"]
+    write_config("c.yaml", table_config(workspace, layers=layers, optimizer="sgd", training={"epochs": 2}))
+    launch("-n", 2, *TRAIN)
+    assert_same_run("run", trainer.train("c.yaml", backend="reference").folder)
+
+
+@pytest.mark.thorough
 def test_ranks_share_the_rows_of_frozen_layers(workspace):
     body = {
         "sequential": {"layers": [{"linear": 2048}, "relu", {"linear": 2048}, {"linear": 4}]},

@@ -80,11 +80,11 @@ class Backend(ABC):
         return [self]
 
     def view(self, variable: Tensor) -> Array:
-        """A variable's values, without a copy where the device allows. Only to be read, and at once."""
+        """A variable's values, perhaps strided and not a copy. Only to be read, and at once."""
         return self.read(variable)
 
     def fill(self, variable: Tensor, filler: Callable[[Array], None]) -> None:
-        """Have `filler` write all of a variable's values, in place where the device allows."""
+        """Have `filler` write all of a variable's values to a contiguous array, in place if possible."""
         values: Array = np.empty(concrete(variable.shape, 0), NUMPY_TYPES[variable.dtype])
         filler(values)
         # A backend whose `bind` cannot replace values must override this.

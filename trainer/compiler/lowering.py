@@ -18,10 +18,13 @@ from trainer.graph.loops import transitions
 from trainer.graph.operations import copy
 from trainer.graph.tensor import ScanLoop, resized
 
+# A smaller weight stays in cache however its rows lie.
+_LEAST_PADDED_WEIGHT = 1 << 16
+
 
 @dataclass(frozen=True)
 class Layout:
-    """What a backend wants of the rows of batched buffers, counted in values."""
+    """What a backend wants of the rows of batched buffers and of weights, counted in values."""
 
     alignment: int = 1
     """Rows longer than this are padded to a multiple of it."""
@@ -36,6 +39,14 @@ class Layout:
             if self.avoided_multiple and values % self.avoided_multiple == 0
             else values
         )
+
+    def shape_in_memory(self, given: Tensor) -> Shape:
+        """A large matrix of weights avoids that multiple too, since products walk down its columns."""
+        if self.avoided_multiple and given.ndim == 2 and given.lies_as_weight:
+            rows, columns = given.size(0), given.size(1)
+            if columns % self.avoided_multiple == 0 and rows * columns >= _LEAST_PADDED_WEIGHT:
+                return rows, self.row_length(columns)
+        return given.shape
 
 
 class Lowering:
@@ -55,7 +66,8 @@ class Lowering:
             if tensor.op in ("variable", "placeholder") or (
                 tensor.op == "constant" and tensor.args[0].size > 1
             ):
-                self.views[tensor] = self._new_view(tensor, tensor.shape, tensor.dtype, given=True)
+                shape = layout.shape_in_memory(tensor)
+                self.views[tensor] = self._new_view(tensor, shape, tensor.dtype, given=True)
             elif tensor.op == "scan":
                 self._scan(tensor)
             elif tensor.op == "all_reduce":

@@ -33,6 +33,7 @@ from trainer.graph.operations import (
     transposed_convolution,
     variable,
     weight,
+    weight_state,
     where,
     with_gradient,
 )
@@ -98,6 +99,7 @@ __all__ = [
     "uniform",
     "variable",
     "weight",
+    "weight_state",
     "where",
     "with_gradient",
 ]

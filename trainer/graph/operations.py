@@ -22,6 +22,11 @@ def weight(name: str, shape: Sequence[int]) -> Tensor:
     return Tensor("variable", (), shape, "float", (name, "weight"))
 
 
+def weight_state(name: str, weight: Tensor) -> Tensor:
+    """A variable with a value for each of a weight's, such as a running mean of its gradient."""
+    return Tensor("variable", (), weight.shape, "float", (name, "weight state"))
+
+
 def placeholder(name: str, shape: Sequence[Size], dtype: DType = "float") -> Tensor:
     """An array that is passed to each run."""
     return Tensor("placeholder", (), shape, dtype, (name,))

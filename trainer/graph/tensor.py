@@ -100,6 +100,11 @@ class Tensor:
         return self.op == "variable" and "weight" in self.args[1:]
 
     @property
+    def lies_as_weight(self) -> bool:
+        """Whether a backend may arrange it in memory as suits a weight."""
+        return self.is_weight or (self.op == "variable" and "weight state" in self.args[1:])
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 

@@ -4,6 +4,7 @@ Weights go straight between the file and the place that holds them, so neither d
 """
 
 import io
+import itertools
 import math
 import mmap
 import os
@@ -46,7 +47,7 @@ _MAX_NESTING = 256
 
 def pack_tensor(name: str, array: Array) -> dict[str, Any]:
     """Plain values for a Tensor that is small enough to be part of the definition."""
-    return _outline(name, array) | {"chunks": list(_chunks(array))}
+    return _outline(name, array) | {"chunks": [b"".join(blocks) for _, blocks in _chunks(array)]}
 
 
 def unpack_tensor(tensor: specs.Tensor) -> Array:
@@ -110,9 +111,9 @@ def _write(file: IO[bytes], head: bytes, tensors: Iterable[Values]) -> None:
     checksum = _head_checksum(head, start)
     size = file.write(head)
     for tensor in tensors:
-        for chunk in _chunks(np.asarray(tensor)):
-            before, after = wire.framing(len(chunk))
-            for part in (before, chunk, after):
+        for length, blocks in _chunks(np.asarray(tensor)):
+            before, after = wire.framing(length)
+            for part in itertools.chain([before], blocks, [after]):
                 checksum = zlib.crc32(part, checksum)
                 size += file.write(part)
     file.seek(start)
@@ -287,9 +288,19 @@ def _chunk_sizes(values: Values) -> list[int]:
     return [min(_CHUNK_BYTES, size - start) for start in range(0, size, _CHUNK_BYTES)]
 
 
-def _chunks(array: Array) -> Iterator[memoryview]:
-    data = np.ascontiguousarray(array, _stored_type(array.dtype.name)).reshape(-1).view(np.uint8).data
-    return (data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES))
+def _chunks(array: Array) -> Iterator[tuple[int, Iterator[bytes]]]:
+    """Each chunk's length and bytes. Those come in blocks, since a backend may pad its rows."""
+    for number, length in enumerate(_chunk_sizes(array)):
+        blocks: Any = np.nditer(
+            array,
+            ["external_loop", "buffered", "ranged"],
+            op_dtypes=[_stored_type(array.dtype.name)],
+            order="C",
+            buffersize=_BLOCK_BYTES // array.itemsize,
+        )
+        start = number * _CHUNK_BYTES
+        blocks.iterrange = start // array.itemsize, (start + length) // array.itemsize
+        yield length, map(np.ndarray.tobytes, blocks)
 
 
 def _stored_type(name: str) -> np.dtype[Any]:

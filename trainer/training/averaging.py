@@ -30,7 +30,7 @@ class WeightAverage:
         self._counter, self._steps = counter, steps
         changing = [weight.variable for weight in network.weights.values() if weight.variable in changes]
         self.variables = {
-            weight: graph.variable(f"average.{weight.name}", graph.concrete(weight.shape, 0))
+            weight: graph.weight_state(f"average.{weight.name}", weight)
             for weight in (changing if steps > 1 else ())
         }
         """The one with each weight's mean. Call `catch_up` before reading them."""
@@ -53,7 +53,7 @@ class WeightAverage:
         While a row rests, the lag of its mean behind it only shrinks by known factors. So a row stores its
         lag and the step at which it had it, and its mean is what it would be if every step had updated it.
         """
-        lag = graph.variable(f"average_lag.{weight.name}", graph.concrete(weight.shape, 0))
+        lag = graph.weight_state(f"average_lag.{weight.name}", weight)
         time = graph.variable(f"average_time.{weight.name}", (weight.size(0), 1), "int")
         before = rows.read(lag) * copy(self._kept_since(rows.read(time)))
         self.updates[lag] = rows.written(lag, (before - (moved - rows.read(weight))) * kept)

@@ -87,8 +87,10 @@ class Optimizer:
 
     def accumulate(self, name: str, kept: float, added: Tensor, of: _Parameter | None = None) -> Tensor:
         """The new values of a variable that each step multiplies by `kept` and then adds to."""
-        name, shape = (f"{name}.{of.variable.name}", of.variable.shape) if of else (name, added.shape)
-        variable = graph.variable(f"optimizer.{name}", graph.concrete(shape, 0))
+        if of:
+            variable = graph.weight_state(f"optimizer.{name}.{of.variable.name}", of.variable)
+        else:
+            variable = graph.variable(f"optimizer.{name}", graph.concrete(added.shape, 0))
         self.state[variable.name] = variable
         total = (of.rows.read(variable) if of else variable) * kept + added
         self.updates[variable] = of.rows.written(variable, total) if of else total

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
 from trainer.backends.family import Family
@@ -73,7 +75,10 @@ class NativeBackend(Backend):
     def bind(self, variable: Tensor, values: Array) -> None:
         if variable in self.variables or values.shape != variable.shape:
             raise ValueError(f"cannot bind an array of shape {values.shape} to {variable}")
-        self.variables[variable] = np.require(values, NUMPY_TYPES[variable.dtype], ["C", "A"])
+        if _LAYOUT.shape_in_memory(variable) == variable.shape:
+            self.variables[variable] = np.require(values, NUMPY_TYPES[variable.dtype], ["C", "A"])
+        else:
+            self.write(variable, values)
 
     def read(self, variable: Tensor) -> Array:
         return np.array(self.storage(variable))
@@ -82,13 +87,23 @@ class NativeBackend(Backend):
         return self.storage(variable)
 
     def fill(self, variable: Tensor, filler: Callable[[Array], None]) -> None:
-        filler(self.storage(variable))
+        array = self.storage(variable)
+        if array.flags.c_contiguous:
+            filler(array)
+            return
+        # The rows are filled side by side, and then moved apart from the last one back.
+        filler(dense := as_strided(array, strides=(array[0].nbytes, array.itemsize)))
+        for row in reversed(range(len(array))):
+            array[row] = dense[row]
 
     def storage(self, tensor: Tensor) -> Array:
-        """The memory of a variable, or new memory with a constant's values."""
+        """The memory of a variable, whose rows may be padded, or new memory with a constant's values."""
         if tensor in self.variables:
             return self.variables[tensor]
-        array = self.allocate(tensor.bytes()).view(tensor.storage.name).reshape(concrete(tensor.shape, 0))
+        shape, stored = concrete(_LAYOUT.shape_in_memory(tensor), 0), tensor.storage
+        array = self.allocate(math.prod(shape) * stored.itemsize).view(stored.name).reshape(shape)
+        if shape != tensor.shape:
+            array = array[:, : tensor.size(1)]
         if tensor.op == "constant":
             array[...] = tensor.args[0]
         else:
