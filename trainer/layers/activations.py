@@ -5,6 +5,7 @@ import math
 from trainer import graph
 from trainer.config import specs
 from trainer.graph import BATCH, Shape, Tensor
+from trainer.graph.operations import copy
 from trainer.layers.masks import HIDDEN_SCORE, filled
 from trainer.layers.scope import Scope
 
@@ -30,7 +31,13 @@ def sigmoid(config: specs.SigmoidConfig, x: Tensor, scope: Scope) -> Tensor:
 
 
 def gelu(config: specs.GeluConfig, x: Tensor, scope: Scope) -> Tensor:
-    return x * (graph.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+    probability = graph.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+
+    def gradient(upstream: Tensor, result: Tensor) -> list[Tensor]:
+        # The forward pass then keeps this one tensor in memory, and not both of those that it is made of.
+        return [upstream * copy(probability + x * graph.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi)))]
+
+    return graph.with_gradient(x * probability, [x], gradient)
 
 
 def silu(config: specs.SiluConfig, x: Tensor, scope: Scope) -> Tensor:
