@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trainer.backends.native.emission import Nest
 from trainer.backends.native.packing import Operand, Packing, PairLoad, Slicing, packed, packing_tile
 from trainer.backends.native.pairing import Words, pair_up
-from trainer.backends.native.target import CpuTarget
+from trainer.backends.native.target import CACHED_FLOATS, CpuTarget
 from trainer.backends.native.tiling import (
     ROW_MULTIPLE,
     RegisterTile,
@@ -36,8 +36,6 @@ from trainer.compiler.memory import ceiling, round_up
 from trainer.compiler.splitting import CHUNK, split_reduction
 from trainer.graph.dtypes import FLOAT32
 
-# Floats that a core can keep close at hand while other data streams past.
-CACHED_FLOATS = 96 * 1024
 # A factor larger than this does not stay in the first-level cache from one row of tiles to the next.
 _FIRST_LEVEL_FLOATS = CACHED_FLOATS // 16
 # A result this large, such as a weight with its optimizer's state, comes from main memory, and sooner if

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from trainer.backends.native.activations import reading_rounded_activations
 from trainer.backends.native.packing import Operand, PairLoad
 from trainer.backends.native.tiling import ROW_AXES, row_axes
 from trainer.compiler import KernelPlan
@@ -72,7 +73,8 @@ def with_rounded_products(plan: KernelPlan) -> KernelPlan:
             [step], functools.partial(rounded, step.length if isinstance(step, Repeat) else 1)
         )
     ]
-    return replace(plan, steps=storing_copies(plan, steps, copies))
+    steps, narrowed = reading_rounded_activations(steps, copies, unrounded)
+    return replace(plan, steps=storing_copies(plan, steps, copies | narrowed))
 
 
 def _pays(kernel: Kernel, repeats: int) -> bool:

@@ -13,8 +13,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainer.backends.native.jobs import CACHED_FLOATS, Job, floats
+from trainer.backends.native.jobs import Job, floats
 from trainer.backends.native.recomputation import with_recomputation
+from trainer.backends.native.target import CACHED_FLOATS
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.memory import ceiling, round_up
 

@@ -13,9 +13,8 @@ import numpy as np
 
 from trainer.backends.interface import Timing
 from trainer.backends.native.builder import Function, Value
-from trainer.backends.native.jobs import CACHED_FLOATS
 from trainer.backends.native.machine_code import load_functions
-from trainer.backends.native.target import CpuTarget
+from trainer.backends.native.target import CACHED_FLOATS, CpuTarget
 from trainer.compiler.index import Axis
 from trainer.compiler.kernels import Kernel, volume
 from trainer.graph import Computation

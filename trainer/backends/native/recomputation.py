@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from trainer.backends.native.jobs import CACHED_FLOATS, Job
+from trainer.backends.native.jobs import Job
+from trainer.backends.native.target import CACHED_FLOATS
 from trainer.backends.native.tiling import operation_cost
 from trainer.compiler.expressions import Buffer
 from trainer.compiler.phases import phase_numbers

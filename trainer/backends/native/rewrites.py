@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trainer.backends.native.groups import narrow_input_gradient
-from trainer.backends.native.jobs import CACHED_FLOATS, FEWEST_SHARED_ROWS
+from trainer.backends.native.jobs import FEWEST_SHARED_ROWS
+from trainer.backends.native.target import CACHED_FLOATS
 from trainer.compiler.attention import in_query_blocks
 from trainer.compiler.memory import ceiling
 from trainer.compiler.winograd import Sizes, Winograd

@@ -13,6 +13,8 @@ from trainer.errors import InputError
 from trainer.graph.computation import Precision
 
 _LIMIT_VARIABLE = "TRAINER_VECTOR_BITS"
+# Floats that a core can keep close at hand while other data streams past.
+CACHED_FLOATS = 96 * 1024
 
 
 @dataclass(frozen=True)
