@@ -34,6 +34,8 @@ _GATHER, _SCATTER, _TRANSPOSE, _GUARD = 48, 120, 10, 4
 _WIDE_ACCESS, _NARROW_ACCESS = 3, 2.4
 # Vectors from many long rows at once defeat the prefetcher and the first-level cache.
 _LONG_ROW, _DISTANT_ACCESS = 1024, 12
+# So do rows this far apart, in a kernel that has no products to do meanwhile.
+_DISTANT_ROWS = 256
 # A scatter that adds to one place again waits for its own store, unless it has other rows to work on.
 _STORE_LATENCY, _MOST_INTERLEAVED = 10, 4
 # The most operations in the innermost loop of a reduction that is not a contraction.
@@ -240,8 +242,7 @@ class _Estimate:
         vector = self.axes.vector
         guards = _GUARD * sum(guard not in self.narrowing for guard in load.guards)
         stride = load.offset.stride(vector) if vector else 0
-        across_rows = self.axes.row is self.kernel.batch_axis and self.axes.row in load.offset.axes
-        if stride == 1 and across_rows and load.buffer.size > _LONG_ROW:
+        if stride == 1 and self._is_distant(load):
             return guards + _DISTANT_ACCESS
         if stride in (0, 1):
             return guards + (self.access if stride else 1)
@@ -254,6 +255,16 @@ class _Estimate:
             return stride * self.access
         turned = not self.kernel.reduce_axes and not guards and transposes(load.offset, self.axes, self.lanes)
         return guards + (_TRANSPOSE if turned else _GATHER)
+
+    def _is_distant(self, load: Load) -> bool:
+        """Whether the tile's rows read from places too far apart to be fetched together."""
+        kernel, row = self.kernel, self.axes.row
+        if not row or row not in load.offset.axes:
+            return False
+        if row is kernel.batch_axis and load.buffer.size > _LONG_ROW:
+            return True
+        is_streamed = not kernel.factors and self.axes.vector in kernel.axes
+        return is_streamed and (load.offset.stride(row) or 0) >= _DISTANT_ROWS
 
     def cycles(self, tile: RegisterTile) -> float:
         kernel = self.kernel
