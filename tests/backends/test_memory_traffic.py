@@ -161,3 +161,15 @@ def test_only_tensors_that_outgrow_the_cache_are_prefetched(rows, is_fetched):
     case = Case("exp", [(BATCH, 100)], graph.exp)
     calls = [call for phase in phases_of(case, rows) for job in phase.jobs for call in job.calls]
     assert all(("prefetch" in emit(call.nest, AVX512).text("kernel")) == is_fetched for call in calls)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "rows", "by_rows"),
+    [(200, 400, 32, False), (200, 400, 256, True), (800, 100, 32, True), (50, 400, 32, True)],
+)
+def test_threads_share_out_the_panels_of_a_middling_weight_under_a_small_batch(
+    inputs, outputs, rows, by_rows
+):
+    case = Case("dense", [(BATCH, inputs), (inputs, outputs)], lambda x, weight: graph.tanh(x @ weight))
+    jobs = (job for phase in phases_of(case, rows) for job in phase.jobs)
+    assert next(job for job in jobs if job.calls[-1].kernel.factors).by_rows == by_rows

@@ -207,7 +207,7 @@ def all_reduce(x: Tensor, sum_in_place: Callable[[Any], None]) -> Tensor:
 
 
 def copy(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
-    """`x`, held in memory of its own with its axes in `order`. For the compiler's rewrites."""
+    """`x`, held in memory of its own with its axes in `order`."""
     with labelled(x.label):
         return Tensor("copy", (x,), x.shape, x.dtype, (tuple(order or range(x.ndim)),))
 
