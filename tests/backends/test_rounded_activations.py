@@ -29,11 +29,11 @@ def every_product_is_large(monkeypatch):
     monkeypatch.setattr(activations, "CACHED_FLOATS", 0)
 
 
-def around(function):
+def around(function, before=lambda x: x):
     """A case with `function` between a convolution and a dense layer."""
 
     def network(x, kernel, weight):
-        return function(graph.convolution(x, kernel, Geometry(padding=SAME))) @ weight
+        return function(graph.convolution(before(x), kernel, Geometry(padding=SAME))) @ weight
 
     return Case("around", [(BATCH, 5, 7, 8), (3, 3, 8, 43), (43, 6)], network)
 
@@ -77,29 +77,43 @@ def batch_norm(x):
     return normalized(x, (0, 1, 2))
 
 
+NORMALIZED_TWICE = around(batch_norm, before=batch_norm)
+
+
 def test_small_products_wait_for_their_statistics_in_float32():
+    assert 4 in hidden_types(NORMALIZED_TWICE.build(1)[0])
     assert max(errors(around(batch_norm))) < 2e-4
 
 
 @pytest.mark.usefixtures("every_product_is_large")
 class TestLargeProducts:
-    def test_they_wait_for_their_statistics_in_16_bits(self, workspace):
+    @pytest.mark.parametrize(("first", "exact"), [(["batch_norm"], 1), ([], 2)])
+    def test_only_those_of_centred_values_wait_in_16_bits(self, workspace, first, exact):
         convolution = {"channels": 43, "kernel": 3, "padding": "same", "bias": False}
-        layers = [{"convolution": convolution}, "batch_norm", "relu"] * 2
+        layers = first + [{"convolution": convolution}, "batch_norm", "relu"] * 2
         inputs = np.random.default_rng(0).normal(size=(40, 5, 7, 8)).astype(np.float32)
         config = arrays_config(workspace, inputs, np.arange(40) % 2, layers=[*layers, "flatten", "linear"])
         step = make_plan(read_config(config), Observer()).step.computation
-        assert set(hidden_types(step)) == {2}
+        # The gradient that comes from the loss is never known to be centred.
+        assert hidden_types(step).count(4) == exact
 
     def test_they_err_about_as_much_as_an_operand(self):
-        assert 2**-11 < max(errors(around(batch_norm))) < 2**-7
+        assert 2**-11 < max(errors(NORMALIZED_TWICE)) < 2**-7
 
     def test_results_do_not_depend_on_the_thread_count(self):
-        for (one, _), (five, _) in zip(*(results(around(batch_norm), each) for each in (1, 5)), strict=True):
+        for (one, _), (five, _) in zip(*(results(NORMALIZED_TWICE, each) for each in (1, 5)), strict=True):
             assert_array_equal(one, five)
 
     def test_an_offset_drowns_no_channel(self):
-        assert max(errors(around(lambda x: batch_norm(graph.log(graph.tanh(x) + 30))))) < 2**-7
+        assert max(errors(around(lambda x: batch_norm(graph.log(graph.tanh(x) + 30)), batch_norm))) < 2**-7
+
+    @pytest.mark.parametrize("axes", [(0, 1, 2), (3,)], ids=["batch_norm", "layer_norm"])
+    def test_a_product_of_data_with_an_offset_is_normalized_in_float32(self, axes):
+        def network(x, weight, scale):
+            return normalized((x + 30) @ weight, axes) * scale
+
+        got, want = next(results(Case("offset", [(BATCH, 5, 7, 8), (8, 43), (43,)], network)))
+        assert np.linalg.norm(got - want) < 2**-12 * np.linalg.norm(want)
 
     def test_those_that_only_a_loss_sums_stay_float32(self):
         case = Case("loss", [(BATCH, 40), (40, 30)], lambda x, weight: (x @ weight - 1).sum())
@@ -107,5 +121,5 @@ class TestLargeProducts:
         assert_allclose(got, want, rtol=1e-6)
 
     def test_a_maximum_finds_its_own_value_again(self):
-        case = around(lambda x: batch_norm(x) + x[..., None].pad(4, 1, 0, -np.inf).max(-1))
+        case = around(lambda x: batch_norm(x) + x[..., None].pad(4, 1, 0, -np.inf).max(-1), batch_norm)
         assert max(errors(case)) < 2**-7

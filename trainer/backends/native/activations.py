@@ -1,13 +1,14 @@
 """The activations that are kept in 16 bits though they are no operands of products.
 
-Each is a factor of a product's sum, or a multiple of one. So rounding it errs no more than rounding the
-product's operands may. Whatever reads it still computes in float32.
+Each is a factor of a product's sum, or a multiple of one. Rounding errs in proportion to a value's size, so
+it would drown a small spread around a large mean, as raw data may have. No mean is subtracted from a rounded
+value unless its inputs were centred. Whatever reads it still computes in float32.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Literal
 
 from trainer.backends.native.target import CACHED_FLOATS
@@ -34,7 +35,8 @@ def reading_rounded_activations(
     steps: Sequence[PlanStep], copies: Mapping[Buffer, Buffer], unrounded: Set[Buffer]
 ) -> tuple[list[PlanStep], dict[Buffer, Buffer]]:
     """The steps with those activations read from rounded copies, and those copies, some new."""
-    chosen = _rounded_activations(kernel for step in steps for kernel in kernels_of(step)) - unrounded
+    kernels = [kernel for step in steps for kernel in kernels_of(step)]
+    chosen = _rounded_activations(kernels, _normalized_with_no_offset(kernels, copies)) - unrounded
     ordered = sorted(chosen, key=lambda buffer: buffer.sort_key)
     own = {buffer: copies.get(buffer) or rounded_copy(buffer) for buffer in ordered}
 
@@ -46,10 +48,32 @@ def reading_rounded_activations(
     return map_kernels(steps, reading), own
 
 
-def _rounded_activations(kernels: Iterable[Kernel]) -> set[Buffer]:
+def _normalized_with_no_offset(kernels: Sequence[Kernel], copies: Mapping[Buffer, Buffer]) -> set[Buffer]:
+    """Those that a batch normalization or its gradient centres, and that are made of centred values alone."""
+    originals = {copy: buffer for buffer, copy in copies.items()}
+    summarized: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
+    is_centred: dict[Buffer, bool] = {}
+    found = set()
+    for kernel in kernels:
+        reads = {originals.get(read.buffer, read.buffer) for read, use in _uses(kernel) if use != "gate"}
+        rows = {buffer for buffer in reads if buffer.batched}
+        # A kernel centres what it reads along with that very tensor's statistics.
+        known = set().union(*(summarized[buffer] for buffer in reads - rows))
+        found |= {buffer for buffer in rows & known if is_centred.get(buffer)}
+        # One that reads nothing fills a border.
+        has_no_offset = all(map(is_centred.get, rows - known)) if rows else not kernel.reads
+        for buffer in kernel.writes:
+            if buffer.batched:
+                is_centred[buffer] = is_centred.get(buffer, True) and has_no_offset
+            else:
+                summarized[buffer] |= rows | known
+    return found
+
+
+def _rounded_activations(kernels: Sequence[Kernel], centred: Set[Buffer]) -> set[Buffer]:
     """Those that are only gates, such as GELU's slope, and large products that wait for a statistic.
 
-    The latter, as around a batch normalization, are written and read again after they have left the cache.
+    The latter are written and read again after they have left the cache. They are `centred` or only summed.
     """
     uses: defaultdict[Buffer, set[_Use]] = defaultdict(set)
     products: dict[Buffer, bool] = {}
@@ -63,7 +87,8 @@ def _rounded_activations(kernels: Iterable[Kernel]) -> set[Buffer]:
         buffer
         for buffer, own in uses.items()
         if buffer.batched and buffer.dtype == "float" and not isinstance(buffer, RoundedBuffer)
-        if own == {"gate"} or (products.get(buffer) and "statistic" in own and "exact" not in own)
+        if own == {"gate"}
+        or (products.get(buffer) and "exact" not in own and (buffer in centred or own == {"statistic"}))
     }
 
 
