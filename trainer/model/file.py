@@ -291,16 +291,22 @@ def _chunk_sizes(values: Values) -> list[int]:
 def _chunks(array: Array) -> Iterator[tuple[int, Iterator[bytes]]]:
     """Each chunk's length and bytes. Those come in blocks, since a backend may pad its rows."""
     for number, length in enumerate(_chunk_sizes(array)):
-        blocks: Any = np.nditer(
-            array,
-            ["external_loop", "buffered", "ranged"],
-            op_dtypes=[_stored_type(array.dtype.name)],
-            order="C",
-            buffersize=_BLOCK_BYTES // array.itemsize,
-        )
-        start = number * _CHUNK_BYTES
-        blocks.iterrange = start // array.itemsize, (start + length) // array.itemsize
-        yield length, map(np.ndarray.tobytes, blocks)
+        yield length, _blocks(array, number * _CHUNK_BYTES, length)
+
+
+def _blocks(array: Array, start: int, length: int) -> Iterator[bytes]:
+    blocks: Any = np.nditer(
+        array,
+        ["external_loop", "buffered", "ranged"],
+        op_dtypes=[_stored_type(array.dtype.name)],
+        order="C",
+        buffersize=_BLOCK_BYTES // array.itemsize,
+    )
+    first, skipped = divmod(start, array.itemsize)
+    blocks.iterrange = first, math.ceil((start + length) / array.itemsize)
+    for block in blocks:
+        yield (part := block.tobytes()[skipped : skipped + length])
+        skipped, length = 0, length - len(part)
 
 
 def _stored_type(name: str) -> np.dtype[Any]:
