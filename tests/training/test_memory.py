@@ -63,14 +63,17 @@ def test_the_check_counts_each_copy_of_the_weights(config, allow, overrides, cop
 def test_a_resumed_run_allocates_what_the_check_counts(config):
     config["training"]["average_epochs"] = 2
     trainer.train(config, out="run")
-    tracemalloc.start()
-    try:
-        trainer.train(config, out="run", resume=True, overrides={"training.epochs": 3})
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peaks = []
+    # A table of the whole process that happens to grow is counted whole, but does not grow twice running.
+    for epochs in (3, 4):
+        tracemalloc.start()
+        try:
+            trainer.train(config, out="run", resume=True, overrides={"training.epochs": epochs})
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
     # Half a copy is for the batches and the compiler's objects.
-    assert 6 < peak / WEIGHT_BYTES < 6.5
+    assert 6 < min(peaks) / WEIGHT_BYTES < 6.5
 
 
 def test_a_limit_on_address_space_refuses_a_run_before_its_folder_exists(workspace, config):
